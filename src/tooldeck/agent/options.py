@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self, TypedDict
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypedDict, runtime_checkable
 
 from tooldeck.agent.output import OutputSpec, OutputType
 from tooldeck.agent.result import PendingCall
@@ -17,13 +17,24 @@ if TYPE_CHECKING:
     from langchain_core.messages import MessageLikeRepresentation
     from langchain_core.rate_limiters import BaseRateLimiter
 
+MAX_USER_LENGTH = 255  # as OpenID Connect limits a subject
+
 Decision = bool | str | Mapping[str, object] | None  # yes, no, the reason for a no, or `approved` with `reason`
 Approve = bool | Callable[[PendingCall], Decision | Awaitable[Decision]]
+
+
+@runtime_checkable
+class _Secret(Protocol):
+    """Pydantic's SecretStr."""
+
+    def get_secret_value(self) -> object: ...
 
 
 class _SharedOptions(TypedDict, total=False):
     config: Mapping[str, Any] | None  # LangChain's: callbacks, tags, metadata
     rate_limiter: "BaseRateLimiter | None"  # waited for before each model call, off the run's clock
+    user: str | None  # owns the thread, and any session of its own
+    credentials: Mapping[str, str] | None  # fill ${user.NAME} in the config; never stored
     # These replace the Agent's own for this run.
     prompt: str | os.PathLike[str] | None
     max_steps: int | None
@@ -49,7 +60,7 @@ class RunOptions(_SharedOptions, total=False):
     approve: Approve | None
 
 
-_TAKEN_AS_GIVEN = ("max_steps", "timeout", "approve", "elicit", "rate_limiter")
+_TAKEN_AS_GIVEN = ("max_steps", "timeout", "approve", "elicit", "rate_limiter", "user")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +79,8 @@ class Settings:
     output: OutputSpec | None = None
     servers: tuple[str, ...] = ()  # their tools are offered first when not all fit
     rate_limiter: "BaseRateLimiter | None" = None
+    user: str | None = None
+    credentials: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     def with_options(self, options: RunOptions, library: Library, template: Template | None = None) -> Self:
         """Raises ConfigError. Blocks if the options name a prompt or a schema."""
@@ -75,6 +88,10 @@ class Settings:
         for name in ("max_steps", "timeout"):
             positive(name, given.get(name))
         changes = {name: given[name] for name in _TAKEN_AS_GIVEN if name in given}
+        if "user" in given:
+            check_user(given["user"])
+        if "credentials" in given:
+            changes["credentials"] = _copy_of_credentials(given["credentials"])
         if "prompt" in given:
             changes["prompt"] = library.system_prompt(given["prompt"])
         schema = given.get("output_type", template.output if template else None)
@@ -87,6 +104,23 @@ def check_names(options: Mapping[str, object], known: Collection[str]) -> None:
     """Raises TypeError for a misspelt option, as Python would."""
     for name in options.keys() - known:
         raise TypeError(f'A run has no option "{name}".{did_you_mean(name, known)}')
+
+
+def check_user(user: object) -> None:
+    """Raises ConfigError. A blank one is refused, or callers whose name went missing would share their threads."""
+    if not (isinstance(user, str) and user.strip() and user.isprintable() and len(user) <= MAX_USER_LENGTH):
+        raise ConfigError(f"user must be one line of text, of 1 to {MAX_USER_LENGTH} characters.")
+
+
+def _copy_of_credentials(credentials: object) -> dict[str, str]:
+    example = 'credentials must map names to text, such as {"CRM_TOKEN": "..."}.'
+    if not isinstance(credentials, Mapping):
+        raise ConfigError(example)
+    given = {name: value for name, value in credentials.items() if value is not None}
+    texts = {name: value.get_secret_value() if isinstance(value, _Secret) else value for name, value in given.items()}
+    if not all(isinstance(name, str) and isinstance(value, str) for name, value in texts.items()):
+        raise ConfigError(example)
+    return texts
 
 
 def positive(name: str, value: float | None, setting: str = "") -> int | None:
