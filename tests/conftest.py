@@ -3,6 +3,7 @@ import re
 
 import pytest
 from hypothesis import settings
+from support import set_variables
 from support.model import ScriptedModel
 from support.servers import lab
 
@@ -36,8 +37,7 @@ def anyio_backend():
 def model(monkeypatch):
     """The scripted model, set as the provider for this process and its children."""
     with ScriptedModel() as scripted:
-        for name, value in scripted.environment.items():
-            monkeypatch.setenv(name, value)
+        set_variables(monkeypatch, scripted.environment)
         yield scripted
 
 

@@ -1,6 +1,7 @@
 import sys
 
 import pytest
+from support import set_variables
 
 from tooldeck import progress
 from tooldeck.progress import TerminalProgress
@@ -18,8 +19,7 @@ def test_a_log_gets_a_line_only_now_and_then(capsys, monkeypatch):
 
 @pytest.mark.parametrize("owns_terminal", [True, False])
 def test_a_terminal_gets_a_bar_and_only_a_command_takes_stderr_over(owns_terminal, capsys, monkeypatch):
-    for name, value in {"TTY_COMPATIBLE": "1", "TTY_INTERACTIVE": "1", "TERM": "xterm"}.items():
-        monkeypatch.setenv(name, value)
+    set_variables(monkeypatch, {"TTY_COMPATIBLE": "1", "TTY_INTERACTIVE": "1", "TERM": "xterm"})
     before = sys.stderr
     with TerminalProgress(owns_terminal=owns_terminal) as shown:
         shown.step("Loading")

@@ -9,6 +9,7 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph, add_messages
 from langgraph.types import Command, RetryPolicy
+from support import set_variables
 from support.model import ScriptedModel, call, delta, error, event_stream, script
 from support.servers import lines
 
@@ -38,8 +39,7 @@ class Hiccuping(ScriptedModel):
 @pytest.fixture
 def model(monkeypatch):
     with Hiccuping() as scripted:
-        for name, value in scripted.environment.items():
-            monkeypatch.setenv(name, value)
+        set_variables(monkeypatch, scripted.environment)
         yield scripted
 
 

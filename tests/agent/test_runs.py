@@ -7,6 +7,7 @@ import pytest
 from langchain.agents.middleware import ToolCallLimitMiddleware, wrap_model_call, wrap_tool_call
 from langchain_core.tools import tool
 from pydantic import BaseModel
+from support import set_variables
 from support.amap import Amap
 from support.model import call, chat_openai, script
 from support.servers import lab, lines, wait_until
@@ -38,16 +39,10 @@ def test_the_result_as_json(model, tmp_path):
     assert not (tmp_path / "home/threads.sqlite").exists()
 
 
-def use_stand_ins(monkeypatch, *servers):
-    for server in servers:
-        for name, value in server.environment.items():
-            monkeypatch.setenv(name, value)
-
-
 def test_weather_then_a_file(model, monkeypatch):
     model.steps = [[call("query_weather", city="北京")], [call("write_file", content="{last}", path="北京.txt")]]
     with Weather() as weather:
-        use_stand_ins(monkeypatch, weather)
+        set_variables(monkeypatch, weather.environment)
         result = asyncio.run(tooldeck.arun("查询北京天气并保存到文件"))
     assert [made.server for made in result.tool_calls] == ["weather", "write"]
     assert Path("output/北京.txt").read_text(encoding="utf-8") == result.tool_calls[0].result
@@ -64,7 +59,7 @@ def test_the_trip_template(model, monkeypatch):
         [call("write_file", content="{last}", path="trip.md")],
     ]
     with Weather() as weather, Amap() as amap:
-        use_stand_ins(monkeypatch, weather, amap)
+        set_variables(monkeypatch, weather.environment | amap.environment)
         result = tooldeck.run(template="trip", variables=places)
     assert result.ok and not result.warnings and not any(made.is_error for made in result.tool_calls)
     assert model.requests[0]["messages"][1]["content"].startswith("Plan a 3-day trip from 北京 to 上海")

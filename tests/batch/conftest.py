@@ -1,4 +1,5 @@
 import pytest
+from support import set_variables
 from support.batches import RowModel
 from support.servers import raw, write_config
 
@@ -8,6 +9,5 @@ def model(monkeypatch):
     """The scripted model, beside a config of one quick server."""
     write_config(quick=raw("echo"))
     with RowModel() as scripted:
-        for name, value in scripted.environment.items():
-            monkeypatch.setenv(name, value)
+        set_variables(monkeypatch, scripted.environment)
         yield scripted

@@ -6,6 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from support import set_variables
 from support.amap import Amap
 from support.command import tooldeck
 from support.model import call, script
@@ -188,8 +189,7 @@ def test_windows_command_lines():
 
 def test_the_bundled_amap_entry_finds_a_host_that_has_only_sse(monkeypatch):
     with Amap() as amap:
-        for name, value in amap.environment.items():
-            monkeypatch.setenv(name, value)
+        set_variables(monkeypatch, amap.environment)
         bundled = json.loads(load_config().path.read_bytes())["mcpServers"]["amap-maps"]
         with Toolbox({"amap": bundled}) as box:
             assert len(box.tools()) == 15

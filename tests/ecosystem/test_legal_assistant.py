@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+from support import set_variables
 from support.command import tooldeck
 from support.ipinfo import IPInfo
 from support.model import KEY, ScriptedModel, call, script
@@ -38,8 +39,7 @@ class Lawyer(ScriptedModel):
 @pytest.fixture
 def ipinfo(monkeypatch):
     with IPInfo() as stand_in:
-        for name, value in stand_in.environment.items():
-            monkeypatch.setenv(name, value)
+        set_variables(monkeypatch, stand_in.environment)
         yield stand_in
 
 

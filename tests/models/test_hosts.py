@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from support import set_variables
 from support.loopback import Reply
 from support.model import KEY, ScriptedModel, call, chat_openai, delta, error, event_stream, script
 from support.servers import lab
@@ -52,8 +53,7 @@ def short_waits(monkeypatch):
     ],
 )
 def test_which_api(settings, apis, monkeypatch):
-    for name, value in settings.items():
-        monkeypatch.setenv(name, value)
+    set_variables(monkeypatch, settings)
     assert choose_provider().apis == apis
 
 

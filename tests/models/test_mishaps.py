@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 from langchain_core.tools import tool
-from support import native
+from support import native, set_variables
 from support.loopback import Reply
 from support.model import call, chat_openai, delta, error, event_stream, script
 
@@ -23,8 +23,7 @@ def _short_waits(monkeypatch):
 @pytest.fixture
 def host(request, monkeypatch):
     with request.param() as server:
-        for name, value in server.environment.items():
-            monkeypatch.setenv(name, value)
+        set_variables(monkeypatch, server.environment)
         yield server
 
 

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 from langchain.agents.middleware import dynamic_prompt
-from support import native, providers
+from support import native, providers, set_variables
 from support.loopback import Reply
 from support.model import KEY, call, script
 
@@ -28,8 +28,7 @@ def serve(monkeypatch):
 
         def start(kind):
             server = servers.enter_context(kind())
-            for name, value in server.environment.items():
-                monkeypatch.setenv(name, value)
+            set_variables(monkeypatch, server.environment)
             return server
 
         yield start

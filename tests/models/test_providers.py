@@ -1,5 +1,5 @@
 import pytest
-from support import providers
+from support import providers, set_variables
 from support.model import KEY, ScriptedModel, call, script
 from support.servers import raw
 
@@ -54,8 +54,7 @@ def test_a_long_description_reaches_ollama_whole(monkeypatch):
     ],
 )
 def test_choice(settings, spec, expected, monkeypatch):
-    for name, value in settings.items():
-        monkeypatch.setenv(name, value)
+    set_variables(monkeypatch, settings)
     provider = choose_provider(spec)
     assert (provider.name, provider.model) == expected
 

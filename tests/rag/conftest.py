@@ -1,6 +1,7 @@
 import asyncio
 
 import pytest
+from support import set_variables
 from support.rag_endpoint import RagEndpoint
 from support.rag_projects import Heard, write_project
 
@@ -24,8 +25,7 @@ def endpoint():
 @pytest.fixture
 def provider(endpoint, monkeypatch):
     """The endpoint, as the agent's provider."""
-    for name, value in endpoint.environment.items():
-        monkeypatch.setenv(name, value)
+    set_variables(monkeypatch, endpoint.environment)
     return endpoint
 
 

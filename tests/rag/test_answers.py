@@ -1,7 +1,7 @@
 from itertools import pairwise
 
 import pytest
-from support import native
+from support import native, set_variables
 from support.rag_endpoint import KEY, refuse
 from support.rag_projects import Heard, write_project
 
@@ -109,6 +109,5 @@ def test_a_provider_with_its_own_package_answers_too(indexed, ask, monkeypatch):
     with native.Anthropic() as claude:
         claude.serves = lambda request: KEY in str(request.headers)
         claude.steps = ["Nora did."]
-        for name, value in {**claude.environment, "TOOLDECK_MODEL": claude.spec}.items():
-            monkeypatch.setenv(name, value)
+        set_variables(monkeypatch, {**claude.environment, "TOOLDECK_MODEL": claude.spec})
         assert "Nora did." in ask(indexed, "Who built the Kestrel?", "basic")

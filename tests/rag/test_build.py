@@ -6,6 +6,7 @@ import subprocess
 
 import pandas as pd
 import pytest
+from support import set_variables
 from support.rag_endpoint import KEY, refuse
 from support.rag_projects import command, contents, write_project
 
@@ -37,8 +38,7 @@ def test_the_method_follows_the_provider_unless_set(root, endpoint, index, monke
     assert "no model calls" in index(root, dry_run=True)
     monkeypatch.setenv("TOOLDECK_MODEL", "local")
     assert "no model calls" in index(root, dry_run=True)
-    for name, value in endpoint.environment.items():
-        monkeypatch.setenv(name, value)
+    set_variables(monkeypatch, endpoint.environment)
     assert "with scripted" in index(root, dry_run=True)
     write_project(root, settings="tooldeck: {method: local}")
     assert "no model calls" in index(root, dry_run=True)
