@@ -116,11 +116,13 @@ def _copy_of_credentials(credentials: object) -> dict[str, str]:
     example = 'credentials must map names to text, such as {"CRM_TOKEN": "..."}.'
     if not isinstance(credentials, Mapping):
         raise ConfigError(example)
-    given = {name: value for name, value in credentials.items() if value is not None}
-    texts = {name: value.get_secret_value() if isinstance(value, _Secret) else value for name, value in given.items()}
-    if not all(isinstance(name, str) and isinstance(value, str) for name, value in texts.items()):
-        raise ConfigError(example)
-    return texts
+    copy = {}
+    for name, given in credentials.items():
+        value = given.get_secret_value() if isinstance(given, _Secret) else given
+        if not (isinstance(name, str) and isinstance(value, str | None)):
+            raise ConfigError(example)
+        copy[name] = value or ""
+    return copy
 
 
 def positive(name: str, value: float | None, setting: str = "") -> int | None:
