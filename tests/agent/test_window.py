@@ -3,8 +3,8 @@ from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
 from tooldeck.agent.middleware.sendable import INTERRUPTED, conversation
-from tooldeck.agent.middleware.window import fit, tokens_in
-from tooldeck.threads.messages import is_task
+from tooldeck.agent.middleware.window import fit
+from tooldeck.threads.messages import is_task, tokens_in
 
 texts = st.builds(lambda a, b: "字" * a + "x" * b, st.integers(0, 400), st.integers(1, 1500))
 

@@ -52,9 +52,10 @@ def test_nan_in_arguments_is_still_json(api):
 
 
 def test_a_client_can_lower_the_limits_but_not_raise_them(serve):
-    api = serve(max_steps=3, timeout=30)
+    api = serve(max_steps=3, timeout=30, max_total_tokens=2_000_000)
+    assert api.ok("/run", task=ADD, max_total_tokens=1)["error_code"] == "max_total_tokens"
     assert api.ok("/run", task=ADD, max_steps=1, timeout=30)["status"] == "limit"
-    for name, asked in (("max_steps", 4), ("timeout", 31)):
+    for name, asked in (("max_steps", 4), ("timeout", 31), ("max_total_tokens", 2_000_001)):
         response = api.post("/run", json={"task": ADD, name: asked})
         assert response.status_code == 400 and f"{name} of at most" in response.json()["error"]
 

@@ -75,6 +75,7 @@ class ScriptedModel(LoopbackServer):
         self.environment = {"OPENAI_BASE_URL": self.url, "OPENAI_API_KEY": KEY, "MODEL": "scripted"}
         self.delay, self.keep, self.context_characters = delay, keep, context_characters
         self.requests, self.refusals, self.replies, self.steps = [], [], [], []
+        self.usage = None  # what every reply reports, in place of its real size
 
     def handle(self, request):
         if not self.is_authorised(request):
@@ -91,7 +92,7 @@ class ScriptedModel(LoopbackServer):
             return self.replies.pop(0)
         time.sleep(self.delay)
         message = self.compose(body)
-        usage = {"prompt_tokens": len(request.body) // 4, "completion_tokens": 7}
+        usage = {"prompt_tokens": len(request.body) // 4, "completion_tokens": 7} if self.usage is None else self.usage
         if body.get("stream"):
             counted = [{"choices": [], "usage": usage}] if body.get("stream_options") else []
             return event_stream(*self.deltas(message), *counted, "[DONE]")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
 from tooldeck import loop
 from tooldeck.agent import batches
-from tooldeck.agent.options import Approve, ResumeOptions, RunOptions, Settings, check_names, positive
+from tooldeck.agent.options import Approve, ResumeOptions, RunOptions, Settings, check_names, positive, token_limit
 from tooldeck.agent.output import OutputType
 from tooldeck.agent.result import Event, Result
 from tooldeck.config.servers import ConfigSource
@@ -49,6 +49,7 @@ class Agent:
         prompt: str | os.PathLike[str] | None = None,
         max_steps: int = 25,
         timeout: float | None = None,
+        max_total_tokens: int | None = None,
         approve: Approve | None = None,
         elicit: Elicit | None = None,
         tools: "Sequence[UserTool]" = (),
@@ -85,6 +86,7 @@ class Agent:
             prompt=self.templates.system_prompt(prompt),
             max_steps=max_steps,
             timeout=timeout,
+            max_total_tokens=token_limit("max_total_tokens", max_total_tokens),
             approve=approve,
             elicit=elicit or self.toolbox.elicit,
         )
@@ -196,6 +198,7 @@ class Agent:
         template: str | os.PathLike[str] | None = None,
         output_type: "OutputType | None" = None,
         prompt: str | os.PathLike[str] | None = None,
+        max_total_tokens: int | None = None,
     ) -> "Runnable[Any, JsonObject]":
         """A node for any state. The task is filled from the state, and the answer is written to the key `output`.
 
@@ -203,6 +206,7 @@ class Agent:
         """
         if task is None and template is None:
             raise ConfigError('as_node needs a task, such as "Weather in {city}?", or a template.')
+        token_limit("max_total_tokens", max_total_tokens)
         graph = self.graph
         from tooldeck.agent.node import make_node
         from tooldeck.agent.parent import values_of
@@ -210,6 +214,7 @@ class Agent:
 
         async def prepare(state: object) -> "tuple[str, Run]":
             options: RunOptions = {"template": template, "output_type": output_type, "prompt": prompt}
+            options["max_total_tokens"] = max_total_tokens
             if template or not callable(task):
                 options["variables"] = values_of(state)
             text, settings = await self._prepare(await loop.ask(task, state) if callable(task) else task, options)

@@ -2,15 +2,21 @@
 
 import asyncio
 import contextlib
+import json
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from dataclasses import replace
+from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatGeneration, LLMResult
+from langgraph.constants import TAG_NOSTREAM
 
 from tooldeck.agent.result import Usage
 from tooldeck.models import prices
+from tooldeck.text import count_tokens
+from tooldeck.threads.messages import note, tokens_in
 
 
 class OutOfTime(Exception):
@@ -92,6 +98,7 @@ class ModelMeter(BaseCallbackHandler):
     def __init__(self) -> None:
         self.pieces_streamed = 0
         self._used: list[Usage] = []  # appended to from any thread
+        self._requests: dict[UUID, tuple[Sequence[BaseMessage], object]] = {}  # the messages and tools of open calls
 
     @property
     def usage(self) -> Usage:
@@ -103,18 +110,36 @@ class ModelMeter(BaseCallbackHandler):
         self._used.append(usage)
 
     def on_chat_model_start(
-        self, serialized: object, messages: object, *, metadata: Mapping[str, object] | None = None, **details: object
+        self,
+        serialized: object,
+        messages: list[list[BaseMessage]],
+        *,
+        run_id: UUID,
+        metadata: Mapping[str, object] | None = None,
+        invocation_params: Mapping[str, object] | None = None,
+        **details: object,
     ) -> None:
+        self._requests[run_id] = (messages[0], (invocation_params or {}).get("tools"))
         model = (metadata or {}).get("ls_model_name")
         if model:
             prices.prepare(str(model))
 
-    def on_llm_new_token(self, token: object, **details: object) -> None:
-        self.pieces_streamed += bool(token)
+    def on_llm_new_token(self, token: object, *, tags: list[str] | None = None, **details: object) -> None:
+        if token and TAG_NOSTREAM not in (tags or ()):
+            self.pieces_streamed += 1
 
-    def on_llm_end(self, response: LLMResult, **details: object) -> None:
+    def on_llm_error(self, error: BaseException, *, run_id: UUID, **details: object) -> None:
+        self._requests.pop(run_id, None)
+
+    def on_llm_end(self, response: LLMResult, *, run_id: UUID, **details: object) -> None:
+        messages, tools = self._requests.pop(run_id, ((), None))
         first = next((generation for choices in response.generations for generation in choices), None)
-        self.add(usage_of(first.message) if isinstance(first, ChatGeneration) else Usage(model_calls=1))
+        replies = [first.message] if isinstance(first, ChatGeneration) else []
+        usage = usage_of(replies[0]) if replies else Usage(model_calls=1)
+        if not usage.total_tokens:  # a budget must hold all the same
+            of_tools = count_tokens(json.dumps(tools, ensure_ascii=False, default=str)) if tools else 0
+            usage = replace(usage, estimated_tokens=of_tools + sum(map(tokens_in, [*messages, *replies])))
+        self.add(usage)
 
 
 def usage_of(reply: BaseMessage) -> Usage:
@@ -138,6 +163,7 @@ def usage_of(reply: BaseMessage) -> Usage:
         cached_tokens=tokens.cache_read,
         reasoning_tokens=_total(written, "reasoning"),
         cost=next((cost for cost in costs if cost is not None), None),
+        estimated_tokens=note(reply).get("estimated_tokens", 0),
     )
 
 

@@ -35,6 +35,7 @@ class _SharedOptions(TypedDict, total=False):
     rate_limiter: "BaseRateLimiter | None"  # waited for before each model call, off the run's clock
     user: str | None  # owns the thread, and any session of its own
     credentials: Mapping[str, str] | None  # fill ${user.NAME} in the config; never stored
+    max_total_tokens: int | None  # the lowest of this, the Agent's and the template's holds
     # These replace the Agent's own for this run.
     prompt: str | os.PathLike[str] | None
     max_steps: int | None
@@ -76,6 +77,7 @@ class Settings:
     timeout: float | None
     approve: Approve | None
     elicit: Elicit | None
+    max_total_tokens: int | None = None
     output: OutputSpec | None = None
     servers: tuple[str, ...] = ()  # their tools are offered first when not all fit
     rate_limiter: "BaseRateLimiter | None" = None
@@ -92,6 +94,11 @@ class Settings:
             check_user(given["user"])
         if "credentials" in given:
             changes["credentials"] = _copy_of_credentials(given["credentials"])
+        changes["max_total_tokens"] = lowest(
+            self.max_total_tokens,
+            template.max_total_tokens if template else None,
+            token_limit("max_total_tokens", given.get("max_total_tokens")),
+        )
         if "prompt" in given:
             changes["prompt"] = library.system_prompt(given["prompt"])
         schema = given.get("output_type", template.output if template else None)
@@ -123,6 +130,18 @@ def _copy_of_credentials(credentials: object) -> dict[str, str]:
             raise ConfigError(example)
         copy[name] = value or ""
     return copy
+
+
+def token_limit(name: str, value: int | None) -> int | None:
+    """Raises ConfigError unless it is None or a whole number above 0."""
+    if value is not None and (isinstance(value, bool) or not isinstance(value, int) or value < 1):
+        raise ConfigError(f"{name} must be a whole number above 0.")
+    return value
+
+
+def lowest(*limits: int | None) -> int | None:
+    """None is no limit."""
+    return min((limit for limit in limits if limit is not None), default=None)
 
 
 def positive(name: str, value: float | None, setting: str = "") -> int | None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from langchain_core.messages import ToolMessage
 
 from tooldeck import loop
-from tooldeck.agent.options import Decision, RunOptions, Settings
+from tooldeck.agent.options import Decision, RunOptions, Settings, lowest
 from tooldeck.agent.output import OutputSpec
 from tooldeck.agent.result import PendingCall
 from tooldeck.agent.run import Run
@@ -39,6 +39,7 @@ def describe(run: Run, thread_id: str, pending: Sequence[PendingCall]) -> JsonOb
         "servers": settings.servers,
         "schema": settings.output.schema if settings.output else None,
         "spent": run.spent,
+        "max_total_tokens": settings.max_total_tokens,
         "pending": [asdict(call) for call in pending],
         "approved": [asdict(call) for call in run.approved_early],
         "origin": {"folder": str(Path.cwd()), "config": config.path and str(config.path), "servers": fingerprints},
@@ -48,6 +49,7 @@ def describe(run: Run, thread_id: str, pending: Sequence[PendingCall]) -> JsonOb
 async def settings_of(thread: Thread, settings: Settings, options: RunOptions) -> Settings:
     """The run keeps what it paused with, but for what the options name again."""
     kept = {name: thread.pause[name] for name in _KEPT_SETTINGS if options.get(name) is None}
+    kept["max_total_tokens"] = lowest(settings.max_total_tokens, thread.pause.get("max_total_tokens"))
     if settings.output is None and thread.pause["schema"] is not None:
         kept["output"] = await loop.in_thread(OutputSpec, thread.pause["schema"])
     return replace(settings, servers=tuple(thread.pause["servers"]), **kept)

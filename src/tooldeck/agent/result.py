@@ -18,6 +18,8 @@ ErrorCode = Literal[
     "max_steps",
     "timeout",
     "max_tokens",
+    "max_total_tokens",
+    "max_batch_tokens",
     "repeating",
     "no_answer",
     "invalid_output",
@@ -75,6 +77,16 @@ class Usage:
     cached_tokens: int = 0  # those of the input that were read from the provider's cache
     reasoning_tokens: int = 0  # those of the output that were thoughts
     cost: float | None = None  # in US dollars; None unless the price of every call is known
+    estimated_tokens: int = 0  # of the calls whose provider counted none
+
+    @property
+    def total_tokens(self) -> int:
+        """What counts against a budget."""
+        return self.input_tokens + self.output_tokens + self.estimated_tokens
+
+    def to_dict(self) -> JsonObject:
+        """Plain JSON data."""
+        return {key: value for key, value in vars(self).items() if value or key != "estimated_tokens"}
 
     def __add__(self, other: Self) -> Self:
         counts = {name: count + getattr(other, name) for name, count in vars(self).items() if name != "cost"}
@@ -110,7 +122,7 @@ class Result:
             "output": self.output.model_dump(mode="json") if hasattr(self.output, "model_dump") else self.output,
             "pending": [asdict(call) for call in self.pending],
             "tool_calls": [call.to_dict() for call in self.tool_calls],
-            "usage": asdict(self.usage),
+            "usage": self.usage.to_dict(),
         }
 
     @classmethod

@@ -1,7 +1,5 @@
 """Scores an evaluation from its records, so that changed expectations need no new model calls."""
 
-from dataclasses import asdict
-
 from tooldeck import loop
 from tooldeck.agent.agent import Agent
 from tooldeck.agent.result import Result, Usage
@@ -38,7 +36,7 @@ def score(plan: Plan, journal: Journal, model: str) -> JsonObject:
             cases.append({"id": entry.id, "passed": not problems, "problems": problems})
             usage += result.usage
     passed = sum(not case["problems"] for case in cases)
-    return {"model": model, "passed": passed, "total": len(cases), "usage": asdict(usage), "cases": cases}
+    return {"model": model, "passed": passed, "total": len(cases), "usage": usage.to_dict(), "cases": cases}
 
 
 def in_words(report: JsonObject) -> str:

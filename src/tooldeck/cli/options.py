@@ -53,6 +53,7 @@ class AgentFlags:
     prompt: Annotated[str | None, _option(help="The system prompt: a name in prompts/, a file or text.")] = None
     max_steps: Annotated[int | None, _option(help="The most model calls for a task. Default: 25.", min=1)] = None
     timeout: Annotated[float | None, _option(help="The most seconds for a task.")] = None
+    max_total_tokens: Annotated[int | None, _option(help="Stop a task that has used so many tokens.", min=1)] = None
     temperature: Annotated[float | None, _option(help="The model's temperature.")] = None
     top_p: Annotated[float | None, _option(help="The model's top_p.")] = None
     max_tokens: Annotated[int | None, _option(help="The most tokens in one reply.", min=1)] = None

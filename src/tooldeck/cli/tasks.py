@@ -48,7 +48,7 @@ def run(
     """Do one task.
 
     Exits with 0 for an answer, 1 for a failed run, 2 for a mistake in set-up, 3 when a call waits for approval, and 4
-    at the limit of steps or time.
+    at the limit of steps, tokens or time.
     """
     if url is not None:
         remote.refuse_flags(flags, config=config, verbose=verbose)

@@ -14,7 +14,7 @@ from tooldeck.text import read_text
 MAX_BYTES = 256 * 1024
 MAX_TASK_CHARACTERS = 2_000_000
 _MAX_FRONT_MATTER = 32 * 1024
-_KEYS = ("description", "questions", "variables", "servers", "output", "kind")
+_KEYS = ("description", "questions", "variables", "servers", "output", "kind", "max_total_tokens")
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$\n?", re.DOTALL | re.MULTILINE)
 _FIELD = re.compile(r"\{(\{[^{}\n\"]{1,80}\})\}|\{([^{}\n\"]{1,80})\}")
 # Other text in braces, such as JSON or code, is left as it is unless a value has that very name.
@@ -34,6 +34,7 @@ class Template:
     output: JsonObject | None = None
     kind: str = "task"  # or "system"
     source: tuple[str, str] | None = None  # for a server's prompt: the server, and its name there
+    max_total_tokens: int | None = None
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -126,7 +127,17 @@ def _read_front_matter(text: str, path: Path, first_line: int) -> JsonObject:
         "defaults": _defaults(as_typed, parsed, path),
         "output": parsed.get("output"),
         "kind": "system" if as_typed.get("kind") == "system" else "task",
+        "max_total_tokens": _token_limit(as_typed, path),
     }
+
+
+def _token_limit(as_typed: JsonObject, path: Path) -> int | None:
+    if "max_total_tokens" not in as_typed:
+        return None
+    digits = re.sub(r"[,_](?=\d{3})", "", str(as_typed["max_total_tokens"]))
+    if not re.fullmatch(r"[1-9][0-9]{0,17}", digits):
+        raise ConfigError(f'{path}: "max_total_tokens" must be a whole number above 0, such as 50000.')
+    return int(digits)
 
 
 def _texts(matter: JsonObject, key: str, path: Path) -> tuple[str, ...]:

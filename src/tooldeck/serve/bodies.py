@@ -57,6 +57,8 @@ class Task(_Streamable):
     """At most the server's own."""
     timeout: float | None = Field(None, gt=0, allow_inf_nan=False)
     """Seconds; at most the server's own."""
+    max_total_tokens: int | None = Field(None, ge=1)
+    """At most the server's own."""
 
 
 class Decision(_Streamable):

@@ -6,6 +6,7 @@ from typing import TypeVar
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
 
 from tooldeck.jsontypes import JsonObject
+from tooldeck.text import count_tokens
 from tooldeck.threads import thoughts
 
 Message = TypeVar("Message", bound=BaseMessage)
@@ -38,6 +39,12 @@ def is_answer(message: BaseMessage) -> bool:
 def answer_in(message: BaseMessage) -> str:
     """Its text, without the model's thoughts."""
     return thoughts.split(message.text)[1]
+
+
+def tokens_in(message: BaseMessage) -> int:
+    """An estimate."""
+    calls = message.tool_calls if isinstance(message, AIMessage) else ()
+    return 4 + count_tokens(message.text) + sum(10 + count_tokens(str(call["args"])) for call in calls)
 
 
 def current_turn(messages: Sequence[BaseMessage]) -> Sequence[BaseMessage]:

@@ -10,7 +10,7 @@ import time
 from langchain_core.exceptions import ContextOverflowError, ModelError, ModelRateLimitError
 from langgraph.errors import GraphBubbleUp
 
-from tooldeck.agent.failures import classify
+from tooldeck.agent.failures import Stopped, classify
 from tooldeck.agent.middleware.steps import AskModel, ModelRequest, ModelResponse
 from tooldeck.agent.run import Run
 from tooldeck.errors import describe
@@ -34,7 +34,7 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
     except GraphBubbleUp:
         raise
     except Exception as error:
-        if fallback is None:
+        if fallback is None or (isinstance(error, Stopped) and error.status == "limit"):
             raise
         run.warn(f"The fallback model {fallback.name} was used. {classify(error)}")
     return await _with_retries(run, fallback, request, ask)

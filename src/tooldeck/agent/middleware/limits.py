@@ -1,4 +1,4 @@
-"""Holds a run to its steps, its time and its rate."""
+"""Holds a run to its steps, its tokens, its time and its rate."""
 
 import time
 
@@ -13,21 +13,21 @@ from tooldeck.threads.messages import with_note
 
 async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelResponse:
     """Raises Stopped at a limit."""
-    settings, steps_before = run.settings, run.steps
+    steps_before, estimated_before = run.steps, run.meter.usage.estimated_tokens
     try:
         async with run.clock.limited():
             check_steps(run)
-            if settings.rate_limiter:
-                with run.clock.paused():
-                    await settings.rate_limiter.aacquire()
+            await keep_pace(run)
             began = time.monotonic()
             response = await ask(request)
     except OutOfTime:
         raise out_of_time(run) from None
     run.steps = max(run.steps, steps_before + 1)  # the user's middleware may have asked several times
-    # Noted, so that a thread whose process was killed can tell how much of its time is left.
-    seconds = round(time.monotonic() - began, 3)
-    noted = [with_note(made, seconds=seconds) if isinstance(made, AIMessage) else made for made in response.result]
+    # Noted, so that a thread whose process was killed can tell how much of its time and tokens is left.
+    facts: dict[str, object] = {"seconds": round(time.monotonic() - began, 3)}
+    if run.meter.usage.estimated_tokens > estimated_before:
+        facts["estimated_tokens"] = run.meter.usage.estimated_tokens - estimated_before
+    noted = [with_note(made, **facts) if isinstance(made, AIMessage) else made for made in response.result]
     return ModelResponse(noted, response.structured_response)
 
 
@@ -46,6 +46,23 @@ def check_steps(run: Run) -> None:
     if run.steps >= run.settings.max_steps:
         why = f"Stopped after {run.settings.max_steps} model calls with no answer. Raise max_steps (--max-steps)."
         raise Stopped(why, "max_steps", "limit")
+    check_tokens(run)
+
+
+def check_tokens(run: Run) -> None:
+    """Raises Stopped once the budget is spent. What a call costs is known only afterwards, so the last may pass it."""
+    most, usage = run.settings.max_total_tokens, run.meter.usage
+    if most is not None and usage.total_tokens >= most:
+        used = f"about {usage.total_tokens:,}" if usage.estimated_tokens else f"{usage.total_tokens:,}"
+        why = f"Stopped after {used} tokens, at the limit of {most:,}. Raise max_total_tokens (--max-total-tokens)."
+        raise Stopped(why, "max_total_tokens", "limit")
+
+
+async def keep_pace(run: Run) -> None:
+    """Wait, off the clock, until the rate allows another model call."""
+    if run.settings.rate_limiter:
+        with run.clock.paused():
+            await run.settings.rate_limiter.aacquire()
 
 
 def out_of_time(run: Run) -> Stopped:

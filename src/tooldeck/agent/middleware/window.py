@@ -5,7 +5,7 @@ import math
 from bisect import bisect_right
 
 from langchain_core.exceptions import ContextOverflowError
-from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, ToolMessage
+from langchain_core.messages import AnyMessage, ToolMessage
 
 from tooldeck import loop
 from tooldeck.agent import long_results
@@ -13,7 +13,7 @@ from tooldeck.agent.middleware import sendable
 from tooldeck.agent.middleware.steps import AskModel, Call, CallTool, ModelRequest, ModelResponse, ToolResponse
 from tooldeck.agent.run import Run
 from tooldeck.text import count_tokens
-from tooldeck.threads.messages import is_task, note, with_note
+from tooldeck.threads.messages import is_task, note, tokens_in, with_note
 from tooldeck.threads.transcript import StoredTranscript
 
 _DROPPED = "[The rest of this result was removed to fit the context.]"
@@ -57,12 +57,6 @@ async def around_tool(call: Call, send: CallTool) -> ToolResponse:
             page = result.model_copy(update={"content": cut.page})
             return with_note(page, cut=True, digest=digest, result_id=cut.key)
     return result
-
-
-def tokens_in(message: BaseMessage) -> int:
-    """An estimate."""
-    calls = message.tool_calls if isinstance(message, AIMessage) else ()
-    return 4 + count_tokens(message.text) + sum(10 + count_tokens(str(call["args"])) for call in calls)
 
 
 def fit(messages: list[AnyMessage], budget: int) -> list[AnyMessage]:

@@ -53,15 +53,17 @@ async def run(body: bodies.Task, request: Request, service: Shared) -> Response:
     for name, asked, most in (
         ("max_steps", body.max_steps, limits.max_steps),
         ("timeout", body.timeout, limits.timeout),
+        ("max_total_tokens", body.max_total_tokens, limits.max_total_tokens),
     ):
         if asked and most and asked > most:
-            raise Refusal(400, f"This server allows a {name} of at most {most:g}. Ask for no more than that.")
+            raise Refusal(400, f"This server allows a {name} of at most {most:.12g}. Ask for no more than that.")
     options: RunOptions = {
         "variables": body.variables,
         "output_type": body.output_schema,
         "thread_id": body.thread_id,
         "max_steps": body.max_steps,
         "timeout": body.timeout,
+        "max_total_tokens": body.max_total_tokens,
     }
     if body.template:
         await service.inventory()
