@@ -8,6 +8,7 @@ import html
 import os
 import re
 import threading
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -39,6 +40,7 @@ _NAMING_KEYWORDS = ("name", "required", "$ref")
 # Each is replaced whole and never mutated, so that other threads can read it without the lock.
 _known: frozenset[str] = frozenset()
 _own: frozenset[str] = frozenset()
+_borrowed: Counter[str] = Counter()
 _adding = threading.Lock()
 
 
@@ -50,12 +52,26 @@ def is_secret_name(name: str) -> bool:
 def remember(value: str | None, *, own: bool = False) -> None:
     """Hide this value from now on. One of our `own`, such as the model's key, is hidden in every server's data."""
     global _known, _own
-    value = re.sub(r"^(Bearer|Basic|Token)\s+", "", (value or "").strip(), flags=re.IGNORECASE)
-    if len(value) >= _SHORTEST:
+    value = _key_in(value or "")
+    if value:
         with _adding:
             _known |= {value}
             if own:
                 _own |= {value}
+
+
+def borrow(credentials: Iterable[str]) -> None:
+    """Hide users' credentials in diagnostics until they are given back. They are too many to remember for ever."""
+    global _borrowed
+    with _adding:
+        _borrowed = _borrowed + Counter(filter(None, map(_key_in, credentials)))
+
+
+def give_back(credentials: Iterable[str]) -> None:
+    """Once nothing that was given them is running."""
+    global _borrowed
+    with _adding:
+        _borrowed = _borrowed - Counter(map(_key_in, credentials))
 
 
 def remember_named(values: Mapping[str, str] = os.environ) -> None:
@@ -84,20 +100,21 @@ def remember_url(url: str) -> None:
 
 def mask(text: str) -> str:
     """For diagnostics: hide known secrets and whatever is shaped like one."""
-    text = _without(_known, text)
+    text = _without([*_known, *_borrowed], text)
     for pattern in (_QUERY_VALUE, _URL_PASSWORD, _BEARER):
         text = pattern.sub(rf"\g<1>{HIDDEN}", text)
     return text
 
 
 class Secrets:
-    """Our own, and the known ones that occur in the `settings` given to a server. A plain word is left alone."""
+    """Our own, and the known ones in the `settings` given to a server, plain words apart; and its user's."""
 
-    def __init__(self, settings: Iterable[str] = ()) -> None:
+    def __init__(self, settings: Iterable[str] = (), credentials: Iterable[str] = ()) -> None:
         given = "\n".join(settings)
         given += "\n" + unquote(given)
         found = _own | {secret for secret in _known if secret in given}
         self._values = [secret for secret in found if len(secret) > _LONGEST_WORD or not secret.isalpha()]
+        self._values += filter(None, map(_key_in, credentials))
 
     def hide(self, text: str) -> str:
         """The text, otherwise intact."""
@@ -126,6 +143,12 @@ class Secrets:
         return kept
 
 
+def _key_in(value: str) -> str:
+    """Without its scheme. Empty if it is too short to hide."""
+    key = re.sub(r"^(Bearer|Basic|Token)\s+", "", value.strip(), flags=re.IGNORECASE)
+    return key if len(key) >= _SHORTEST else ""
+
+
 def _is_setting(name: str, value: str) -> bool:
     """A key's file, or a field's name such as `created_at`, under a name that could have held the key itself."""
     if os.path.isabs(value) and os.path.exists(value):  # noqa: PTH110, PTH117 - Path raises on a value too long
@@ -135,8 +158,16 @@ def _is_setting(name: str, value: str) -> bool:
 
 def _without(values: Iterable[str], text: str) -> str:
     for value in sorted(values, key=len, reverse=True):
-        text = _any_spelling(value).sub(HIDDEN, text)
+        if _surest_part(value) in text:  # a pattern is slow to make, and a service has thousands of secrets
+            text = _any_spelling(value).sub(HIDDEN, text)
     return text
+
+
+@functools.lru_cache(4096)
+def _surest_part(value: str) -> str:
+    """Its longest run of what no encoder escapes."""
+    runs: list[str] = re.findall("[A-Za-z0-9]*", value)
+    return max(runs, key=len)
 
 
 @functools.lru_cache(1024)

@@ -2,7 +2,7 @@
 
 Its argument is a JSON file: `tools` (definitions), and optionally `results` (by tool name; the default echoes the
 call), `errors` (tools that get a JSON-RPC error), `noise` (hex bytes printed before every reply), `stderr_bytes`,
-`hang` (never answer) and `starts` (a file that gets a line for every start).
+`instructions`, `resources` (URIs), `hang` (never answer) and `starts` (a file that gets a line for every start).
 """
 
 import json
@@ -20,7 +20,13 @@ sys.stderr.write("x" * plan.get("stderr_bytes", 0))
 def answer(method, params):
     if method == "initialize":
         info = {"name": "raw", "version": "1"}
-        return {"result": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": info}}
+        offers = {"tools": {}, "resources": {}} if "resources" in plan else {"tools": {}}
+        greeting = {"protocolVersion": "2025-06-18", "capabilities": offers, "serverInfo": info}
+        return {"result": {**greeting, "instructions": plan.get("instructions")}}
+    if method == "resources/list":
+        return {"result": {"resources": [{"uri": uri, "name": uri} for uri in plan["resources"]]}}
+    if method == "resources/read":
+        return {"result": {"contents": [{"uri": params["uri"], "text": "its content"}]}}
     if method == "tools/list":
         start = int(params.get("cursor", 0))
         more = {"nextCursor": str(start + 100)} if start + 100 < len(plan["tools"]) else {}

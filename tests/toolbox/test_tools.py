@@ -35,7 +35,7 @@ def test_two_servers_with_one_tool_name(model):
     with Agent({"a": first, "b": second}) as agent:
         assert agent.run(script([call("a__t"), call("b__t")])).answer == "A\nB"
         with pytest.raises(ConfigError, match="Use one of: a__t, b__t"):
-            loop.run(agent.toolbox.find("t"))
+            loop.run(agent.view().find("t"))
     with Toolbox({"a": {"command": "no-such-program"}, "b": second}) as box:
         assert [tool.name for tool in box.tools()] == ["b__t"]
 

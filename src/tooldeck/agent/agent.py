@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
 from tooldeck import loop
 from tooldeck.agent import batches
+from tooldeck.agent.long_results import LongResults
 from tooldeck.agent.options import Approve, ResumeOptions, RunOptions, Settings, check_names, positive, token_limit
 from tooldeck.agent.output import OutputType
 from tooldeck.agent.result import Event, Result
@@ -17,16 +18,18 @@ from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.lifetime import closed
 from tooldeck.models.choice import ModelChoice
 from tooldeck.prompts.library import Library
+from tooldeck.prompts.template import Template
 from tooldeck.threads.store import Store
 from tooldeck.toolbox.listener import Elicit
+from tooldeck.toolbox.scope import Only, Scope, name_of, patterns_in
 from tooldeck.toolbox.toolbox import Toolbox
+from tooldeck.toolbox.view import View
 
 # Whatever needs LangChain is imported on first use, so that servers can start meanwhile and mistakes are told at once.
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
     from langchain_core.runnables import Runnable
 
-    from tooldeck.agent.builtins import Builtins
     from tooldeck.agent.graph import AgentGraph
     from tooldeck.agent.middleware.twins import Middleware, UserTool
     from tooldeck.agent.run import Run
@@ -62,11 +65,16 @@ class Agent:
         extra_body: Mapping[str, Json] | None = None,
         context_tokens: int | None = None,
         tool_tokens: int | None = None,
+        only: Only | None = None,
+        read_only: bool = False,
     ) -> None:
         self._owns_toolbox = not isinstance(config, Toolbox)
         self.toolbox = config if isinstance(config, Toolbox) else Toolbox(config)
         self.threads = Store()
-        self.templates = Library(self.toolbox)
+        self.long_results = LongResults()
+        self.threads.on_delete = self.long_results.forget
+        scope = Scope().narrowed(_with_own_tools(only, tools, middleware), read_only)
+        self.templates = Library(self.toolbox.view(scope))
         self.has_middleware = bool(middleware)
         self._tools, self._middleware = list(tools), list(middleware)
         self._graph: AgentGraph | None = None
@@ -89,6 +97,7 @@ class Agent:
             max_total_tokens=token_limit("max_total_tokens", max_total_tokens),
             approve=approve,
             elicit=elicit or self.toolbox.elicit,
+            scope=scope,
         )
 
     def run(self, task: str | None = None, **options: Unpack[RunOptions]) -> Result:
@@ -250,43 +259,49 @@ class Agent:
     async def __aexit__(self, *error: object) -> None:
         await self.aclose()
 
-    @functools.cached_property
-    def builtins(self) -> "Builtins":
-        """Internal: the agent's own tools."""
-        from tooldeck.agent.builtins import Builtins
+    def view(self) -> View:
+        """Internal: the servers in the Agent's own scope."""
+        return self.toolbox.view(self.settings.scope)
 
-        builtins = Builtins(self.toolbox)
-        self.threads.on_delete = builtins.long_results.forget
-        return builtins
+    def templates_for(self, options: RunOptions, template: Template | None = None) -> Library:
+        """Internal: the library as a run with these options sees it. Raises ConfigError."""
+        settings = self.settings.reaching(options, template)
+        return Library(self.toolbox.view(settings.scope, settings.caller()))
 
     @functools.cached_property
     def reads_whole_threads(self) -> bool:
         """Internal: whether a middleware sees the messages before they are fitted to the context, to summarise them."""
         return any(node.endswith((".before_agent", ".before_model")) for node in self.graph.nodes)
 
-    async def get_ready(self) -> None:
-        """Internal: servers start while LangChain is imported. Raises ConfigError for what would fail every run."""
+    async def get_ready(self, settings: Settings | None = None) -> None:
+        """Internal: raises ConfigError for what would fail every run. Given a run's settings, its servers start."""
+        view = self.toolbox.view((settings or self.settings).scope)
+        if settings and self._graph is None:
+            await view.launch()  # while LangChain is imported
+        await self._load()
+        await view.insist()
+
+    async def _load(self) -> None:
         if self._graph is None:
-            await self.toolbox.launch()
             await loop.in_thread(getattr, self, "graph")
         await loop.aload("tooldeck.agent.turns")
         await self.settings.model.connect()
-        if any(entry.required for entry in self.toolbox.config.servers):
-            await self.toolbox.inventory()
 
     async def _prepare(self, task: str | None, options: RunOptions) -> tuple[str, Settings]:
         """The task's text and the run's settings. Raises ConfigError before anything is sent."""
         check_names(options, RunOptions.__annotations__)
         if options.get("history") and options.get("thread_id") is not None:
             raise ConfigError("A thread has its own history. Give history or thread_id, not both.")
-        text, template = await self.templates.task_from(task, options.get("template"), options.get("variables"))
+        wanted = options.get("template")
+        template = await self.templates_for(options).find(wanted) if wanted else None
+        text = await self.templates_for(options, template).task_from(task, template, options.get("variables"))
         choose = functools.partial(self.settings.with_options, options, self.templates, template)
         may_block = template or options.get("prompt") is not None or options.get("output_type") is not None
         return text, await loop.in_thread(choose) if may_block else choose()
 
     async def _start(self, task: str | None, options: RunOptions, emit: "Emit | None") -> Result:
         text, settings = await self._prepare(task, options)
-        await self.get_ready()
+        await self.get_ready(settings)
         from tooldeck.agent import turns
 
         return await turns.start(self, text, settings, options, emit)
@@ -303,7 +318,7 @@ class Agent:
         check_names(given, ResumeOptions.__annotations__)
         options = cast("RunOptions", {**given, "approve": given.get("approve_later"), "output_type": output_type})
         settings = await loop.in_thread(self.settings.with_options, options, self.templates)
-        await self.get_ready()
+        await self._load()  # which servers it may start is stored with the pause
         from tooldeck.agent import turns
 
         return await turns.resume(self, thread_id, approve, reason, settings, options, emit)
@@ -312,6 +327,16 @@ class Agent:
         closings = [self.toolbox.start_closing()] if self._owns_toolbox else []
         closings += [model.close() for model in (self.settings.model, self.settings.fallback) if model]
         return [*closings, self.threads.start_closing()]
+
+
+def _with_own_tools(
+    only: Only | None, tools: "Sequence[UserTool]", middleware: "Sequence[Middleware]"
+) -> list[str] | None:
+    """Nobody gives an Agent a tool in order to shut it out."""
+    if only is None:
+        return None
+    own = [*tools, *(tool for piece in middleware for tool in getattr(piece, "tools", ()))]
+    return [*patterns_in(only), *map(name_of, own)]
 
 
 def _fallback(model: "str | BaseChatModel | None", sampling: JsonObject, streaming: bool | None) -> ModelChoice | None:

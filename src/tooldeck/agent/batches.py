@@ -48,8 +48,8 @@ async def run_all(
 
 async def check_ready(agent: "Agent", template: Template) -> None:
     """Raise ConfigError once for what would fail every row."""
-    await agent.get_ready()
-    await agent.templates.check_servers(template)
+    await agent.get_ready(agent.settings.reaching({}, template))
+    await agent.templates_for({}, template).check_servers(template)
 
 
 async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[None]], concurrency: int) -> None:

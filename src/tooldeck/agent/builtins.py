@@ -9,7 +9,7 @@ from langchain_core.tools import BaseTool
 from tooldeck import loop
 from tooldeck.agent.long_results import LongResults
 from tooldeck.jsontypes import Json, JsonObject
-from tooldeck.toolbox.toolbox import Toolbox
+from tooldeck.toolbox.view import View
 
 SERVER = "tooldeck"
 FIND_TOOLS = "find_tools"  # DashScope refuses a tool named "search"
@@ -32,11 +32,10 @@ class _Builtin(BaseTool):
 
 
 class Builtins:
-    """One Agent's own tools, by name, and the long results that they read."""
+    """One run's, by name. They see only what it may."""
 
-    def __init__(self, toolbox: Toolbox) -> None:
-        self._toolbox = toolbox
-        self.long_results = LongResults()
+    def __init__(self, view: View, long_results: LongResults) -> None:
+        self._view, self._long_results = view, long_results
         tools = [
             _tool(
                 self.find_tools,
@@ -64,23 +63,23 @@ class Builtins:
 
     async def find_tools(self, query: str) -> TextAndArtifact:
         """The tools named in the artifact are offered from then on."""
-        tools = await self._toolbox.asearch(str(query), _FOUND)
+        tools = await self._view.search(str(query), _FOUND)
         lines = [f"- {tool.name}: {' '.join(tool.description.split())[:150]}" for tool in tools]
         text = "\n".join(["You can now call:", *lines]) if tools else "No tool matches. Try other words, or English."
         return text, {"found": [tool.name for tool in tools]}
 
     async def read_result(self, id: str, offset: int = 0, search: str = "") -> TextAndArtifact:
         """A page of a long result, or the matches in it."""
-        return await loop.in_thread(self.long_results.read, id, int(offset), str(search)), None
+        return await loop.in_thread(self._long_results.read, id, int(offset), str(search)), None
 
     async def list_resources(self, server: str = "") -> TextAndArtifact:
         """One JSON object a line."""
-        resources = await self._toolbox.resources(server)
+        resources = await self._view.resources(server)
         return "\n".join(json.dumps(resource, ensure_ascii=False) for resource in resources) or "None.", None
 
     async def read_resource(self, server: str, uri: str) -> TextAndArtifact:
         """Binary content is kept for the caller."""
-        outcome = await self._toolbox.read_resource(server, uri)
+        outcome = await self._view.read_resource(server, uri)
         return outcome.text, {"attachments": outcome.attachments}
 
 

@@ -14,6 +14,7 @@ from tooldeck.agent import checkpoints, parent
 from tooldeck.agent.middleware.chain import COUNTERS, Tooldeck
 from tooldeck.agent.middleware.twins import Middleware, UserTool, adopt_middleware, adopt_tool
 from tooldeck.agent.run import RUN_KEY, Run
+from tooldeck.threads.store import new_id
 
 # A sync graph's steps share a pool of this size, in which a tool may wait for another. Threads start only as needed.
 _UNPOOLED: RunnableConfig = {"max_concurrency": 10_000}
@@ -52,10 +53,14 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
             options["durability"] = options.get("durability") or "sync"
         run = run or self.new_run()
         state, config = parent.join(run, state, config)
-        try:
+        with contextlib.ExitStack() as ending:
+            if run.thread_id is None:
+                parents_thread = ensure_config(config)["configurable"].get("thread_id")
+                run.thread_id = new_id() if parents_thread is None else f"parent {parents_thread}"
+                if parents_thread is None:
+                    ending.callback(run.end_thread)
+            ending.callback(run.end)
             yield state, merge_configs(config, {"callbacks": [run.meter], "configurable": {RUN_KEY: run}})
-        finally:
-            run.end()
 
 
 def build_graph(new_run: Callable[[], Run], tools: Sequence[UserTool], middleware: Sequence[Middleware]) -> AgentGraph:

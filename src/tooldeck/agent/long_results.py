@@ -4,8 +4,7 @@ import threading
 import uuid
 from typing import NamedTuple
 
-from langchain_core.tools import ToolException
-
+from tooldeck.errors import ConfigError
 from tooldeck.text import count_tokens
 
 TOOL = "read_result"
@@ -56,10 +55,10 @@ class LongResults:
             self._kept = {key: kept for key, kept in self._kept.items() if kept.thread_id != thread_id}
 
     def read(self, key: str, offset: int = 0, search: str = "") -> str:
-        """A page, or the places where `search` occurs. Raises ToolException."""
+        """A page, or the places where `search` occurs. Raises ConfigError."""
         kept = self._kept.get(key)
         if kept is None:
-            raise ToolException(not_kept(key))
+            raise ConfigError(not_kept(key))
         text, page = kept.text, kept.page_length
         offset = max(0, offset)
         if search:

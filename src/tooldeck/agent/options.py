@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Any, Protocol, Self, TypedDict, runtime_checka
 
 from tooldeck.agent.output import OutputSpec, OutputType
 from tooldeck.agent.result import PendingCall
+from tooldeck.config.callers import Caller
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.models.choice import ModelChoice
 from tooldeck.prompts.library import Library
 from tooldeck.prompts.template import Template
 from tooldeck.toolbox.listener import Elicit
+from tooldeck.toolbox.scope import Only, Scope
 
 if TYPE_CHECKING:
     from langchain_core.messages import MessageLikeRepresentation
@@ -35,7 +37,10 @@ class _SharedOptions(TypedDict, total=False):
     rate_limiter: "BaseRateLimiter | None"  # waited for before each model call, off the run's clock
     user: str | None  # owns the thread, and any session of its own
     credentials: Mapping[str, str] | None  # fill ${user.NAME} in the config; never stored
-    max_total_tokens: int | None  # the lowest of this, the Agent's and the template's holds
+    # These narrow the Agent's own, and so do a template's.
+    max_total_tokens: int | None
+    only: Only | None  # servers' names, or globs over server__tool
+    read_only: bool | None
     # These replace the Agent's own for this run.
     prompt: str | os.PathLike[str] | None
     max_steps: int | None
@@ -61,7 +66,7 @@ class RunOptions(_SharedOptions, total=False):
     approve: Approve | None
 
 
-_TAKEN_AS_GIVEN = ("max_steps", "timeout", "approve", "elicit", "rate_limiter", "user")
+_TAKEN_AS_GIVEN = ("max_steps", "timeout", "approve", "elicit", "rate_limiter")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +86,7 @@ class Settings:
     output: OutputSpec | None = None
     servers: tuple[str, ...] = ()  # their tools are offered first when not all fit
     rate_limiter: "BaseRateLimiter | None" = None
+    scope: Scope = field(default_factory=Scope)
     user: str | None = None
     credentials: Mapping[str, str] = field(default_factory=dict, repr=False)
 
@@ -90,10 +96,6 @@ class Settings:
         for name in ("max_steps", "timeout"):
             positive(name, given.get(name))
         changes = {name: given[name] for name in _TAKEN_AS_GIVEN if name in given}
-        if "user" in given:
-            check_user(given["user"])
-        if "credentials" in given:
-            changes["credentials"] = _copy_of_credentials(given["credentials"])
         changes["max_total_tokens"] = lowest(
             self.max_total_tokens,
             template.max_total_tokens if template else None,
@@ -104,7 +106,24 @@ class Settings:
         schema = given.get("output_type", template.output if template else None)
         if schema is not None:
             changes["output"] = OutputSpec(schema)
-        return replace(self, servers=template.servers if template else (), **changes)
+        return replace(self.reaching(options, template), servers=template.servers if template else (), **changes)
+
+    def reaching(self, options: RunOptions, template: Template | None = None) -> Self:
+        """With just the options that decide what it may reach, and as whom. Raises ConfigError."""
+        user, credentials = options.get("user"), options.get("credentials")
+        if user is not None:
+            check_user(user)
+        scope = self.scope.narrowed(options.get("only"), options.get("read_only"))
+        return replace(
+            self,
+            scope=scope.narrowed(template.only, template.read_only) if template else scope,
+            user=user or self.user,
+            credentials=self.credentials if credentials is None else _copy_of_credentials(credentials),
+        )
+
+    def caller(self, thread: str | None = None) -> Caller:
+        """Whom the run is for."""
+        return Caller(self.user, self.credentials, thread)
 
 
 def check_names(options: Mapping[str, object], known: Collection[str]) -> None:

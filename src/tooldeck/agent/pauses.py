@@ -19,7 +19,8 @@ from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
 from tooldeck.threads.messages import with_note
 from tooldeck.threads.store import Thread
-from tooldeck.toolbox.toolbox import Toolbox
+from tooldeck.toolbox.names import alias
+from tooldeck.toolbox.view import View
 
 _KEPT_SETTINGS = ("prompt", "max_steps", "timeout")
 _PASSED_OVER = "Interrupted: the user sent a new message instead of approving this call, so it was not run."
@@ -37,6 +38,7 @@ def describe(run: Run, thread_id: str, pending: Sequence[PendingCall]) -> JsonOb
     return {
         **{name: getattr(settings, name) for name in _KEPT_SETTINGS},
         "servers": settings.servers,
+        "scope": asdict(settings.scope),
         "schema": settings.output.schema if settings.output else None,
         "spent": run.spent,
         "max_total_tokens": settings.max_total_tokens,
@@ -52,12 +54,11 @@ async def settings_of(thread: Thread, settings: Settings, options: RunOptions) -
     kept["max_total_tokens"] = lowest(settings.max_total_tokens, thread.pause.get("max_total_tokens"))
     if settings.output is None and thread.pause["schema"] is not None:
         kept["output"] = await loop.in_thread(OutputSpec, thread.pause["schema"])
+    kept["scope"] = settings.scope.within(thread.pause.get("scope", {}))
     return replace(settings, servers=tuple(thread.pause["servers"]), **kept)
 
 
-async def decide(
-    toolbox: Toolbox, thread: Thread, answers: bool | Mapping[str, bool], reason: str
-) -> dict[str, Decision]:
+async def decide(view: View, thread: Thread, answers: bool | Mapping[str, bool], reason: str) -> dict[str, Decision]:
     """The decisions by call id; calls left out go on waiting. Raises ConfigError if they cannot be carried out."""
     waiting = {call["id"]: PendingCall(**call) for call in _waiting_in(thread)}
     given = answers if isinstance(answers, Mapping) else {call["id"]: answers for call in thread.pause["pending"]}
@@ -68,7 +69,7 @@ async def decide(
     # Calls that are denied need no server, so a thread whose config is gone can still go on.
     for call in waiting.values():
         if by_id.get(call.id, True) is True and call.server in thread.pause["origin"]["servers"]:
-            await _check_server(toolbox, thread, call)
+            await _check_server(view, thread, call)
     return {call_id: {"approved": answer, "reason": reason} for call_id, answer in by_id.items()}
 
 
@@ -86,22 +87,26 @@ def _waiting_in(thread: Thread) -> list[JsonObject]:
     return [*thread.pause.get("pending", ()), *thread.pause.get("approved", ())]
 
 
-async def _check_server(toolbox: Toolbox, thread: Thread, call: PendingCall) -> None:
+async def _check_server(view: View, thread: Thread, call: PendingCall) -> None:
     """The call's own server must be here, and answer."""
     origin, name = thread.pause["origin"], call.server
     unchanged = f'Nothing was run, and thread "{thread.id}" still waits.'
-    entry = next((entry for entry in toolbox.config.servers if entry.name == name), None)
-    if entry is None or not await loop.in_thread(_is_as_it_was, toolbox.config, name, thread):
+    if not await loop.in_thread(_is_as_it_was, view.toolbox.config, name, thread):
         config = f"with {origin['config']}" if origin["config"] else "with the same config"
         raise ConfigError(
             f'Server "{name}" is not set up here as it was when the run paused. {unchanged} '
             f"Approve from {origin['folder']} {config}, or deny the call."
         )
-    problem = await toolbox.problem_with(name) if entry.is_usable else None  # its tools may be known from the cache
+    out_of_scope = ConfigError(f'"{call.tool}" is outside the scope now. {unchanged} Widen it, or deny the call.')
+    if name not in view.entries:
+        raise out_of_scope
+    problem = await view.problem_with(name)  # its tools may be known from the cache
     if problem:
         raise ConfigError(f'Server "{name}" is unavailable: {problem}\n{unchanged}')
-    offered = (await toolbox.inventory()).tools.values()
-    if not any((tool.server, tool.own_name) == (name, call.tool) for tool in offered):
+    inventory = await view.inventory()
+    if inventory.is_out_of_scope(alias(name, call.tool)):
+        raise out_of_scope
+    if alias(name, call.tool) not in inventory.tools:
         raise ConfigError(f'Server "{name}" no longer offers "{call.tool}". {unchanged} Restore it, or deny the call.')
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import datetime
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Self, TypedDict
@@ -13,6 +14,7 @@ from langgraph.types import Interrupt
 
 from tooldeck import loop
 from tooldeck.agent import failures, history
+from tooldeck.agent.builtins import Builtins
 from tooldeck.agent.meters import Clock, ModelMeter, usage_of
 from tooldeck.agent.options import Decision, Settings
 from tooldeck.agent.result import Event, PendingCall, Result, Status, Usage
@@ -20,7 +22,8 @@ from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import Json
 from tooldeck.models.choice import Connected, ModelChoice
 from tooldeck.threads.messages import answer_in, calls_with_results, current_turn, is_answer
-from tooldeck.threads.transcript import Transcript
+from tooldeck.threads.transcript import StoredTranscript, Transcript
+from tooldeck.toolbox.view import View
 
 if TYPE_CHECKING:
     from tooldeck.agent.agent import Agent
@@ -53,6 +56,7 @@ class Run:
     def __init__(self, agent: "Agent", settings: Settings, transcript: Transcript | None = None) -> None:
         self.agent, self.settings = agent, settings
         self.transcript = transcript or Transcript()
+        self.thread_id = transcript.thread.id if isinstance(transcript, StoredTranscript) else None
         self.clock, self.meter = Clock(settings.timeout), ModelMeter()
         self.today = datetime.date.today()  # so that midnight does not change the system prompt under it
         self.steps = 0
@@ -65,6 +69,16 @@ class Run:
         self._start: int | None = None  # where its own work begins in the transcript
         self._tool_tasks: set[asyncio.Task[object]] = set()
         self._has_ended = False
+
+    @functools.cached_property
+    def view(self) -> View:
+        """The only way by which it reaches servers."""
+        return self.agent.toolbox.view(self.settings.scope, self.settings.caller(self.thread_id))
+
+    @functools.cached_property
+    def builtins(self) -> Builtins:
+        """The agent's own tools."""
+        return Builtins(self.view, self.agent.long_results)
 
     @property
     def work(self) -> Sequence[BaseMessage]:
@@ -140,6 +154,11 @@ class Run:
         for task in list(self._tool_tasks):
             with contextlib.suppress(RuntimeError):  # its loop is closed
                 task.get_loop().call_soon_threadsafe(task.cancel)
+
+    def end_thread(self) -> None:
+        """For a thread that ends with the run: close the sessions that it had to itself."""
+        if self.thread_id:
+            self.agent.toolbox.end_thread(self.settings.user, self.thread_id)
 
     async def result(self, state: Mapping[str, Json]) -> Result:
         """For the state that the graph ended or paused in."""

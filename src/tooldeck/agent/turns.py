@@ -31,10 +31,7 @@ async def start(agent: "Agent", task: str, settings: Settings, options: RunOptio
     """A new task. With no thread, nothing is stored unless it pauses."""
     thread_id = options.get("thread_id")
     if thread_id is None:
-        run = Run(agent, settings)
-        run.observe([*_copies_of(options.get("history") or ()), HumanMessage(task)])
-        result = await _through_graph(run, options, emit)
-        return await _keep_in_new_thread(run, result) if result.pending else result
+        return await _without_thread(Run(agent, settings), task, options, emit)
 
     async def take_turn(transcript: StoredTranscript) -> Result:
         run = Run(agent, settings, transcript)
@@ -63,12 +60,24 @@ async def resume(
         if thread.status != "paused":
             nothing = f'Thread "{thread.id}" has no call waiting for approval.'
             raise pauses.NothingPending(" ".join([nothing, *_warnings_about(transcript)]))
-        decisions = await pauses.decide(agent.toolbox, thread, answers, reason)
         run = Run(agent, await pauses.settings_of(thread, settings, options), transcript)
-        run.is_resuming, run.decisions = True, decisions
+        await run.view.insist()
+        run.is_resuming, run.decisions = True, await pauses.decide(run.view, thread, answers, reason)
         return await _stored_turn(run, transcript, [], thread.pause.get("spent"), options, emit)
 
     return await _holding(agent, settings, thread_id, take_turn)
+
+
+async def _without_thread(run: Run, task: str, options: RunOptions, emit: Emit | None) -> Result:
+    run.thread_id = new_id()  # the one that it will have, should it pause
+    run.observe([*_copies_of(options.get("history") or ()), HumanMessage(task)])
+    with contextlib.ExitStack() as ending:
+        ending.callback(run.end_thread)
+        result = await _through_graph(run, options, emit)
+        if result.pending:
+            ending.pop_all()
+            return await _keep_in_new_thread(run, run.thread_id, result)
+    return result
 
 
 def _loose_ends(run: Run, transcript: StoredTranscript) -> list[ToolMessage]:
@@ -113,9 +122,9 @@ async def _stored_turn(
     return replace(result, thread_id=transcript.thread.id)
 
 
-async def _keep_in_new_thread(run: Run, result: Result) -> Result:
+async def _keep_in_new_thread(run: Run, thread_id: str, result: Result) -> Result:
     try:
-        async with StoredTranscript(run.agent.threads, new_id()) as transcript:
+        async with StoredTranscript(run.agent.threads, thread_id) as transcript:
             transcript.merge(run.transcript.messages)
             transcript.sent = run.transcript.sent
             await _keep(run, transcript, result)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import json
 from collections.abc import Awaitable, Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Self
 
 from langchain_core.rate_limiters import BaseRateLimiter
@@ -14,7 +14,7 @@ from tooldeck.agent.agent import Agent
 from tooldeck.agent.failures import classify
 from tooldeck.agent.options import RunOptions
 from tooldeck.agent.result import Result, ToolCall
-from tooldeck.batch.journal import FORMAT, check_format
+from tooldeck.batch.journal import check_format
 from tooldeck.batch.plan import Entry
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
@@ -22,6 +22,8 @@ from tooldeck.prompts.template import Template
 from tooldeck.threads.databases import StoreUnusable
 from tooldeck.threads.store import NoSuchThread, Store, ThreadBusy
 
+FORMAT = 2  # 1 had no limits
+_LIMITS = ("only", "read_only", "max_total_tokens")
 _WAITS_FOR_THE_STORE = (1, 4, 15, 40)  # seconds: enough for a database to restart
 _THREAD_NOT_SEEN = ("store_failed", "thread_busy")  # it may not exist, and it may have an approved call
 
@@ -36,20 +38,22 @@ class Job:
     servers: tuple[str, ...]
     schema: JsonObject | None
     has_thread: bool  # its thread was kept, since a call in it was approved or waited to be
+    limits: JsonObject = field(default_factory=dict)  # the template's
     format: int = FORMAT
 
     @classmethod
     def of(cls, entry: Entry, template: Template, batch_id: str) -> Self:
         """A plan's row as a job."""
         thread_id = thread_prefix(batch_id) + entry.digest
-        return cls(thread_id, entry.task, template.name, template.servers, template.output, entry.has_thread)
+        limits = {name: getattr(template, name) for name in _LIMITS if getattr(template, name) not in (None, False)}
+        return cls(thread_id, entry.task, template.name, template.servers, template.output, entry.has_thread, limits)
 
     @classmethod
     def from_json(cls, text: str) -> Self:
         """Raises ConfigError for a newer format, or for damage."""
         try:
             data = json.loads(text)
-            check_format(data["format"], "The job that this worker got")
+            check_format(data["format"], "The job that this worker got", FORMAT)
             return cls(**data | {"servers": tuple(data["servers"])})
         except (ValueError, LookupError, TypeError):
             raise ConfigError("This row was damaged in the queue. Run the batch again to hand it over anew.") from None
@@ -78,7 +82,7 @@ class Job:
 
     async def _attempt(self, agent: Agent, limiter: BaseRateLimiter | None) -> Result:
         # As a value, the task is not filled in a second time.
-        template = Template("{task}", self.template_name, servers=self.servers, output=self.schema)
+        template = Template("{task}", self.template_name, servers=self.servers, output=self.schema, **self.limits)
         options: RunOptions = {"template": template, "variables": {"task": self.task}, "thread_id": self.thread_id}
         try:
             if self.has_thread:

@@ -130,9 +130,9 @@ def not_ours(path: Path) -> ConfigError:
     return ConfigError(f"{path} exists, and is not as a batch left it. Move it away, or choose another -o.")
 
 
-def check_format(version: object, what: object) -> None:
+def check_format(version: object, what: object, newest: int = FORMAT) -> None:
     """Raise ConfigError for stored data that only a newer release can read."""
-    if not isinstance(version, int) or version > FORMAT:
+    if not isinstance(version, int) or version > newest:
         raise ConfigError(f"{what} is in format {version}, from a newer tooldeck. Upgrade tooldeck.")
 
 

@@ -13,7 +13,7 @@ from tooldeck.jsontypes import JsonObject
 
 def check_tools(agent: Agent, plan: Plan) -> None:
     """A case that expects a tool which is not on offer would count against the model."""
-    inventory = loop.run(agent.toolbox.inventory())
+    inventory = loop.run(agent.view().inventory())
     offered = [(tool.metadata["server"], tool.metadata["tool"]) for tool in inventory.tools.values()]
     for entry in plan.chosen():
         for expected in Case.read(entry.input).tools or ():

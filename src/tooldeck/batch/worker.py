@@ -24,7 +24,6 @@ async def work(agent: Agent, url: str, concurrency: int, ready: Callable[[], Non
     store = agent.threads
     await loop.in_thread(store.open)
     await agent.get_ready()
-    await agent.toolbox.inventory()
     async with Queue.opened(url) as queue:
 
         async def do_row(thread_id: str, starts: int) -> None:

@@ -84,7 +84,7 @@ def batch(
         tell("warning: -j has no effect with --queue. Give it to `tooldeck worker`.")
     with contextlib.ExitStack() as stack:
         toolbox = stack.enter_context(contextlib.closing(Toolbox(config)))
-        library = Library(toolbox)
+        library = Library(toolbox.view(flags.scope()))
         found = loop.run(library.for_rows(template))
         found = replace(found, output=options.read_schema(schema)) if schema else found
         if found.output is not None:

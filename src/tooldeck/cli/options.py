@@ -5,6 +5,7 @@ import functools
 import inspect
 import json
 import logging
+import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -18,6 +19,7 @@ from tooldeck.jsontypes import JsonObject
 if TYPE_CHECKING:
     from tooldeck import Agent, Toolbox
     from tooldeck.config.servers import ConfigSource
+    from tooldeck.toolbox.scope import Scope
 
 Command = Callable[..., None]
 
@@ -41,6 +43,8 @@ Thread = Annotated[str | None, _option("--thread", help="Keep the conversation u
 ThreadId = Annotated[str, typer.Argument(help="The thread's id.", show_default=False)]
 Schema = Annotated[Path | None, _option("--schema", help="A JSON Schema file that the answer must fit.")]
 Model = Annotated[str | None, _option("--model", "-m", help="[provider:]name, or local. Default: TOOLDECK_MODEL.")]
+Only = Annotated[list[str] | None, _option(help="Use only these servers, or tools: a glob such as 'files__read_*'.")]
+ReadOnly = Annotated[bool, _option("--read-only", help="Use only the tools that are marked read-only.")]
 Yes = Annotated[bool, _option("--yes", "-y", help="Approve every tool call that would ask.")]
 
 
@@ -59,6 +63,8 @@ class AgentFlags:
     max_tokens: Annotated[int | None, _option(help="The most tokens in one reply.", min=1)] = None
     reasoning_effort: Annotated[str | None, _option(help="How hard the model thinks, such as low or high.")] = None
     extra_body: Annotated[str | None, _option(help="A JSON object of more fields for each model request.")] = None
+    only: Only = None
+    read_only: ReadOnly = False
     no_stream: Annotated[bool, _option("--no-stream", help="Ask the model for whole replies.")] = False
     yes: Yes = False
 
@@ -74,15 +80,28 @@ class AgentFlags:
             arguments["approve"] = True
         if arguments.pop("no_stream", False):
             arguments["streaming"] = False
+        if self.only:
+            arguments["only"] = names_in(self.only)
         if self.extra_body is not None:
             arguments["extra_body"] = _extra_body(self.extra_body)
         return arguments
+
+    def scope(self) -> "Scope":
+        """What --only and --read-only leave."""
+        from tooldeck.toolbox.scope import Scope
+
+        return Scope().narrowed(self.arguments().get("only"), self.read_only)
 
     def make_agent(self, config: "ConfigSource | Toolbox") -> "Agent":
         """The Agent that they describe."""
         from tooldeck import Agent
 
         return Agent(config, **self.arguments())
+
+
+def names_in(values: list[str]) -> list[str]:
+    """Of a flag that may be repeated, or list its names with commas."""
+    return [name for value in values for name in re.split("[,，]", value)]
 
 
 def _extra_body(text: str) -> JsonObject:

@@ -58,7 +58,7 @@ def prompts(
     from tooldeck.prompts.library import Library
 
     with Toolbox(config) as box:
-        library, question = Library(box), search or query
+        library, question = Library(box.view()), search or query
         found = loop.run(library.all())
         named = [template for template in found if template.name == query]
         if named:

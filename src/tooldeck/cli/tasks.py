@@ -57,7 +57,7 @@ def run(
     task, variables = _task(words or [], template, variables)
     chosen: RunOptions = {"template": template, "variables": variables, "thread_id": thread}
     if url is not None:
-        result = remote.run(url, {"task": task, "output_schema": output_schema, **chosen, **flags.given()})
+        result = remote.run(url, {"task": task, "output_schema": output_schema, **chosen, **flags.arguments()})
         display.report(result, as_json=as_json, how_to_resume=remote.how_to_resume(url, result))
     else:
         from tooldeck.cli.terminal import turns

@@ -88,7 +88,7 @@ def call(
 
 async def _call(box: "Toolbox", name: str, arguments: JsonObject) -> ToolCall:
     try:
-        tool = await box.find(name)
+        tool = await box.view().find(name)
     except ConfigError as error:
         raise ConfigError("\n".join([str(error), *(await box.inventory()).warnings])) from None
     return await timed_call(tool, arguments, tool.outcome_of(arguments))
@@ -106,12 +106,12 @@ def resources(
 
     with Toolbox(config) as box:
         if server and uri:
-            read = loop.run(box.read_resource(server, uri))
+            read = loop.run(box.view().read_resource(server, uri))
             _print_content(read.text, read.attachments, as_json)
             return
         if not server:
             box.tools()  # warns of the servers that are down
-        found = loop.run(box.resources(server))
+        found = loop.run(box.view().resources(server))
     if as_json:
         print_json(found)
     elif found:

@@ -1,18 +1,20 @@
 """Turns one server's entry, in any MCP client's dialect, into a ServerEntry."""
 
+import math
 import re
 import shlex
 import shutil
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 from urllib.parse import urlsplit
 
 from tooldeck import secrets
 from tooldeck.config import restrictions
+from tooldeck.config.callers import user_variables_in
 from tooldeck.config.dotenv import read_dotenv
-from tooldeck.config.entry import ServerEntry, TransportName
+from tooldeck.config.entry import ServerEntry, SessionKind, TransportName
 from tooldeck.config.fields import Fields
 from tooldeck.config.variables import UnsetVariable, Variables
 from tooldeck.errors import ConfigError
@@ -33,14 +35,14 @@ _ADAPTER_KEYS = ("auth", "httpx_client_factory", "session_kwargs", "terminate_on
 
 def parse_entry(name: str, raw: object, variables: Variables) -> ServerEntry:
     """Never raises: what is wrong with an entry is its `problem`, and takes out that server alone."""
-    entry, is_optional = ServerEntry(name), False
+    entry = ServerEntry(name)
     try:
         if not isinstance(raw, Mapping):
             raise ConfigError('its entry must be an object, such as {"command": "python", "args": ["server.py"]}.')
         fields = Fields(raw)
         entry = replace(entry, enabled=fields.flag("enabled", True) and not fields.flag("disabled", False))
         entry = replace(entry, required=fields.flag("required", False), transport=_guess_transport(fields))
-        is_optional = fields.flag("optional", False)
+        entry = replace(entry, is_optional=fields.flag("optional", False))
         if fields.text("type") in _BUILT_IN_TYPES or _is_only_a_name(fields):
             problem = 'its client supplies it, which is not supported. Give its "command" or "url".'
             return replace(entry, problem=problem, is_dormant=True)
@@ -54,9 +56,10 @@ def parse_entry(name: str, raw: object, variables: Variables) -> ServerEntry:
             variables = replace(variables, prompted=tuple(map(str, prompted)))
         entry = replace(entry, restrictions=restrictions.of_entry(name, fields))
         reach = _process if entry.transport == "stdio" else _remote
-        return replace(entry, **reach(fields, variables), **_policy(fields, variables), connection=_objects(fields))
+        entry = replace(entry, **reach(fields, variables), **_policy(fields, variables), connection=_objects(fields))
+        return replace(entry, **_sessions(entry, fields))
     except ConfigError as error:
-        return replace(entry, problem=str(error), is_dormant=is_optional and isinstance(error, UnsetVariable))
+        return replace(entry, problem=str(error), is_dormant=entry.is_optional and isinstance(error, UnsetVariable))
 
 
 def _is_only_a_name(fields: Fields) -> bool:
@@ -196,6 +199,20 @@ def _policy(fields: Fields, variables: Variables) -> _EntryFields:
         "roots": tuple(_path(root, variables) for root in fields.texts("roots")),
         "sampling": fields.flag("sampling", False),
         "parallel": fields.flag("parallel", False),
+    }
+
+
+def _sessions(entry: ServerEntry, fields: Fields) -> _EntryFields:
+    kind = fields.text("session") or "shared"
+    if kind not in get_args(SessionKind):
+        raise ConfigError('"session" must be "shared", "user" or "thread".')
+    if user_variables_in([entry.command, str(entry.cwd), *map(str, entry.roots), *entry.oauth.values()]):
+        raise ConfigError('${user.NAME} is filled only in "url", "headers", "args" and "env". Move it there.')
+    return {
+        "session": kind,
+        "user_variables": user_variables_in([entry.url, *entry.headers.values(), *entry.args, *entry.env.values()]),
+        "max_sessions": math.ceil(fields.number("maxSessions") or ServerEntry.max_sessions),
+        "idle_timeout": fields.number("idleTimeout") or ServerEntry.idle_timeout,
     }
 
 

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, Self
 
 TransportName = Literal["stdio", "sse", "streamable_http"]
 Approval = Literal["allow", "ask", "never"]
+SessionKind = Literal["shared", "user", "thread"]
 STRICTEST_FIRST: tuple[Approval, ...] = ("never", "ask", "allow")
 
 
@@ -37,6 +38,7 @@ class ServerEntry:
     transport: TransportName = "stdio"
     enabled: bool = True
     required: bool = False
+    is_optional: bool = False
     problem: str | None = None  # why it cannot be started
     is_dormant: bool = False  # the problem is expected, so it is mentioned only to a task that needs the server
     label: str = ""  # the display name, where the key is a random id
@@ -58,6 +60,20 @@ class ServerEntry:
     roots: tuple[Path, ...] = ()
     sampling: bool = False
     parallel: bool = False  # if so, the calls of one reply need not keep their order
+
+    session: SessionKind = "shared"
+    user_variables: tuple[str, ...] = ()  # the NAME of each ${user.NAME}
+    max_sessions: int = 100
+    idle_timeout: float = 600
+    # Whose it is, once `callers.entry_for` has filled it in.
+    user: str | None = None
+    thread: str | None = None
+    credentials: tuple[str, ...] = ()
+
+    @property
+    def is_personal(self) -> bool:
+        """Whether callers have sessions of their own."""
+        return self.session != "shared" or bool(self.user_variables)
 
     @property
     def is_usable(self) -> bool:

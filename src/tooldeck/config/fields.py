@@ -32,11 +32,13 @@ _SYNONYMS = {
     "scope": ("scopes",),
 }
 _OTHERS = """command args cwd envFile env_vars env_http_headers bearer_token_env_var headersHelper oauth name disabled
-required optional timeout approval trust disabledAutoApproveTools roots sampling parallel"""
+required optional timeout approval trust disabledAutoApproveTools roots sampling parallel session
+maxSessions idleTimeout"""
 _KNOWN = {*_SYNONYMS, *(name for names in _SYNONYMS.values() for name in names), *_OTHERS.split()}
 # Other clients' keys that look like misspellings of ours.
 _FOREIGN = {
-    *("auth", "tools", "tags", "options", "disabledAutoApprove", "transportOptions", "requestTimeout", "oauth_headers")
+    *("auth", "tools", "tags", "options", "disabledAutoApprove", "transportOptions", "requestTimeout", "oauth_headers"),
+    *("sessionId", "session_id"),
 }
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tooldeck import secrets
+from tooldeck.config.callers import USER_VARIABLE
 from tooldeck.errors import ConfigError
 from tooldeck.text import read_text
 
@@ -65,7 +66,7 @@ class Variables:
     def _replace(self, match: re.Match[str]) -> str:
         if match["broken"]:
             raise ConfigError('a "${" is never closed. Write variables as ${NAME}.')
-        if match["braced"] in self.kept:
+        if match["braced"] in self.kept or USER_VARIABLE.fullmatch(match[0]):
             return match[0]
         if match["hosted"]:
             return self.require(match["hosted"])
@@ -90,6 +91,8 @@ class Variables:
             secrets.remember(value)
             return value
         found = _ENVIRONMENT.fullmatch(body)
+        if body.startswith("user."):
+            raise ConfigError(f"${{{body}}} must be just ${{user.NAME}}. A default would lend one user's key to all.")
         if not found:
             raise ConfigError(f"${{{body}}} is a variable that only its editor knows. Use ${{NAME}} or the value.")
         name, default = found.groups()

@@ -11,7 +11,7 @@ from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.jsontypes import JsonObject
 from tooldeck.prompts.template import Template, check_length
 from tooldeck.text import encodable
-from tooldeck.toolbox.toolbox import Toolbox
+from tooldeck.toolbox.view import View
 
 _FILE_NAME = re.compile(r"\S+\.(md|txt|markdown)", re.IGNORECASE)
 _NAME = re.compile(r"[\w.:/-]+", re.ASCII)
@@ -20,9 +20,9 @@ _NAME = re.compile(r"[\w.:/-]+", re.ASCII)
 class Library:
     """Its methods raise ConfigError for a template that is missing, broken or cannot be filled."""
 
-    def __init__(self, toolbox: Toolbox) -> None:
-        self._toolbox = toolbox
-        workspace = toolbox.config.workspace
+    def __init__(self, view: View) -> None:
+        self._view = view
+        workspace = view.toolbox.config.workspace
         self._folders = [(Path.cwd() if workspace == bundled() else workspace) / "prompts", bundled() / "prompts"]
         self.problems: list[str] = []  # files that the last listing could not read
 
@@ -39,7 +39,7 @@ class Library:
         """A name in the library, a file, or the text itself."""
         if prompt is None:
             # Someone else's prompts/system.md must not replace ours just because they work in that folder.
-            config = self._toolbox.config
+            config = self._view.toolbox.config
             own = config.workspace / "prompts" / "system.md"
             return Template.read(own if config.path and own.is_file() else self._folders[1] / own.name).text
         template = self.local(prompt)
@@ -53,7 +53,7 @@ class Library:
     async def all(self) -> list[Template]:
         """The files first, then the servers' prompts."""
         templates, self.problems = await loop.in_thread(self._read_all)
-        for server, catalogue in (await self._toolbox.inventory()).catalogues.items():
+        for server, catalogue in (await self._view.inventory()).whole.items():
             templates += [_from_server(server, prompt) for prompt in catalogue.prompts]
         return templates
 
@@ -70,7 +70,9 @@ class Library:
 
     async def listed(self, wanted: str) -> Template:
         """By name or by the nearest question, never by path: for what a remote client asks."""
-        by_name = {template.name: template for template in await self.all()}
+        files, _ = await loop.in_thread(self._read_all)
+        is_file = any(template.name == wanted for template in files)  # then no server need start to list its prompts
+        by_name = {template.name: template for template in (files if is_file else await self.all())}
         if wanted in by_name:
             return by_name[wanted]
         nearest = [] if _NAME.fullmatch(wanted) else await self.search(wanted)  # a mistyped name is never guessed at
@@ -93,13 +95,12 @@ class Library:
         return await self.listed(str(wanted))
 
     async def task_from(
-        self, task: str | None, wanted: str | os.PathLike[str] | Template | None, variables: Mapping[str, object] | None
-    ) -> tuple[str, Template | None]:
+        self, task: str | None, template: Template | None, variables: Mapping[str, object] | None
+    ) -> str:
         """A run's text: the filled template, and then the task. With variables alone, the task is the template."""
         if not isinstance(task, str | None):
             raise ConfigError(f"A task is text, not {type(task).__name__}.")
         check_length(len(task or ""))
-        template = await self.find(wanted) if wanted else None
         if template:
             task = "\n\n".join(filter(None, [await self.fill(template, variables or {}), task]))
         elif variables is not None:
@@ -107,24 +108,32 @@ class Library:
         if not (task and task.strip()):
             raise ConfigError("The task is empty. Say what to do, or name a template.")
         check_length(len(task))
-        return encodable(task), template
+        return encodable(task)
 
     async def fill(self, template: Template, variables: Mapping[str, object]) -> str:
         """The template's text, once it has every value and server that it needs."""
         values = template.values(variables)
         if template.source:
             given = {name: value for name, value in values.items() if value}
-            return await self._toolbox.fill_prompt(*template.source, given)
+            return await self._view.fill_prompt(*template.source, given)
         await self.check_servers(template)
         return template.fill(variables)
 
     async def check_servers(self, template: Template) -> None:
         """Every server that it names must be usable."""
         for name in template.servers:
-            inventory = await self._toolbox.inventory()
-            if name not in inventory.catalogues:
-                why = inventory.unavailable.get(name, "the config has no enabled server of that name. Add it.")
+            why = await self._why_unusable(name)
+            if why:
                 raise ConfigError(f'The template "{template.name}" needs the server "{name}": {why}')
+
+    async def _why_unusable(self, server: str) -> str | None:
+        if not self._view.scope.reaches(server):
+            return "it is outside the scope. Add it to only (--only)."
+        inventory, entry = await self._view.inventory(), self._view.entries.get(server)
+        waits_for_a_thread = entry and entry.enabled and entry.session == "thread"
+        if server in inventory.catalogues or waits_for_a_thread:
+            return None
+        return inventory.unavailable.get(server, "the config has no enabled server of that name. Add it.")
 
     def _read_all(self) -> tuple[list[Template], list[str]]:
         templates, problems = [], []

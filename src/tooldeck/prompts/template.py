@@ -14,7 +14,7 @@ from tooldeck.text import read_text
 MAX_BYTES = 256 * 1024
 MAX_TASK_CHARACTERS = 2_000_000
 _MAX_FRONT_MATTER = 32 * 1024
-_KEYS = ("description", "questions", "variables", "servers", "output", "kind", "max_total_tokens")
+_KEYS = ("description", "questions", "variables", "servers", "output", "kind", "only", "read_only", "max_total_tokens")
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$\n?", re.DOTALL | re.MULTILINE)
 _FIELD = re.compile(r"\{(\{[^{}\n\"]{1,80}\})\}|\{([^{}\n\"]{1,80})\}")
 # Other text in braces, such as JSON or code, is left as it is unless a value has that very name.
@@ -35,6 +35,8 @@ class Template:
     kind: str = "task"  # or "system"
     source: tuple[str, str] | None = None  # for a server's prompt: the server, and its name there
     max_total_tokens: int | None = None
+    only: tuple[str, ...] | None = None
+    read_only: bool = False
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -120,10 +122,14 @@ def _read_front_matter(text: str, path: Path, first_line: int) -> JsonObject:
             raise ConfigError(f'{path}: "{key}" is not a known key.{hint}')
     if not isinstance(parsed.get("output") or {}, dict):
         raise ConfigError(f'{path}: "output" must be a JSON Schema.')
+    if not isinstance(parsed.get("read_only", False), bool):
+        raise ConfigError(f'{path}: "read_only" must be true or false.')
     return {
         "description": " ".join(_texts(as_typed, "description", path)).strip(),
         "questions": _texts(as_typed, "questions", path),
-        "servers": tuple(name.strip() for names in _texts(as_typed, "servers", path) for name in names.split(",")),
+        "servers": _names(as_typed, "servers", path),
+        "only": _names(as_typed, "only", path) if "only" in as_typed else None,
+        "read_only": parsed.get("read_only", False),
         "defaults": _defaults(as_typed, parsed, path),
         "output": parsed.get("output"),
         "kind": "system" if as_typed.get("kind") == "system" else "task",
@@ -146,6 +152,10 @@ def _texts(matter: JsonObject, key: str, path: Path) -> tuple[str, ...]:
     if not all(isinstance(item, str) for item in items):
         raise ConfigError(f'{path}: "{key}" must be text or a list of texts. Put text that has : or {{ in quotes.')
     return tuple(items)
+
+
+def _names(matter: JsonObject, key: str, path: Path) -> tuple[str, ...]:
+    return tuple(name.strip() for names in _texts(matter, key, path) for name in re.split("[,，]", names))
 
 
 def _defaults(as_typed: JsonObject, parsed: JsonObject, path: Path) -> dict[str, str | None]:

@@ -34,7 +34,14 @@ class _Streamable(_Body):
     """In a stream, send a server's questions as events. Otherwise they are declined."""
 
 
-class Chat(_Streamable):
+class _Scoped(_Streamable):
+    only: list[str] | None = None
+    """Servers' names, or globs over `server__tool`. It narrows the server's own scope."""
+    read_only: bool | None = None
+    """Use only the tools that are marked read-only."""
+
+
+class Chat(_Scoped):
     model_config = ConfigDict(json_schema_extra={"examples": [{"message": "What is 201 * 419?"}]})
 
     message: str = Field(min_length=1)
@@ -42,7 +49,7 @@ class Chat(_Streamable):
     """Without it, a new thread is started."""
 
 
-class Task(_Streamable):
+class Task(_Scoped):
     model_config = ConfigDict(json_schema_extra={"examples": [{"task": "What is 201 * 419?"}]})
 
     task: str | None = None

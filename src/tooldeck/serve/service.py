@@ -32,9 +32,14 @@ class Service:
 
     async def inventory(self) -> "Inventory":
         """The tools that there are now."""
+        await self.check_servers()
+        return await self.agent.view().inventory()
+
+    async def check_servers(self) -> None:
+        """Raises Refusal if a required one is down, which is not the client's mistake."""
         try:
-            return await self.agent.toolbox.inventory()
-        except ConfigError as error:  # a required server is down, which is not the client's mistake
+            await self.agent.view().insist()
+        except ConfigError as error:
             raise Refusal(503, str(error)) from None
 
     def run(
@@ -69,7 +74,7 @@ class Service:
         questions: bool,
     ) -> RunResponse:
         async def work(emit: Emit | None) -> Result:
-            await self.inventory()
+            await self.check_servers()
             if emit is None:
                 return await whole()
             run = asyncio.current_task()

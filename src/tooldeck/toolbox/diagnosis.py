@@ -103,7 +103,7 @@ def _explain_failure(entry: ServerEntry, error: BaseException) -> str:
     if status in (401, 403):
         return (
             f'it answered HTTP {status}. Check the key in its "url" or "headers", '
-            f"or if it uses OAuth run: tooldeck login {shlex.quote(entry.name)}"
+            f"or if it uses OAuth run: {login_command(entry)}"
         )
     if status in (400, 404, 405, 406, 415) or kind == "SSEError":
         other = "http" if entry.transport == "sse" else "sse"
@@ -147,3 +147,8 @@ def _hint_in(stderr: str) -> str:
         if found:
             return found.expand(hint)
     return ""
+
+
+def login_command(entry: ServerEntry) -> str:
+    """What logs in to this server, for the user whose session it is."""
+    return shlex.join(["tooldeck", "login", entry.name, *(["--user", entry.user] if entry.user else [])])

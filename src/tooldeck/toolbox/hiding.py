@@ -13,7 +13,7 @@ def secrets_of(entry: ServerEntry, headers: Iterable[str] = ()) -> Secrets:
     """Those that the server was given, in its entry or in one call's headers, and our own."""
     inherited = [os.environ.get(name, "") for name in _INHERITED]
     local = [entry.command, *entry.args, *entry.env.values(), *inherited]
-    return Secrets([*local, entry.url, *entry.headers.values(), *entry.oauth.values(), *headers])
+    return Secrets([*local, entry.url, *entry.headers.values(), *entry.oauth.values(), *headers], entry.credentials)
 
 
 def about_hidden(where: str) -> str:

@@ -12,6 +12,7 @@ from langgraph.runtime import get_runtime
 from mcp.types import CallToolResult
 
 from tooldeck import secrets
+from tooldeck.config.entry import ServerEntry
 from tooldeck.jsontypes import JsonObject
 from tooldeck.toolbox.hiding import secrets_of
 from tooldeck.toolbox.listener import Listener
@@ -24,10 +25,11 @@ Handler = Callable[[MCPToolCallRequest], Awaitable[MCPToolCallResult]]
 
 
 async def call_through(
-    toolbox: "Toolbox", server: str, tool: str, arguments: JsonObject, listener: Listener
+    toolbox: "Toolbox", entry: ServerEntry, tool: str, arguments: JsonObject, listener: Listener
 ) -> Outcome:
     """The interceptors run on the caller's loop, the first outermost. Raises ServerError."""
     assert toolbox.client is not None
+    server = entry.name
     callbacks = toolbox.client.callbacks.to_mcp_format(context=CallbackContext(server, tool))
     listener = replace(listener, on_progress=callbacks.progress_callback)
     headers_sent: list[str] = []
@@ -36,7 +38,7 @@ async def call_through(
         headers = {name: str(value) for name, value in (request.headers or {}).items()}
         secrets.remember_named(headers)
         headers_sent.extend(headers.values())
-        result = await toolbox.call(server, {"name": request.name, "arguments": request.args}, listener, headers)
+        result = await toolbox.call(entry, {"name": request.name, "arguments": request.args}, listener, headers)
         return _as_model(result)
 
     handler: Handler = send
@@ -44,7 +46,7 @@ async def call_through(
         handler = functools.partial(_intercept, interceptor, handler)
     result = await handler(MCPToolCallRequest(tool, arguments, server, runtime=listener.runtime or _graphs_runtime()))
     if isinstance(result, CallToolResult):
-        hidden = secrets_of(toolbox.entry_of(server), headers_sent)
+        hidden = secrets_of(entry, headers_sent)
         return to_outcome(result.model_dump(mode="json", by_alias=True, exclude_none=True), hidden)
     if isinstance(result, ToolMessage):
         return Outcome(str(result.text), is_error=result.status == "error", stand_in=result)

@@ -1,53 +1,51 @@
-"""What all the servers offer at one moment. It never changes, so any thread may read it."""
+"""What the servers in a scope offer at one moment. It never changes, so any thread may read it."""
 
 import functools
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
+import json
+from collections.abc import Callable, Sequence
 
 from tooldeck import loop
-from tooldeck.config.entry import ServerEntry
+from tooldeck.config.servers import Config
 from tooldeck.errors import ConfigError, did_you_mean
-from tooldeck.jsontypes import JsonObject
-from tooldeck.toolbox import policy
-from tooldeck.toolbox.catalogue import Catalogue
-from tooldeck.toolbox.hiding import about_hidden
-from tooldeck.toolbox.schemas import MAX_CHARACTERS, SchemaTooLarge
+from tooldeck.toolbox.offer import Offer
+from tooldeck.toolbox.scope import Scope
 from tooldeck.toolbox.server import Server
 from tooldeck.toolbox.tool import McpTool
 
-if TYPE_CHECKING:
-    from tooldeck.toolbox.toolbox import Toolbox
+_INDEXES_KEPT = 16
 
 
 class Inventory:
-    """Making one takes a while for hundreds of tools, so it is done in a thread."""
+    """It only gathers the servers' Offers, so each run can have its own."""
 
-    def __init__(self, toolbox: "Toolbox", servers: Iterable[Server]) -> None:
-        servers = list(servers)
-        self._sources = _sources_of(servers)
+    def __init__(self, config: Config, offers: Sequence[Offer], scope: Scope) -> None:
+        self._config, self._offers, self._scope = config, offers, scope
+        self._all_tools = [tool for offer in offers for tool in offer.tools]
         self.tools: dict[str, McpTool] = {}
-        self.catalogues: dict[str, Catalogue] = {}
-        self.unavailable: dict[str, str] = {}  # why, by server
-        self.left_out: list[str] = []  # why some tools are missing
-        self.forbidden: list[str] = []  # the tools that the config keeps out
-        self.cautions = toolbox.config.warnings  # of restrictions that do not hold
-        self.notes: list[str] = []  # for `doctor` and `tools` alone
-        self.dormant = {server.entry.name for server in servers if server.entry.is_dormant}
-        for server, (catalogue, problem) in zip(servers, self._sources, strict=True):
-            if problem and server.entry.enabled:
-                self.unavailable[server.entry.name] = problem
-            if catalogue:
-                self.catalogues[server.entry.name] = catalogue
-                if catalogue.hides_a_secret:
-                    self.left_out.append(about_hidden(f'the descriptions or defaults of "{server.entry.name}"'))
-                self.cautions += policy.idle_restrictions(server.entry, catalogue.tools)
-                self.notes += filter(None, [policy.about_unmarked(server.entry, catalogue.tools)])
-                for definition in catalogue.tools:
-                    self._add(toolbox, server.entry, definition)
-        offers = self.catalogues.items()
-        self.instructions = {name: offer.instructions for name, offer in offers if offer.instructions}
-        self.with_resources = [name for name, offer in offers if offer.has_resources]
-        self.tokens = sum(tool.tokens for tool in self.tools.values())  # what offering them all costs a request
+        for tool in filter(scope.allows, self._all_tools):
+            self.tools.setdefault(tool.name, tool)
+        sizes = {name: tokens for offer in offers for name, tokens in offer.tokens.items()}
+        self.tokens = sum(sizes[name] for name in self.tools)  # what offering them all costs a request
+
+        self.catalogues = {offer.entry.name: offer.catalogue for offer in offers if offer.catalogue}
+        self.unavailable = {
+            offer.entry.name: offer.problem for offer in offers if offer.problem and offer.entry.enabled
+        }
+        self.dormant = {offer.entry.name for offer in offers if offer.entry.is_dormant}
+        self.left_out = [why for offer in offers for why in offer.left_out]
+        self.forbidden = [name for offer in offers for name in offer.forbidden]
+        self.cautions = [*config.warnings, *(caution for offer in offers for caution in offer.cautions)]
+        self.notes = [note for offer in offers for note in offer.notes]
+
+        self.whole = {name: catalogue for name, catalogue in self.catalogues.items() if scope.covers(name)}
+        self.with_resources = [name for name, catalogue in self.whole.items() if catalogue.has_resources]
+        has_no_tools = {offer.entry.name for offer in offers if not offer.tools}
+        in_use = {tool.server for tool in self.tools.values()} | (has_no_tools & self.whole.keys())
+        self.instructions = {
+            name: catalogue.instructions
+            for name, catalogue in self.catalogues.items()
+            if catalogue.instructions and name in in_use
+        }
 
     @property
     def warnings(self) -> list[str]:
@@ -59,9 +57,21 @@ class Inventory:
             *self.cautions,
         ]
 
-    def describes(self, servers: Iterable[Server]) -> bool:
+    def mistakes_in_scope(self, own_tools: Sequence[object]) -> list[str]:
+        """Warnings of what in the scope matches nothing, among the servers' tools and the user's own."""
+        unlisted = [entry.name for entry in self._config.servers if entry.enabled and entry.name not in self.catalogues]
+        return list(self._scope.mistakes([*self._all_tools, *own_tools], self.catalogues.keys(), unlisted))
+
+    def describes(self, servers: Sequence[Server]) -> bool:
         """Whether it is still true of them."""
-        return self._sources == _sources_of(servers)
+        return all(offer.describes(server) for offer, server in zip(self._offers, servers, strict=True))
+
+    def is_out_of_scope(self, name: str) -> bool:
+        """Whether the name is that of a tool, or begins with that of a server, which the scope keeps out."""
+        if not self._scope.reaches(name.partition("__")[0]) and "__" in name:
+            return True
+        named = [tool for tool in self._all_tools if name == tool.name or name in _other_names(tool)]
+        return bool(named) and not any(map(self._scope.allows, named))
 
     def find(self, name: str) -> McpTool:
         """By its alias, or by its server's name for it where only one server has that. Raises ConfigError."""
@@ -70,10 +80,12 @@ class Inventory:
         found = [tool for tool in self.tools.values() if name in _other_names(tool)]
         if len(found) > 1:
             raise ConfigError(f'Several servers have "{name}". Use one of: {", ".join(tool.name for tool in found)}.')
-        if not found:
-            names = [*self.tools, *(tool.own_name for tool in self.tools.values())]
-            raise ConfigError(f'There is no tool named "{name}", or the config forbids it.{did_you_mean(name, names)}')
-        return found[0]
+        if found:
+            return found[0]
+        if self.is_out_of_scope(name):
+            raise out_of_scope(name)
+        names = [*self.tools, *(tool.own_name for tool in self.tools.values())]
+        raise ConfigError(f'There is no tool named "{name}", or the config forbids it.{did_you_mean(name, names)}')
 
     def search(self, query: str, k: int) -> list[McpTool]:
         """Blocks, and may load an embedding model."""
@@ -82,37 +94,22 @@ class Inventory:
 
     @functools.cached_property
     def _rank(self) -> Callable[[str, int], list[int]]:
-        loop.load("tooldeck.search.tools")
-        from tooldeck.search.tools import ToolIndex, ToolText
-
-        tools = self.tools.values()
-        index = ToolIndex([ToolText(tool.server, tool.own_name, tool.description, tool.args_schema) for tool in tools])
-        return functools.lru_cache(128)(index.search)  # a task is ranked again at each of its steps
-
-    def _add(self, toolbox: "Toolbox", entry: ServerEntry, definition: JsonObject) -> None:
-        if policy.approval_for(entry, definition) == "never":
-            self.forbidden.append(f"{entry.name}__{definition['name']}")
-            return
-        execution = definition.get("execution")
-        if isinstance(execution, dict) and execution.get("taskSupport") == "required":
-            self.left_out.append(
-                f'The tool "{definition["name"]}" of server "{entry.name}" was left out: it requires MCP tasks, '
-                'which tooldeck does not use. Name it in "excludeTools" to silence this.'
-            )
-            return
-        try:
-            tool = McpTool.of(toolbox, entry, definition)
-        except SchemaTooLarge:
-            self.left_out.append(
-                f'The tool "{definition["name"]}" of server "{entry.name}" was left out: '
-                f"its schema is over {MAX_CHARACTERS:,} characters."
-            )
-            return
-        self.tools.setdefault(tool.name, tool)
+        return _ranking_of(tuple(tool.search_text for tool in self.tools.values()))
 
 
-def _sources_of(servers: Iterable[Server]) -> list[tuple[Catalogue | None, str | None]]:
-    return [(server.catalogue, server.problem) for server in servers]
+def out_of_scope(name: str) -> ConfigError:
+    """What the model is told when it calls a tool that it may not."""
+    return ConfigError(f'Not run: "{name}" is outside the scope of this run. Use the tools offered, or say so.')
+
+
+@functools.lru_cache(_INDEXES_KEPT)
+def _ranking_of(texts: tuple[str, ...]) -> Callable[[str, int], list[int]]:
+    """Runs that see the very same tools share an index, which takes a while to make."""
+    loop.load("tooldeck.search.tools")
+    from tooldeck.search.tools import ToolIndex, ToolText
+
+    index = ToolIndex([ToolText(*json.loads(text)) for text in texts])
+    return functools.lru_cache(128)(index.search)  # a task is ranked again at each of its steps
 
 
 def _other_names(tool: McpTool) -> list[str]:

@@ -12,10 +12,17 @@ def alias(server: str, tool: str) -> str:
     if _LEGAL.fullmatch(name) and name.index("__") == len(server):
         return name
     digest = hashlib.sha256(repr((server, tool)).encode()).hexdigest()[:8]
+    return f"{_prefix(server)}_{digest}__{_slug(tool)[:38] or 'tool'}"
+
+
+def may_be_alias_in(server: str, name: str) -> bool:
+    """Whether it has the form that this server's tools get when `server__tool` will not do."""
+    return bool(re.match(rf"{_prefix(server)}_[\da-f]{{8}}__", name))
+
+
+def _prefix(server: str) -> str:
     prefix = _slug(server)[:14] or "mcp"
-    if not prefix[0].isalpha():
-        prefix = f"_{prefix}"
-    return f"{prefix}_{digest}__{_slug(tool)[:38] or 'tool'}"
+    return prefix if prefix[0].isalpha() else f"_{prefix}"
 
 
 def _slug(text: str) -> str:

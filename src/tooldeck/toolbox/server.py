@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from langchain_mcp_adapters.client import MultiServerMCPClient
 
 State = Literal["ready", "idle", "starting", "failed", "skipped", "disabled"]
+
+Admit = Callable[["Server"], contextlib.AbstractAsyncContextManager[object]]
 
 CLOSED = "its Toolbox is closed."
 RESOURCE_LISTS = (("resources/list", "resources"), ("resources/templates/list", "resourceTemplates"))
@@ -45,10 +47,10 @@ class ServerStatus:
 
 
 class Server:
-    """`starts` is shared with the other servers, and bounds how many start at once."""
+    """It starts inside `admit`, which bounds how many start, or are open, at once."""
 
-    def __init__(self, entry: ServerEntry, client: "MultiServerMCPClient | None", starts: asyncio.Semaphore) -> None:
-        self.entry, self._client, self._starts = entry, client, starts
+    def __init__(self, entry: ServerEntry, client: "MultiServerMCPClient | None", admit: Admit) -> None:
+        self.entry, self._client, self._admit = entry, client, admit
         self.catalogue: Catalogue | None = None
         self.problem = entry.problem
         self._cache = CatalogueCache(entry)
@@ -60,7 +62,19 @@ class Server:
         self._relistings = Allowance(burst=5, per_second=0.5)
         self._seconds: float | None = None
         self._failures, self._retry_at = 0, 0.0
+        self._callers = 0
         self._closed = False
+
+    @property
+    def is_connected(self) -> bool:
+        """Whether it has a session that has not ended."""
+        return self._session is not None and not self._session.lost
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether anyone is using its session, or waiting for one."""
+        tasks = (self._listing, self._starting, self._relisting)
+        return self._callers > 0 or any(task and not task.done() for task in tasks)
 
     @property
     def is_settled(self) -> bool:
@@ -99,9 +113,10 @@ class Server:
 
     async def request(self, method: str, params: JsonObject, listener: Listener | None = None) -> JsonObject:
         """The server's result. Raises ServerError."""
-        with contextlib.suppress(NotDelivered):
+        with self._in_use():
+            with contextlib.suppress(NotDelivered):
+                return await (await self._connected()).request(method, params, self.entry.tool_timeout, listener)
             return await (await self._connected()).request(method, params, self.entry.tool_timeout, listener)
-        return await (await self._connected()).request(method, params, self.entry.tool_timeout, listener)
 
     async def request_with(
         self, headers: Mapping[str, str], method: str, params: JsonObject, listener: Listener | None
@@ -119,15 +134,20 @@ class Server:
 
     async def list_all(self, method: str, key: str) -> list[JsonObject]:
         """Every page of a list. Raises ServerError."""
-        return await self._list(await self._connected(), method, key)
+        with self._in_use():
+            return await self._list(await self._connected(), method, key)
+
+    async def disconnect(self) -> None:
+        """End its session and keep its catalogue. The next call starts another."""
+        if self._session:
+            await self._session.close()
 
     async def close(self) -> None:
         """For good."""
         self._closed = True
         for task in filter(None, (self._starting, self._listing, self._relisting)):
             task.cancel()
-        if self._session:
-            await self._session.close()
+        await self.disconnect()
 
     def status(self) -> ServerStatus:
         """Any thread may ask."""
@@ -151,6 +171,14 @@ class Server:
         if self._session.lost:
             return "failed", self._session.lost
         return "ready", self._session.remark or None
+
+    @contextlib.contextmanager
+    def _in_use(self) -> Iterator[None]:
+        self._callers += 1
+        try:
+            yield
+        finally:
+            self._callers -= 1
 
     def _is_starting(self) -> bool:
         return self._starting is not None and not self._starting.done()
@@ -193,10 +221,9 @@ class Server:
         return self._starting
 
     async def _attempt(self) -> None:
-        if self._session:
-            await self._session.close()
+        await self.disconnect()
         await asyncio.sleep(self._retry_at - time.monotonic())
-        async with self._starts:
+        async with self._admit(self):
             began = time.monotonic()
             try:
                 await self._open()
@@ -208,8 +235,7 @@ class Server:
                     await loop.in_thread(self._cache.save, Hang(self.problem, self.entry.startup_timeout))
                 else:
                     await loop.in_thread(self._cache.forget)
-                if self._session:
-                    await self._session.close()
+                await self.disconnect()
             else:
                 self.problem, self._failures, self._seconds = None, 0, time.monotonic() - began
 
@@ -233,9 +259,9 @@ class Server:
                         raise
             else:
                 raise first from None
-        await self._read_catalogue(session, Catalogue(instructions=greeting.get("instructions", "")))
+        await self._read_catalogue(session, Catalogue(instructions=greeting.get("instructions", "")), is_new=True)
 
-    async def _read_catalogue(self, session: Session, base: Catalogue) -> None:
+    async def _read_catalogue(self, session: Session, base: Catalogue, *, is_new: bool) -> None:
         self._is_stale = False
         if not base.has_resources:  # FastMCP declares resources whether it has any or not
             base = replace(base, has_resources=any([await self._list(session, *names) for names in RESOURCE_LISTS]))
@@ -244,7 +270,8 @@ class Server:
         catalogue = catalogue.without(secrets_of(self.entry))
         if catalogue != self.catalogue:
             self.catalogue = catalogue
-        await loop.in_thread(self._cache.save, catalogue)
+        if is_new or not self.entry.is_personal:  # what one user's calls have unlocked is not for the next to see
+            await loop.in_thread(self._cache.save, catalogue)
 
     async def _list(self, session: Session, method: str, key: str) -> list[JsonObject]:
         items: list[JsonObject] = []
@@ -278,7 +305,7 @@ class Server:
         self._is_stale = False
         if self._session and self.catalogue:
             try:
-                await self._read_catalogue(self._session, self.catalogue)
+                await self._read_catalogue(self._session, self.catalogue, is_new=False)
             except ServerError:
                 self._is_stale = not self._session.lost
 

@@ -40,6 +40,7 @@ class McpTool(BaseTool):
     handle_tool_error: bool = True
 
     _toolbox: "Toolbox" = PrivateAttr()
+    _entry: ServerEntry = PrivateAttr()  # says whose session it calls
     _definition: JsonObject = PrivateAttr()
 
     @classmethod
@@ -57,7 +58,7 @@ class McpTool(BaseTool):
             args_schema=schemas.normalise(definition.get("inputSchema")),
             metadata={"server": entry.name, "tool": own_name, "approval": approval, "annotations": hints},
         )
-        tool._toolbox, tool._definition = toolbox, definition
+        tool._toolbox, tool._entry, tool._definition = toolbox, entry, definition
         return tool
 
     @property
@@ -91,6 +92,11 @@ class McpTool(BaseTool):
     def tokens(self) -> int:
         """What offering it costs a request."""
         return count_tokens(json.dumps(self.openai_spec, ensure_ascii=False))
+
+    @functools.cached_property
+    def search_text(self) -> str:
+        """The fields of a `ToolText`, as JSON."""
+        return json.dumps([self.server, self.own_name, self.description, self.args_schema])
 
     def get_input_schema(self, config: object = None) -> type[BaseModel]:
         """The default builds a new model class on every call."""
@@ -134,9 +140,9 @@ class McpTool(BaseTool):
             await loop.aload("tooldeck.toolbox.interceptors")
             from tooldeck.toolbox.interceptors import call_through
 
-            return await call_through(toolbox, self.server, self.own_name, arguments, listener)
-        result = await toolbox.call(self.server, {"name": self.own_name, "arguments": arguments}, listener)
-        return to_outcome(result, secrets_of(toolbox.entry_of(self.server)))
+            return await call_through(toolbox, self._entry, self.own_name, arguments, listener)
+        result = await toolbox.call(self._entry, {"name": self.own_name, "arguments": arguments}, listener)
+        return to_outcome(result, secrets_of(self._entry))
 
     async def _fits_output_schema(self, outcome: Outcome) -> bool:
         if outcome.structured is None or outcome.is_error or not self._definition.get("outputSchema"):

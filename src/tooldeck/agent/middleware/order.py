@@ -49,7 +49,7 @@ async def _wait_for_turn(call: Call, reply: AIMessage, answered: set[str]) -> No
     run = call.run
     if denial_in(run.decisions.get(call.id, True)):
         return
-    inventory = await run.agent.toolbox.inventory(insist=False)
+    inventory = await run.view.inventory(insist=False)
     earlier = [call_id for call_id in _ahead_of(call, reply.tool_calls, inventory) if call_id not in answered]
     if any((reply.id, call_id) not in run.call_ends for call_id in earlier):
         finished = await call.checkpoints.finished_calls()
@@ -66,7 +66,7 @@ def _end_of(run: Run, reply: AIMessage, call_id: str) -> asyncio.Future[str]:
 
 def _ahead_of(call: Call, made: Sequence[ToolCall], inventory: Inventory) -> list[str]:
     server = _server_of(call.request.tool_call, inventory)
-    if server not in inventory.catalogues or call.run.agent.toolbox.entry_of(server).parallel:
+    if server not in inventory.catalogues or call.run.view.entries[server].parallel:
         return []
     alike = [other for other in made if _server_of(other, inventory) == server]
     tools = filter(None, (_tool_of(other, inventory) for other in alike))

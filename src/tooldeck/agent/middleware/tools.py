@@ -7,6 +7,7 @@ function of the messages, and only ever grows at its end, so that providers' pro
 from collections.abc import Sequence
 
 from langchain_core.messages import BaseMessage, SystemMessage, ToolMessage
+from langchain_core.tools import BaseTool
 
 from tooldeck import loop
 from tooldeck.agent import builtins, output
@@ -16,7 +17,7 @@ from tooldeck.agent.run import Run
 from tooldeck.errors import ConfigError
 from tooldeck.models import claude
 from tooldeck.threads.messages import is_task, note
-from tooldeck.toolbox.inventory import Inventory
+from tooldeck.toolbox.inventory import Inventory, out_of_scope
 from tooldeck.toolbox.tool import McpTool
 
 _MOST_TOOLS = 120  # providers refuse more than 128, and the agent has a few of its own
@@ -27,12 +28,12 @@ _LONGEST_INSTRUCTIONS = 2000
 
 async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelResponse:
     """Every tool is offered if they all fit the budget. Otherwise the best are, with a way to search the rest."""
-    await run.agent.toolbox.wait_for(run.settings.servers)
-    inventory, budget = await run.agent.toolbox.inventory(), (await run.budgets()).tools
-    for warning in inventory.warnings:
+    await run.view.wait_for(run.settings.servers)
+    inventory, budget = await run.view.inventory(), (await run.budgets()).tools
+    for warning in [*inventory.warnings, *inventory.mistakes_in_scope(request.tools)]:
         run.warn(warning)
-    own = run.agent.builtins.by_name
-    offered = list(request.tools)
+    own = run.builtins.by_name
+    offered = list(filter(run.settings.scope.allows, request.tools))
     best = None
     if len(inventory.tools) + len(offered) > _MOST_TOOLS or inventory.tokens > budget:
         best = await loop.in_thread(_best_tools, inventory, request.messages, run.settings.servers, budget)
@@ -53,13 +54,19 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
 
 async def around_tool(call: Call, send: CallTool) -> ToolResponse:
     """The user's own tools come first, then the agent's, then the servers'."""
-    agent, name = call.run.agent, call.request.tool_call["name"]
     try:
-        call.tool = call.request.tool or agent.builtins.by_name.get(name) or await agent.toolbox.find(name)
+        call.tool = await _tool_for(call)
     except ConfigError:
         if not denial_in(call.run.decisions.get(call.id, True)):  # a denial needs no tool
             raise
     return await send(call)
+
+
+async def _tool_for(call: Call) -> BaseTool:
+    run, name, own = call.run, call.request.tool_call["name"], call.request.tool
+    if own and not run.settings.scope.allows(own):
+        raise out_of_scope(name)
+    return own or run.builtins.by_name.get(name) or await run.view.find(name)
 
 
 def _best_tools(

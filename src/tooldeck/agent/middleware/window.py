@@ -49,7 +49,7 @@ async def around_tool(call: Call, send: CallTool) -> ToolResponse:
     result = await send(call)
     budget = (await call.run.budgets()).result
     if isinstance(result, ToolMessage) and isinstance(result.content, str) and len(result.content) > budget:
-        kept, transcript = call.run.agent.builtins.long_results, call.run.transcript
+        kept, transcript = call.run.agent.long_results, call.run.transcript
         thread_id = transcript.thread.id if isinstance(transcript, StoredTranscript) else None
         cut = await loop.in_thread(kept.cut, result.content, budget, thread_id)
         if cut:

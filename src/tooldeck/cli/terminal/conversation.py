@@ -82,15 +82,15 @@ class Conversation:
             self._front.run(self._agent, text, {"thread_id": self._thread_id})
 
     def _tools(self, words: str) -> None:
-        inventory = loop.run(self._agent.toolbox.inventory())
+        inventory = loop.run(self._agent.view().inventory())
         found = inventory.search(words, 10) if words else inventory.tools.values()
         print_rows([tool.name, summary(tool.description, 70)] for tool in found)
         if not found:
             tell("No tool matches." if inventory.tools else "There are no tools. /servers says why.")
 
     def _servers(self, _: str) -> None:
-        loop.run(self._agent.toolbox.inventory(insist=False))
-        statuses = self._agent.toolbox.statuses()
+        loop.run(self._agent.view().inventory(insist=False))
+        statuses = loop.run(self._agent.view().statuses())
         print_rows(
             [server.name, server.state, server.transport, f"{server.tools} tools", server.problem]
             for server in statuses

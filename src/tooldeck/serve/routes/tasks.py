@@ -42,7 +42,7 @@ def _delivery(request: Request, questions: bool) -> dict[str, bool]:
 @_with_stream("/chat", bodies.ChatResult)
 async def chat(body: bodies.Chat, request: Request, service: Shared) -> Response:
     """One turn of a conversation."""
-    options: RunOptions = {"thread_id": body.thread_id or new_id()}
+    options: RunOptions = {"thread_id": body.thread_id or new_id(), "only": body.only, "read_only": body.read_only}
     return service.run(body.message, options, _WithContent(), **_delivery(request, body.questions))
 
 
@@ -64,10 +64,12 @@ async def run(body: bodies.Task, request: Request, service: Shared) -> Response:
         "max_steps": body.max_steps,
         "timeout": body.timeout,
         "max_total_tokens": body.max_total_tokens,
+        "only": body.only,
+        "read_only": body.read_only,
     }
     if body.template:
-        await service.inventory()
-        options["template"] = (await service.agent.templates.listed(body.template)).name
+        await service.check_servers()
+        options["template"] = (await service.agent.templates_for(options).listed(body.template)).name
     return service.run(body.task, options, Format(), **_delivery(request, body.questions))
 
 

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import hashlib
 import json
-import shlex
 import time
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -16,6 +15,7 @@ from tooldeck import files, secrets
 from tooldeck.config.entry import ServerEntry
 from tooldeck.config.locations import home
 from tooldeck.errors import ConfigError
+from tooldeck.toolbox.diagnosis import login_command
 
 FORMAT = 1
 _EARLY_SECONDS = 30  # so that a token does not expire on its way to the server
@@ -80,7 +80,7 @@ class LoginFile:
     def __init__(self, entry: ServerEntry) -> None:
         self._entry = entry
         # The URL is part of the name, so a config that reuses a server's name cannot collect its token.
-        identity = json.dumps([entry.name, entry.url, entry.oauth.get("client_id")])
+        identity = json.dumps([entry.name, entry.url, entry.oauth.get("client_id"), *filter(None, [entry.user])])
         self._name = hashlib.sha256(identity.encode()).hexdigest()[:32]
         self.path = home("oauth") / f"{self._name}.json"
 
@@ -91,7 +91,7 @@ class LoginFile:
             if data["format"] > FORMAT:
                 raise ConfigError(
                     f"A newer tooldeck stored this login, in format {data['format']}. Upgrade tooldeck, "
-                    f"or run: tooldeck login {shlex.quote(self._entry.name)} --forget"
+                    f"or run: {login_command(self._entry)} --forget"
                 )
             login = Login.model_validate(data)
         except (FileNotFoundError, ValueError, TypeError, KeyError):

@@ -1,0 +1,60 @@
+"""One process's servers. They do not refer to their Toolbox, so they end when nobody holds it or a tool of it."""
+
+import asyncio
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tooldeck import loop
+from tooldeck.config.entry import ServerEntry
+from tooldeck.config.servers import Config
+from tooldeck.toolbox.pool import Pool
+from tooldeck.toolbox.server import Server, ServerStatus
+
+if TYPE_CHECKING:
+    from langchain_mcp_adapters.client import MultiServerMCPClient
+
+_PARALLEL_STARTS = 16  # more would only share the CPU until all of them time out
+
+
+class Fleet:
+    """A Server for each entry, and a Pool for each that serves users or threads apart."""
+
+    def __init__(self, config: Config, client: "MultiServerMCPClient | None") -> None:
+        self.making_offers = threading.Lock()  # kept here, since a forked child must have its own
+        self._client, self._starts = client, asyncio.Semaphore(_PARALLEL_STARTS)
+        self._shared = {entry.name: self._new_server(entry) for entry in config.servers}
+        personal = [entry for entry in config.servers if entry.is_personal and entry.is_usable]
+        self._pools = {entry.name: Pool(entry, client, self._starts) for entry in personal}
+
+    def server_for(self, entry: ServerEntry) -> Server:
+        """On our loop, for an entry that `entry_for` has made its caller's."""
+        if entry.name not in self._pools:
+            return self._shared[entry.name]
+        return self._pools[entry.name].server_for(entry) if entry.is_usable else self._new_server(entry)
+
+    async def servers_for(self, entries: Sequence[ServerEntry]) -> list[Server]:
+        """`server_for`, from any loop."""
+
+        async def look_up() -> list[Server]:
+            return [self.server_for(entry) for entry in entries]
+
+        needs_our_loop = any(entry.name in self._pools for entry in entries)
+        return await (loop.call(look_up()) if needs_our_loop else look_up())
+
+    def statuses(self) -> list[ServerStatus]:
+        """A server that has a Pool is shown as idle, which tells nothing of any user."""
+        return [server.status() for server in self._shared.values()]
+
+    async def end_thread(self, user: str | None, thread: str) -> None:
+        """Close the sessions that were that thread's."""
+        for pool in self._pools.values():
+            pool.end_thread(user, thread)
+
+    async def close(self) -> None:
+        """For good."""
+        closings = [server.close() for server in self._shared.values()]
+        await asyncio.gather(*closings, *(pool.close() for pool in self._pools.values()))
+
+    def _new_server(self, entry: ServerEntry) -> Server:
+        return Server(entry, self._client, lambda _: self._starts)

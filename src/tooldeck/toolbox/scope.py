@@ -1,0 +1,112 @@
+"""Which tools a run may use. A scope can be narrowed, and never widened."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Self
+
+from tooldeck.errors import ConfigError, did_you_mean
+from tooldeck.jsontypes import JsonObject
+from tooldeck.toolbox import names
+
+Only = str | Sequence[str] | Set[str]
+
+_MOST_PATTERNS = 500
+_LONGEST_PATTERN = 200
+
+
+@dataclass(frozen=True)
+class Scope:
+    """A pattern is a server's name, or a glob over `server__tool`, or over the name of the user's own tool."""
+
+    only: tuple[tuple[str, ...], ...] = ()  # a tool must match a pattern of every list
+    read_only: bool = False
+
+    def narrowed(self, only: Only | None = None, read_only: bool | None = None) -> Self:
+        """Raises ConfigError."""
+        if not isinstance(read_only, bool | None):
+            raise ConfigError("read_only must be true or false.")
+        lists = self.only if only is None else (*self.only, patterns_in(only))
+        return type(self)(tuple(dict.fromkeys(lists)), self.read_only or bool(read_only))
+
+    def within(self, stored: JsonObject) -> Self:
+        """Narrowed by another scope, which was stored as JSON."""
+        scope = self.narrowed(read_only=stored.get("read_only"))
+        for patterns in stored.get("only", ()):
+            scope = scope.narrowed(patterns)
+        return scope
+
+    def reaches(self, server: str) -> bool:
+        """Whether any tool of that server could be in scope, whatever it turns out to offer."""
+        return all(any(_may_match(pattern, server) for pattern in patterns) for patterns in self.only)
+
+    def covers(self, server: str) -> bool:
+        """Whether it names the whole server. Only then are its resources and prompts in scope."""
+        return all(any(_names_all_of(pattern, server) for pattern in patterns) for patterns in self.only)
+
+    def allows(self, tool: object) -> bool:
+        """Whether the tool may be offered and called."""
+        if self.read_only and not _is_read_only(tool):
+            return False
+        return all(any(_matches(pattern, tool) for pattern in patterns) for patterns in self.only)
+
+    def mistakes(self, tools: Sequence[object], listed: Collection[str], unlisted: Collection[str]) -> Iterator[str]:
+        """A warning for each pattern that matches nothing. `tools` are the user's and the `listed` servers'."""
+        for pattern in dict.fromkeys(pattern for patterns in self.only for pattern in patterns):
+            is_possible = pattern in listed or any(_may_match(pattern, server) for server in unlisted)
+            if not is_possible and not any(_matches(pattern, tool) for tool in tools):
+                hint = did_you_mean(pattern, [*listed, *unlisted, *map(name_of, tools)])
+                advice = hint or ' Give a server\'s name, or a glob such as "files__read_*".'
+                yield f'"{pattern}" in only matches no server or tool.{advice}'
+        if self.read_only and tools and not any(map(self.allows, tools)):
+            yield "No tool in scope is marked readOnlyHint, so read_only leaves none. Name the safe ones with only."
+
+
+def patterns_in(only: object) -> tuple[str, ...]:
+    """Raises ConfigError."""
+    patterns = [only] if isinstance(only, str) else only
+    if not isinstance(patterns, Sequence | Set) or not all(isinstance(pattern, str) for pattern in patterns):
+        raise ConfigError('only must list servers\' names or globs, such as ["db", "files__read_*"].')
+    if len(patterns) > _MOST_PATTERNS or any(len(pattern) > _LONGEST_PATTERN for pattern in patterns):
+        raise ConfigError(f"only is limited to {_MOST_PATTERNS} patterns of {_LONGEST_PATTERN} characters. Use globs.")
+    return tuple(pattern.strip() for pattern in patterns)
+
+
+def name_of(tool: object) -> str:
+    """Of a LangChain tool, a function, or a provider's own tool, which is a dict."""
+    if isinstance(tool, Mapping):
+        return str(tool.get("function", tool).get("name") or tool.get("type"))
+    return str(getattr(tool, "name", None) or getattr(tool, "__name__", ""))
+
+
+def _metadata_of(tool: object) -> JsonObject:
+    return getattr(tool, "metadata", None) or {}
+
+
+def _matches(pattern: str, tool: object) -> bool:
+    known, spellings = _metadata_of(tool), [name_of(tool)]
+    if "server" in known and "tool" in known:
+        if _names_all_of(pattern, known["server"]):
+            return True
+        spellings.append(f"{known['server']}__{known['tool']}")
+    return any(pattern == name or fnmatchcase(name, pattern) for name in spellings)
+
+
+def _names_all_of(pattern: str, server: str) -> bool:
+    is_open_ended = pattern.endswith("*") and fnmatchcase(f"{server}__", pattern)
+    return is_open_ended or pattern in (server, f"{server}__*")
+
+
+def _may_match(pattern: str, server: str) -> bool:
+    """It may if some beginning of it matches the beginning that all the server's tools have."""
+    if _names_all_of(pattern, server) or pattern.startswith(f"{server}__"):
+        return True
+    if names.may_be_alias_in(server, pattern):
+        return True
+    return any(fnmatchcase(f"{server}__", pattern[:end]) for end in range(1, len(pattern) + 1))
+
+
+def _is_read_only(tool: object) -> bool:
+    """The adapters put a tool's annotations at the top of its metadata."""
+    known = _metadata_of(tool)
+    return (known.get("annotations") or known).get("readOnlyHint") is True

@@ -1,0 +1,168 @@
+"""What one caller sees of a Toolbox: the servers in its scope, and its own sessions. Await it on any loop."""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import Callable, Coroutine, Iterable, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+from tooldeck import loop
+from tooldeck.config.callers import Caller, entry_for
+from tooldeck.errors import ConfigError, did_you_mean
+from tooldeck.jsontypes import JsonObject
+from tooldeck.toolbox.diagnosis import ServerError
+from tooldeck.toolbox.hiding import about_hidden, secrets_of
+from tooldeck.toolbox.results import Outcome, to_outcome
+from tooldeck.toolbox.scope import Scope
+from tooldeck.toolbox.server import RESOURCE_LISTS, Server, ServerStatus
+
+if TYPE_CHECKING:
+    from tooldeck.toolbox.inventory import Inventory
+    from tooldeck.toolbox.tool import McpTool
+    from tooldeck.toolbox.toolbox import Toolbox
+
+T = TypeVar("T")
+
+
+class View:
+    """A server outside the scope is not in it, so nothing here can start or reach one."""
+
+    def __init__(self, toolbox: "Toolbox", scope: Scope, caller: Caller | None) -> None:
+        self.toolbox, self.scope = toolbox, scope
+        reached = (entry for entry in toolbox.config.servers if scope.reaches(entry.name))
+        self.entries = {entry.name: entry_for(entry, caller) for entry in reached}
+        self._inventory: Inventory | None = None
+
+    async def launch(self) -> None:
+        """Start whatever must start, without waiting for it."""
+        servers = await self._servers()
+        if not all(server.is_settled for server in servers):
+            await loop.call(_launch(servers, lazy=self.toolbox.is_lazy))
+
+    async def insist(self) -> None:
+        """Start the required servers, and no others. Raises ConfigError if one is down."""
+        required = [name for name, entry in self.entries.items() if entry.required]
+        if required:
+            _check_required(await self._settled(required))
+
+    async def inventory(self, *, insist: bool = True) -> "Inventory":
+        """What is on offer now. With `insist`, raises ConfigError if a required server is down."""
+        servers = await self._settled()
+        if insist:
+            _check_required(servers)
+        if self._inventory is None or not self._inventory.describes(servers):
+            await loop.aload("tooldeck.toolbox.inventory")  # it needs LangChain
+            from tooldeck.toolbox.inventory import Inventory
+
+            self._inventory = Inventory(self.toolbox.config, await self.toolbox.offers_of(servers), self.scope)
+        return self._inventory
+
+    async def statuses(self) -> list[ServerStatus]:
+        """How each server is now. Starts nothing."""
+        return [server.status() for server in await self._servers()]
+
+    async def wait_for(self, names: Iterable[str]) -> None:
+        """Let these servers finish starting. One that hung before is not otherwise waited for."""
+        for name in names:
+            if name in (await self.inventory()).unavailable:
+                await loop.call((await self._server(name)).finish_starting())
+
+    async def find(self, name: str) -> "McpTool":
+        """A tool by any of its names. A miss may be the cache's fault, so it first starts those servers."""
+        inventory = await self.inventory()
+        with contextlib.suppress(ConfigError):
+            return inventory.find(name)
+        if not inventory.is_out_of_scope(name):
+            await loop.call(_verify(await self._servers()))
+        return (await self.inventory()).find(name)
+
+    async def search(self, query: str, k: int) -> "list[McpTool]":
+        """The tools that best match a request, best first."""
+        return await loop.in_thread((await self.inventory()).search, query, k)
+
+    async def problem_with(self, name: str) -> str | None:
+        """Why the server does not answer now, if it does not."""
+        await self.inventory()
+        server = await self._server(name)
+        if not server.entry.is_usable:
+            return server.problem
+        try:
+            await loop.call(server.list_all("tools/list", "tools"))
+        except ServerError as error:
+            return str(error)
+        return None
+
+    async def resources(self, server: str | None = None) -> list[dict[str, str]]:
+        """One server's resources and their templates, or every server's."""
+        found = []
+        for name in [server] if server else (await self.inventory()).with_resources:
+            for method, key in RESOURCE_LISTS:
+                for item in await self._ask(name, functools.partial(Server.list_all, method=method, key=key)):
+                    uri, description = item.get("uri") or item.get("uriTemplate"), item.get("description") or ""
+                    found.append({"server": name, "uri": uri, "name": item["name"], "description": description})
+        shown = [secrets_of(self.entries[resource["server"]]).hide_in(resource) for resource in found]
+        if shown != found:
+            self.toolbox.listener().warn(about_hidden("the list of resources"))
+        return shown
+
+    async def read_resource(self, server: str, uri: str) -> Outcome:
+        """A resource's content. Raises ConfigError."""
+        listener = self.toolbox.listener()
+        result = await self._ask(server, lambda target: target.request("resources/read", {"uri": uri}, listener))
+        return self._outcome(server, {"content": result.get("contents")}, "a resource")
+
+    async def fill_prompt(self, server: str, name: str, arguments: dict[str, str]) -> str:
+        """The text of a server's prompt. Raises ConfigError."""
+        params, listener = {"name": name, "arguments": arguments}, self.toolbox.listener()
+        result = await self._ask(server, lambda target: target.request("prompts/get", params, listener))
+        return "\n\n".join(self._outcome(server, message, "a prompt").text for message in result.get("messages", ()))
+
+    def _outcome(self, server: str, result: JsonObject, what: str) -> Outcome:
+        outcome = to_outcome(result, secrets_of(self.entries[server]))
+        if outcome.hides_a_secret:
+            self.toolbox.listener().warn(about_hidden(f'{what} of "{server}"'))
+        return outcome
+
+    async def _ask(self, name: str, question: Callable[[Server], Coroutine[object, object, T]]) -> T:
+        await self.inventory()
+        if not self.scope.covers(name):
+            raise ConfigError(f'The resources and prompts of "{name}" are outside the scope of this run.')
+        if name not in self.entries or not self.entries[name].is_usable:
+            raise ConfigError(f'There is no usable server named "{name}".{did_you_mean(name, self.entries)}')
+        try:
+            return await loop.call(question(await self._server(name)))
+        except ServerError as error:
+            raise ConfigError(f'Server "{name}": {error}') from None
+
+    async def _settled(self, names: Iterable[str] | None = None) -> list[Server]:
+        servers = await self._servers(names)
+        if not all(server.is_settled for server in servers):
+            await loop.call(_settle(servers, lazy=self.toolbox.is_lazy))
+        return servers
+
+    async def _servers(self, names: Iterable[str] | None = None) -> list[Server]:
+        entries = [self.entries[name] for name in (self.entries if names is None else names)]
+        return await self.toolbox.fleet().servers_for(entries)
+
+    async def _server(self, name: str) -> Server:
+        return (await self._servers([name]))[0]
+
+
+def _check_required(servers: Sequence[Server]) -> None:
+    for server in servers:
+        if server.entry.required and server.entry.enabled and server.catalogue is None:
+            raise ConfigError(f'The required server "{server.entry.name}" is unavailable: {server.problem}')
+
+
+async def _launch(servers: Sequence[Server], *, lazy: bool) -> None:
+    for server in servers:
+        server.launch(lazy=lazy)
+
+
+async def _settle(servers: Sequence[Server], *, lazy: bool) -> None:
+    await _launch(servers, lazy=lazy)
+    await asyncio.gather(*(server.settle() for server in servers))
+
+
+async def _verify(servers: Sequence[Server]) -> None:
+    await asyncio.gather(*(server.verify() for server in servers))
