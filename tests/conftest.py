@@ -1,3 +1,4 @@
+import contextlib
 import os
 import re
 
@@ -39,6 +40,19 @@ def model(monkeypatch):
     with ScriptedModel() as scripted:
         set_variables(monkeypatch, scripted.environment)
         yield scripted
+
+
+@pytest.fixture
+def start_host(monkeypatch):
+    """Starts a provider's stand-in of the given class, and sets its variables."""
+    with contextlib.ExitStack() as servers:
+
+        def start(kind):
+            server = servers.enter_context(kind())
+            set_variables(monkeypatch, server.environment)
+            return server
+
+        yield start
 
 
 @pytest.fixture(scope="session")

@@ -2,10 +2,14 @@
 
 import difflib
 import logging
+import re
 import traceback
 from collections.abc import Iterable
 
 from tooldeck.secrets import mask
+
+# After a data URL's head, or from the way that a PNG or a JPEG begins.
+_BASE64 = re.compile(r"(?:(?<=;base64,)|iVBORw0KGgo|/9j/)(?:[A-Za-z0-9+/=]|\\/){16,}")
 
 log = logging.getLogger("tooldeck")
 
@@ -27,18 +31,23 @@ def root_cause(error: BaseException) -> BaseException:
 def describe(error: BaseException) -> str:
     """Say what an exception means, without secrets."""
     error = root_cause(error)
-    return mask(str(error).strip() or type(error).__name__)
+    return printable(str(error).strip() or type(error).__name__)
+
+
+def printable(text: str) -> str:
+    """Without secrets, and without the images that a provider quotes from a request that it refuses."""
+    return mask(_BASE64.sub("...", text))
 
 
 def report_unexpected(error: BaseException, where: str) -> str:
     """Log the traceback of a fault in someone's code, and describe it with its type: `'city'` alone says nothing."""
     error = root_cause(error)
-    summary = mask(f"{type(error).__name__}: {error}".strip().removesuffix(":"))
+    summary = printable(f"{type(error).__name__}: {error}".strip().removesuffix(":"))
     whole = "".join(traceback.format_exception(error))
-    if mask(whole) == whole:
+    if printable(whole) == whole:
         log.warning("%s raised %s", where, summary, exc_info=error)
     else:
-        log.warning("%s raised %s\n%s", where, summary, mask(whole))
+        log.warning("%s raised %s\n%s", where, summary, printable(whole))
     return summary
 
 

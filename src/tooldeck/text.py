@@ -54,16 +54,22 @@ def decode(data: bytes, source: str, *, western: bool = True, drop_nuls: bool = 
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_text(path: Path, *, max_bytes: int, western: bool = True, drop_nuls: bool = False) -> str:
-    """The file, as `decode` reads it. Raises ConfigError if it is missing, too large or not text."""
+def read_bytes(path: Path, *, max_bytes: int) -> bytes:
+    """Raises ConfigError if the file is missing or too large."""
     try:
         with path.open("rb") as file:
             data = file.read(max_bytes + 1)
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     if len(data) > max_bytes:
-        raise ConfigError(f"{path} is over the limit of {max_bytes // 1024:,} KB. Check that it is the right file.")
-    return decode(data, str(path), western=western, drop_nuls=drop_nuls)
+        limit = f"{max_bytes // 1024**2} MB" if max_bytes >= 10 * 1024**2 else f"{max_bytes // 1024:,} KB"
+        raise ConfigError(f"{path} is over the limit of {limit}. Check that it is the right file.")
+    return data
+
+
+def read_text(path: Path, *, max_bytes: int, western: bool = True, drop_nuls: bool = False) -> str:
+    """The file, as `decode` reads it. Raises ConfigError if it is missing, too large or not text."""
+    return decode(read_bytes(path, max_bytes=max_bytes), str(path), western=western, drop_nuls=drop_nuls)
 
 
 def encodable(text: str) -> str:

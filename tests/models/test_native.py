@@ -1,7 +1,6 @@
 """The providers' own APIs, through their real client packages."""
 
 import asyncio
-import contextlib
 import datetime
 import os
 import re
@@ -10,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 from langchain.agents.middleware import dynamic_prompt
-from support import native, providers, set_variables
+from support import native, providers
 from support.loopback import Reply
 from support.model import KEY, call, script
 
@@ -20,18 +19,6 @@ from tooldeck.models.choice import ModelChoice
 
 ADD = script([call("add", a=1, b=2), call("echo", text="北京")], [call("add", a=3, b=4)])
 streamed_or_not = pytest.mark.parametrize("is_streamed", [False, True])
-
-
-@pytest.fixture
-def serve(monkeypatch):
-    with contextlib.ExitStack() as servers:
-
-        def start(kind):
-            server = servers.enter_context(kind())
-            set_variables(monkeypatch, server.environment)
-            return server
-
-        yield start
 
 
 def run(agent, task, is_streamed=False, **options):
@@ -47,8 +34,8 @@ def run(agent, task, is_streamed=False, **options):
         (native.Bedrock, False, 0, 0.010395),
     ],
 )
-def test_tools_caching_usage_and_a_second_turn(kind, is_streamed, reasoning_tokens, cost, serve, lab_box):
-    host = serve(kind)
+def test_tools_caching_usage_and_a_second_turn(kind, is_streamed, reasoning_tokens, cost, start_host, lab_box):
+    host = start_host(kind)
     with Agent(lab_box, model=getattr(host, "spec", None)) as agent:
         first = run(agent, ADD, is_streamed, thread_id="t")
         task = script([call("final_answer", n=1)])
@@ -61,8 +48,8 @@ def test_tools_caching_usage_and_a_second_turn(kind, is_streamed, reasoning_toke
 
 
 @streamed_or_not
-def test_responses_gets_its_reasoning_back_and_a_refused_setting_is_told(is_streamed, serve, lab_box):
-    host = serve(native.Responses)
+def test_responses_gets_its_reasoning_back_and_a_refused_setting_is_told(is_streamed, start_host, lab_box):
+    host = start_host(native.Responses)
     with Agent(lab_box, reasoning_effort="low", temperature=0.2, max_tokens=99) as agent:
         result = run(agent, ADD, is_streamed)
     last = host.requests[-1]
@@ -72,16 +59,16 @@ def test_responses_gets_its_reasoning_back_and_a_refused_setting_is_told(is_stre
     assert len(host.refusals) == 1
 
 
-def test_reasoning_that_another_account_sealed_is_left_out(serve):
-    host = serve(native.Responses)
+def test_reasoning_that_another_account_sealed_is_left_out(start_host):
+    host = start_host(native.Responses)
     with Agent({}) as agent:
         agent.run("one", thread_id="t")
         host.seal = "another"
         assert agent.run("two", thread_id="t").answer == "two"
 
 
-def test_a_response_that_fails_or_stops_short(serve):
-    host = serve(native.Responses)
+def test_a_response_that_fails_or_stops_short(start_host):
+    host = start_host(native.Responses)
     failed = {"output": [], "error": {"code": "invalid_prompt", "message": "Flagged"}}
     host.replies = [
         native.events([{"type": "response.created", "response": {}}]),
@@ -103,8 +90,8 @@ def test_azure_with_an_entra_token(version, monkeypatch):
 
 
 @streamed_or_not
-def test_claude_keeps_its_thoughts_through_a_long_result(is_streamed, serve, lab_box):
-    host = serve(native.Anthropic)
+def test_claude_keeps_its_thoughts_through_a_long_result(is_streamed, start_host, lab_box):
+    host = start_host(native.Anthropic)
     task = script([call("echo", text="long ", times=20_000)], [call("add", a=1, b=2)], "done")
     with Agent(lab_box, model=host.spec, reasoning_effort="high", extra_body={"metadata": {"user_id": "u"}}) as agent:
         assert run(agent, task, is_streamed).answer == "done"
@@ -113,8 +100,8 @@ def test_claude_keeps_its_thoughts_through_a_long_result(is_streamed, serve, lab
 
 
 @streamed_or_not
-def test_claude_after_a_tool_search_and_after_midnight(is_streamed, serve, lab_box, monkeypatch):
-    host = serve(native.Anthropic)
+def test_claude_after_a_tool_search_and_after_midnight(is_streamed, start_host, lab_box, monkeypatch):
+    host = start_host(native.Anthropic)
     host.steps = [[call("find_tools", query="add two numbers")], [call("add", a=1, b=2)], "done"]
     with Agent(lab_box, model=host.spec, tool_tokens=200) as agent:
         assert run(agent, "Go.", is_streamed, thread_id="t").answer == "done"
@@ -125,24 +112,24 @@ def test_claude_after_a_tool_search_and_after_midnight(is_streamed, serve, lab_b
     assert (host.refusals, host.thoughts_sent()) == ([], 1)
 
 
-def test_claude_behind_a_middleware_that_changes_the_prompt(serve, lab_box):
-    host = serve(native.Anthropic)
+def test_claude_behind_a_middleware_that_changes_the_prompt(start_host, lab_box):
+    host = start_host(native.Anthropic)
     counting = dynamic_prompt(lambda request: f"There are {len(request.messages)} messages.")
     assert tooldeck.run(ADD, lab_box, model=host.spec, middleware=[counting]).answer == "3\n北京\n7"
 
 
-def test_a_users_own_claude_object(serve, lab_box):
+def test_a_users_own_claude_object(start_host, lab_box):
     from langchain_anthropic import ChatAnthropic
 
-    host = serve(native.Anthropic)
+    host = start_host(native.Anthropic)
     chat = ChatAnthropic(model="claude-sonnet-5-5", default_headers={"Connection": "close"})
     result = tooldeck.run(ADD, lab_box, model=chat)
     assert (result.answer, result.usage.cached_tokens, host.thoughts_sent()) == ("3\n北京\n7", 1500, 2)
 
 
 @streamed_or_not
-def test_claudes_refusals(is_streamed, serve):
-    host = serve(native.Anthropic)
+def test_claudes_refusals(is_streamed, start_host):
+    host = start_host(native.Anthropic)
     busy = Reply({"type": "error", "error": {"type": "overloaded_error", "message": "Busy"}}, 529, {"retry-after": "0"})
     host.replies = [busy, host.refusal("temperature: range: 0..1")]
     with Agent({}, model="anthropic:claude-haiku-4-5", temperature=7) as agent:
@@ -150,8 +137,8 @@ def test_claudes_refusals(is_streamed, serve):
     assert (result.answer, result.warnings) == ("hi", ["The model does not take temperature=7.0, so it was left out."])
 
 
-def test_a_packages_failures_name_the_provider_and_hide_its_key(serve):
-    host = serve(native.Anthropic)
+def test_a_packages_failures_name_the_provider_and_hide_its_key(start_host):
+    host = start_host(native.Anthropic)
     host.replies = [
         native.events([{"type": "error", "error": {"type": "overloaded_error", "message": "Busy"}}]),
         Reply({"type": "error", "error": {"type": "authentication_error", "message": f"Bad key {KEY}"}}, 401),
@@ -162,28 +149,28 @@ def test_a_packages_failures_name_the_provider_and_hide_its_key(serve):
     assert (result.error_code, KEY in result.error, len(host.requests)) == ("model_failed", False, 2)
 
 
-def test_a_temperature_that_the_package_would_drop_is_told(serve):
-    host = serve(native.Anthropic)
+def test_a_temperature_that_the_package_would_drop_is_told(start_host):
+    host = start_host(native.Anthropic)
     assert "temperature=0.5" in tooldeck.run("hi", {}, model=host.spec, temperature=0.5).warnings[0]
 
 
 @pytest.mark.parametrize("kind", [native.Responses, native.Anthropic, native.Google, native.Bedrock])
-def test_a_limit_for_one_call_as_a_servers_sampling_gives(kind, serve):
-    host = serve(kind)
+def test_a_limit_for_one_call_as_a_servers_sampling_gives(kind, start_host):
+    host = start_host(kind)
     choice = ModelChoice(getattr(host, "spec", None), {}, None)
     assert loop.run(choice.connect()).chat.invoke("hi", max_tokens=77).text == "hi"
     choice.close().result()
     assert re.search(r"[tT]okens': 77\b", str(host.requests[0]))
 
 
-def test_geminis_reasoning_effort(serve):
-    host = serve(native.Google)
+def test_geminis_reasoning_effort(start_host):
+    host = start_host(native.Google)
     assert tooldeck.run("hi", {}, model=host.spec, reasoning_effort="low").answer == "hi"
     assert "LOW" in str(host.requests[0]["generationConfig"]["thinkingConfig"]).upper()
 
 
-def test_a_thread_that_changes_provider(serve, lab_box, monkeypatch):
-    hosts = [serve(kind) for kind in (native.Responses, native.Anthropic, native.Google, native.Bedrock)]
+def test_a_thread_that_changes_provider(start_host, lab_box, monkeypatch):
+    hosts = [start_host(kind) for kind in (native.Responses, native.Anthropic, native.Google, native.Bedrock)]
     with providers.DeepSeek() as deepseek:
         monkeypatch.setenv("DEEPSEEK_API_KEY", KEY)
         monkeypatch.setenv("DEEPSEEK_BASE_URL", deepseek.url)
@@ -196,8 +183,8 @@ def test_a_thread_that_changes_provider(serve, lab_box, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", [native.Anthropic, native.Google])
-def test_one_agent_on_several_loops_and_in_a_forked_child(kind, serve):
-    with Agent({}, model=serve(kind).spec) as agent:
+def test_one_agent_on_several_loops_and_in_a_forked_child(kind, start_host):
+    with Agent({}, model=start_host(kind).spec) as agent:
         assert [asyncio.run(agent.arun(word)).answer for word in ("a", "b")] == ["a", "b"]
         if hasattr(os, "fork"):
             with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of forking with threads

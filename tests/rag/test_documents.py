@@ -3,15 +3,14 @@ import os
 import zipfile
 
 import docx
-import pypdf
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
+from support.media import pdf
 from support.rag_projects import write_project
 
 from tooldeck.errors import ConfigError
-from tooldeck.rag.index import documents
+from tooldeck.media import documents
 from tooldeck.rag.index.documents import list_files, read_documents
 from tooldeck.rag.index.records import csv_records, json_records, record_text
 from tooldeck.rag.settings import Project
@@ -22,20 +21,6 @@ RECORDS = ["# 省亲\n元春回家, 众人相迎。\nyear: 18", "# Tea\nMiaoyu p
 def read(tmp_path, name, data, **columns):
     (tmp_path / name).write_bytes(data if isinstance(data, bytes) else data.encode())
     return read_documents(tmp_path / name, **columns)
-
-
-def write_pdf(path, text, password=None):
-    writer = pypdf.PdfWriter()
-    page, stream = writer.add_blank_page(300, 300), DecodedStreamObject()
-    font = {"/Type": "/Font", "/Subtype": "/Type1", "/BaseFont": "/Helvetica"}
-    fonts = {NameObject("/F"): DictionaryObject({NameObject(key): NameObject(value) for key, value in font.items()})}
-    page[NameObject("/Resources")] = DictionaryObject({NameObject("/Font"): DictionaryObject(fonts)})
-    stream.set_data(f"BT /F 12 Tf 20 200 Td ({text}) Tj ET".encode())
-    page.replace_contents(stream)
-    if password:
-        writer.encrypt(password)
-    writer.write(path)
-    return path
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "gbk"])
@@ -93,11 +78,11 @@ def test_a_document_may_be_longer_than_a_batchs_row(tmp_path):
 
 
 def test_pdf(tmp_path):
-    assert read_documents(write_pdf(tmp_path / "a.pdf", "The Kestrel sails.")) == ["The Kestrel sails."]
+    assert read(tmp_path, "a.pdf", pdf("The Kestrel sails.")) == ["The Kestrel sails."]
     with pytest.raises(ConfigError, match="run OCR"):
-        read_documents(write_pdf(tmp_path / "scan.pdf", ""))
+        read(tmp_path, "scan.pdf", pdf(None))
     with pytest.raises(ConfigError, match="has a password"):
-        read_documents(write_pdf(tmp_path / "locked.pdf", "Secret", password="x"))
+        read(tmp_path, "locked.pdf", pdf("Secret", password="x"))
 
 
 def test_docx_keeps_headings_and_tables_in_order(tmp_path):
@@ -153,7 +138,7 @@ def test_nuls_are_left_out(tmp_path, name, data):
 
 
 def test_a_docx_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(documents, "MAX_PACKED_BYTES", 10_000)
+    monkeypatch.setattr(documents, "MAX_UNPACKED_BYTES", 10_000)
     with zipfile.ZipFile(tmp_path / "a.docx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("word/document.xml", " " * 20_000)
     with pytest.raises(ConfigError, match="over the limit"):

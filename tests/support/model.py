@@ -32,6 +32,15 @@ def chat_openai(**options):
     return ChatOpenAI(model="scripted", default_headers={"Connection": "close"}, **options)
 
 
+def text_of(content):
+    return "".join(part.get("text", "") for part in content) if isinstance(content, list) else content
+
+
+def _is_task(message):
+    text = text_of(message["content"]) if message["role"] == "user" else None
+    return text is not None and "final_answer tool" not in text and "from the tool results above" not in text
+
+
 def error(status, message, **headers):
     return Reply({"error": {"message": message}}, status, {name.replace("_", "-"): it for name, it in headers.items()})
 
@@ -123,6 +132,11 @@ class ScriptedModel(LoopbackServer):
                 waiting.discard(message["tool_call_id"])
             elif waiting:
                 yield "a tool call was left unanswered"
+            for part in message["content"] if isinstance(message["content"], list) else ():
+                if part["type"] == "image_url" and (message["role"] != "user" or part.keys() != {"type", "image_url"}):
+                    yield "Image URLs are only allowed for messages with role 'user', and take no other fields"
+                if part["type"] not in ("text", "image_url"):
+                    yield f"Invalid value: '{part['type']}'"
             for made in message.get("tool_calls", []):
                 waiting.add(made["id"])
                 if not _LEGAL_NAME.fullmatch(made["function"]["name"]):
@@ -134,14 +148,12 @@ class ScriptedModel(LoopbackServer):
 
     def compose(self, body):
         messages = body["messages"]
-        tasks = [
-            i for i, it in enumerate(messages) if it["role"] == "user" and "final_answer tool" not in it["content"]
-        ]
-        task, turn = messages[tasks[-1]]["content"], messages[tasks[-1] :]
+        tasks = [position for position, message in enumerate(messages) if _is_task(message)]
+        task, turn = text_of(messages[tasks[-1]]["content"]), messages[tasks[-1] :]
         text, _, own = task.partition(_MARK)
         steps = json.JSONDecoder().raw_decode(own)[0] if own else self.steps
-        results = [message["content"] for message in turn if message["role"] == "tool"]
-        done = sum(message["role"] == "assistant" for message in turn)
+        results = [text_of(message["content"]) for message in turn if message["role"] == "tool"]
+        done = sum(message["role"] == "assistant" and message["content"] != "Show me the images." for message in turn)
         step = steps[done] if done < len(steps) else "{results}" if results else text.strip()
         if isinstance(step, str):
             return {"role": "assistant", "content": step.replace("{results}", "\n".join(results))}

@@ -73,6 +73,10 @@ class Responses(_Native):
         if calls != [item["call_id"] for item in body["input"] if item["type"] == "function_call_output"]:
             yield "No tool output found for function call"
         for item in body["input"]:
+            parts = item.get("content") if item.get("role") == "user" else item.get("output")
+            for part in parts if isinstance(parts, list) else ():
+                if part["type"] not in ("input_text", "input_image"):
+                    yield f"Invalid value: '{part['type']}'"
             if item["type"] == "reasoning" and item.get("encrypted_content") != self.seal:
                 yield "The encrypted content for item rs_1 could not be verified."
             if item["type"] != "reasoning" and "id" in item and not body.get("store", True):
@@ -126,6 +130,8 @@ def _blocks(message):
 class Anthropic(_Native):
     """A Claude whose thoughts are bound to the system prompt, the tools and the messages before them."""
 
+    BLOCKS = ("text", "image", "thinking", "tool_use", "tool_result")
+
     def __init__(self):
         super().__init__()
         self.environment = {"ANTHROPIC_API_KEY": KEY, "ANTHROPIC_BASE_URL": self.origin}
@@ -149,18 +155,23 @@ class Anthropic(_Native):
                 yield "Each tool_use block must have a tool_result block in the next message"
             waiting = {block["id"] for block in blocks if block["type"] == "tool_use"}
             for block in blocks:
-                if block["type"] not in ("text", "thinking", "tool_use", "tool_result") or block.get("text") == "":
+                if block["type"] not in self.BLOCKS or block.get("text") == "":
                     yield f"messages.{position}: not a valid block"
+                for inner in _blocks(block) if block["type"] == "tool_result" else [block]:
+                    if inner["type"] == "image" and inner.keys() - {"type", "source", "cache_control"}:
+                        yield f"messages.{position}: Extra inputs are not permitted"
                 if block["type"] == "thinking" and block["signature"] != self.signature(body, position):
                     yield "Invalid `signature` in `thinking` block. The block is bound to a different conversation."
 
     def history(self, body):
         for message in body["messages"]:
-            for block in _blocks(message) if message["role"] == "user" else [None]:
-                if block is None:
-                    yield _said("assistant", "")
-                else:
-                    yield _said("user", block["text"]) if block["type"] == "text" else _said("tool", block["content"])
+            if message["role"] == "assistant":
+                yield _said("assistant", "")
+                continue
+            blocks = _blocks(message)
+            yield from (_said("tool", block["content"]) for block in blocks if block["type"] == "tool_result")
+            if any(block["type"] == "text" for block in blocks):
+                yield _said("user", blocks)
 
     def answer(self, body, text, calls):
         signature = self.signature(body, len(body["messages"]))
@@ -228,8 +239,8 @@ class Bedrock(_Native):
             for block in message["content"]:
                 if "toolResult" in block:
                     yield _said("tool", block["toolResult"]["content"][0]["text"])
-                elif "text" in block:
-                    yield _said("user", block["text"])
+            if any("text" in block for block in message["content"]):
+                yield _said("user", message["content"])
 
     def answer(self, body, text, calls):
         content = [{"toolUse": {"toolUseId": i, "name": n, "input": json.loads(a)}} for i, n, a in calls]
@@ -270,8 +281,8 @@ class Google(_Native):
             for part in message["parts"]:
                 if "functionResponse" in part:
                     yield _said("tool", str(part["functionResponse"]["response"]["output"]))
-                else:
-                    yield _said("user", part["text"])
+            if any("text" in part for part in message["parts"]):
+                yield _said("user", message["parts"])
 
     def answer(self, body, text, calls):
         parts = [{"functionCall": {"name": name, "args": json.loads(given)}} for _, name, given in calls]

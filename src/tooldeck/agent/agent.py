@@ -16,6 +16,7 @@ from tooldeck.config.servers import ConfigSource
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.lifetime import closed
+from tooldeck.media.attached import NO_TASK
 from tooldeck.models.choice import ModelChoice
 from tooldeck.prompts.library import Library
 from tooldeck.prompts.template import Template
@@ -293,10 +294,12 @@ class Agent:
         if options.get("history") and options.get("thread_id") is not None:
             raise ConfigError("A thread has its own history. Give history or thread_id, not both.")
         wanted = options.get("template")
+        if options.get("files") and not (task or wanted):
+            task = NO_TASK
         template = await self.templates_for(options).find(wanted) if wanted else None
         text = await self.templates_for(options, template).task_from(task, template, options.get("variables"))
         choose = functools.partial(self.settings.with_options, options, self.templates, template)
-        may_block = template or options.get("prompt") is not None or options.get("output_type") is not None
+        may_block = template or any(options.get(name) is not None for name in ("prompt", "output_type", "files"))
         return text, await loop.in_thread(choose) if may_block else choose()
 
     async def _start(self, task: str | None, options: RunOptions, emit: "Emit | None") -> Result:

@@ -9,7 +9,17 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from tooldeck.agent.result import ToolCall
 from tooldeck.jsontypes import JsonObject
-from tooldeck.threads.messages import answer_in, calls_with_results, is_task, note, open_calls, results_after, with_note
+from tooldeck.threads.messages import (
+    answer_in,
+    calls_with_results,
+    files_of,
+    is_task,
+    note,
+    open_calls,
+    results_after,
+    with_note,
+    words_of,
+)
 from tooldeck.threads.store import SentCall
 
 _UNKNOWN = (
@@ -84,7 +94,7 @@ def as_shown(messages: Sequence[BaseMessage]) -> Iterator[Said | Called]:
     """What was said and done, without our corrections and the replies that caused them."""
     for position, message in enumerate(messages):
         if is_task(message):
-            yield Said("user", str(message.text))
+            yield Said("user", _with_file_names(message))
         elif isinstance(message, AIMessage) and not note(message).get("rejected"):
             if answer_in(message):
                 yield Said("assistant", answer_in(message))
@@ -104,3 +114,7 @@ def seconds_spent(turn: Sequence[BaseMessage]) -> float:
             calls = [note(result).get("seconds", 0) for result in results_after(turn, position).values()]
             total += note(message).get("seconds", 0) + max(calls, default=0)
     return total
+
+
+def _with_file_names(task: BaseMessage) -> str:
+    return "\n".join([words_of(task), *(f"[File: {file['name']}]" for file in files_of(task))])

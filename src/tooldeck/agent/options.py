@@ -9,6 +9,7 @@ from tooldeck.agent.output import OutputSpec, OutputType
 from tooldeck.agent.result import PendingCall
 from tooldeck.config.callers import Caller
 from tooldeck.errors import ConfigError, did_you_mean
+from tooldeck.media.attached import Attached, Files, read_files
 from tooldeck.models.choice import ModelChoice
 from tooldeck.prompts.library import Library
 from tooldeck.prompts.template import Template
@@ -59,6 +60,7 @@ class RunOptions(_SharedOptions, total=False):
 
     variables: Mapping[str, object] | None  # makes the task a template, and fills it
     template: str | os.PathLike[str] | Template | None  # a name, a file or a question; the task is added to it
+    files: Files | None  # images, PDFs, Word and text files: paths, bytes, or (name, bytes)
     thread_id: str | None
     idempotent: bool | None  # a thread that has begun is finished, and the task is not added again
     history: "Sequence[MessageLikeRepresentation] | None"  # the conversation so far, for a run with no thread
@@ -84,6 +86,7 @@ class Settings:
     elicit: Elicit | None
     max_total_tokens: int | None = None
     output: OutputSpec | None = None
+    files: tuple[Attached, ...] = ()
     servers: tuple[str, ...] = ()  # their tools are offered first when not all fit
     rate_limiter: "BaseRateLimiter | None" = None
     scope: Scope = field(default_factory=Scope)
@@ -91,7 +94,7 @@ class Settings:
     credentials: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     def with_options(self, options: RunOptions, library: Library, template: Template | None = None) -> Self:
-        """Raises ConfigError. Blocks if the options name a prompt or a schema."""
+        """Raises ConfigError. Blocks if the options name a prompt, a schema or files."""
         given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
         for name in ("max_steps", "timeout"):
             positive(name, given.get(name))
@@ -103,6 +106,8 @@ class Settings:
         )
         if "prompt" in given:
             changes["prompt"] = library.system_prompt(given["prompt"])
+        if "files" in given:
+            changes["files"] = read_files(given["files"])
         schema = given.get("output_type", template.output if template else None)
         if schema is not None:
             changes["output"] = OutputSpec(schema)

@@ -5,7 +5,7 @@ import contextlib
 import datetime
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Self, TypedDict
 
 from langchain_core.messages import AIMessage, BaseMessage
@@ -27,6 +27,7 @@ from tooldeck.toolbox.view import View
 
 if TYPE_CHECKING:
     from tooldeck.agent.agent import Agent
+    from tooldeck.media.images import Picture
 
 RUN_KEY = "__tooldeck_run"  # in the graph's config; the underscores keep it out of checkpoints and traces
 _MOST_TOOL_TOKENS = 10_000
@@ -50,6 +51,15 @@ class Budgets:
     result: int
 
 
+@dataclass
+class Sight:
+    """What a run has found out about images."""
+
+    pictures: "dict[str, Picture | str]" = field(default_factory=dict)  # by a tool's base64; or why it cannot be shown
+    most_images: dict[str, int] = field(default_factory=dict)  # by model, for those that have refused more
+    needs_turns: bool = False  # its host takes an image only from the user, and only after a reply
+
+
 class Run:
     """One task's frozen settings, and its state. Every piece of middleware is given it."""
 
@@ -66,6 +76,7 @@ class Run:
         self.approved_early: list[PendingCall] = []  # these wait only for the calls ahead of them
         self.has_replied = False  # until then, its calls are those of a reply that was stored
         self.call_ends: dict[tuple[str | None, str], asyncio.Future[str]] = {}  # by the ids of a reply and its call
+        self.sight = Sight()
         self._start: int | None = None  # where its own work begins in the transcript
         self._tool_tasks: set[asyncio.Task[object]] = set()
         self._has_ended = False

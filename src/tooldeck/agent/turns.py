@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage, convert_to_messages
+from langchain_core.messages import BaseMessage, ToolMessage, convert_to_messages
 from langchain_core.runnables.config import var_child_runnable_config
 
 from tooldeck import loop
@@ -14,6 +14,7 @@ from tooldeck.agent.narration import Narrator
 from tooldeck.agent.options import RunOptions, Settings
 from tooldeck.agent.result import Event, Result, RunError
 from tooldeck.agent.run import Run, Spent
+from tooldeck.agent.task import task_message
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.threads.databases import StoreUnusable
@@ -36,7 +37,7 @@ async def start(agent: "Agent", task: str, settings: Settings, options: RunOptio
     async def take_turn(transcript: StoredTranscript) -> Result:
         run = Run(agent, settings, transcript)
         run.is_resuming = bool(options.get("idempotent") and transcript.messages)
-        added = [] if run.is_resuming else [*_loose_ends(run, transcript), HumanMessage(task)]
+        added = [] if run.is_resuming else [*_loose_ends(run, transcript), await task_message(run, task)]
         return await _stored_turn(run, transcript, added, None, options, emit)
 
     return await _holding(agent, settings, thread_id, take_turn)
@@ -70,7 +71,7 @@ async def resume(
 
 async def _without_thread(run: Run, task: str, options: RunOptions, emit: Emit | None) -> Result:
     run.thread_id = new_id()  # the one that it will have, should it pause
-    run.observe([*_copies_of(options.get("history") or ()), HumanMessage(task)])
+    run.observe([*_copies_of(options.get("history") or ()), await task_message(run, task)])
     with contextlib.ExitStack() as ending:
         ending.callback(run.end_thread)
         result = await _through_graph(run, options, emit)

@@ -73,6 +73,7 @@ def main() -> None:
     log = logging.getLogger("tooldeck")
     log.addHandler(_ToStderr())
     log.propagate = False
+    logging.getLogger("pypdf").setLevel(logging.CRITICAL)  # it remarks on every flaw that it reads past
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwinds, so that servers are closed
     gc.set_threshold(50_000)  # at its usual rate, the collector takes a fifth of the time that imports take
     atexit.register(gc.freeze)  # commands close what they open, and collecting the modules takes up to a second

@@ -25,6 +25,31 @@ _FILTERED = re.compile(
     r"|considered high risk|requires moderation|flagged (for|as)|敏感内容",
     re.IGNORECASE,
 )
+_IMAGES = re.compile(
+    r"image|vision|multi.?modal|content\b.{0,40}\bstring|item type in content|图片|图像|多模态", re.IGNORECASE
+)
+_NO_IMAGES = re.compile(
+    r"(not|n't) support (image|vision|multi.?modal)(?! (format|type|url))|not an? (multi.?modal|vision)"
+    r"|(image inputs?|images|vision) (is |are )?not (supported|enabled)|image_url is only supported"
+    r"|(support|required for) image input|unknown variant .image_url|content\b.{0,20} must be a string",
+    re.IGNORECASE,
+)
+_ROLES = re.compile(r"\broles?\b.{0,60}\b(tool|alternate)\b", re.IGNORECASE)
+
+
+def is_about_images(complaint: str) -> bool:
+    """Whether an image in the request may be what was refused."""
+    return bool(_IMAGES.search(complaint))
+
+
+def takes_no_images(complaint: str) -> bool:
+    """Whether the model takes none at all, as against not this one or not so many."""
+    return bool(_NO_IMAGES.search(complaint))
+
+
+def is_about_roles(complaint: str) -> bool:
+    """Whether something was refused for being in a tool's result, or for coming straight after one."""
+    return bool(_ROLES.search(complaint))
 
 
 def is_bad_call(complaint: str) -> bool:

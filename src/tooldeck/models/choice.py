@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
@@ -62,6 +63,7 @@ class ModelChoice:
             self.name = type(model).__name__
             connect = functools.partial(_adopt, model)
         self.thinks_unopened = False  # its last streamed reply began with thoughts that had no opening tag
+        self.sees_images = _vision_setting()  # None until it is known; then the model's profile decides
         self._connected = Resource(connect, Connected.close)
 
     async def connect(self) -> Connected:
@@ -71,6 +73,13 @@ class ModelChoice:
     def close(self) -> Future[None]:
         """Start closing it. It connects again if it is used."""
         return self._connected.close()
+
+
+def _vision_setting() -> bool | None:
+    setting = os.environ.get("TOOLDECK_VISION", "").strip().lower()
+    if setting not in ("", "on", "off"):
+        raise ConfigError('TOOLDECK_VISION must be "on" or "off".')
+    return setting == "on" if setting else None
 
 
 def _connect(provider: Provider, settings: JsonObject, streaming: bool | None) -> Connected:

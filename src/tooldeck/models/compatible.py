@@ -14,7 +14,7 @@ from langchain_openai.chat_models.base import BaseChatOpenAI
 from pydantic import Field
 
 from tooldeck.jsontypes import Json, JsonObject
-from tooldeck.models import replay, responses
+from tooldeck.models import images, replay, responses
 from tooldeck.models.bridge import BridgedModel
 from tooldeck.models.completion import Completion, as_last_chunk
 from tooldeck.models.host import Host
@@ -67,7 +67,7 @@ class ChatModel(BridgedModel, BaseChatOpenAI):
         return super().bind_tools(specs, **options)
 
     def _get_request_payload(self, input_: LanguageModelInput, **options: Any) -> JsonObject:
-        messages = self._convert_input(input_).to_messages()
+        messages = images.after_results(self._convert_input(input_).to_messages())
         payload = super()._get_request_payload(messages, **options)
         for message, sent in zip(messages, payload["messages"], strict=True):
             # Text-only models refuse content in blocks, so blocks go only where there is more than text.

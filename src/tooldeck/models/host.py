@@ -12,12 +12,12 @@ import openai
 from langchain_core import exceptions as errors
 
 from tooldeck import net
+from tooldeck.errors import printable
 from tooldeck.jsontypes import JsonObject
 from tooldeck.models import refusals, responses
 from tooldeck.models.completion import Completion
 from tooldeck.models.lessons import Lessons
 from tooldeck.models.providers import Api, Provider
-from tooldeck.secrets import mask
 
 MOST_BYTES = 64_000_000  # of one reply; 128,000 tokens take about half of that when streamed
 MOST_CHARACTERS = 2_000_000  # of its streamed text
@@ -164,4 +164,4 @@ def _client_for(provider: Provider) -> openai.AsyncOpenAI:
 
 def _log(line: str, data: JsonObject) -> None:
     if log.isEnabledFor(logging.DEBUG):
-        log.debug(line, mask(json.dumps(data, ensure_ascii=False))[:2000])
+        log.debug(line, printable(json.dumps(data, ensure_ascii=False))[:2000])

@@ -9,7 +9,7 @@ import httpx
 import openai
 from langchain_core import exceptions as errors
 
-from tooldeck.errors import describe
+from tooldeck.errors import describe, printable
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.models import causes
 from tooldeck.models.providers import Provider
@@ -97,7 +97,7 @@ def _refusal(provider: Provider, status: int, body: str) -> errors.ModelError:
 
 
 def _message(body: str) -> str:
-    return " ".join(mask(_words(body)).split())[:_MOST_CHARACTERS].rstrip(".") + "."
+    return " ".join(printable(_words(body)).split())[:_MOST_CHARACTERS].rstrip(".") + "."
 
 
 def _words(body: str) -> str:

@@ -12,6 +12,7 @@ from tooldeck.threads import thoughts
 Message = TypeVar("Message", bound=BaseMessage)
 
 NOTE = "tooldeck"  # the key of what tooldeck records in a message's response_metadata
+FILES = "files"  # in a task's additional_kwargs: a record of each file. They follow its text, which is the first block.
 
 
 def note(message: BaseMessage) -> JsonObject:
@@ -28,6 +29,22 @@ def with_note(message: Message, **facts: object) -> Message:
 def is_task(message: BaseMessage) -> bool:
     """Said by the user, not a correction from tooldeck."""
     return isinstance(message, HumanMessage) and not note(message)
+
+
+def files_of(message: BaseMessage) -> list[JsonObject]:
+    """Those given with a task. Each has a `name`, and a `result_id` if only its first page is in the message."""
+    return message.additional_kwargs.get(FILES) or []
+
+
+def words_of(message: BaseMessage) -> str:
+    """What the user said, without the files that came with it."""
+    first = message.content[0] if files_of(message) else None
+    return str(first["text"] if isinstance(first, dict) else message.text)
+
+
+def kept_texts(message: BaseMessage) -> list[str]:
+    """The ids under which the whole of a long result, or of a task's long files, can be read."""
+    return [record["result_id"] for record in (note(message), *files_of(message)) if "result_id" in record]
 
 
 def is_answer(message: BaseMessage) -> bool:

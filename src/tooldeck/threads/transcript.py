@@ -13,7 +13,7 @@ from langchain_core.messages import BaseMessage, messages_from_dict
 from tooldeck import loop
 from tooldeck.jsontypes import JsonObject
 from tooldeck.text import count_tokens
-from tooldeck.threads.messages import is_task, open_calls
+from tooldeck.threads.messages import is_task, open_calls, words_of
 from tooldeck.threads.store import NoSuchThread, SentCall, Store, Thread, damaged
 
 
@@ -79,7 +79,7 @@ class StoredTranscript(Transcript):
         while len(self._positions) < len(self.messages):
             self._positions.append(self._positions[-1] + 1 if self._positions else 0)
         if not self.thread.title:
-            self.thread.title = " ".join(self.messages[0].text[:200].replace("\0", "").split())[:80]
+            self.thread.title = " ".join(words_of(self.messages[0])[:200].replace("\0", "").split())[:80]
         self.thread.sent = dict(self.sent)
         if not self._unsaved and self.thread == self._saved_thread:
             return

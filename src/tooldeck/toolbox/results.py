@@ -55,6 +55,11 @@ def to_outcome(result: JsonObject, secrets: Secrets) -> Outcome:
     return Outcome(shown, bool(result.get("isError")), shown_structure, files.attachments, hides_a_secret=shown != text)
 
 
+def placeholder(kind: str, data: str, fate: str = "given to the user, not shown here") -> str:
+    """What stands in a result's text for an attachment."""
+    return f"[{kind}, {len(data.rstrip('=')) * 3 // 4:,} bytes: {fate}]"
+
+
 class _Files:
     """Takes binary data out of a result, and leaves a description in its place."""
 
@@ -69,7 +74,7 @@ class _Files:
         if self._kinds.get(data) != kind:
             self._kinds[data] = kind
             self.attachments.append({"mime_type": kind, "data": data})
-        return f"[{kind}, {len(data.rstrip('=')) * 3 // 4:,} bytes: given to the user, not shown here]"
+        return placeholder(kind, data)
 
     def taken_from(self, data: Json) -> Json:
         if isinstance(data, list):

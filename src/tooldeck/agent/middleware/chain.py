@@ -21,6 +21,7 @@ from tooldeck.agent.middleware import (
     replies,
     signatures,
     tools,
+    vision,
     window,
 )
 from tooldeck.agent.middleware.steps import (
@@ -46,7 +47,9 @@ AROUND_MODEL: tuple[AroundModel, ...] = (
     tools.around_model,
     listening.around_model,
     fallback.around_model,
+    vision.around_model,
     window.around_model,
+    vision.around_request,
     fallback.around_request,
     signatures.around_model,
     mending.around_model,

@@ -16,7 +16,7 @@ from tooldeck.agent.middleware.steps import AskModel, Call, CallTool, ModelReque
 from tooldeck.agent.run import Run
 from tooldeck.errors import ConfigError
 from tooldeck.models import claude
-from tooldeck.threads.messages import is_task, note
+from tooldeck.threads.messages import is_task, kept_texts, note, words_of
 from tooldeck.toolbox.inventory import Inventory, out_of_scope
 from tooldeck.toolbox.tool import McpTool
 
@@ -44,7 +44,7 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
         offered += [own[name] for name in builtins.RESOURCE_TOOLS]
     # A tool that appeared later would cost Claude its cache and its thoughts so far.
     is_offered_early = bool(offered) and claude.is_claude((await run.connect(run.settings.model)).chat)
-    if is_offered_early or any(note(message).get("cut") for message in request.messages):
+    if is_offered_early or any(note(message).get("cut") or kept_texts(message) for message in request.messages):
         offered.append(own[builtins.READ_RESULT])
     if run.settings.output:
         offered += run.settings.output.tools
@@ -78,7 +78,7 @@ def _best_tools(
     groups: list[list[McpTool]] = []
     for message in messages[tasks[0] if tasks else 0 :]:
         if is_task(message):
-            groups.append(_within([*needed, *inventory.search(str(message.text), _FIRST_MATCHES)], budget // 3))
+            groups.append(_within([*needed, *inventory.search(words_of(message), _FIRST_MATCHES)], budget // 3))
         elif isinstance(message, ToolMessage):
             found = message.artifact.get("found", []) if isinstance(message.artifact, dict) else []
             groups.append([inventory.tools[name] for name in [message.name, *found] if name in inventory.tools])

@@ -9,11 +9,12 @@ from langchain_core.messages import AnyMessage, ToolMessage
 
 from tooldeck import loop
 from tooldeck.agent import long_results
-from tooldeck.agent.middleware import sendable
+from tooldeck.agent.middleware import sendable, vision
 from tooldeck.agent.middleware.steps import AskModel, Call, CallTool, ModelRequest, ModelResponse, ToolResponse
 from tooldeck.agent.run import Run
+from tooldeck.models import images
 from tooldeck.text import count_tokens
-from tooldeck.threads.messages import is_task, note, tokens_in, with_note
+from tooldeck.threads.messages import is_task, kept_texts, tokens_in, with_note
 from tooldeck.threads.transcript import StoredTranscript
 
 _DROPPED = "[The rest of this result was removed to fit the context.]"
@@ -33,9 +34,9 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
         try:
             return await ask(request.override(messages=messages))
         except ContextOverflowError:
-            size = sum(map(tokens_in, messages))
+            size = sum(map(_size, messages))
             messages = fit(whole, size // 2)
-            if sum(map(tokens_in, messages)) >= size:
+            if sum(map(_size, messages)) >= size:
                 raise
             run.warn("The conversation was too long for the model, so its oldest parts were left out.")
 
@@ -44,7 +45,7 @@ async def around_tool(call: Call, send: CallTool) -> ToolResponse:
     """A long result is cut to its first page, and the model can read the rest with a tool, in this conversation."""
     if call.request.tool_call["name"] == long_results.TOOL and call.request.tool is None:
         key = str(call.arguments.get("id"))
-        if all(note(message).get("result_id") != key for message in call.run.transcript.messages):
+        if all(key not in kept_texts(message) for message in call.run.transcript.messages):
             return call.refused(long_results.not_kept(key))
     result = await send(call)
     budget = (await call.run.budgets()).result
@@ -60,8 +61,9 @@ async def around_tool(call: Call, send: CallTool) -> ToolResponse:
 
 
 def fit(messages: list[AnyMessage], budget: int) -> list[AnyMessage]:
-    """Drop the oldest turns whole, then the oldest results of this one."""
-    sizes = [tokens_in(message) for message in messages]
+    """Drop the oldest images, then the oldest turns whole, then the oldest results of this one."""
+    messages = vision.make_room(messages, sum(map(_size, messages)), budget)
+    sizes = [_size(message) for message in messages]
     excess = sum(sizes) - budget
     if excess <= 0:
         return messages
@@ -80,8 +82,12 @@ def fit(messages: list[AnyMessage], budget: int) -> list[AnyMessage]:
         if excess > 0 and isinstance(message, ToolMessage) and count_tokens(message.text) > count_tokens(_DROPPED):
             shorter = _shortened(message.text, count_tokens(message.text) - excess)
             kept[position] = message.model_copy(update={"content": shorter})
-            excess -= tokens_in(message) - tokens_in(kept[position])
+            excess -= _size(message) - _size(kept[position])
     return kept
+
+
+def _size(message: AnyMessage) -> int:
+    return tokens_in(message) + images.tokens_in(message)
 
 
 def _shortened(text: str, tokens: int) -> str:

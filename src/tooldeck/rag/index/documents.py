@@ -1,27 +1,18 @@
 """Reads the files in input/ as text."""
 
 import hashlib
-import logging
 import re
-from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from tooldeck.errors import ConfigError, describe
+from tooldeck.errors import ConfigError
+from tooldeck.media.documents import clean, read_pdf, read_word
 from tooldeck.rag.index.records import csv_records, json_records, record_text
 from tooldeck.rag.settings import Project
-from tooldeck.tables.packed import check_packed
-from tooldeck.text import read_text
-
-if TYPE_CHECKING:
-    from docx.document import Document
-    from docx.table import Table, _Cell
+from tooldeck.text import read_bytes, read_text
 
 MAX_BYTES = 50 * 1024 * 1024
 MAX_PACKED_BYTES = 200 * 1024 * 1024
-_LONGEST_REPEATED = 200  # characters of a merged cell
 FORMATS = "txt, md, csv, json, pdf and docx"
-_NOISE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0b\x0e-\x1f\ud800-\udfff]")
 _LITTER = ("thumbs.db", "desktop.ini", "__macosx")
 
 
@@ -68,15 +59,10 @@ def read_documents(path: Path, *, text_column: str | None = None, title_column: 
         texts = [_unpack(path)]
     else:
         raise ConfigError(f"{path} is not of a kind that can be read. Save it as one of {FORMATS}.")
-    texts = list(filter(None, map(_clean, texts)))
+    texts = list(filter(None, map(clean, texts)))
     if not texts:
-        raise ConfigError(f"{path} holds no text." + (" If it is a scan, run OCR on it." if suffix == ".pdf" else ""))
+        raise ConfigError(f"{path} holds no text.")
     return texts
-
-
-def _clean(text: str) -> str:
-    lines = _NOISE.sub("", text).replace("\xa0", " ").split("\n")
-    return "\n".join(line.rstrip() for line in lines).strip()
 
 
 def _printable(name: str) -> str:
@@ -89,61 +75,7 @@ def _printable(name: str) -> str:
 
 
 def _unpack(path: Path) -> str:
-    kind = path.suffix.lower()
-    try:
-        if path.stat().st_size > MAX_PACKED_BYTES:
-            raise ConfigError(f"{path} is over the limit of {MAX_PACKED_BYTES // 1024**2} MB. Split it.")
-        return "\n\n".join(_pdf_pages(path) if kind == ".pdf" else _word_blocks(path))
-    except ConfigError:
-        raise
-    except Exception as error:  # both libraries raise all sorts for a damaged file
-        raise ConfigError(f"{path} is not a readable {kind} file ({describe(error)}). Save it again.") from None
-
-
-def _pdf_pages(path: Path) -> Iterator[str]:
-    import pypdf  # this and docx are slow to import, and most projects need neither
-
-    logging.getLogger("pypdf").setLevel(logging.CRITICAL)
-    reader = pypdf.PdfReader(path)
-    if reader.is_encrypted and not reader.decrypt(""):
-        raise ConfigError(f"{path} has a password. Save a copy without one.")
-    for page in reader.pages:
-        # A Chinese line wraps in mid-word.
-        yield re.sub(r"(?<=[^\n]{19}[\u3400-\u9fff，、])\n(?=[\u3400-\u9fff，。])", "", page.extract_text())
-
-
-def _word_blocks(path: Path) -> Iterator[str]:
-    import docx
-
-    check_packed(path, str(path), max_bytes=MAX_PACKED_BYTES, fix="Split it, or save it as text.")
-    document = docx.Document(str(path))
-    styles = (style for style in document.styles if (style.name or "").startswith(("Heading", "Title")))
-    return _blocks(document, {style.style_id for style in styles})
-
-
-def _blocks(container: "Document | _Cell", headings: set[str]) -> Iterator[str]:
-    from docx.table import Table
-
-    for block in container.iter_inner_content():
-        if isinstance(block, Table):
-            yield "\n".join(_table_lines(block, headings))
-        elif block.text.strip():
-            # python-docx would search all the styles for each paragraph.
-            yield ("# " if block._p.style in headings else "") + block.text  # noqa: SLF001
-
-
-def _table_lines(table: "Table", headings: set[str]) -> Iterator[str]:
-    """Each stored cell is read once. python-docx's `cells` would repeat one for every column that it claims."""
-    from docx.table import _Cell
-
-    above: dict[int, str] = {}
-    for row in table._tbl.tr_lst:  # noqa: SLF001
-        column, texts = row.grid_before, {}
-        for cell in row.tc_lst:
-            if cell.vMerge == "continue":  # such as a group's name, which each of its rows needs
-                texts[column] = above.get(column, "")[:_LONGEST_REPEATED]
-            else:
-                texts[column] = " ".join(_blocks(_Cell(cell, table), headings))
-            column += max(1, cell.grid_span)
-        above = texts
-        yield " | ".join(texts.values())
+    data = read_bytes(path, max_bytes=MAX_PACKED_BYTES)
+    if path.suffix.lower() == ".pdf":
+        return "\n\n".join(read_pdf(data, str(path)).pages)
+    return read_word(data, str(path))
