@@ -20,6 +20,6 @@ def each_problem(state: State) -> list[Send]:
 
 with Agent() as agent:
     builder = StateGraph(State)
-    builder.add_node("solve", agent.as_node("What is {problem}?") | (lambda done: {"answers": [done["answer"]]}))
+    builder.add_node("solve", agent.as_node("What is {problem}?", output="answers"))
     builder.add_conditional_edges(START, each_problem)
     print(builder.compile().invoke({"problems": ["201 * 419", "2 ** 64", "1/3 + 1/6"]})["answers"])

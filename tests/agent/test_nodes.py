@@ -1,11 +1,15 @@
 import asyncio
+import datetime
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, TypedDict
 
 import pytest
+from langchain.agents.middleware import AgentState, before_model
+from langchain.tools import InjectedState, ToolRuntime
 from langgraph.checkpoint.sqlite import SqliteSaver
-from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph import START, MessagesState, StateGraph, add_messages
+from langgraph.store.memory import InMemoryStore
 from langgraph.types import RetryPolicy, Send
 from pydantic import BaseModel
 from support.model import call, error, script
@@ -129,3 +133,155 @@ def test_the_parents_checkpointer_governs(agent, model):
         for number, node in enumerate([agent.as_node("{task}"), plain_call]):
             config = {"configurable": {"thread_id": str(number)}}
             assert parent(State, node, saver).invoke({"task": ADD}, config)["answer"] == "It is 3"
+
+
+class Ticket(BaseModel):
+    id: int
+    opened: datetime.date = datetime.date(2026, 1, 2)
+
+
+@dataclass
+class Customer:
+    name: str
+    tickets: list
+    password: str = field(default="hunter2", repr=False)
+
+
+class Desk(MessagesState):
+    ticket: Ticket
+    customer: Customer
+    answer: str
+    notes: Annotated[list[str], operator.add]
+    log: Annotated[list, add_messages]
+
+
+class TestWhatItWrites:
+    @pytest.mark.parametrize("key", ["messages", "log"])
+    def test_a_key_of_messages_gets_an_ai_message(self, key, agent, invoke):
+        written = invoke(parent(Desk, agent.as_node("Hello", output=key)), {"messages": []})[key]
+        assert [(message.type, message.content) for message in written] == [("ai", "Hello")]
+
+    @pytest.mark.parametrize("subgraphs", [False, True])
+    def test_that_message_is_streamed_once(self, subgraphs, agent):
+        graph = parent(Desk, agent.as_node("Hello there", output="messages"))
+        parts = graph.stream({"messages": []}, stream_mode="messages", subgraphs=subgraphs)
+        assert "".join((part[1] if subgraphs else part)[0].text for part in parts) == "Hello there"
+
+    def test_a_list_that_is_added_to_gets_one_more_item(self, agent, invoke):
+        assert invoke(parent(Desk, agent.as_node("new", output="notes")), {"notes": ["old"]})["notes"] == ["old", "new"]
+
+    @pytest.mark.parametrize("schema", [State, Typed, Plain])
+    @pytest.mark.parametrize("keys", [{"output": "anser"}, {"result": "anser"}, {"output": "anser", "result": "task"}])
+    def test_a_key_that_the_state_lacks_is_named_before_any_work(self, schema, keys, agent, invoke, model):
+        with pytest.raises(ConfigError, match=r'writes to "anser".*Did you mean "answer"\?.*one of: task, answer'):
+            invoke(parent(schema, agent.as_node("{task}", **keys)), {"task": "hi"})
+        assert model.requests == []
+
+    def test_so_it_is_under_send(self, agent, invoke):
+        builder = StateGraph(MessagesState).add_node("one", agent.as_node("{task}"))
+        builder.add_conditional_edges(START, lambda _: [Send("one", {"task": "hi"})])
+        with pytest.raises(ConfigError, match='writes to "answer"'):
+            invoke(builder.compile(), {"messages": []})
+
+    def test_an_answer_that_goes_elsewhere_needs_no_key(self, agent, invoke):
+        class Bare(TypedDict):
+            outcome: Any
+
+        node = agent.as_node("hi")
+
+        def by_hand(state):
+            return {"outcome": node.invoke(state)["answer"]}
+
+        assert invoke(parent(Bare, by_hand), {"outcome": None}) == {"outcome": "hi"}
+        assert (
+            invoke(parent(Bare, agent.as_node("hi", result="outcome")), {"outcome": None})["outcome"]["answer"] == "hi"
+        )
+        assert invoke(parent(Bare, agent.as_node("hi", output=None)), {"outcome": 1}) == {"outcome": 1}
+        assert node.invoke({}) == {"answer": "hi"}
+
+
+class TestWhatItReads:
+    @pytest.mark.parametrize(
+        ("task", "text"),
+        [
+            ("{ticket}", '{"id": 7, "opened": "2026-01-02"}'),
+            ("{customer}", '{"name": "林", "tickets": [{"id": 8, "opened": "2026-01-02"}]}'),
+            ("{ticket.id} of {customer.name}, {customer.tickets.0.opened}", "7 of 林, 2026-01-02"),
+            ("{messages}", "Human: Where is it?\nAI: What?\nHuman: My order."),
+            ("{messages.-1}", "My order."),
+            ("{os.path} {answer.txt} {{ticket.id}}", "{os.path} {answer.txt} {ticket.id}"),
+        ],
+    )
+    def test_values_and_their_fields(self, task, text, agent):
+        state = {"ticket": Ticket(id=7), "customer": Customer("林", [Ticket(id=8)]), "answer": "none yet"}
+        state["messages"] = [("user", "Where is it?"), ("ai", "What?"), ("user", "My order.")]
+        assert parent(Desk, agent.as_node(task)).invoke(state)["answer"] == text
+
+    @pytest.mark.parametrize("name", ["ticket.owner", "ticket.__class__", "ticket.model_dump", "customer.name"])
+    def test_a_field_that_is_missing_is_named(self, name, agent):
+        with pytest.raises(ConfigError, match=f"needs a value for: {name}"):
+            parent(Desk, agent.as_node(f"{{{name}}}")).invoke({"ticket": Ticket(id=7)})
+
+    @pytest.mark.parametrize("bare", [True, False])
+    @pytest.mark.parametrize("sync", [True, False])
+    def test_a_tool_sees_the_parents_state_store_and_context(self, bare, sync, model):
+        def look(runtime: ToolRuntime[dict], ticket: Annotated[Ticket, InjectedState("ticket")]) -> str:
+            """Look around."""
+            plan = runtime.store.get(("plans",), runtime.context["tenant"]).value["plan"]
+            return f"{ticket.id} {runtime.state['notes']} {plan} {runtime.state['messages'][-1].type}"
+
+        store, task = InMemoryStore(), script([call("look")])
+        store.put(("plans",), "acme", {"plan": "gold"})
+        with Agent({}, tools=[look]) as agent:
+            node = agent.graph if bare else agent.as_node(lambda _: task, output="messages")
+            graph = StateGraph(Desk).add_node("inner", node).add_edge(START, "inner").compile(store=store)
+            start, context = {"ticket": Ticket(id=7), "notes": ["a"], "messages": [task]}, {"tenant": "acme"}
+            state = graph.invoke(start, context=context) if sync else asyncio.run(graph.ainvoke(start, context=context))
+        assert (state["messages"][-1].text, state["notes"]) == ("7 ['a'] gold ai", ["a"])
+
+    def test_a_middlewares_own_keys_are_filled(self, model):
+        class WithTicket(AgentState):
+            ticket: Ticket
+
+        @before_model(state_schema=WithTicket)
+        def mention(state, runtime):
+            return {"messages": [("user", f"Ticket {state['ticket'].id}")]}
+
+        with Agent({}, middleware=[mention]) as agent:
+            assert parent(Desk, agent.as_node("hi")).invoke({"ticket": Ticket(id=7)})["answer"] == "Ticket 7"
+
+    def test_a_function_gets_the_runtime_if_it_asks(self, agent):
+        async def task(state, runtime, config, store):
+            return f"{state['task']} {runtime.context['tenant']} {config['metadata']['langgraph_node']} {store}"
+
+        for function, answer in ((task, "hi acme inner None"), (lambda state, store="own": store, "own")):
+            graph = parent(State, agent.as_node(function))
+            assert graph.invoke({"task": "hi"}, context={"tenant": "acme"})["answer"] == answer
+
+
+class TestOptions:
+    def test_a_runs_options_hold_for_that_node_alone(self, agent, invoke):
+        with pytest.raises(RunError, match="after 1 model calls"):
+            invoke(parent(State, agent.as_node("{task}", max_steps=1)), {"task": ADD})
+        assert invoke(parent(State, agent.as_node("{task}")), {"task": ADD})["answer"] == "It is 3"
+        node = agent.as_node("{task}", approve=lambda pending: f"No {pending.tool}")
+        assert "No erase" in invoke(parent(State, node), {"task": script([call("erase", log="log")])})["answer"]
+
+    def test_an_option_may_be_a_function_of_the_state(self, agent, model):
+        node = agent.as_node(
+            "{messages.-1} {mark}",
+            history=lambda state: state["messages"][:-1],
+            prompt=lambda state, runtime: f"Speak {runtime.context['language']}.",
+            variables={"mark": "!"},
+        )
+        parent(Desk, node).invoke({"messages": ["One", ("ai", "Two"), "Three"]}, context={"language": "Danish"})
+        system, *others = (message["content"] for message in model.requests[0]["messages"])
+        assert (system.startswith("Speak Danish."), others) == (True, ["One", "Two", "Three !"])
+
+    def test_mistakes_are_told_when_the_node_is_made(self, agent):
+        with pytest.raises(TypeError, match='Did you mean "max_steps"'):
+            agent.as_node("hi", maxsteps=1)
+        with pytest.raises(ConfigError, match='no "thread_id"'):
+            agent.as_node("hi", thread_id="t")
+        with pytest.raises(ConfigError, match="needs a task"):
+            agent.as_node()

@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
     from tooldeck.agent.graph import AgentGraph
     from tooldeck.agent.middleware.twins import Middleware, UserTool
-    from tooldeck.agent.run import Run
+    from tooldeck.agent.node import Task
     from tooldeck.agent.turns import Emit
 
 
@@ -194,43 +194,28 @@ class Agent:
         if self._graph is None:
             loop.load("tooldeck.agent.graph")
             from tooldeck.agent.graph import build_graph
-            from tooldeck.agent.run import Run
 
-            self._graph = build_graph(functools.partial(Run, self, self.settings), self._tools, self._middleware)
+            self._graph = build_graph(self, self._tools, self._middleware)
         return self._graph
 
     def as_node(
         self,
-        task: str | Callable[[Any], str] | None = None,
+        task: "Task" = None,
         *,
-        output: str = "answer",
+        output: str | None = "answer",
         result: str | None = None,
-        template: str | os.PathLike[str] | None = None,
-        output_type: "OutputType | None" = None,
-        prompt: str | os.PathLike[str] | None = None,
-        max_total_tokens: int | None = None,
+        **options: Any,
     ) -> "Runnable[Any, JsonObject]":
         """A node for any state. The task is filled from the state, and the answer is written to the key `output`.
 
+        The options are a run's. They and the task may be functions of the state, and of `runtime` if they name it.
+        `user` and `credentials` come from the runtime context, unless they are given.
         A failed run raises RunError, unless `result` names a key to receive the Result as a dict.
         """
-        if task is None and template is None:
-            raise ConfigError('as_node needs a task, such as "Weather in {city}?", or a template.')
-        token_limit("max_total_tokens", max_total_tokens)
-        graph = self.graph
-        from tooldeck.agent.node import make_node
-        from tooldeck.agent.parent import values_of
-        from tooldeck.agent.run import Run
+        loop.load("tooldeck.agent.node")
+        from tooldeck.agent.node import Node
 
-        async def prepare(state: object) -> "tuple[str, Run]":
-            options: RunOptions = {"template": template, "output_type": output_type, "prompt": prompt}
-            options["max_total_tokens"] = max_total_tokens
-            if template or not callable(task):
-                options["variables"] = values_of(state)
-            text, settings = await self._prepare(await loop.ask(task, state) if callable(task) else task, options)
-            return text, Run(self, settings)
-
-        return make_node(graph, prepare, output, result)
+        return Node(self, self._prepare, task, output, result, options).runnable
 
     def close(self) -> None:
         """End its servers and connections. A Toolbox that was passed in stays open."""

@@ -1,20 +1,25 @@
 """The ReAct graph. It is compiled with no model and no MCP tools; our middleware supplies them at each step."""
 
 import contextlib
+import functools
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import ensure_config, merge_configs
 from langgraph.graph.state import CompiledStateGraph
+from langgraph.types import Command
 
 from tooldeck.agent import checkpoints, parent
 from tooldeck.agent.middleware.chain import COUNTERS, Tooldeck
 from tooldeck.agent.middleware.twins import Middleware, UserTool, adopt_middleware, adopt_tool
 from tooldeck.agent.run import RUN_KEY, Run
 from tooldeck.threads.store import new_id
+
+if TYPE_CHECKING:
+    from tooldeck.agent.agent import Agent
 
 # A sync graph's steps share a pool of this size, in which a tool may wait for another. Threads start only as needed.
 _UNPOOLED: RunnableConfig = {"max_concurrency": 10_000}
@@ -23,7 +28,7 @@ _UNPOOLED: RunnableConfig = {"max_concurrency": 10_000}
 class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
     """`create_agent`'s graph, in which every invocation has a Run. `invoke` and the rest go through these two."""
 
-    def __init__(self, *, new_run: Callable[[], Run], **compiled: Any) -> None:
+    def __init__(self, *, new_run: Callable[[object], Run], **compiled: Any) -> None:
         super().__init__(**compiled)
         self.new_run = new_run
 
@@ -51,7 +56,11 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
         if self.checkpointer or checkpoints.has_checkpointer(ensure_config(config)):
             # A reply is stored before its calls are sent. Lost in a kill, it would be asked for and carried out again.
             options["durability"] = options.get("durability") or "sync"
-        run = run or self.new_run()
+        if run is None:
+            run = self.new_run(options.get("context") or parent.runtime_in(config).context)
+            run.parent_state = parent.values_of(state) if not isinstance(state, Command) else {}
+        elif run.settings.context is not None:
+            options["context"] = run.settings.context
         state, config = parent.join(run, state, config)
         with contextlib.ExitStack() as ending:
             if run.thread_id is None:
@@ -63,8 +72,9 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
             yield state, merge_configs(config, {"callbacks": [run.meter], "configurable": {RUN_KEY: run}})
 
 
-def build_graph(new_run: Callable[[], Run], tools: Sequence[UserTool], middleware: Sequence[Middleware]) -> AgentGraph:
+def build_graph(agent: "Agent", tools: Sequence[UserTool], middleware: Sequence[Middleware]) -> AgentGraph:
     """Ours is outermost, so that the user's middleware sees the MCP tools and may change anything."""
+    new_run = functools.partial(_run_within, agent)
     no_model = cast("BaseChatModel", None)
     compiled = create_agent(
         no_model, [*map(adopt_tool, tools)], middleware=[Tooldeck(new_run), *adopt_middleware(middleware)]
@@ -72,3 +82,8 @@ def build_graph(new_run: Callable[[], Run], tools: Sequence[UserTool], middlewar
     parts = {name: value for name, value in vars(compiled).items() if name != "__orig_class__"}  # as `copy` takes them
     parts["stream_channels"] = [name for name in compiled.stream_channels_list if name != COUNTERS]
     return AgentGraph(new_run=new_run, **parts)
+
+
+def _run_within(agent: "Agent", context: object) -> Run:
+    """With the Agent's own settings, for whoever the runtime context names."""
+    return Run(agent, agent.settings.with_options(parent.identity_in(context), agent.templates))

@@ -1,59 +1,165 @@
 """The agent as a node of a graph with any state."""
 
-from collections.abc import Callable, Coroutine
-from typing import Any
+import functools
+import inspect
+import operator
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, cast
 
+from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig, RunnableLambda
 from langchain_core.runnables.config import merge_configs
+from langgraph.graph import add_messages
 
 from tooldeck import loop
 from tooldeck.agent import parent
-from tooldeck.agent.graph import AgentGraph
+from tooldeck.agent.options import RunOptions, Settings, check_names
 from tooldeck.agent.result import Result, RunError
 from tooldeck.agent.run import Run
-from tooldeck.jsontypes import JsonObject
+from tooldeck.errors import ConfigError, did_you_mean
+from tooldeck.jsontypes import Json, JsonObject
 
-Prepare = Callable[[object], Coroutine[object, object, tuple[str, Run]]]  # from the parent's state to a task
+if TYPE_CHECKING:
+    from tooldeck.agent.agent import Agent
+
+Prepare = Callable[[str | None, RunOptions], Awaitable[tuple[str, Settings]]]
+Task = str | Callable[..., str | Awaitable[str]] | None
 
 _OWN_STEPS: RunnableConfig = {"recursion_limit": 9999}  # the parent's limit is for its nodes; max_steps bounds these
+_OF_THREADS = ("thread_id", "idempotent")
+_CALLABLE_OPTIONS = ("approve", "elicit", "output_type", "context")  # in any other, a function is one of the state
 
 
-def make_node(graph: AgentGraph, prepare: Prepare, output: str, result: str | None) -> RunnableLambda[Any, JsonObject]:
-    """`output` and `result` are keys of the parent's state."""
+@dataclass(frozen=True)
+class _Start:
+    """What one visit to the node gives the graph."""
 
-    # Both functions name `graph`, which is how LangGraph finds a subgraph to draw and to show the state of.
-    def invoke(state: object, config: RunnableConfig) -> JsonObject:
-        task, run = loop.run(prepare(state))
-        try:
-            final = graph.invoke(start(state, task, config), merge_configs(config, _OWN_STEPS), run=run)
-        except RunError as error:
-            return failed(error)
-        return update(loop.run(run.result(final)))
+    run: Run
+    state: JsonObject
+    config: RunnableConfig
+    channels: parent.Channels  # the parent's
 
-    async def ainvoke(state: object, config: RunnableConfig) -> JsonObject:
-        task, run = await prepare(state)
-        try:
-            final = await graph.ainvoke(start(state, task, config), merge_configs(config, _OWN_STEPS), run=run)
-        except RunError as error:
-            return failed(error)
-        return update(await run.result(final))
 
-    def start(state: object, task: str, config: RunnableConfig) -> JsonObject:
-        return {"messages": [("user", parent.first_task(prepare, state, task, config))]}
+class Node:
+    """`output` and `result` are keys of the parent's state. Raises ConfigError for a mistake in the options."""
 
-    def failed(error: RunError) -> JsonObject:
-        if result is None:
+    def __init__(
+        self, agent: "Agent", prepare: Prepare, task: Task, output: str | None, result: str | None, options: JsonObject
+    ) -> None:
+        check_names(options, RunOptions.__annotations__)
+        if task is None and options.get("template") is None:
+            raise ConfigError('as_node needs a task, such as "Weather in {city}?", or a template.')
+        for name in options.keys() & _OF_THREADS:
+            raise ConfigError(f'A node takes no "{name}". Compile its graph with a checkpointer, which keeps its work.')
+        fixed = {name: value for name, value in options.items() if not callable(value) and name != "prompt"}
+        agent.settings.with_options(cast("RunOptions", fixed), agent.templates)  # so that mistakes are told now
+        self._agent, self._prepare, self._task, self._options = agent, prepare, task, options
+        self._output, self._result = output, result
+        graph = agent.graph
+
+        # Both functions name `graph`, which is how LangGraph finds a subgraph to draw and to show the state of.
+        def invoke(state: object, config: RunnableConfig) -> JsonObject:
+            start = loop.run(self._start(state, config))
+            try:
+                final = graph.invoke(start.state, start.config, run=start.run)
+            except RunError as error:
+                return self._failed(error)
+            return loop.run(self._update(start, final))
+
+        async def ainvoke(state: object, config: RunnableConfig) -> JsonObject:
+            start = await self._start(state, config)
+            try:
+                final = await graph.ainvoke(start.state, start.config, run=start.run)
+            except RunError as error:
+                return self._failed(error)
+            return await self._update(start, final)
+
+        self.runnable: RunnableLambda[Any, JsonObject] = RunnableLambda(invoke, ainvoke, name="tooldeck")
+
+    async def _start(self, state: object, config: RunnableConfig) -> _Start:
+        channels = parent.channels_written_by(self.runnable, config)
+        self._check_keys(channels)
+        values = parent.values_of(state)
+        options = await self._options_for(state, config)
+        if options.get("template") or not callable(self._task):
+            # A key with no value is named too, so that `{ticket.id}` is not taken for plain text.
+            options["variables"] = {**dict.fromkeys(channels), **values, **(options.get("variables") or {})}
+        task = await _of_state(self._task, state, config) if callable(self._task) else self._task
+        text, settings = await self._prepare(task, options)
+        run = Run(self._agent, settings)
+        run.parent_state = values
+        messages = [*_history_in(options), ("user", parent.first_task(self, state, text, config))]
+        graph = self._agent.graph.builder
+        declared = {key: values[key] for key in graph.schemas[graph.input_schema] if key in values}  # by middleware
+        config = merge_configs(config, cast("RunnableConfig", options.get("config")), _OWN_STEPS)
+        return _Start(run, {**declared, "messages": messages}, config, channels)
+
+    async def _options_for(self, state: object, config: RunnableConfig) -> RunOptions:
+        given = {name: value for name, value in self._options.items() if value is not None}
+        for name, value in given.items():
+            if callable(value) and name not in _CALLABLE_OPTIONS:
+                given[name] = await _of_state(value, state, config)
+        context = given.get("context", parent.runtime_in(config).context)
+        return cast("RunOptions", {**parent.identity_in(context), **given})
+
+    def _check_keys(self, channels: parent.Channels) -> None:
+        """LangGraph drops a key that its state lacks. A Result holds the answer, so beside one that is no loss."""
+        keys = {"result": self._result}
+        if self._result is None or self._output != "answer":
+            keys["output"] = self._output
+        for name, key in keys.items():
+            if channels and key is not None and key not in channels:
+                raise ConfigError(
+                    f'The node writes to "{key}", which its graph\'s state does not have.{did_you_mean(key, channels)} '
+                    f"Add that key, or set {name}= to None or to one of: {', '.join(channels)}."
+                )
+
+    def _failed(self, error: RunError) -> JsonObject:
+        if self._result is None:
             raise error
-        return update(error.result)
+        return {self._result: error.result.to_dict()}
 
-    def update(ending: Result) -> JsonObject:
-        if not ending.ok and result is None:
-            raise RunError(ending)
-        values: JsonObject = {}
-        if ending.ok:
-            values[output] = ending.answer if ending.output is None else ending.output
-        if result:
-            values[result] = ending.to_dict()
-        return values
+    async def _update(self, start: _Start, final: JsonObject) -> JsonObject:
+        ending = await start.run.result(final)
+        if not ending.ok:
+            return self._failed(RunError(ending))
+        update: JsonObject = {}
+        if self._output is not None:
+            update[self._output] = _answer_for(self._output, start.channels, ending, final["messages"][-1])
+        if self._result is not None:
+            update[self._result] = ending.to_dict()
+        return update
 
-    return RunnableLambda(invoke, ainvoke, name="tooldeck")
+
+async def _of_state(function: Callable[..., Json], state: object, config: RunnableConfig) -> Json:
+    """As LangGraph calls a node: with `runtime`, `store` or `config` too, if it asks for them."""
+    runtime = parent.runtime_in(config)
+    offered = {"runtime": runtime, "store": runtime.store, "config": config}
+    try:
+        _, *others = inspect.signature(function).parameters.values()
+    except ValueError:  # it is built in, as `str` is
+        others = []
+    asked = {
+        other.name: offered[other.name]
+        for other in others
+        if other.name in offered and (other.default is other.empty or other.default is None)
+    }
+    return await loop.ask(functools.partial(function, **asked), state)
+
+
+def _history_in(options: RunOptions) -> list[BaseMessage]:
+    """Copies, whose ids are the same in every attempt, since a retry is recognised by its messages."""
+    messages = enumerate(convert_to_messages(options.get("history") or ()))
+    return [message.model_copy(update={"id": message.id or f"history-{number}"}) for number, message in messages]
+
+
+def _answer_for(key: str, channels: parent.Channels, ending: Result, reply: BaseMessage) -> Json:
+    """In the form that the key takes: as a message, as one more item of a list, or as it is."""
+    channel = channels.get(key)
+    reducer = getattr(channel, "operator", None)
+    if reducer is add_messages or (key == "messages" and getattr(channel, "typ", None) is not str):
+        return [AIMessage(ending.answer, id=reply.id)]  # under the id that it was streamed with
+    answer = ending.answer if ending.output is None else ending.output
+    is_list = channel and reducer is operator.add and channel.is_available() and isinstance(channel.get(), list)
+    return [answer] if is_list and not isinstance(answer, list) else answer

@@ -38,6 +38,7 @@ class _SharedOptions(TypedDict, total=False):
     rate_limiter: "BaseRateLimiter | None"  # waited for before each model call, off the run's clock
     user: str | None  # owns the thread, and any session of its own
     credentials: Mapping[str, str] | None  # fill ${user.NAME} in the config; never stored
+    context: object  # LangGraph's runtime context, for tools, middleware and interceptors; never stored
     # These narrow the Agent's own, and so do a template's.
     max_total_tokens: int | None
     only: Only | None  # servers' names, or globs over server__tool
@@ -68,7 +69,7 @@ class RunOptions(_SharedOptions, total=False):
     approve: Approve | None
 
 
-_TAKEN_AS_GIVEN = ("max_steps", "timeout", "approve", "elicit", "rate_limiter")
+_TAKEN_AS_GIVEN = ("max_steps", "timeout", "approve", "elicit", "rate_limiter", "context")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +93,7 @@ class Settings:
     scope: Scope = field(default_factory=Scope)
     user: str | None = None
     credentials: Mapping[str, str] = field(default_factory=dict, repr=False)
+    context: object = field(default=None, repr=False)
 
     def with_options(self, options: RunOptions, library: Library, template: Template | None = None) -> Self:
         """Raises ConfigError. Blocks if the options name a prompt, a schema or files."""

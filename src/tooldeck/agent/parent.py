@@ -1,4 +1,4 @@
-"""Lets a node that its parent graph retries go on from the calls that finished.
+"""What a node learns from its parent graph, and how one that is retried goes on from the calls that finished.
 
 Left alone, LangGraph starts each attempt afresh in a new checkpoint namespace, and after an interrupt resumes the first
 namespace. So finished calls would run again, and an approval would reach an attempt that never showed the call.
@@ -6,19 +6,28 @@ Every use of LangGraph's private names is here or in checkpoints.py, under contr
 """
 
 import dataclasses
+import itertools
+import uuid
 import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langgraph._internal._config import ensure_config
-from langgraph._internal._constants import CONFIG_KEY_RUNTIME, CONFIG_KEY_SCRATCHPAD
-from pydantic import BaseModel
+from langgraph._internal._constants import CONFIG_KEY_CALL, CONFIG_KEY_READ, CONFIG_KEY_RUNTIME, CONFIG_KEY_SCRATCHPAD
+from langgraph.channels import BaseChannel
+from langgraph.pregel._write import ChannelWrite
+from langgraph.runtime import Runtime
+from pydantic import BaseModel, SecretStr
 
+from tooldeck.agent.options import RunOptions
 from tooldeck.agent.run import Run
 from tooldeck.jsontypes import Json
 from tooldeck.threads.messages import is_answer
+
+Channels = Mapping[str, BaseChannel[Any, Any, Any]]
 
 
 @dataclass
@@ -91,6 +100,39 @@ def values_of(state: object) -> Mapping[str, Json]:
     if dataclasses.is_dataclass(state):  # which may have slots
         return {known.name: getattr(state, known.name) for known in dataclasses.fields(state)}
     return getattr(state, "__dict__", {})
+
+
+def runtime_in(config: RunnableConfig | None) -> Runtime[Any]:
+    """That of the graph around it, or an empty one."""
+    runtime: Runtime[Any] | None = ensure_config(config)["configurable"].get(CONFIG_KEY_RUNTIME)
+    return runtime or Runtime()
+
+
+def identity_in(context: object) -> RunOptions:
+    """The `user` and `credentials` of a runtime context. A field of that name and another type is the host's own."""
+    user, credentials = (
+        context.get(name) if isinstance(context, Mapping) else getattr(context, name, None)
+        for name in ("user", "credentials")
+    )
+    identity: RunOptions = {}
+    if isinstance(user, str | int | uuid.UUID) and user != "":
+        identity["user"] = str(user)
+    if isinstance(credentials, Mapping):
+        given = credentials.items()
+        identity["credentials"] = {name: value for name, value in given if isinstance(value, str | SecretStr)}  # type: ignore[misc]
+    return identity
+
+
+def channels_written_by(node: object, config: RunnableConfig) -> Channels:
+    """The keys of the parent's state. None are known if it takes any, or if other code gets the node's output first."""
+    inherited = config.get("configurable", {})
+    if CONFIG_KEY_CALL not in inherited:
+        return {}
+    steps = getattr(inherited[CONFIG_KEY_CALL].args[0]().proc, "steps", [])
+    if not any(step is node and isinstance(after, ChannelWrite) for step, after in itertools.pairwise(steps)):
+        return {}
+    channels = inherited[CONFIG_KEY_READ].args[1]
+    return {key: channel for key, channel in channels.items() if not key.startswith(("__", "branch:", "join:"))}
 
 
 def _memory_in(inherited: Mapping[str, Json]) -> _Memory | None:

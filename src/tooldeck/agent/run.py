@@ -71,6 +71,7 @@ class Run:
         self.today = datetime.date.today()  # so that midnight does not change the system prompt under it
         self.steps = 0
         self.warnings: list[str] = []
+        self.parent_state: Mapping[str, Json] = {}  # of the graph that it is a node of
         self.is_resuming = False  # if so, it goes on from its messages, with no new task
         self.decisions: dict[str, Decision] = {}  # on the calls that it paused at, by id
         self.approved_early: list[PendingCall] = []  # these wait only for the calls ahead of them

@@ -1,15 +1,20 @@
 """One prompt template: Markdown with optional front matter, and `{name}` where a value goes."""
 
+import functools
+import inspect
 import json
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, is_dataclass
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self, TypeGuard
 
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.jsontypes import JsonObject
 from tooldeck.text import read_text
+
+if TYPE_CHECKING:
+    from langchain_core.messages import BaseMessage
 
 MAX_BYTES = 256 * 1024
 MAX_TASK_CHARACTERS = 2_000_000
@@ -19,6 +24,7 @@ _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$\n?", re.D
 _FIELD = re.compile(r"\{(\{[^{}\n\"]{1,80}\})\}|\{([^{}\n\"]{1,80})\}")
 # Other text in braces, such as JSON or code, is left as it is unless a value has that very name.
 _NAME = re.compile(r"[^\W\d]\w*(?:[ -]\w+)*")
+_PATH = re.compile(r"[^\W\d]\w*(?:\.-?\w+)+")
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,7 @@ class Template:
         """Raises ConfigError naming every variable that has no value."""
         names = [*self.variables, *(name for _, name in _FIELD.findall(self.text) if name in given)]
         chosen = {name: self.defaults.get(name) if given.get(name) is None else given[name] for name in names}
+        chosen |= _fields_of(given, [name for name in self.names if name not in chosen])
         missing = [name for name, value in chosen.items() if value is None]
         if missing:
             what = f'The template "{self.name}"' if self.name else "The task"
@@ -95,9 +102,51 @@ def check_length(characters: int) -> None:
         raise TaskTooLong(f"A task is limited to {MAX_TASK_CHARACTERS:,} characters. Put the rest in a file.")
 
 
+def _fields_of(given: Mapping[str, object], names: Sequence[str]) -> dict[str, object]:
+    """For names such as `ticket.id`. Beside a plain value `notes`, the text `{notes.txt}` is still only text."""
+    found = {}
+    for name in filter(_PATH.fullmatch, names):
+        root, *steps = name.split(".")
+        if root in given and not isinstance(given[root], str | int | float):
+            found[name] = functools.reduce(_field_in, steps, given[root])
+    return found
+
+
+def _field_in(value: object, name: str) -> object:
+    if isinstance(value, Mapping):
+        return value.get(name)
+    if isinstance(value, list | tuple) and name.removeprefix("-").isdecimal():
+        return value[int(name)] if -len(value) <= int(name) < len(value) else None
+    found = None if name.startswith("_") else getattr(value, name, None)
+    return None if inspect.isroutine(found) else found
+
+
 def _as_text(value: object) -> str:
-    value = value.model_dump(mode="json") if hasattr(value, "model_dump") else value
-    return json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, dict | list) else str(value)
+    if _is_message(value):
+        return str(value.text)
+    if isinstance(value, list) and value and all(map(_is_message, value)):
+        from langchain_core.messages import get_buffer_string  # loaded already, by whoever made them
+
+        return get_buffer_string(value)
+    if hasattr(value, "model_dump") or is_dataclass(value):
+        value = _as_data(value)
+    if isinstance(value, dict | list):
+        return json.dumps(value, ensure_ascii=False, default=_as_data)
+    return str(value)
+
+
+def _as_data(value: object) -> object:
+    """What JSON has no form for, in one that it has."""
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json")
+    if is_dataclass(value):
+        return {known.name: getattr(value, known.name) for known in fields(value) if known.repr}
+    return str(value)
+
+
+def _is_message(value: object) -> "TypeGuard[BaseMessage]":
+    """Told by its shape, since LangChain is slow to import."""
+    return hasattr(value, "additional_kwargs") and hasattr(value, "text")
 
 
 def _read_front_matter(text: str, path: Path, first_line: int) -> JsonObject:

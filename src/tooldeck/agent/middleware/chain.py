@@ -84,7 +84,7 @@ class Tooldeck(AgentMiddleware[State, Any]):
     state_schema = State
     trace_policy = TracePolicy(process_inputs=omit_payload, process_outputs=omit_payload)
 
-    def __init__(self, new_run: Callable[[], Run]) -> None:
+    def __init__(self, new_run: Callable[[object], Run]) -> None:
         self._new_run = new_run
 
     def wrap_model_call(
@@ -101,7 +101,10 @@ class Tooldeck(AgentMiddleware[State, Any]):
     def awrap_model_call(
         self, request: ModelRequest, handler: AskModel
     ) -> Coroutine[Any, Any, ExtendedModelResponse[Any]]:
-        return _model_step(self._run_for(request.state), request, handler)
+        run = self._run_for(request.state, request.runtime.context)
+        if run.parent_state:
+            request = request.override(state=_with_parents(run, request.state))
+        return _model_step(run, request, handler)
 
     def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolResponse]]
@@ -115,13 +118,21 @@ class Tooldeck(AgentMiddleware[State, Any]):
         *,
         is_blocking: bool,
     ) -> Coroutine[Any, Any, ToolResponse]:
-        return _tool_step(Call(self._run_for(request.state), request, is_blocking), handler)
+        run = self._run_for(request.state, request.runtime.context)
+        if run.parent_state:
+            request = request.override(state=_with_parents(run, request.state))
+        return _tool_step(Call(run, request, is_blocking), handler)
 
-    def _run_for(self, state: Any) -> Run:
+    def _run_for(self, state: Any, context: object) -> Run:
         # A graph that was compiled again from its builder starts no Run, so each step takes one up from the state.
-        run = current_run() or self._new_run()
+        run = current_run() or self._new_run(context)
         run.observe(state["messages"], state.get(COUNTERS))
         return run
+
+
+def _with_parents(run: Run, state: Any) -> Any:
+    """The state that the user's tools and middleware see. `messages` stays the agent's own."""
+    return {**run.parent_state, **state}
 
 
 async def _model_step(run: Run, request: ModelRequest, handler: AskModel) -> ExtendedModelResponse[Any]:
