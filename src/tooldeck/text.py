@@ -2,6 +2,7 @@
 
 import logging
 import re
+from bisect import bisect_right
 from pathlib import Path
 
 from tooldeck.errors import ConfigError
@@ -81,3 +82,9 @@ def count_tokens(text: str) -> int:
     """An estimate that needs no tokenizer: four ASCII characters, or one Chinese, to a token."""
     wide = 0 if text.isascii() else (len(text.encode(errors="replace")) - len(text)) // 2
     return (len(text) - wide) // 4 + wide
+
+
+def start_of(text: str, tokens: int) -> str:
+    """As much as fits. Found by search, since Chinese and ASCII in one text cost unequally."""
+    ends = range(1, min(len(text), 4 * tokens + 3) + 1)
+    return text[: bisect_right(ends, tokens, key=lambda end: count_tokens(text[:end]))]

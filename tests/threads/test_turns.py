@@ -110,7 +110,8 @@ def test_a_model_with_less_room_than_thought_gets_less(agent, model):
     model.context_characters = 6000
     tasks = [f"{number} {'x' * 1000}" for number in range(6)]
     results = [agent.run(task, thread_id="t") for task in tasks]
-    assert all(result.ok for result in results) and "left out" in results[-1].warnings[0]
+    assert all(result.ok for result in results) and model.refusals
+    assert "left out" in next(result for result in results if result.warnings).warnings[0]
     assert stored("t")[::2] == tasks
 
 
@@ -175,7 +176,11 @@ def test_a_turn_reads_only_as_much_of_a_long_thread_as_fits_the_context(database
     pages, read = Store.pages, []
     monkeypatch.setattr(Store, "pages", lambda *given: (read.extend(page) or page for page in pages(*given)))
     with Agent({}, context_tokens=8000) as agent:
-        agent.threads.save(Thread("t"), rows)
+        agent.threads.save(Thread("t", summary={"text": "So far", "until": 3950}), rows)
         assert agent.run("next", thread_id="t").ok
-    assert len(read) < 200 and sent(model)[-2].startswith("3999 ") and len(sent(model)) > 40
+        assert len(read) < 200 and sent(model)[-2].startswith("3999 ") and len(sent(model)) > 40
+        read.clear()
+        agent.threads.save(Thread("never summarised"), rows)
+        assert agent.run("next", thread_id="never summarised").usage.model_calls == 9
+        assert len(read) < 200 + 8 * 64 and sent(model)[-2].startswith("3999 ")
     assert len(stored("t")) == 4002

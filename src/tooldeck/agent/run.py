@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 RUN_KEY = "__tooldeck_run"  # in the graph's config; the underscores keep it out of checkpoints and traces
 _MOST_TOOL_TOKENS = 10_000
 _MOST_RESULT_TOKENS = 8_000
+_MOST_SUMMARY_CALLS = 8  # a thread that is far behind catches up over several turns
 
 
 class Spent(TypedDict):
@@ -70,6 +71,7 @@ class Run:
         self.clock, self.meter = Clock(settings.timeout), ModelMeter()
         self.today = datetime.date.today()  # so that midnight does not change the system prompt under it
         self.steps = 0
+        self.summary_calls_left = _MOST_SUMMARY_CALLS
         self.warnings: list[str] = []
         self.parent_state: Mapping[str, Json] = {}  # of the graph that it is a node of
         self.is_resuming = False  # if so, it goes on from its messages, with no new task
@@ -122,8 +124,9 @@ class Run:
 
     def forget_answer(self) -> None:
         """So that the model is asked for another, with the work as it stands."""
-        messages, self.transcript = self.transcript.messages[:-1], Transcript()
-        self.transcript.merge(messages)
+        earlier, self.transcript = self.transcript, Transcript()
+        self.transcript.merge(earlier.messages[:-1])
+        self.transcript.summary = earlier.summary
         self.steps -= 1
 
     async def connect(self, model: ModelChoice) -> Connected:

@@ -71,6 +71,7 @@ async def resume(
 
 async def _without_thread(run: Run, task: str, options: RunOptions, emit: Emit | None) -> Result:
     run.thread_id = new_id()  # the one that it will have, should it pause
+    run.summary_calls_left = 0  # with nowhere to keep a summary, every run would pay for it again
     run.observe([*_copies_of(options.get("history") or ()), await task_message(run, task)])
     with contextlib.ExitStack() as ending:
         ending.callback(run.end_thread)

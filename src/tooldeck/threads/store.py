@@ -58,6 +58,13 @@ class SentCall(TypedDict):
     approved: bool  # as against one that needed no approval
 
 
+class Summary(TypedDict):
+    """What a model is sent in place of a conversation's oldest turns."""
+
+    text: str
+    until: int  # the position of the first message that it does not cover
+
+
 @dataclass
 class Thread:
     """A conversation, without its messages."""
@@ -68,6 +75,7 @@ class Thread:
     updated: float = 0
     pause: JsonObject = field(default_factory=dict)  # what resuming needs; stored in the column `turn`
     sent: dict[str, SentCall] | None = None  # by call id; stored there too, though not by 0.1.0
+    summary: Summary | None = None  # and so is this
 
 
 def damaged(thread_id: str) -> ConfigError:
@@ -133,12 +141,13 @@ class Store:
         rows = self._select("SELECT message FROM tooldeck_messages WHERE thread_id = ? ORDER BY position", thread_id)
         return thread, [_parse(thread_id, message) for (message,) in rows]
 
-    def pages(self, thread_id: str) -> Iterator[dict[int, JsonObject]]:
-        """Its messages by position, the latest page first. A page's bounds stay the same as the thread grows."""
+    def pages(self, thread_id: str, since: int | None = None) -> Iterator[dict[int, JsonObject]]:
+        """Its messages by position, the latest page first, or else forwards from `since`."""
         last = self._select("SELECT max(position) FROM tooldeck_messages WHERE thread_id = ?", thread_id)[0][0]
         query = """SELECT position, message FROM tooldeck_messages
             WHERE thread_id = ? AND position >= ? AND position < ? ORDER BY position"""
-        for start in reversed(range(0, 0 if last is None else last + 1, _PAGE)):
+        starts = range(since or 0, 0 if last is None else last + 1, _PAGE)  # the same as the thread grows
+        for start in reversed(starts) if since is None else starts:
             rows = self._select(query, thread_id, start, start + _PAGE)
             yield {position: _parse(thread_id, message) for position, message in rows}
 
@@ -146,6 +155,7 @@ class Store:
         """Write new and changed messages, by position. Raises ThreadBusy if the caller has lost the thread's lock."""
         database = self._database.get()
         turn = thread.pause if thread.sent is None else {**thread.pause, "sent": thread.sent}
+        turn = turn if thread.summary is None else {**turn, "summary": thread.summary}
         with database.transaction() as execute:
             if database.has_lost(thread.id, execute) or database.has_lost(_row_of(thread.id), execute):
                 raise ThreadBusy(
@@ -234,10 +244,10 @@ def _prepare(database: Database) -> None:
 def _thread(row: Sequence[Json]) -> Thread:
     thread_id, title, status, updated, turn = row
     pause = _parse(thread_id, turn)
-    sent = pause.pop("sent", None)
+    sent, summary = pause.pop("sent", None), pause.pop("summary", None)
     if status == "paused" and not pause.keys() >= _IN_EVERY_PAUSE:
         raise damaged(thread_id)
-    return Thread(thread_id, title, status, updated, pause, sent)
+    return Thread(thread_id, title, status, updated, pause, sent, summary)
 
 
 def _listed(row: Sequence[Json]) -> Thread:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import uuid
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import replace
@@ -14,7 +15,7 @@ from tooldeck import loop
 from tooldeck.jsontypes import JsonObject
 from tooldeck.text import count_tokens
 from tooldeck.threads.messages import is_task, open_calls, words_of
-from tooldeck.threads.store import NoSuchThread, SentCall, Store, Thread, damaged
+from tooldeck.threads.store import NoSuchThread, SentCall, Store, Summary, Thread, damaged
 
 
 class Transcript:
@@ -23,8 +24,31 @@ class Transcript:
     def __init__(self) -> None:
         self.messages: list[BaseMessage] = []
         self.sent: dict[str, SentCall] = {}  # the calls of the latest reply that were sent, by id
+        self.summary: Summary | None = None
         self._index_by_id: dict[str | None, int] = {}
         self._unsaved: set[int] = set()
+
+    @property
+    def summarised_until(self) -> int:
+        """The position of the first message that no summary covers."""
+        return self.summary["until"] if self.summary else 0
+
+    @property
+    def has_unread_turns(self) -> bool:
+        """Whether any are neither in the summary nor among the messages."""
+        return False
+
+    def position_of(self, message_id: str | None) -> int | None:
+        """In the whole conversation. None for a message that is not here."""
+        return self._index_by_id.get(message_id)
+
+    def before(self, position: int) -> Sequence[BaseMessage]:
+        """Those of its messages that come before that position."""
+        return self.messages[:position]
+
+    async def page_from(self, position: int) -> dict[int, BaseMessage]:
+        """Some of the conversation from there on, by position."""
+        return dict(enumerate(self.messages[position:], position))
 
     def merge(self, messages: Sequence[BaseMessage]) -> None:
         """Take in the edited messages, and the new ones that follow all those known."""
@@ -59,6 +83,7 @@ class StoredTranscript(Transcript):
         self.identity = (id(store), thread_id)  # two stores may each have a thread of that name
         self._store, self._tokens = store, tokens
         self._positions: list[int] = []  # of each message, in the store
+        self._first_read = 0  # a position, unless the whole thread was read
         self._saved_thread: Thread | None = None
         self._held = contextlib.ExitStack()
         self._latest_job: Future[None] | None = None
@@ -74,13 +99,34 @@ class StoredTranscript(Transcript):
     async def __aexit__(self, *error: object) -> None:
         await self._do(self._held.close)
 
+    @property
+    def has_unread_turns(self) -> bool:
+        """Whether any are neither in the summary nor among the messages."""
+        return self._first_read > self.summarised_until
+
+    def position_of(self, message_id: str | None) -> int | None:
+        """In the store, once it is saved."""
+        index = self._index_by_id.get(message_id)
+        return None if index is None else self._positions[index]
+
+    def before(self, position: int) -> Sequence[BaseMessage]:
+        """Those of its messages that come before that position."""
+        return self.messages[: bisect_left(self._positions, position)]
+
+    async def page_from(self, position: int) -> dict[int, BaseMessage]:
+        """From the store, which also has the turns that were not read."""
+        page = await loop.in_thread(lambda: next(filter(None, self._store.pages(self.thread.id, position)), None))
+        if page is None:
+            raise damaged(self.thread.id)
+        return dict(zip(page, to_messages(self.thread.id, list(page.values())), strict=True))
+
     async def save(self) -> None:
         """Write whatever has changed. Raises ThreadBusy, or StoreUnusable and then the next save writes that too."""
         while len(self._positions) < len(self.messages):
             self._positions.append(self._positions[-1] + 1 if self._positions else 0)
         if not self.thread.title:
             self.thread.title = " ".join(words_of(self.messages[0])[:200].replace("\0", "").split())[:80]
-        self.thread.sent = dict(self.sent)
+        self.thread.sent, self.thread.summary = dict(self.sent), self.summary
         if not self._unsaved and self.thread == self._saved_thread:
             return
         thread = replace(self.thread)
@@ -94,6 +140,7 @@ class StoredTranscript(Transcript):
         self._held.enter_context(self._store.lock(self.thread.id))
         with contextlib.suppress(NoSuchThread):
             self.thread = self._store.find(self.thread.id)
+        self.summary = self.thread.summary
         latest: dict[int, BaseMessage] = {}
         tokens, has_task = 0, False
         for page in self._store.pages(self.thread.id):
@@ -102,6 +149,7 @@ class StoredTranscript(Transcript):
             tokens += sum(4 + count_tokens(message.text) for message in messages)
             has_task = has_task or any(map(is_task, messages))
             if has_task and self._tokens is not None and tokens >= self._tokens:
+                self._first_read = min(latest)
                 break
         self._positions = sorted(latest)
         for position in self._positions:

@@ -2,22 +2,23 @@
 
 import hashlib
 import math
-from bisect import bisect_right
 
 from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import AnyMessage, ToolMessage
 
 from tooldeck import loop
 from tooldeck.agent import long_results
-from tooldeck.agent.middleware import sendable, vision
+from tooldeck.agent.middleware import memory, sendable, vision
 from tooldeck.agent.middleware.steps import AskModel, Call, CallTool, ModelRequest, ModelResponse, ToolResponse
 from tooldeck.agent.run import Run
 from tooldeck.models import images
-from tooldeck.text import count_tokens
+from tooldeck.text import count_tokens, start_of
 from tooldeck.threads.messages import is_task, kept_texts, tokens_in, with_note
 from tooldeck.threads.transcript import StoredTranscript
 
 _DROPPED = "[The rest of this result was removed to fit the context.]"
+_REFUSED = "The conversation was too long for the model, so its oldest parts were left out or summarised."
+_LEFT_OUT = "The conversation does not fit the model's context, so some earlier turns were left out of the request."
 _TOKENS_OF_OTHER_TOOLS = 100  # only MCP tools know their own size
 
 
@@ -27,18 +28,39 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
     request = request.override(system_message=sendable.one_system_message(request.system_message, request.messages))
     fixed = count_tokens(request.system_prompt or "")
     fixed += sum(getattr(tool, "tokens", _TOKENS_OF_OTHER_TOOLS) for tool in request.tools)
-    whole = sendable.conversation(request.messages, sendable.name_of(request.model))
     # A fifth is left for the reply, and for the estimate's error.
-    messages = fit(whole, max(context * 4 // 5 - fixed, context // 4))
+    budget = max(context * 4 // 5 - fixed, context // 4)
+    messages = await _remembered(run, request, ask, budget)
     while True:
         try:
-            return await ask(request.override(messages=messages))
+            return memory.with_summary_noted(run, await ask(request.override(messages=messages)))
         except ContextOverflowError:
             size = sum(map(_size, messages))
-            messages = fit(whole, size // 2)
+            if len(messages) > 1:
+                run.warn(_REFUSED)
+            messages = await _remembered(run, request, ask, size // 2)
             if sum(map(_size, messages)) >= size:
                 raise
-            run.warn("The conversation was too long for the model, so its oldest parts were left out.")
+
+
+async def _remembered(run: Run, request: ModelRequest, ask: AskModel, budget: int) -> list[AnyMessage]:
+    """The summary and the latest turns. Half the budget is freed at a time, so that many turns need no new summary."""
+    messages, is_whole = _fitted(run, request, budget)
+    if not is_whole:
+        latest = fit(sendable.conversation(request.messages, sendable.name_of(request.model)), budget // 2)
+        await memory.summarise(run, request, ask, latest[0], budget)
+        messages, is_whole = _fitted(run, request, budget)
+    if not is_whole:
+        run.warn(_LEFT_OUT)
+    return messages
+
+
+def _fitted(run: Run, request: ModelRequest, budget: int) -> tuple[list[AnyMessage], bool]:
+    """What to send, and whether every turn is in it or in its summary."""
+    summary, recent = memory.recall(run, request.messages, budget)
+    whole = sendable.conversation(recent, sendable.name_of(request.model))
+    kept = fit(whole, max(budget - sum(map(tokens_in, summary)), 1))
+    return [*summary, *kept], len(kept) == len(whole) and not run.transcript.has_unread_turns
 
 
 async def around_tool(call: Call, send: CallTool) -> ToolResponse:
@@ -91,6 +113,5 @@ def _size(message: AnyMessage) -> int:
 
 
 def _shortened(text: str, tokens: int) -> str:
-    """Found by search, since Chinese and ASCII in one text cost unequally."""
-    too_long = bisect_right(range(len(text)), tokens, key=lambda end: count_tokens(f"{text[:end]}\n{_DROPPED}"))
-    return f"{text[: too_long - 1]}\n{_DROPPED}" if too_long else _DROPPED
+    start = start_of(text, tokens - count_tokens(_DROPPED) - 2)  # for the line break, and for rounding
+    return f"{start}\n{_DROPPED}" if start else _DROPPED
