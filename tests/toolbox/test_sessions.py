@@ -1,0 +1,211 @@
+"""Each user's credentials, and the sessions that users and threads have apart."""
+
+import logging
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from langchain_core.callbacks import BaseCallbackHandler
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from pydantic import SecretStr
+from support.model import call, script
+from support.oauth_server import ProtectedServer, browse
+from support.servers import is_alive, lab, raw, wait_until
+from support.tenants import TenantServer
+
+from tooldeck import Agent, ConfigError, Toolbox, loop, secrets
+from tooldeck.config.callers import Caller, entry_for
+from tooldeck.config.servers import load_config
+from tooldeck.toolbox.oauth.login import log_in
+
+WHOSE, COUNT, PID = (script([call(name)]) for name in ("whose", "count", "pid"))
+
+
+@pytest.fixture
+def server():
+    with TenantServer() as tenants:
+        yield tenants
+        tenants.gate.set()
+
+
+def being(name):
+    return {"user": name, "credentials": {"TOKEN": f"{name}-0123456789"}}
+
+
+def filled(entry, user="ann", **credentials):
+    return entry_for(load_config({"s": entry}).servers[0], Caller(user, credentials))
+
+
+def test_each_user_reaches_the_server_as_themselves_and_sees_their_own_tools(model, server):
+    with Agent({"crm": server.entry()}) as agent:
+        for name in ("ann", "bob", "ann"):
+            assert agent.run(WHOSE, **being(name)).answer == name
+            assert [tool for tool in model.offered() if "for_" in tool] == [f"crm__for_{name}"]
+        assert len(server.sessions) == 2
+        renewed = {"TOKEN": SecretStr("annie-0123456789")}
+        assert agent.run(WHOSE, user="ann", credentials=renewed).answer == "annie"
+    assert server.sessions == {}
+
+
+def test_a_missing_credential_is_named_and_nothing_stands_in_for_it(model, server, monkeypatch):
+    monkeypatch.setenv("TOKEN", "operator-0123456789")
+    with Agent({"crm": server.entry()}) as agent:
+        agent.run(WHOSE, **being("ann"))
+        sent = len(server.requests)
+        result = agent.run(WHOSE, user="ann", credentials={"TOKN": "ann-0123456789"})
+        assert result.warnings == [
+            'Server "crm" is unavailable: it needs TOKEN among the run\'s credentials. Did you mean "TOKN"?'
+        ]
+        assert (result.tool_calls[0].is_error, len(server.requests)) == (True, sent)
+    with Agent({"crm": server.entry(required=True)}) as agent:
+        assert "needs TOKEN" in agent.run(WHOSE, user="bob").error
+        assert agent.run(WHOSE, **being("bob")).answer == "bob"
+
+
+def test_credentials_reach_no_store_trace_log_or_model_and_a_resume_gives_them_again(model, server, caplog):
+    class Trace(BaseCallbackHandler):
+        def on_chain_start(self, *args, **details):
+            traced.append(repr((args, details)))
+
+        on_tool_start = on_tool_end = on_chain_end = on_chat_model_start = on_chain_start
+
+    traced, config = [], {"crm": server.entry()}
+    caplog.set_level(logging.DEBUG, "tooldeck")
+    with Agent(config) as agent:
+        task = script([call("echo")], [call("pay")])
+        paused = agent.run(task, **being("ann"), config={"callbacks": [Trace()]})
+        refused = agent.run(WHOSE, **being("expired"))
+    with Agent(config) as agent:
+        with pytest.raises(ConfigError, match=r"(?s)needs TOKEN.*still waits"):
+            agent.resume(paused.thread_id, user="ann")
+        done = agent.resume(paused.thread_id, **being("ann"))
+    assert [made.result for made in done.tool_calls] == ["***", "ann"]
+    assert "401" in refused.warnings[0]
+    stored = [path.read_bytes() for path in Path(os.environ["TOOLDECK_HOME"]).rglob("*") if path.is_file()]
+    assert all((traced, stored, caplog.text))
+    assert "0123456789" not in repr([traced, stored, caplog.text, model.requests, paused, refused, done])
+
+
+def test_a_users_credentials_are_not_remembered_after_their_session(model, server):
+    with Agent({"crm": server.entry()}) as agent:
+        agent.run(WHOSE, **being("zoe"))
+        assert secrets.mask("zoe-0123456789") == "***"
+    assert secrets.mask("zoe-0123456789") == "zoe-0123456789"
+
+
+def test_a_process_gets_its_users_values_and_is_theirs_alone(model):
+    entry = lab(env={"WHO": "${user.id}", "KEY": "${user.TOKEN}"})
+    task = script([call("environment", name="WHO"), call("environment", name="KEY"), call("count")])
+    with Agent({"lab": entry}) as agent:
+        results = [agent.run(task, **being(name)) for name in ("ann", "张三", "ann")]
+    answers = [[made.result for made in result.tool_calls] for result in results]
+    assert answers == [["ann", "***", "1"], ["张三", "***", "1"], ["ann", "***", "2"]]
+
+
+def test_a_session_for_each_user_needs_a_user_and_keeps_what_it_unlocks(model):
+    with Agent({"lab": lab(session="user")}) as agent:
+        assert "no user was named" in agent.run(COUNT).warnings[0]
+        agent.run(script([call("grow")]), user="ann")
+        assert agent.run(script([call("grown")]), user="ann").answer == "new"
+        agent.run("hello", user="bob")
+        assert "lab__grown" not in model.offered()
+        assert agent.toolbox.tools() == []
+
+
+def test_a_session_for_each_thread(model):
+    with Agent({"lab": lab(session="thread")}) as agent:
+        turns = [("ann", "a"), ("ann", "b"), ("ann", "a")]
+        assert [agent.run(COUNT, user=user, thread_id=thread).answer for user, thread in turns] == ["1", "1", "2"]
+
+        alone = agent.run(PID).answer
+        wait_until(lambda: not is_alive(alone))
+
+        paused = agent.run(script([call("count")], [call("erase", log="")], [call("count")]))
+        assert agent.resume(paused.thread_id).tool_calls[-1].result == "2"
+
+
+def test_a_parents_thread_is_a_thread(model):
+    with Agent({"lab": lab(session="thread")}) as agent:
+        graph = StateGraph(MessagesState).add_node("a", agent.graph).add_edge(START, "a").compile(InMemorySaver())
+
+        def count_in(thread):
+            state = graph.invoke({"messages": [("user", COUNT)]}, {"configurable": {"thread_id": thread}})
+            return state["messages"][-1].content
+
+        assert [count_in(thread) for thread in "aba"] == ["1", "1", "2"]
+
+
+def test_an_idle_session_ends_and_a_busy_one_does_not(model, server):
+    with Agent({"crm": server.entry(idleTimeout=0.3)}) as agent, ThreadPoolExecutor() as pool:
+        holding = pool.submit(agent.run, script([call("hold")]), **being("ann"))
+        wait_until(lambda: server.held)
+        agent.run(WHOSE, **being("bob"))
+        wait_until(lambda: list(server.sessions.values()) == ["ann-0123456789"])
+        server.gate.set()
+        assert holding.result().answer == "ann"
+        wait_until(lambda: not server.sessions)
+        assert agent.run(WHOSE, **being("bob")).answer == "bob"
+
+
+def test_the_cap_holds_under_load_and_no_call_is_lost_to_it(model, server):
+    names = [f"user{number % 35}" for number in range(70)]
+    with Agent({"crm": server.entry(maxSessions=3)}) as agent, ThreadPoolExecutor(12) as pool:
+        results = list(pool.map(lambda name: agent.run(WHOSE, **being(name)), names))
+    assert [result.answer for result in results] == names
+    assert server.most_sessions == 3
+
+
+def test_the_session_unused_for_longest_makes_room(model, server):
+    with Agent({"crm": server.entry(maxSessions=2)}) as agent:
+        for name in ("ann", "bob", "ann", "cat"):
+            agent.run(WHOSE, **being(name))
+        assert sorted(server.sessions.values()) == ["ann-0123456789", "cat-0123456789"]
+
+
+def test_each_user_has_their_own_login(model):
+    with ProtectedServer() as notes:
+        config = {"notes": notes.entry(session="user")}
+        shared = load_config({"notes": notes.entry()}).servers[0]
+        loop.run(log_in(shared, browse))
+        loop.run(log_in(entry_for(load_config(config).servers[0], Caller("ann")), browse))
+        with Agent(config) as agent:
+            assert agent.run(script([call("whoami")]), user="ann").tool_calls[0].result == "You are ***"
+            assert "tooldeck login notes --user bob" in agent.run("hello", user="bob").warnings[0]
+
+
+def test_a_value_stays_in_its_place():
+    remote = {"url": "https://crm.example/${user.id}/mcp?key=${user.KEY}", "headers": {"X": "${user.KEY}"}}
+    entry = filled(remote, "a/b?c", KEY="x&admin=${user.id}", id="root")
+    assert entry.url == "https://crm.example/a%2Fb%3Fc/mcp?key=x%26admin%3D%24%7Buser.id%7D"
+    assert entry.headers == {"X": "x&admin=${user.id}"}
+    assert filled({"command": "run --as ${user.id}"}, "a b; c").args == ("--as", "a b; c")
+
+
+@pytest.mark.parametrize(
+    ("entry", "user", "key", "problem"),
+    [
+        ({"url": "http://h/", "headers": {"X": "${user.KEY}"}}, "ann", "a\r\nAdmin: 1", "HTTP forbids"),
+        ({"url": "http://h/${user.id}/mcp"}, "..", "", "out of its place"),
+        ({"command": "c", "args": ["--dir=/data/${user.id}"]}, "../bob", "", "out of its place"),
+        ({"command": "c", "args": ["/data/${user.id}"]}, "./bob", "", "has a slash"),
+        ({"command": "c", "args": ["${user.KEY}"]}, "ann", "--allow-all", "read as an option"),
+        ({"command": "c", "env": {"K": "${user.KEY}"}}, "ann", "a\0b", "is not text"),
+        ({"command": "c", "env": {"K": "${user.KEY}"}}, "ann", "a" * 20_000, "is not text"),
+        ({"command": "c", "env": {"K": "${user.KEY:-shared}"}}, "ann", "", "A default would lend"),
+        ({"command": "${user.KEY}"}, "ann", "sh", "is filled only in"),
+        ({"command": "c", "session": "users"}, "ann", "", '"session" must be'),
+    ],
+    ids=range(10),
+)
+def test_a_value_that_would_leave_its_place_is_refused_and_not_shown(entry, user, key, problem):
+    said = filled(entry, user, KEY=key).problem
+    assert problem in said
+    assert len(key) < 3 or key not in said
+
+
+def test_a_toolbox_is_quiet_about_the_servers_that_need_a_user(server, caplog):
+    with Toolbox({"crm": server.entry(required=True), "db": raw("query")}) as box:
+        assert [tool.name for tool in box.tools()] == ["db__query"]
+    assert (caplog.text, server.requests) == ("", [])
