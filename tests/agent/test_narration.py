@@ -75,9 +75,10 @@ def test_an_unopened_thought_is_retracted_once_and_expected_from_then_on(model):
     assert kinds[0] == [("token", "Bergen?"), ("retract", "Bergen?"), *kinds[1]]
 
 
-def test_text_that_is_rejected_after_it_was_shown_is_retracted(model):
+@pytest.mark.parametrize("ending", [[delta("error")], []], ids=["rejected", "dropped"])
+def test_text_that_is_rejected_after_it_was_shown_is_retracted(model, ending):
     gate = threading.Event()
-    model.replies = [gated("Half an", gate, delta("error"))]
+    model.replies = [gated("Half an", gate, *ending)]
     with Agent({}) as agent:
         events = [(event.type, event.text) for event in opening(gate, agent.stream("whole"))]
     assert events[:-1] == [("token", "Half an"), ("retract", "Half an"), ("token", "whole")]

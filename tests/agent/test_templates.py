@@ -109,3 +109,18 @@ def test_the_system_prompt(model):
     assert system({}, prompt="Be {terse}.").startswith("Be {terse}.")
     with pytest.raises(ConfigError, match=r"Cannot read gone\.md"):
         system({}, prompt="gone.md")
+
+
+@pytest.mark.parametrize(
+    ("task", "prompt", "start"),
+    [
+        ("请计算 356 乘以 742。", None, "你是"),
+        ("What does 谢谢 mean in English?", None, "You are"),
+        ("Summarise this: 贾宝玉是荣国府的嫡孙，与林黛玉青梅竹马。", None, "You are"),
+        ("東京の天気を教えて", None, "You are"),
+        ("请计算 356 乘以 742。", "Be terse.", "Be terse."),
+    ],
+)
+def test_the_default_system_prompt_is_in_the_tasks_language(task, prompt, start, model):
+    tooldeck.run(task, {}, prompt=prompt)
+    assert model.requests[0]["messages"][0]["content"].startswith(start)

@@ -47,7 +47,8 @@ def test_nor_is_it_with_a_model_object(model, lab_box, tmp_path):
 
 
 def test_an_answer_cut_short_is_not_passed_off_as_whole(model):
-    model.replies = [event_stream(delta(content="Half")), event_stream(delta("length", content="Half"))]
+    model.replies = [event_stream(delta(content="Half")) for _ in range(4)]
+    model.replies.append(event_stream(delta("length", content="Half")))
     with Agent({}, streaming=True) as agent:
         assert "cut off" in agent.run("go").error
         cut = agent.run("go")
@@ -98,6 +99,16 @@ def test_the_fallback_model(model, lab_box, monkeypatch):
         result = tooldeck.run(script([call("add", a=1, b=2)]), lab_box, fallback_model="deepseek:spare")
     assert (result.answer, len(spare.requests)) == ("3", 2)
     assert "fallback model deepseek:spare was used" in result.warnings[0]
+
+
+@pytest.mark.parametrize(("finish", "tries", "status"), [("stop", 4, "ok"), ("content_filter", 1, "error")])
+def test_the_fallback_takes_over_from_flawed_replies_but_not_from_a_filter(finish, tries, status, model, lab_box):
+    model.replies = [event_stream(delta(finish), "[DONE]") for _ in range(9)]
+    with ScriptedModel() as spare:
+        fallback = chat_openai(base_url=spare.url)
+        result = tooldeck.run(script([call("add", a=1, b=2)]), lab_box, fallback_model=fallback, streaming=True)
+    assert (result.status, len(model.requests)) == (status, tries)
+    assert any("replies were empty" in warning for warning in result.warnings) == result.ok
 
 
 def test_a_context_that_is_too_long_is_trimmed_and_retried(model, lab_box):

@@ -106,7 +106,7 @@ def test_a_failed_run_raises_and_is_not_tried_again(client, model, stream):
 
 
 def test_a_failure_in_mid_stream_raises(client, model):
-    model.replies.append(event_stream(delta(content="Half")))
+    model.replies += [event_stream(delta(content="Half")) for _ in range(4)]
     with pytest.raises(openai.APIError, match="cut off"):
         ask(client, user("Hello"), stream=True)
 

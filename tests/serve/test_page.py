@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 from support.loopback import LoopbackServer, Reply
-from support.model import call, delta, error, event_stream, script
+from support.model import call, delta, error, event_stream, gated, script
 from support.node import everything
 from support.servers import lines, raw, wait_until, write_config
 from support.web import API_KEY
@@ -190,6 +190,15 @@ def test_failures_are_shown_and_a_refused_message_is_kept(visit, serve, model):
     model.replies.append(error(400, "No such model"))
     button(page, "Send").click()
     expect(page.get_by_role("alert")).to_contain_text("No such model")
+
+
+def test_text_that_is_taken_back_leaves_the_page(page, model):
+    gate = threading.Event()
+    model.replies.append(gated("Half an", gate, delta("error")))
+    send(page, "Whole")
+    expect(page.locator(".prose")).to_have_text("Half an")
+    gate.set()
+    expect(page.locator(".prose")).to_have_text(["Whole"])
 
 
 def test_logs_and_questions(page):

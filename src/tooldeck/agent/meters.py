@@ -11,7 +11,6 @@ from uuid import UUID
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatGeneration, LLMResult
-from langgraph.constants import TAG_NOSTREAM
 
 from tooldeck.agent.result import Usage
 from tooldeck.models import prices
@@ -96,7 +95,6 @@ class ModelMeter(BaseCallbackHandler):
     ignore_chain = ignore_agent = ignore_retriever = ignore_custom_event = True
 
     def __init__(self) -> None:
-        self.pieces_streamed = 0
         self._used: list[Usage] = []  # appended to from any thread
         self._requests: dict[UUID, tuple[Sequence[BaseMessage], object]] = {}  # the messages and tools of open calls
 
@@ -123,10 +121,6 @@ class ModelMeter(BaseCallbackHandler):
         model = (metadata or {}).get("ls_model_name")
         if model:
             prices.prepare(str(model))
-
-    def on_llm_new_token(self, token: object, *, tags: list[str] | None = None, **details: object) -> None:
-        if token and TAG_NOSTREAM not in (tags or ()):
-            self.pieces_streamed += 1
 
     def on_llm_error(self, error: BaseException, *, run_id: UUID, **details: object) -> None:
         self._requests.pop(run_id, None)

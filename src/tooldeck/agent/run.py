@@ -78,6 +78,7 @@ class Run:
         self.decisions: dict[str, Decision] = {}  # on the calls that it paused at, by id
         self.approved_early: list[PendingCall] = []  # these wait only for the calls ahead of them
         self.has_replied = False  # until then, its calls are those of a reply that was stored
+        self.has_fallen_back = False  # for good, since the chosen model's replies were no use
         self.call_ends: dict[tuple[str | None, str], asyncio.Future[str]] = {}  # by the ids of a reply and its call
         self.sight = Sight()
         self._start: int | None = None  # where its own work begins in the transcript

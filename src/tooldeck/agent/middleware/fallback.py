@@ -29,6 +29,8 @@ log = logging.getLogger("tooldeck.traffic")
 async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelResponse:
     """This is where the request gets its model."""
     fallback = run.settings.fallback
+    if fallback and run.has_fallen_back:
+        return await _with_retries(run, fallback, request, ask)
     try:
         return await _with_retries(run, run.settings.model, request, ask)
     except GraphBubbleUp:
@@ -53,7 +55,6 @@ async def around_request(run: Run, request: ModelRequest, ask: AskModel) -> Mode
 async def _with_retries(run: Run, model: ModelChoice, request: ModelRequest, ask: AskModel) -> ModelResponse:
     chat = (await run.connect(model)).chat
     request = request.override(model=chat)
-    streamed_before = run.meter.pieces_streamed
     is_last_resort = run.settings.fallback in (None, model)
     attempt = 0
     while True:
@@ -61,8 +62,7 @@ async def _with_retries(run: Run, model: ModelChoice, request: ModelRequest, ask
         try:
             response = await ask(request)
         except ModelError as error:
-            was_shown = run.meter.pieces_streamed > streamed_before  # a second try would repeat that text
-            wait = None if was_shown else _wait_after(error, attempt, is_last_resort=is_last_resort)
+            wait = _wait_after(error, attempt, is_last_resort=is_last_resort)
             left = run.clock.seconds_left
             if wait is None or (left is not None and wait >= left):
                 raise

@@ -25,6 +25,7 @@ from tooldeck.threads.messages import answer_in, note, with_note
 TRIES = 4
 _INVALID = "Not run: the arguments were not a complete JSON object. Make the call again with valid JSON."
 _CUT = "Not run: the reply reached its length limit before this call was complete. Make it again, shorter."
+_SLIPS = ("empty_reply", "broken_reply", "malformed_reply", "endless_reply", "invalid_output")
 _THOUGHT_EXTRAS = ("reasoning_content", "reasoning_field")
 
 
@@ -54,6 +55,9 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
             return ModelResponse([*made, *others, *verdict.messages])
         seen.append(verdict.flaw)
         is_final = verdict.flaw.correction is None or len(seen) == TRIES
+        if is_final and _falls_back(run, verdict.flaw):
+            seen.clear()
+            continue
         if is_final or len(seen) > 1 or not _may_be_chance(verdict.flaw, reply):
             made += [*others, *verdict.messages]
             run.transcript.merge(made)  # the work so far, should the next try fail
@@ -153,6 +157,16 @@ def _declined(reason: str) -> Flaw:
 def _unfit(error: ValueError) -> Flaw:
     correction = f"Not accepted: {error}\n{output.INSTRUCTION}"
     return Flaw("invalid_output", f"The model's answers did not fit the output schema: {error}", correction)
+
+
+def _falls_back(run: Run, flaw: Flaw) -> bool:
+    """A refusal or a limit is not the model's slip, and stands."""
+    fallback = run.settings.fallback
+    if fallback is None or run.has_fallen_back or flaw.code not in _SLIPS:
+        return False
+    run.has_fallen_back = True
+    run.warn(f"The fallback model {fallback.name} was used. {flaw.error}")
+    return True
 
 
 def _may_be_chance(flaw: Flaw, reply: AIMessage) -> bool:

@@ -16,6 +16,7 @@ from tooldeck.agent.middleware.steps import AskModel, Call, CallTool, ModelReque
 from tooldeck.agent.run import Run
 from tooldeck.errors import ConfigError
 from tooldeck.models import claude
+from tooldeck.prompts.languages import in_language_of
 from tooldeck.threads.messages import is_task, kept_texts, note, words_of
 from tooldeck.toolbox.inventory import Inventory, out_of_scope
 from tooldeck.toolbox.tool import McpTool
@@ -48,7 +49,7 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
         offered.append(own[builtins.READ_RESULT])
     if run.settings.output:
         offered += run.settings.output.tools
-    prompt = SystemMessage(_system_prompt(run, inventory, best))
+    prompt = SystemMessage(_system_prompt(run, request.messages, inventory, best))
     return await ask(request.override(tools=offered, system_message=prompt))
 
 
@@ -97,9 +98,12 @@ def _within(tools: list[McpTool], budget: int) -> list[McpTool]:
     return kept
 
 
-def _system_prompt(run: Run, inventory: Inventory, best: Sequence[McpTool] | None) -> str:
+def _system_prompt(
+    run: Run, messages: Sequence[BaseMessage], inventory: Inventory, best: Sequence[McpTool] | None
+) -> str:
     """`best` is None when every tool is offered."""
-    parts = [run.settings.prompt]
+    task = next((words_of(message) for message in reversed(messages) if is_task(message)), "")
+    parts = [in_language_of(task, run.settings.prompt)]
     if best is not None:
         names = ", ".join(dict.fromkeys(tool.server for tool in inventory.tools.values()))
         parts.append(f"If no tool shown fits, call {builtins.FIND_TOOLS} before giving up. Servers: {names[:2000]}.")
