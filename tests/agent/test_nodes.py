@@ -2,6 +2,7 @@ import asyncio
 import datetime
 import operator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
 import pytest
@@ -12,6 +13,7 @@ from langgraph.graph import START, MessagesState, StateGraph, add_messages
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import RetryPolicy, Send
 from pydantic import BaseModel
+from support.loopback import Reply
 from support.model import call, error, script
 from support.servers import lab, lines
 
@@ -277,6 +279,12 @@ class TestOptions:
         parent(Desk, node).invoke({"messages": ["One", ("ai", "Two"), "Three"]}, context={"language": "Danish"})
         system, *others = (message["content"] for message in model.requests[0]["messages"])
         assert (system.startswith("Speak Danish."), others) == (True, ["One", "Two", "Three !"])
+
+    def test_files_named_by_the_state_go_with_the_task(self, agent, model):
+        Path("note.txt").write_text("Parcel lost", encoding="utf-8")
+        model.replies = [Reply({"choices": [{"message": {"role": "assistant", "content": "Read"}}]})]
+        parent(State, agent.as_node("Read it", files=lambda state: [state["task"]])).invoke({"task": "note.txt"})
+        assert "Parcel lost" in str(model.requests[0]["messages"][-1]["content"])
 
     def test_mistakes_are_told_when_the_node_is_made(self, agent):
         with pytest.raises(TypeError, match='Did you mean "max_steps"'):

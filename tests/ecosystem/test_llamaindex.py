@@ -72,6 +72,17 @@ async def test_approval(lab_box, tmp_path):
     assert lines(log) == ["kept", "too"] and asked == [("lab", "erase", "lost"), ("lab", "erase", "kept")]
 
 
+def test_an_edited_approval(lab_box, tmp_path):
+    log = str(tmp_path / "log")
+
+    def erase_with(**arguments):
+        return by_name(lab_box, approve=lambda pending: {"approved": True, "arguments": arguments})["erase"](log=log)
+
+    assert erase_with(text="no log").is_error
+    assert "The user changed" in erase_with(log=log, text="edited").content
+    assert lines(log) == ["edited"]
+
+
 def test_forbidden_tools_are_absent():
     with Toolbox({"raw": raw("read", "drop", entry={"approval": {"drop": "never"}})}) as box:
         assert list(by_name(box)) == ["read"]

@@ -126,6 +126,20 @@ def test_an_approved_call_runs_once_even_on_a_later_server(serve, tmp_path):
     assert lines(log) == ["other", "erased"]
 
 
+def test_an_edited_call_runs_and_an_edit_that_does_not_fit_is_refused(api, tmp_path):
+    log = str(tmp_path / "log")
+    (waiting,) = api.ok("/chat", message=script([call("erase", log=log)]), thread_id="t")["pending"]
+
+    def edit(**arguments):
+        return {"thread_id": "t", "approve": {waiting["id"]: {"approved": True, "arguments": arguments}}}
+
+    refused = api.post("/resume", json=edit(text="edited"))
+    assert (refused.status_code, "'log' is a required property" in refused.json()["error"]) == (400, True)
+    edited = {"log": log, "text": "edited"}
+    assert api.ok("/resume", **edit(**edited))["tool_calls"][0]["arguments"] == edited
+    assert (api.get("/threads/t").json()["messages"][1]["call"]["arguments"], lines(log)) == (edited, ["edited"])
+
+
 def test_calls_are_decided_one_by_one_and_a_denial_has_its_reason(api, tmp_path):
     log = str(tmp_path / "log")
     task = script([call("erase", log=log, text="a"), call("erase", log=log, text="b")])

@@ -9,7 +9,16 @@ from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 from tooldeck import loop
 from tooldeck.agent import batches
 from tooldeck.agent.long_results import LongResults
-from tooldeck.agent.options import Approve, ResumeOptions, RunOptions, Settings, check_names, positive, token_limit
+from tooldeck.agent.options import (
+    Answers,
+    Approve,
+    ResumeOptions,
+    RunOptions,
+    Settings,
+    check_names,
+    positive,
+    token_limit,
+)
 from tooldeck.agent.output import OutputType
 from tooldeck.agent.result import Event, Result
 from tooldeck.config.servers import ConfigSource
@@ -120,19 +129,22 @@ class Agent:
     def resume(
         self,
         thread_id: str,
-        approve: bool | Mapping[str, bool] = True,
+        approve: Answers = True,
         *,
         reason: str = "",
         output_type: "OutputType | None" = None,
         **options: Unpack[ResumeOptions],
     ) -> Result:
-        """Go on with a paused run. `approve` decides every waiting call, or maps some of their ids to decisions."""
+        """Go on with a paused run. `approve` decides every waiting call, or maps some of their ids to decisions.
+
+        The decision `{"approved": True, "arguments": {...}}` runs a call with other arguments.
+        """
         return loop.run(self.aresume(thread_id, approve, reason=reason, output_type=output_type, **options))
 
     async def aresume(
         self,
         thread_id: str,
-        approve: bool | Mapping[str, bool] = True,
+        approve: Answers = True,
         *,
         reason: str = "",
         output_type: "OutputType | None" = None,
@@ -144,7 +156,7 @@ class Agent:
     def stream_resume(
         self,
         thread_id: str,
-        approve: bool | Mapping[str, bool] = True,
+        approve: Answers = True,
         *,
         reason: str = "",
         output_type: "OutputType | None" = None,
@@ -156,7 +168,7 @@ class Agent:
     def astream_resume(
         self,
         thread_id: str,
-        approve: bool | Mapping[str, bool] = True,
+        approve: Answers = True,
         *,
         reason: str = "",
         output_type: "OutputType | None" = None,
@@ -297,7 +309,7 @@ class Agent:
     async def _resume(
         self,
         thread_id: str,
-        approve: bool | Mapping[str, bool],
+        approve: Answers,
         reason: str,
         output_type: "OutputType | None",
         given: ResumeOptions,

@@ -6,7 +6,8 @@ next. Left alone, a graph that was killed during an approved call would send it 
 
 import dataclasses
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
 
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
@@ -23,9 +24,12 @@ from langgraph._internal._constants import (
 from langgraph.checkpoint.base import BaseCheckpointSaver, PendingWrite
 from langgraph.config import get_config
 from langgraph.types import interrupt
+from pydantic import AfterValidator
 
 from tooldeck import loop
+from tooldeck.agent.decisions import list_in
 from tooldeck.jsontypes import Json, JsonObject
+from tooldeck.threads.store import SentCall
 
 _SENT, _TAKEN_BACK = "tooldeck_sent", "tooldeck_taken_back"
 
@@ -48,12 +52,18 @@ class Checkpoints:
         self._places: list[Place] = list(self._known[CONFIG_KEY_CHECKPOINT_MAP].items())  # the outermost first
         self._attempt = 0
 
-    async def was_sent(self) -> bool:
-        """Whether any process has sent this step's call."""
-        written = {task for task, _, _ in await self._read(self._places[-1]) or ()}
+    @property
+    def are_its_own(self) -> bool:
+        """Whether the agent's graph has a checkpointer and no parent, as under `langgraph dev`."""
+        return self._is_kept and len(self._places) == 1
+
+    async def sent_call(self) -> SentCall | None:
+        """This step's call, if any process has sent it."""
+        written = {task: value for task, _, value in await self._read(self._places[-1]) or ()}
         while self._key(_TAKEN_BACK) in written:
             self._attempt += 1
-        return self._key(_SENT) in written
+        claim = written.get(self._key(_SENT))
+        return claim["call"] if claim else None
 
     async def finished_calls(self) -> set[str]:
         """The ids of this step's calls whose results are stored. A graph that resumes does not run those again."""
@@ -61,38 +71,57 @@ class Checkpoints:
         results = [result for value in values for result in (value if isinstance(value, list) else [value])]
         return {result.tool_call_id for result in results if isinstance(result, ToolMessage)}
 
-    async def claim(self) -> bool:
-        """Note that the call is being sent. False if another process did so first: a checkpointer keeps that write."""
+    async def claim(self, call: SentCall) -> SentCall | None:
+        """Note that it is being sent. If another process did so first, its note: a checkpointer keeps that write."""
         token = uuid.uuid4().hex
-        await self._write(self._places[-1], self._key(_SENT), _SENT, token)
-        written = await self._read(self._places[-1]) or ()
-        return all(value == token for task, _, value in written if task == self._key(_SENT))
+        await self._write(self._places[-1], self._key(_SENT), _SENT, {"token": token, "call": call})
+        claims = [value for task, _, value in await self._read(self._places[-1]) or () if task == self._key(_SENT)]
+        return next((claim["call"] for claim in claims if claim["token"] != token), None)
 
     async def take_back(self) -> None:
         """For a tool that interrupted the graph itself, and so expects to be called again."""
         await self._write(self._places[-1], self._key(_TAKEN_BACK), _TAKEN_BACK, True)
 
-    async def ask(self, call: JsonObject) -> object:
-        """LangGraph's `interrupt`, but a decision that names no interrupt counts only for a call that was shown."""
-        for place in self._places:
-            written = await self._read(place)
-            if written is None:
-                continue
-            if _shows(written, call["id"]):
-                return interrupt(call)
-            if any(write[:2] == (NULL_TASK_ID, RESUME) for write in written):
-                await self._write(place, NULL_TASK_ID, RESUME, None)  # or `invoke(None)` would use it again
-            break
-        deaf = dataclasses.replace(self._known[CONFIG_KEY_SCRATCHPAD], get_null_resume=lambda consume: None)
-        token = var_child_runnable_config.set(patch_config(self._config, configurable={CONFIG_KEY_SCRATCHPAD: deaf}))
-        try:
-            return interrupt(call)
-        finally:
-            var_child_runnable_config.reset(token)
+    async def ask(self, review: JsonObject, ids_in_reply: Sequence[str], check: Callable[[object], object]) -> object:
+        """LangGraph's `interrupt`, but a decision that names no interrupt counts only for a call that was shown.
+
+        Of a list with one for each call that was shown, it gets its own. `check` may block, and raise ValueError.
+        """
+        scratchpad = self._known[CONFIG_KEY_SCRATCHPAD]
+        waiting = [call_id for call_id in await self._shown(review["id"]) if call_id in ids_in_reply]
+        waiting.sort(key=ids_in_reply.index)
+        if review["id"] not in waiting:
+            scratchpad = dataclasses.replace(scratchpad, get_null_resume=lambda consume: None)
+        elif scratchpad.resume and len(list_in(scratchpad.resume[0])) == len(waiting):
+            scratchpad.resume[0] = list_in(scratchpad.resume[0])[waiting.index(review["id"])]
+
+        def checked(answer: object) -> object:
+            check(answer)
+            return answer
+
+        def wait() -> object:
+            var_child_runnable_config.set(patch_config(self._config, configurable={CONFIG_KEY_SCRATCHPAD: scratchpad}))
+            schema: Any = Annotated[Any, AfterValidator(checked)]
+            return interrupt(review, response_schema=schema)
+
+        return await loop.in_thread(wait)
 
     async def keep(self, decision: object) -> None:
         """For `ask` to give again when the graph is next resumed. LangGraph keeps one only beside a new interrupt."""
         await self._write(self._places[-1], self._known[CONFIG_KEY_TASK_ID], RESUME, [decision])
+
+    async def _shown(self, call_id: str) -> list[str]:
+        """The ids of the calls that the graph paused at. If this is not one, a bare decision is not for it."""
+        for place in self._places:
+            written = await self._read(place)
+            if written is None:
+                continue
+            asked = [shown.value for _, channel, interrupts in written if channel == INTERRUPT for shown in interrupts]
+            ids = [value["id"] for value in asked if isinstance(value, dict) and "id" in value]
+            if call_id not in ids and any(write[:2] == (NULL_TASK_ID, RESUME) for write in written):
+                await self._write(place, NULL_TASK_ID, RESUME, None)  # or `invoke(None)` would use it again
+            return ids
+        return []
 
     def _key(self, channel: str) -> str:
         """The id of a task that does not exist, so that LangGraph takes no notice of its writes."""
@@ -117,8 +146,3 @@ class Checkpoints:
 
     def _config_of(self, place: Place) -> RunnableConfig:
         return {"configurable": {**self._known, "checkpoint_ns": place[0], "checkpoint_id": place[1]}}
-
-
-def _shows(written: Sequence[PendingWrite], call_id: str) -> bool:
-    asked = [shown.value for _, channel, interrupts in written if channel == INTERRUPT for shown in interrupts]
-    return any(isinstance(value, dict) and value.get("id") == call_id for value in asked)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
 
 from langchain.agents import create_agent
@@ -10,9 +11,9 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import ensure_config, merge_configs
 from langgraph.graph.state import CompiledStateGraph
-from langgraph.types import Command
+from langgraph.types import Command, Interrupt
 
-from tooldeck.agent import checkpoints, parent
+from tooldeck.agent import checkpoints, decisions, parent
 from tooldeck.agent.middleware.chain import COUNTERS, Tooldeck
 from tooldeck.agent.middleware.twins import Middleware, UserTool, adopt_middleware, adopt_tool
 from tooldeck.agent.run import RUN_KEY, Run
@@ -36,6 +37,8 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
         self, input: Any, config: RunnableConfig | None = None, *, run: Run | None = None, **options: Any
     ) -> Iterator[Any]:
         """As LangGraph's. Without `run`, it has the Agent's own settings."""
+        if config and _has_several_decisions(input):
+            input = _by_interrupt(input, self.get_state(config).interrupts)
         with self._invocation(run, input, config, options) as (input, config):
             yield from super().stream(input, merge_configs(_UNPOOLED, config), **options)
 
@@ -43,6 +46,8 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
         self, input: Any, config: RunnableConfig | None = None, *, run: Run | None = None, **options: Any
     ) -> AsyncIterator[Any]:
         """As LangGraph's. Without `run`, it has the Agent's own settings."""
+        if config and _has_several_decisions(input):
+            input = _by_interrupt(input, (await self.aget_state(config)).interrupts)
         with self._invocation(run, input, config, options) as (input, config):
             parts: Any = super().astream(input, config, **options)
             async with contextlib.aclosing(parts):
@@ -82,6 +87,18 @@ def build_graph(agent: "Agent", tools: Sequence[UserTool], middleware: Sequence[
     parts = {name: value for name, value in vars(compiled).items() if name != "__orig_class__"}  # as `copy` takes them
     parts["stream_channels"] = [name for name in compiled.stream_channels_list if name != COUNTERS]
     return AgentGraph(new_run=new_run, **parts)
+
+
+def _has_several_decisions(given: object) -> bool:
+    return isinstance(given, Command) and len(decisions.list_in(given.resume)) > 1
+
+
+def _by_interrupt(command: Command[Any], waiting: Sequence[Interrupt]) -> Command[Any]:
+    """LangGraph refuses one answer to several interrupts. They are in the order of their calls."""
+    listed = decisions.list_in(command.resume)
+    if len(listed) != len(waiting):
+        return command
+    return replace(command, resume={asked.id: decision for asked, decision in zip(waiting, listed, strict=True)})
 
 
 def _run_within(agent: "Agent", context: object) -> Run:

@@ -60,7 +60,7 @@ def describe_call(call: langchain.ToolCall, result: ToolMessage) -> ToolCall:
     return ToolCall(
         server=noted.get("server", ""),
         tool=noted.get("tool", call["name"]),
-        arguments=call["args"],
+        arguments=noted.get("edited", call["args"]),
         result=str(result.text),
         is_error=result.status == "error",
         seconds=noted.get("seconds", 0),

@@ -17,6 +17,7 @@ from tooldeck.agent import parent
 from tooldeck.agent.options import RunOptions, Settings, check_names
 from tooldeck.agent.result import Result, RunError
 from tooldeck.agent.run import Run
+from tooldeck.agent.task import task_message
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.jsontypes import Json, JsonObject
 
@@ -28,6 +29,7 @@ Task = str | Callable[..., str | Awaitable[str]] | None
 
 _OWN_STEPS: RunnableConfig = {"recursion_limit": 9999}  # the parent's limit is for its nodes; max_steps bounds these
 _OF_THREADS = ("thread_id", "idempotent")
+_FROM_DISK = ("prompt", "files")  # an earlier node may write them
 _CALLABLE_OPTIONS = ("approve", "elicit", "output_type", "context")  # in any other, a function is one of the state
 
 
@@ -48,11 +50,11 @@ class Node:
         self, agent: "Agent", prepare: Prepare, task: Task, output: str | None, result: str | None, options: JsonObject
     ) -> None:
         check_names(options, RunOptions.__annotations__)
-        if task is None and options.get("template") is None:
+        if task is None and options.get("template") is None and options.get("files") is None:
             raise ConfigError('as_node needs a task, such as "Weather in {city}?", or a template.')
         for name in options.keys() & _OF_THREADS:
             raise ConfigError(f'A node takes no "{name}". Compile its graph with a checkpointer, which keeps its work.')
-        fixed = {name: value for name, value in options.items() if not callable(value) and name != "prompt"}
+        fixed = {name: value for name, value in options.items() if not callable(value) and name not in _FROM_DISK}
         agent.settings.with_options(cast("RunOptions", fixed), agent.templates)  # so that mistakes are told now
         self._agent, self._prepare, self._task, self._options = agent, prepare, task, options
         self._output, self._result = output, result
@@ -89,7 +91,8 @@ class Node:
         text, settings = await self._prepare(task, options)
         run = Run(self._agent, settings)
         run.parent_state = values
-        messages = [*_history_in(options), ("user", parent.first_task(self, state, text, config))]
+        opening = _with_ids([*convert_to_messages(options.get("history") or ()), await task_message(run, text)])
+        messages = parent.first_messages(self, state, opening, config)
         graph = self._agent.graph.builder
         declared = {key: values[key] for key in graph.schemas[graph.input_schema] if key in values}  # by middleware
         config = merge_configs(config, cast("RunnableConfig", options.get("config")), _OWN_STEPS)
@@ -148,10 +151,9 @@ async def _of_state(function: Callable[..., Json], state: object, config: Runnab
     return await loop.ask(functools.partial(function, **asked), state)
 
 
-def _history_in(options: RunOptions) -> list[BaseMessage]:
+def _with_ids(messages: list[BaseMessage]) -> list[BaseMessage]:
     """Copies, whose ids are the same in every attempt, since a retry is recognised by its messages."""
-    messages = enumerate(convert_to_messages(options.get("history") or ()))
-    return [message.model_copy(update={"id": message.id or f"history-{number}"}) for number, message in messages]
+    return [message.model_copy(update={"id": message.id or f"given-{i}"}) for i, message in enumerate(messages)]
 
 
 def _answer_for(key: str, channels: parent.Channels, ending: Result, reply: BaseMessage) -> Json:

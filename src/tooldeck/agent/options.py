@@ -22,8 +22,9 @@ if TYPE_CHECKING:
 
 MAX_USER_LENGTH = 255  # as OpenID Connect limits a subject
 
-Decision = bool | str | Mapping[str, object] | None  # yes, no, the reason for a no, or `approved` with `reason`
+Decision = bool | str | Mapping[str, object] | None  # yes, no, the reason for a no, or a form that `decisions` reads
 Approve = bool | Callable[[PendingCall], Decision | Awaitable[Decision]]
+Answers = bool | Mapping[str, object]  # for every waiting call, or decisions by call id, or LangChain's `decisions`
 
 
 @runtime_checkable

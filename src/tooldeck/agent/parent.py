@@ -13,6 +13,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langgraph._internal._config import ensure_config
@@ -43,7 +44,7 @@ class _Memory:
     """Of one task of the parent, through all its attempts."""
 
     invocations: list[_Invocation] = field(default_factory=list)
-    tasks: list[tuple[object, object, str]] = field(default_factory=list)  # a node, its input, and the text made of it
+    tasks: list[tuple[object, object, list[BaseMessage]]] = field(default_factory=list)  # a node, its input and task
 
 
 # By an object that LangGraph makes for each task and keeps through its attempts, so a memory ends with its task.
@@ -78,8 +79,8 @@ def join(run: Run, state: object, config: RunnableConfig | None) -> tuple[object
     return state, merge_configs(config, {"configurable": {CONFIG_KEY_SCRATCHPAD: pinned}})
 
 
-def first_task(node: object, state: object, task: str, config: RunnableConfig) -> str:
-    """The text that this node made of this state at its first attempt, since a user's function may vary."""
+def first_messages(node: object, state: object, task: list[BaseMessage], config: RunnableConfig) -> list[BaseMessage]:
+    """The task that this node made of this state at its first attempt, since a user's function may vary."""
     inherited = ensure_config(config)["configurable"]
     memory = _memory_in(inherited)
     if memory is None:
@@ -87,7 +88,7 @@ def first_task(node: object, state: object, task: str, config: RunnableConfig) -
     if _attempt_in(inherited) == 1:
         memory.tasks.append((node, state, task))
         return task
-    earlier = [text for made_by, made_of, text in memory.tasks if made_by is node and made_of is state]
+    earlier = [made for made_by, made_of, made in memory.tasks if made_by is node and made_of is state]
     return earlier[0] if len(earlier) == 1 else task
 
 

@@ -9,7 +9,8 @@ from pathlib import Path
 from langchain_core.messages import ToolMessage
 
 from tooldeck import loop
-from tooldeck.agent.options import Decision, RunOptions, Settings, lowest
+from tooldeck.agent import decisions
+from tooldeck.agent.options import Answers, Decision, RunOptions, Settings, lowest
 from tooldeck.agent.output import OutputSpec
 from tooldeck.agent.result import PendingCall
 from tooldeck.agent.run import Run
@@ -58,19 +59,25 @@ async def settings_of(thread: Thread, settings: Settings, options: RunOptions) -
     return replace(settings, servers=tuple(thread.pause["servers"]), **kept)
 
 
-async def decide(view: View, thread: Thread, answers: bool | Mapping[str, bool], reason: str) -> dict[str, Decision]:
+async def decide(view: View, thread: Thread, answers: Answers, reason: str) -> dict[str, Decision]:
     """The decisions by call id; calls left out go on waiting. Raises ConfigError if they cannot be carried out."""
     waiting = {call["id"]: PendingCall(**call) for call in _waiting_in(thread)}
-    given = answers if isinstance(answers, Mapping) else {call["id"]: answers for call in thread.pause["pending"]}
-    by_id = {call["id"]: True for call in thread.pause.get("approved", ())} | dict(given)
+    by_id: dict[str, Decision] = {
+        call["id"]: {"approved": True, "arguments": call["arguments"]} for call in thread.pause.get("approved", ())
+    }
+    for call_id, answer in _by_id(answers, [call["id"] for call in thread.pause["pending"]]).items():
+        given = answer if isinstance(answer, Mapping) else {"approved": answer}
+        by_id[call_id] = {"message": reason, **given}
     unknown = by_id.keys() - waiting.keys()
     if unknown:
         raise NothingPending(f'The call "{min(unknown)}" is not waiting. These are: {", ".join(waiting)}.')
     # Calls that are denied need no server, so a thread whose config is gone can still go on.
     for call in waiting.values():
-        if by_id.get(call.id, True) is True and call.server in thread.pause["origin"]["servers"]:
+        decision = by_id.get(call.id, True)
+        if not decisions.denial_in(decision) and call.server in thread.pause["origin"]["servers"]:
             await _check_server(view, thread, call)
-    return {call_id: {"approved": answer, "reason": reason} for call_id, answer in by_id.items()}
+            await _check_edit(view, thread, call, decision)
+    return by_id
 
 
 def passed_over(thread: Thread) -> list[ToolMessage]:
@@ -85,6 +92,25 @@ def passed_over(thread: Thread) -> list[ToolMessage]:
 def _waiting_in(thread: Thread) -> list[JsonObject]:
     """For a decision, or only for their turn."""
     return [*thread.pause.get("pending", ()), *thread.pause.get("approved", ())]
+
+
+def _by_id(answers: Answers, pending: Sequence[str]) -> Mapping[str, object]:
+    if not isinstance(answers, Mapping):
+        return dict.fromkeys(pending, answers)
+    if answers.keys() != {"decisions"}:
+        return answers
+    listed = decisions.list_in(answers)
+    if len(listed) != len(pending):
+        raise decisions.BadDecision(f"Give one decision for each waiting call, in this order: {', '.join(pending)}.")
+    return dict(zip(pending, listed, strict=True))
+
+
+async def _check_edit(view: View, thread: Thread, call: PendingCall, decision: object) -> None:
+    tool = (await view.inventory()).tools[alias(call.server, call.tool)]
+    try:
+        await loop.in_thread(decisions.edit_in, decision, call, tool)
+    except decisions.BadDecision as error:
+        raise decisions.BadDecision(f'{error} Nothing was run, and thread "{thread.id}" still waits.') from None
 
 
 async def _check_server(view: View, thread: Thread, call: PendingCall) -> None:

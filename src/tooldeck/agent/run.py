@@ -198,10 +198,12 @@ class Run:
 
     def _pending(self, interrupts: Sequence[Interrupt]) -> list[PendingCall]:
         asked = [interrupt.value for interrupt in interrupts]
-        if not all(isinstance(call, dict) and call.keys() == PendingCall.__dataclass_fields__.keys() for call in asked):
+        keys = PendingCall.__dataclass_fields__.keys()
+        if not all(isinstance(call, dict) and call.keys() >= keys for call in asked):
             raise ConfigError("A middleware interrupted the run. Use agent.graph in a parent that has a checkpointer.")
         order = [call["id"] for call, result in calls_with_results(self.work) if result is None]
-        return sorted((PendingCall(**call) for call in asked), key=lambda call: order.index(call.id))
+        pending = [PendingCall(**{key: call[key] for key in keys}) for call in asked]
+        return sorted(pending, key=lambda call: order.index(call.id))
 
     def _count(self, spent: Spent) -> None:
         self.steps += spent["steps"]

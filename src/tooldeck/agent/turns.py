@@ -11,7 +11,7 @@ from langchain_core.runnables.config import var_child_runnable_config
 from tooldeck import loop
 from tooldeck.agent import history, pauses
 from tooldeck.agent.narration import Narrator
-from tooldeck.agent.options import RunOptions, Settings
+from tooldeck.agent.options import Answers, RunOptions, Settings
 from tooldeck.agent.result import Event, Result, RunError
 from tooldeck.agent.run import Run, Spent
 from tooldeck.agent.task import task_message
@@ -46,7 +46,7 @@ async def start(agent: "Agent", task: str, settings: Settings, options: RunOptio
 async def resume(
     agent: "Agent",
     thread_id: str,
-    answers: bool | Mapping[str, bool],
+    answers: Answers,
     reason: str,
     settings: Settings,
     options: RunOptions,

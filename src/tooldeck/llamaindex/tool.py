@@ -2,13 +2,13 @@
 
 import copy
 import uuid
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from llama_index.core.tools import FunctionTool, ToolMetadata, ToolOutput
 from pydantic import ValidationError
 
 from tooldeck import loop
-from tooldeck.agent.middleware.approval import denial
+from tooldeck.agent.decisions import BadDecision, ask, denial_in, edit_in, remark_on
 from tooldeck.agent.options import Approve
 from tooldeck.agent.result import PendingCall, timed_call
 from tooldeck.jsontypes import Json, JsonObject
@@ -64,19 +64,27 @@ class McpFunctionTool(FunctionTool):
             arguments = await loop.in_thread(self._arguments.checked, given)  # a server's pattern may be slow
         except ValidationError as error:
             return Outcome(f"The call was not run. Mend its arguments:\n{problems_in(error)}", is_error=True)
-        refusal = await self._refusal(arguments)
-        if refusal:
-            return Outcome(refusal, is_error=True)
-        return await self._tool.outcome_of(arguments)
-
-    async def _refusal(self, arguments: JsonObject) -> str | None:
         if self._tool.metadata["approval"] != "ask":
-            return None
+            return await self._tool.outcome_of(arguments)
         server, tool = self._tool.server, self._tool.own_name
         if self._approve is None:
-            return (
+            refusal = (
                 "This call needs approval and nobody can be asked, so it was not run. To allow it, pass approve= to "
                 f'as_tools, or set "approval": {{"{tool}": "allow"}} on the server "{server}".'
             )
+            return Outcome(refusal, is_error=True)
         call = PendingCall(id=uuid.uuid4().hex, server=server, tool=tool, arguments=arguments)
-        return await denial(call, self._approve)
+        return await self._decided(call, await ask(self._approve, call))
+
+    async def _decided(self, call: PendingCall, decision: object) -> Outcome:
+        denial = denial_in(decision)
+        if denial:
+            return Outcome(denial, is_error=True)
+        try:
+            edited = await loop.in_thread(edit_in, decision, call, self._tool)
+        except BadDecision as error:
+            return Outcome(f"The call was not run. {error}", is_error=True)
+        if edited is None:
+            return await self._tool.outcome_of(call.arguments)
+        outcome = await self._tool.outcome_of(edited)
+        return replace(outcome, text=f"{outcome.text}\n{remark_on(edited)}")

@@ -1,6 +1,6 @@
 """The JSON that goes in and comes out, as OpenAPI describes it."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
@@ -68,9 +68,15 @@ class Task(_Scoped):
     """At most the server's own."""
 
 
+class Edit(_Body):
+    approved: Literal[True]
+    arguments: ShallowObject
+    """The call runs with these in place of its own."""
+
+
 class Decision(_Streamable):
     thread_id: ThreadId
-    approve: bool | dict[str, bool]
+    approve: bool | dict[str, bool | Edit]
     """One decision for every waiting call, or decisions by call id. Calls left out go on waiting."""
     reason: str = ""
     """What the model is told about a denial."""

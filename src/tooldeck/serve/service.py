@@ -3,14 +3,14 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated
 
 from fastapi import Depends, Request
 
 from tooldeck.agent.agent import Agent
-from tooldeck.agent.options import RunOptions
+from tooldeck.agent.options import Answers, RunOptions
 from tooldeck.agent.result import Event, Result
 from tooldeck.errors import ConfigError
 from tooldeck.serve.guards import Refusal
@@ -53,7 +53,7 @@ class Service:
     def resume(
         self,
         thread_id: str,
-        approve: bool | Mapping[str, bool],
+        approve: Answers,
         reason: str,
         form: Format,
         *,

@@ -79,7 +79,13 @@ def calls_with_results(messages: Sequence[BaseMessage]) -> Iterator[tuple[ToolCa
         if isinstance(message, AIMessage):
             results = results_after(messages, position)
             for call in message.tool_calls:
-                yield call, results.get(call["id"] or "")
+                result = results.get(call["id"] or "")
+                yield as_it_ran(call, result), result
+
+
+def as_it_ran(call: ToolCall, result: ToolMessage | None) -> ToolCall:
+    """With the arguments that it was approved with, if those were not the model's."""
+    return {**call, "args": note(result)["edited"]} if result and "edited" in note(result) else call
 
 
 def results_after(messages: Sequence[BaseMessage], position: int) -> dict[str, ToolMessage]:

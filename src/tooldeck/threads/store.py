@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from tooldeck import loop
 from tooldeck.errors import ConfigError
@@ -56,6 +56,7 @@ class SentCall(TypedDict):
     server: str
     tool: str
     approved: bool  # as against one that needed no approval
+    edited: NotRequired[JsonObject]  # its arguments, if whoever approved it changed them
 
 
 class Summary(TypedDict):

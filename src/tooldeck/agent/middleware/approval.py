@@ -1,44 +1,86 @@
-"""Decides whether a call that needs approval may run."""
+"""Decides whether a call that needs approval may run, and with which arguments."""
 
-from collections.abc import Mapping
-from dataclasses import asdict
+import functools
+from collections.abc import Sequence
+
+from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
+from langchain_core.tools import BaseTool
 
 from tooldeck import loop
-from tooldeck.agent.middleware.steps import Call, CallTool, ToolResponse
-from tooldeck.agent.options import Approve
+from tooldeck.agent import decisions
+from tooldeck.agent.middleware.steps import AskModel, Call, CallTool, ModelRequest, ModelResponse, ToolResponse
 from tooldeck.agent.result import PendingCall
+from tooldeck.agent.run import Run
+from tooldeck.threads.messages import as_it_ran, note, results_after
 
-_YES = ("y", "yes", "approve", "approved")
+
+async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelResponse:
+    """The model is shown each call as it ran. Its stored reply keeps what it asked for."""
+    if not any("edited" in note(message) for message in request.messages):
+        return await ask(request)
+    messages = [_with_edits(request.messages, position) for position in range(len(request.messages))]
+    return await ask(request.override(messages=messages))
 
 
 async def around_tool(call: Call, send: CallTool) -> ToolResponse:
     """With nobody to ask, the graph pauses."""
-    run, why_not = call.run, None
+    if not call.needs_approval:
+        return await send(call)
+    pending = PendingCall(id=call.id, server=call.server, tool=call.tool_name, arguments=call.arguments)
+    decision = await _decision_on(call, pending)
+    why_not = decisions.denial_in(decision)
+    if why_not:
+        return call.refused(why_not)
+    assert call.tool
+    try:
+        edited = await loop.in_thread(decisions.edit_in, decision, pending, call.tool)
+    except decisions.BadDecision as error:
+        call.run.warn(f'A call of "{call.tool_name}" was not run. {error}')
+        return call.refused(f"Not run: the user changed this call, and the change could not be used. {error}")
+    if edited is not None:
+        call.request = call.request.override(tool_call={**call.request.tool_call, "args": edited})
+        call.is_edited = True
+    return await send(call)
+
+
+async def interrupt_for(call: Call, pending: PendingCall, tool: BaseTool) -> object:
+    """The decision that the graph was resumed with. One that cannot be carried out fails, and the call still waits."""
+    listed = await _asking_in_reply(call) if call.checkpoints.are_its_own else [call.request.tool_call]
+    check = functools.partial(decisions.edit_in, call=pending, tool=tool)
+    ids = [made["id"] or "" for made in call.calls_of_reply]
+    return await call.checkpoints.ask(decisions.review_of(pending, listed), ids, check)
+
+
+async def _decision_on(call: Call, pending: PendingCall) -> object:
+    run, approve = call.run, call.run.settings.approve
     if call.id in run.decisions:
-        why_not = denial_in(run.decisions[call.id])
-    elif call.needs_approval:
-        pending = PendingCall(id=call.id, server=call.server, tool=call.tool_name, arguments=call.arguments)
-        if run.settings.approve is None:
-            why_not = denial_in(await call.checkpoints.ask(asdict(pending)))
-        else:
-            with run.clock.paused():
-                why_not = await denial(pending, run.settings.approve)
-    return call.refused(why_not) if why_not else await send(call)
+        return run.decisions[call.id]
+    if approve is None:
+        assert call.tool
+        return await interrupt_for(call, pending, call.tool)
+    with run.clock.paused():
+        return await decisions.ask(approve, pending)
 
 
-async def denial(call: PendingCall, approve: Approve) -> str | None:
-    """What to tell the model instead of running the call, or None to run it."""
-    return denial_in(await loop.ask(approve, call) if callable(approve) else approve)
+async def _asking_in_reply(call: Call) -> list[ToolCall]:
+    """A client such as Agent Chat UI names no interrupt when it answers, so it must answer for all of these at once."""
+    tools: dict[str, BaseTool] = {**(await call.run.view.inventory(insist=False)).tools}
+    tools |= {tool.name: tool for tool in call.request.runtime.tools if call.run.settings.scope.allows(tool)}
+    asking = {name for name, tool in tools.items() if (tool.metadata or {}).get("approval") == "ask"}
+    finished = await call.checkpoints.finished_calls()
+    waiting = [made for made in call.calls_of_reply if made["id"] not in finished]
+    return [made for made in waiting if made["name"] in asking or made["id"] == call.id]
 
 
-def denial_in(decision: object) -> str | None:
-    """Only a clear yes approves. Any other text denies, and is the reason."""
-    reason = decision if isinstance(decision, str) else ""
-    if isinstance(decision, Mapping):
-        given = (decision.get("decisions") or [decision])[0]  # LangChain's human-in-the-loop form is taken too
-        reason = str(given.get("reason") or given.get("message") or "")
-        decision = given.get("approved") is True or given.get("type") == "approve"
-    if decision is True or (isinstance(decision, str) and decision.strip().lower() in _YES):
-        return None
-    denied = "The user denied this call, so it was not run."
-    return f"{denied} Their reason: {reason}" if reason else denied
+def _with_edits(messages: Sequence[AnyMessage], position: int) -> AnyMessage:
+    message = messages[position]
+    if isinstance(message, AIMessage) and message.tool_calls:
+        results = results_after(messages, position)
+        calls = [as_it_ran(made, results.get(made["id"] or "")) for made in message.tool_calls]
+        return message.model_copy(update={"tool_calls": calls})
+    if isinstance(message, ToolMessage) and "edited" in note(message):
+        remark = decisions.remark_on(note(message)["edited"])
+        if isinstance(message.content, str):
+            return message.model_copy(update={"content": f"{message.content}\n{remark}"})
+        return message.model_copy(update={"content": [*message.content, {"type": "text", "text": remark}]})
+    return message

@@ -46,6 +46,7 @@ AROUND_MODEL: tuple[AroundModel, ...] = (
     repeats.around_model,
     tools.around_model,
     listening.around_model,
+    approval.around_model,
     fallback.around_model,
     vision.around_model,
     window.around_model,

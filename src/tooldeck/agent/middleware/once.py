@@ -6,7 +6,7 @@ The note goes wherever the run could be taken up from: its transcript, its threa
 import uuid
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
-from langgraph.errors import GraphBubbleUp
+from langgraph.errors import GraphBubbleUp, is_invalid_resume
 
 from tooldeck.agent import history
 from tooldeck.agent.middleware.steps import AskModel, Call, CallTool, ModelRequest, ModelResponse, ToolResponse
@@ -35,14 +35,10 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
 
 async def before_approval(call: Call, send: CallTool) -> ToolResponse:
     """A call that may have run is never put to anyone as if it were new."""
-    if not call.run.has_replied and await call.checkpoints.was_sent():
-        return history.unknown_result(call.request.tool_call, _note_of(call))
-    if call.needs_approval:
-        for made, result in calls_with_results(call.run.work):
-            is_same = (made["name"], made["args"]) == (call.request.tool_call["name"], call.arguments)
-            if is_same and result and note(result).get("outcome_unknown"):
-                return call.refused(_NOT_AGAIN)
-    return await send(call)
+    sent = None if call.run.has_replied else await call.checkpoints.sent_call()
+    if sent:
+        return history.unknown_result(call.request.tool_call, sent)
+    return call.refused(_NOT_AGAIN) if _may_have_run(call) else await send(call)
 
 
 async def before_sending(call: Call, send: CallTool) -> ToolResponse:
@@ -50,8 +46,12 @@ async def before_sending(call: Call, send: CallTool) -> ToolResponse:
     transcript = call.run.transcript
     if _is_safe_to_repeat(call):
         return await send(call)
-    if not await call.checkpoints.claim():
-        return history.unknown_result(call.request.tool_call, _note_of(call))
+    if call.is_edited and _may_have_run(call):
+        return call.refused(_NOT_AGAIN)
+    sent_by_another = await call.checkpoints.claim(_note_of(call))
+    if sent_by_another:
+        call.is_edited = False  # whatever this process was told, the other's arguments were sent
+        return history.unknown_result(call.request.tool_call, sent_by_another)
     transcript.sent[call.id] = _note_of(call)
     try:
         await transcript.save()
@@ -61,19 +61,28 @@ async def before_sending(call: Call, send: CallTool) -> ToolResponse:
     call.is_outcome_unknown = True
     try:
         response = await send(call)
-    except GraphBubbleUp:
-        del transcript.sent[call.id]
-        await call.checkpoints.take_back()
-        raise
-    except Exception:  # the tool's own error is its outcome
-        call.is_outcome_unknown = False
+    except Exception as error:
+        call.is_outcome_unknown = False  # the tool's own error is its outcome
+        if isinstance(error, GraphBubbleUp) or is_invalid_resume(error):
+            del transcript.sent[call.id]
+            await call.checkpoints.take_back()
         raise
     call.is_outcome_unknown = isinstance(response, ToolMessage) and response.text.endswith(MAY_HAVE_RUN)
     return response
 
 
 def _note_of(call: Call) -> SentCall:
-    return {"server": call.server, "tool": call.tool_name, "approved": call.needs_approval}
+    sent: SentCall = {"server": call.server, "tool": call.tool_name, "approved": call.needs_approval}
+    return {**sent, "edited": call.arguments} if call.is_edited else sent
+
+
+def _may_have_run(call: Call) -> bool:
+    """Whether one that needs approval is the same as an earlier call whose outcome is unknown."""
+    return call.needs_approval and any(
+        (made["name"], made["args"]) == (call.request.tool_call["name"], call.arguments)
+        for made, result in calls_with_results(call.run.work)
+        if result and note(result).get("outcome_unknown")
+    )
 
 
 def _is_safe_to_repeat(call: Call) -> bool:

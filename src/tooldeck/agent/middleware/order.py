@@ -7,13 +7,15 @@ therefore started, so a pool of any size will do.
 import asyncio
 import contextlib
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import replace
 
 from langchain_core.messages import AIMessage, ToolCall
-from langgraph.errors import GraphInterrupt
+from langgraph.errors import GraphInterrupt, is_invalid_resume
 
+from tooldeck import loop
 from tooldeck.agent import builtins
-from tooldeck.agent.middleware.approval import denial_in
+from tooldeck.agent.decisions import denial_in, edit_in
+from tooldeck.agent.middleware import approval
 from tooldeck.agent.middleware.steps import Call, CallTool, ToolResponse
 from tooldeck.agent.result import PendingCall
 from tooldeck.agent.run import Run
@@ -37,8 +39,11 @@ async def around_tool(call: Call, send: CallTool) -> ToolResponse:
     except GraphInterrupt:
         end.set_result("paused")
         raise
-    except BaseException:
-        end.cancel()
+    except BaseException as error:
+        if is_invalid_resume(error):
+            end.set_result("misanswered")
+        else:
+            end.cancel()
         raise
     finally:
         if not end.done():
@@ -55,8 +60,10 @@ async def _wait_for_turn(call: Call, reply: AIMessage, answered: set[str]) -> No
         finished = await call.checkpoints.finished_calls()
         earlier = [call_id for call_id in earlier if call_id not in finished]
     for call_id in earlier:
-        if await asyncio.shield(_end_of(run, reply, call_id)) == "paused":
+        ending = await asyncio.shield(_end_of(run, reply, call_id))
+        if ending == "paused":
             await _ask_early(call, inventory)
+        if ending != "finished":  # after an answer that was refused, none is kept, since all will be given again
             raise GraphInterrupt
 
 
@@ -96,7 +103,8 @@ async def _ask_early(call: Call, inventory: Inventory) -> None:
         return
     pending = PendingCall(id=call.id, server=tool.server, tool=tool.own_name, arguments=call.arguments)
     if call.id in run.decisions:
-        run.approved_early.append(pending)
+        edited = await loop.in_thread(edit_in, run.decisions[call.id], pending, tool)
+        run.approved_early.append(pending if edited is None else replace(pending, arguments=edited))
         run.warn(f'A call of "{tool.own_name}" is approved, and will run once the calls ahead of it are decided.')
     elif tool.metadata["approval"] == "ask" and run.settings.approve is None:
-        await call.checkpoints.keep(await call.checkpoints.ask(asdict(pending)))
+        await call.checkpoints.keep(await approval.interrupt_for(call, pending, tool))

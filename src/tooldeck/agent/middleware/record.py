@@ -8,7 +8,7 @@ from typing import TypeVar, cast
 
 from langchain_core.messages import BaseMessage, ToolMessage, convert_to_messages
 from langchain_core.tools import ToolException
-from langgraph.errors import GraphBubbleUp
+from langgraph.errors import GraphBubbleUp, is_invalid_resume
 from langgraph.types import Command
 
 from tooldeck.agent import history
@@ -72,6 +72,8 @@ async def _with_result_recorded(call: Call, response: Part) -> Part:
 async def _record(call: Call, response: ToolMessage) -> ToolMessage:
     run, began = call.run, call.begin()
     facts = {"server": call.server, "tool": call.tool_name, **run.transcript.sent.get(call.id, {})}
+    if call.is_edited:
+        facts["edited"] = call.arguments
     if call.is_outcome_unknown:
         facts["outcome_unknown"] = True
     result = with_note(response, **facts, seconds=round(time.monotonic() - began, 3))
@@ -93,6 +95,8 @@ async def _response_to(call: Call, send: CallTool) -> ToolResponse:
     except (ConfigError, ToolException) as error:
         return call.refused(describe(error))
     except Exception as error:
+        if is_invalid_resume(error):  # the person must answer again; the model can do nothing about it
+            raise
         return call.refused(report_unexpected(error, f'The call of "{call.tool_name}"'))
 
 

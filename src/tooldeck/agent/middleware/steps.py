@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from langchain.agents import middleware as langchain
+from langchain_core import messages
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool
 from langgraph.types import Command
@@ -30,6 +31,7 @@ class Call:
     is_blocking: bool  # its graph was called as sync code
     tool: BaseTool | None = None
     began: float | None = None
+    is_edited: bool = False  # whoever approved it changed its arguments
     is_outcome_unknown: bool = False  # from when it is sent until its server answers
 
     @property
@@ -39,8 +41,14 @@ class Call:
 
     @property
     def arguments(self) -> JsonObject:
-        """As the model gave them."""
+        """As they will be sent."""
         return self.request.tool_call["args"]
+
+    @property
+    def calls_of_reply(self) -> list[messages.ToolCall]:
+        """Itself and those made with it, in their order."""
+        latest_first = reversed(self.request.state["messages"])
+        return next((message.tool_calls for message in latest_first if isinstance(message, messages.AIMessage)), [])
 
     @property
     def metadata(self) -> JsonObject:

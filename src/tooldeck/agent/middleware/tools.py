@@ -11,7 +11,7 @@ from langchain_core.tools import BaseTool
 
 from tooldeck import loop
 from tooldeck.agent import builtins, output
-from tooldeck.agent.middleware.approval import denial_in
+from tooldeck.agent.decisions import denial_in
 from tooldeck.agent.middleware.steps import AskModel, Call, CallTool, ModelRequest, ModelResponse, ToolResponse
 from tooldeck.agent.run import Run
 from tooldeck.errors import ConfigError

@@ -77,7 +77,7 @@ async def run(body: bodies.Task, request: Request, service: Shared) -> Response:
 async def resume(body: bodies.Decision, request: Request, service: Shared) -> Response:
     """Approve or deny the calls that a paused thread waits on, and go on with its run."""
     return service.resume(
-        body.thread_id, body.approve, body.reason, _WithContent(), **_delivery(request, body.questions)
+        body.thread_id, body.model_dump()["approve"], body.reason, _WithContent(), **_delivery(request, body.questions)
     )
 
 
