@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from tooldeck.agent.result import Event, PendingCall, Result, RunError, ToolCall
     from tooldeck.config.dotenv import load_dotenv
     from tooldeck.errors import ConfigError
+    from tooldeck.threads.store import NoSuchThread, ThreadBusy
     from tooldeck.toolbox.listener import Question
     from tooldeck.toolbox.toolbox import Toolbox
 
@@ -17,10 +18,12 @@ __all__ = [
     "Agent",
     "ConfigError",
     "Event",
+    "NoSuchThread",
     "PendingCall",
     "Question",
     "Result",
     "RunError",
+    "ThreadBusy",
     "ToolCall",
     "Toolbox",
     "arun",
@@ -35,6 +38,7 @@ _HOMES = {
     "agent.result": ("Event", "PendingCall", "Result", "RunError", "ToolCall"),
     "config.dotenv": ("load_dotenv",),
     "errors": ("ConfigError",),
+    "threads.store": ("NoSuchThread", "ThreadBusy"),
     "toolbox.listener": ("Question",),
     "toolbox.toolbox": ("Toolbox",),
 }

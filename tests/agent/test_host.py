@@ -125,7 +125,7 @@ def test_after_a_fork_both_sides_work(model):
                 sys.exit()
             os.wait()
             count()
-        print(len(agent.threads.load("t")[1]))""")
+        print(len(agent.store.load("t")[1]))""")
     assert printed.splitlines() == ["1 2", "1 2", "3 4", "1 2", "5 6", "1 2", "7 8", "28"]
 
 

@@ -158,7 +158,7 @@ def test_documents_reach_a_text_only_model_as_one_string(start_host):
     files = [("a.pdf", pdf("Kestrel", None)), ("b.docx", word("Osprey {x}")), b"Merlin"]
     with Agent({}) as agent:
         result = list(agent.stream("Compare {what}", variables={"what": "them"}, files=files, thread_id="t"))[-1].result
-        assert agent.threads.find("t").title == "Compare them"
+        assert agent.store.find("t").title == "Compare them"
     sent = host.requests[-1]["messages"][-1]["content"]
     assert re.fullmatch(r'Compare them.*"a.pdf".*Kestrel.*"b.docx".*Osprey \{x}.*"file 3".*Merlin.*', sent, re.DOTALL)
     assert result.ok and "were not read: 2" in result.warnings[0]

@@ -13,6 +13,7 @@ import typer.main
 
 import tooldeck
 import tooldeck.rag.knowledge
+from tooldeck.agent.threads import ThreadInfo, Threads, WholeThread
 from tooldeck.cli import app
 from tooldeck.llamaindex import as_tools
 
@@ -61,8 +62,8 @@ def _run_options():
 
 def _python():
     knowledge = [getattr(tooldeck.rag.knowledge, name) for name in tooldeck.rag.knowledge.__all__]
-    usage = type(tooldeck.Result(status="ok").usage)
-    for item in [*(getattr(tooldeck, name) for name in tooldeck.__all__), usage, as_tools, *knowledge]:
+    returned = [type(tooldeck.Result(status="ok").usage), ThreadInfo, WholeThread]
+    for item in [*(getattr(tooldeck, name) for name in tooldeck.__all__), *returned, as_tools, *knowledge]:
         if dataclasses.is_dataclass(item):
             names = [field.name for field in dataclasses.fields(item)]
             yield from (f"{item.__name__}.{name}" for name in names if not name.startswith("_"))
@@ -70,6 +71,7 @@ def _python():
             yield from calls(item.__name__, item)
         if inspect.isclass(item):
             yield from members(item)
+    yield from members(Threads)
     yield from (f"run option {name}" for name in _run_options())
     yield from (f"Event type {name}" for name in typing.get_args(tooldeck.Event.__annotations__["type"]))
 

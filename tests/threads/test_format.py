@@ -1,8 +1,10 @@
-"""format_1.sqlite was written by tooldeck 0.1.0. Every later release must open it, so never make it again."""
+"""format_1.sqlite is from 0.1.0, and format_2.sqlite has owners. Both must always open, so never make them again."""
 
 import contextlib
 import shutil
 import sqlite3
+import subprocess
+import sys
 from pathlib import Path
 
 import psycopg
@@ -10,22 +12,80 @@ import pytest
 
 from tooldeck import Agent, ConfigError
 from tooldeck.config.locations import home
-from tooldeck.threads.store import FORMAT, Store
-
-FIXTURE = Path(__file__).with_name("format_1.sqlite")
+from tooldeck.threads.formats import FORMAT
+from tooldeck.threads.store import Store
 
 
 def connect(database):
     return psycopg.connect(database) if database else sqlite3.connect(home() / "threads.sqlite")
 
 
-@pytest.fixture
-def released(database):
+def install(fixture, database):
     """The same tables and rows in either database."""
-    shutil.copy(FIXTURE, home() / "threads.sqlite")
+    shutil.copy(Path(__file__).with_name(fixture), home() / "threads.sqlite")
     if database:
         with contextlib.closing(connect(None)) as source, connect(database) as target:
             target.execute("\n".join(source.iterdump()).replace("BEGIN TRANSACTION;", "").replace("COMMIT;", ""))
+
+
+@pytest.fixture
+def released(database):
+    install("format_1.sqlite", database)
+
+
+def rows_in(database, *tables):
+    with contextlib.closing(connect(database)) as connection:
+        return [sorted(connection.execute(f"SELECT * FROM tooldeck_{table}").fetchall()) for table in tables]
+
+
+def test_released_threads_are_nobody_s_and_0_1_sees_no_user_s(released, database, agent):
+    before = rows_in(database, "format", "threads", "messages")
+    assert agent.threads.list(user="ann") == []
+    assert agent.run("Mine", thread_id="answered", user="ann").ok
+    assert [thread.id for thread in agent.threads.list()] == ["paused", "answered"]
+    assert len(agent.threads.get("answered").messages) == 4
+    assert rows_in(database, "format", "threads", "messages") == before
+    assert rows_in(database, "migrations") == [[(FORMAT,)]]
+
+
+def test_processes_that_start_at_once_migrate_it_once(released, database):
+    code = "from tooldeck.threads.store import Store; print(flush=True); input(); print(len(Store().recent()))"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with contextlib.ExitStack() as stack:
+        processes = [stack.enter_context(subprocess.Popen([sys.executable, "-c", code], **pipes)) for _ in range(4)]
+        for process in processes:
+            process.stdout.readline()
+        for process in processes:
+            print(file=process.stdin, flush=True)
+        assert [process.communicate(timeout=120)[0] for process in processes] == ["2\n"] * 4
+    assert rows_in(database, "migrations") == [[(FORMAT,)]]
+
+
+def test_a_migration_that_fails_half_way_is_undone(released, database):
+    with contextlib.closing(connect(database)) as connection, contextlib.closing(Store()) as store:
+        connection.execute("CREATE TABLE tooldeck_user_messages (obstacle TEXT)")
+        connection.commit()
+        with pytest.raises(ConfigError, match="already exists"):
+            store.open()
+        connection.execute("DROP TABLE tooldeck_user_messages")
+        connection.commit()
+        assert (len(store.recent()), store.of("ann").recent()) == (2, [])
+
+
+def test_format_2_opens_with_its_owners(database, model, lab_box):
+    install("format_2.sqlite", database)
+    with Agent(lab_box) as agent:
+        for user, ids in [(None, ["answered"]), ("ann", ["paused", "answered"]), ("安", ["answered"])]:
+            assert [thread.id for thread in agent.threads.list(user=user)] == ids
+            assert agent.run("And now?", thread_id="answered", user=user).ok
+            said = [message["content"] for message in model.requests[-1]["messages"][1:]]
+            assert (said[0], said[2:]) == (f"A sum for {user or 'nobody'}", ["3", "It is 3", "And now?"])
+        assert "too late" in agent.resume("paused", False, reason="too late", user="ann").answer
+
+
+def test_a_user_s_lock_keeps_its_name():
+    with contextlib.closing(Store()) as store, store.of("ann").lock("t"):
+        assert (home("locks") / "ef191faa6eac93ef0860170b6aafaa0a").exists()
 
 
 def test_a_released_thread_goes_on(released, agent, model):

@@ -28,7 +28,7 @@ def test_a_turn_that_has_lost_its_lock_sends_and_stores_nothing_more(agent, data
     task = script([call("add", a=1, b=2)], [call("erase", log=str(tmp_path / "log"))])
     result = agent.run(task, thread_id="t", approve=lose_the_lock)
     assert (result.error_code, result.tool_calls[0].result, lines("log")) == ("thread_busy", "3", [])
-    assert "lost its lock" in result.error and len(agent.threads.load("t")[1]) == 4
+    assert "lost its lock" in result.error and len(agent.store.load("t")[1]) == 4
     assert agent.run("next", thread_id="t").ok
 
 
@@ -62,7 +62,7 @@ def test_a_damaged_thread_is_named_and_can_be_deleted(model, damage):
             connection.execute(damage)
         with pytest.raises(ConfigError, match='Thread "t" is damaged'):
             agent.run("two", thread_id="t")
-        assert [thread.id for thread in agent.threads.recent()] == ["t"]
+        assert [thread.id for thread in agent.store.recent()] == ["t"]
         agent.threads.delete("t")
         assert agent.run("three", thread_id="t").ok
 

@@ -36,7 +36,7 @@ def test_a_thread_is_remembered_and_others_are_apart(agent, model, lab_box):
         result = restarted.run("again", thread_id=thread_id)
     assert sent(model) == [text, text, "again"]
     assert (result.thread_id, result.usage.model_calls) == (thread_id, 1)
-    assert len(agent.threads.recent()) == 2
+    assert len(agent.store.recent()) == 2
 
 
 @pytest.mark.parametrize("thread_id", ["", "a" * 201, "a\nb", "\0", 7])
@@ -167,7 +167,7 @@ def test_when_the_store_fails_the_result_has_the_calls_that_ran(thread_id, agent
 
 def test_a_thread_with_a_gap_in_its_positions_goes_on(agent):
     row = {"type": "human", "data": {"content": "early"}}
-    agent.threads.save(Thread("t"), {0: row, 200: {"type": "ai", "data": {"content": "late"}}})
+    agent.store.save(Thread("t"), {0: row, 200: {"type": "ai", "data": {"content": "late"}}})
     assert agent.run("next", thread_id="t").ok and stored("t") == ["early", "late", "next", "next"]
 
 
@@ -176,11 +176,11 @@ def test_a_turn_reads_only_as_much_of_a_long_thread_as_fits_the_context(database
     pages, read = Store.pages, []
     monkeypatch.setattr(Store, "pages", lambda *given: (read.extend(page) or page for page in pages(*given)))
     with Agent({}, context_tokens=8000) as agent:
-        agent.threads.save(Thread("t", summary={"text": "So far", "until": 3950}), rows)
+        agent.store.save(Thread("t", summary={"text": "So far", "until": 3950}), rows)
         assert agent.run("next", thread_id="t").ok
         assert len(read) < 200 and sent(model)[-2].startswith("3999 ") and len(sent(model)) > 40
         read.clear()
-        agent.threads.save(Thread("never summarised"), rows)
+        agent.store.save(Thread("never summarised"), rows)
         assert agent.run("next", thread_id="never summarised").usage.model_calls == 9
         assert len(read) < 200 + 8 * 64 and sent(model)[-2].startswith("3999 ")
     assert len(stored("t")) == 4002

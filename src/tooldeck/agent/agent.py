@@ -21,6 +21,7 @@ from tooldeck.agent.options import (
 )
 from tooldeck.agent.output import OutputType
 from tooldeck.agent.result import Event, Result
+from tooldeck.agent.threads import Threads
 from tooldeck.config.servers import ConfigSource
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import Json, JsonObject
@@ -50,7 +51,7 @@ class Agent:
     """A ReAct agent over the servers of a config. One Agent serves any number of runs at once.
 
     A run returns a Result whatever goes wrong during it. Mistakes in set-up raise ConfigError.
-    Of its attributes only `toolbox` is promised; the front ends share the others.
+    Of its attributes only `toolbox` and `threads` are promised; the front ends share the others.
     """
 
     def __init__(
@@ -80,9 +81,10 @@ class Agent:
     ) -> None:
         self._owns_toolbox = not isinstance(config, Toolbox)
         self.toolbox = config if isinstance(config, Toolbox) else Toolbox(config)
-        self.threads = Store()
+        self.store = Store()
+        self.threads = Threads(self.store)
         self.long_results = LongResults()
-        self.threads.on_delete = self.long_results.forget
+        self.store.on_delete += [self.long_results.forget, self.toolbox.end_thread]
         scope = Scope().narrowed(_with_own_tools(only, tools, middleware), read_only)
         self.templates = Library(self.toolbox.view(scope))
         self.has_middleware = bool(middleware)
@@ -326,7 +328,7 @@ class Agent:
     def _start_closing(self) -> list[Future[None]]:
         closings = [self.toolbox.start_closing()] if self._owns_toolbox else []
         closings += [model.close() for model in (self.settings.model, self.settings.fallback) if model]
-        return [*closings, self.threads.start_closing()]
+        return [*closings, self.store.start_closing()]
 
 
 def _with_own_tools(

@@ -22,6 +22,7 @@ class Cut(NamedTuple):
 class _Kept(NamedTuple):
     text: str
     page_length: int
+    user: str | None
     thread_id: str | None
 
 
@@ -37,22 +38,28 @@ class LongResults:
         self._kept: dict[str, _Kept] = {}
         self._lock = threading.Lock()
 
-    def cut(self, text: str, tokens: int, thread_id: str | None) -> Cut | None:
+    def cut(self, text: str, tokens: int, user: str | None, thread_id: str | None) -> Cut | None:
         """None if the text fits as it is."""
         total = count_tokens(text)
         if total <= tokens:
             return None
         key = uuid.uuid4().hex[:12]
         with self._lock:
-            self._kept[key] = _Kept(text, len(text) * tokens // total * 9 // 10, thread_id)
+            self._kept[key] = _Kept(text, len(text) * tokens // total * 9 // 10, user, thread_id)
             while len(self._kept) > 1 and sum(len(kept.text) for kept in self._kept.values()) > MAX_KEPT_CHARACTERS:
                 del self._kept[next(iter(self._kept))]
         return Cut(key, self.read(key))
 
-    def forget(self, thread_id: str) -> None:
+    def is_kept_for(self, user: str | None, key: str) -> bool:
+        """Whether it is that user's. Messages that name it prove nothing, since a caller may have written them."""
+        kept = self._kept.get(key)
+        return kept is not None and kept.user == user
+
+    def forget(self, user: str | None, thread_id: str) -> None:
         """Drop the results of a thread that was deleted."""
         with self._lock:
-            self._kept = {key: kept for key, kept in self._kept.items() if kept.thread_id != thread_id}
+            gone = (user, thread_id)
+            self._kept = {key: kept for key, kept in self._kept.items() if (kept.user, kept.thread_id) != gone}
 
     def read(self, key: str, offset: int = 0, search: str = "") -> str:
         """A page, or the places where `search` occurs. Raises ConfigError."""

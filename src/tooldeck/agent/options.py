@@ -13,14 +13,13 @@ from tooldeck.media.attached import Attached, Files, read_files
 from tooldeck.models.choice import ModelChoice
 from tooldeck.prompts.library import Library
 from tooldeck.prompts.template import Template
+from tooldeck.threads.store import check_user
 from tooldeck.toolbox.listener import Elicit
 from tooldeck.toolbox.scope import Only, Scope
 
 if TYPE_CHECKING:
     from langchain_core.messages import MessageLikeRepresentation
     from langchain_core.rate_limiters import BaseRateLimiter
-
-MAX_USER_LENGTH = 255  # as OpenID Connect limits a subject
 
 Decision = bool | str | Mapping[str, object] | None  # yes, no, the reason for a no, or a form that `decisions` reads
 Approve = bool | Callable[[PendingCall], Decision | Awaitable[Decision]]
@@ -34,11 +33,16 @@ class _Secret(Protocol):
     def get_secret_value(self) -> object: ...
 
 
-class _SharedOptions(TypedDict, total=False):
-    config: Mapping[str, Any] | None  # LangChain's: callbacks, tags, metadata
-    rate_limiter: "BaseRateLimiter | None"  # waited for before each model call, off the run's clock
+class UserOptions(TypedDict, total=False):
+    """Whom a run is for."""
+
     user: str | None  # owns the thread, and any session of its own
     credentials: Mapping[str, str] | None  # fill ${user.NAME} in the config; never stored
+
+
+class _SharedOptions(UserOptions, total=False):
+    config: Mapping[str, Any] | None  # LangChain's: callbacks, tags, metadata
+    rate_limiter: "BaseRateLimiter | None"  # waited for before each model call, off the run's clock
     context: object  # LangGraph's runtime context, for tools, middleware and interceptors; never stored
     # These narrow the Agent's own, and so do a template's.
     max_total_tokens: int | None
@@ -138,12 +142,6 @@ def check_names(options: Mapping[str, object], known: Collection[str]) -> None:
     """Raises TypeError for a misspelt option, as Python would."""
     for name in options.keys() - known:
         raise TypeError(f'A run has no option "{name}".{did_you_mean(name, known)}')
-
-
-def check_user(user: object) -> None:
-    """Raises ConfigError. A blank one is refused, or callers whose name went missing would share their threads."""
-    if not (isinstance(user, str) and user.strip() and user.isprintable() and len(user) <= MAX_USER_LENGTH):
-        raise ConfigError(f"user must be one line of text, of 1 to {MAX_USER_LENGTH} characters.")
 
 
 def _copy_of_credentials(credentials: object) -> dict[str, str]:

@@ -61,7 +61,8 @@ def join(run: Run, state: object, config: RunnableConfig | None) -> tuple[object
     messages = values_of(state).get("messages")
     given = list(messages) if isinstance(messages, list) else [messages]
     for invocation in memory.invocations:
-        if invocation.attempt < attempt and invocation.run.agent is run.agent and invocation.given == given:
+        is_same_caller = invocation.run.agent is run.agent and invocation.run.settings.user == run.settings.user
+        if invocation.attempt < attempt and is_same_caller and invocation.given == given:
             invocation.attempt = attempt  # a second, with the same messages, has its own to take over
             if invocation.run.work:
                 run.go_on_from(invocation.run)

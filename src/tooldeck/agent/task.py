@@ -10,7 +10,6 @@ from tooldeck.jsontypes import JsonObject
 from tooldeck.media.attached import Attached
 from tooldeck.text import count_tokens
 from tooldeck.threads.messages import FILES
-from tooldeck.threads.transcript import StoredTranscript
 
 
 async def task_message(run: Run, task: str) -> HumanMessage:
@@ -28,13 +27,12 @@ def message_with(task: str, files: Sequence[Attached]) -> HumanMessage:
 
 def _fitted(run: Run, task: str, room: int, page_tokens: int) -> HumanMessage:
     files, kept = run.settings.files, run.agent.long_results
-    thread_id = run.transcript.thread.id if isinstance(run.transcript, StoredTranscript) else None
     share = _share_of(room, [count_tokens(file.text) for file in files])
     run.warnings += [file.warning for file in files if file.warning]
     parts: list[tuple[Attached, str, JsonObject]] = []
     for file in files:
         is_long = count_tokens(file.text) > share
-        cut = kept.cut(file.text, min(share, page_tokens), thread_id) if is_long else None
+        cut = kept.cut(file.text, min(share, page_tokens), run.settings.user, run.thread_id) if is_long else None
         if cut:
             run.warnings.append(
                 f'"{file.name}" is too long for the context, so the model was given its start and a tool for the rest.'

@@ -57,7 +57,7 @@ async def resume(
     async def take_turn(transcript: StoredTranscript) -> Result:
         thread = transcript.thread
         if not transcript.messages:
-            raise NoSuchThread(thread.id)
+            raise NoSuchThread(thread.id, settings.user)
         if thread.status != "paused":
             nothing = f'Thread "{thread.id}" has no call waiting for approval.'
             raise pauses.NothingPending(" ".join([nothing, *_warnings_about(transcript)]))
@@ -98,7 +98,7 @@ async def _holding(
 ) -> Result:
     tokens = None if agent.reads_whole_threads else (await Run(agent, settings).budgets()).context
     try:
-        async with StoredTranscript(agent.threads, check_id(thread_id), tokens) as transcript:
+        async with StoredTranscript(agent.store.of(settings.user), check_id(thread_id), tokens) as transcript:
             return await work(transcript)
     except ThreadBusy as error:
         return Result(status="error", error=str(error), error_code="thread_busy", thread_id=thread_id)
@@ -126,7 +126,7 @@ async def _stored_turn(
 
 async def _keep_in_new_thread(run: Run, thread_id: str, result: Result) -> Result:
     try:
-        async with StoredTranscript(run.agent.threads, thread_id) as transcript:
+        async with StoredTranscript(run.agent.store.of(run.settings.user), thread_id) as transcript:
             transcript.merge(run.transcript.messages)
             transcript.sent = run.transcript.sent
             await _keep(run, transcript, result)

@@ -72,7 +72,7 @@ class Batch:
             )
         if any(self.plan.unfinished()):
             await check_ready(agent, self.plan.template)
-        store, pace = agent.threads, Pace(self._reserve_request) if self.rpm else None
+        store, pace = agent.store, Pace(self._reserve_request) if self.rpm else None
         await loop.in_thread(store.open)
 
         async def do(job: Job) -> None:

@@ -69,7 +69,7 @@ class Job:
             if result.error_code == "store_failed":
                 await asyncio.sleep(pause)
                 result = await self._attempt(agent, limiter)
-        return await self.ending_in(result, agent.threads)
+        return await self.ending_in(result, agent.store)
 
     async def ending_in(self, result: Result, store: Store) -> Result:
         """A row that would be begun again keeps its thread if it has an approved call, which must not be repeated."""
@@ -86,7 +86,7 @@ class Job:
         options: RunOptions = {"template": template, "variables": {"task": self.task}, "thread_id": self.thread_id}
         try:
             if self.has_thread:
-                await loop.in_thread(agent.threads.find, self.thread_id)
+                await loop.in_thread(agent.store.find, self.thread_id)
             return await agent.arun(**options | {"idempotent": True, "rate_limiter": limiter})
         except NoSuchThread:
             return Result(

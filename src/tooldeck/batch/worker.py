@@ -21,7 +21,7 @@ log = logging.getLogger("tooldeck")
 
 async def work(agent: Agent, url: str, concurrency: int, ready: Callable[[], None]) -> None:
     """Until cancelled."""
-    store = agent.threads
+    store = agent.store
     await loop.in_thread(store.open)
     await agent.get_ready()
     async with Queue.opened(url) as queue:
@@ -54,13 +54,13 @@ async def _run(agent: Agent, thread_id: str, stored: str, pace: Pace | None, sta
     try:
         job = Job.from_json(stored)
     except ConfigError as error:
-        is_begun = await loop.in_thread(agent.threads.exists, thread_id)
+        is_begun = await loop.in_thread(agent.store.exists, thread_id)
         kept = thread_id if is_begun else None
         return Result(status="error", error=describe(error), error_code="bad_setup", thread_id=kept)
     if starts < MOST_STARTS:
         return await job.run(agent, pace)
     error_text = f"Workers stopped {starts} times while they had this row. Check their memory and logs."
-    return await job.ending_in(Result(status="error", error=error_text, error_code="internal"), agent.threads)
+    return await job.ending_in(Result(status="error", error=error_text, error_code="internal"), agent.store)
 
 
 @contextlib.asynccontextmanager

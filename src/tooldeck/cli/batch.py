@@ -179,7 +179,7 @@ def evaluate(
         output = stack.enter_context(Output(out or scratch / "eval.jsonl", plan).claimed(redo_changed=redo_changed))
         work = Batch(plan, output, max_errors=None, rpm=rpm)
         if not out:
-            stack.callback(lambda: work.sweep(agent.threads, everything=True))
+            stack.callback(lambda: work.sweep(agent.store, everything=True))
         _carry_out(work, work.here(agent, jobs or CONCURRENCY), can_go_on=bool(out))
         report = scores.score(plan, output.journal, name)
     if as_json:

@@ -5,6 +5,7 @@ import functools
 import inspect
 import json
 import logging
+import os
 import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, fields
@@ -18,6 +19,7 @@ from tooldeck.jsontypes import JsonObject
 
 if TYPE_CHECKING:
     from tooldeck import Agent, Toolbox
+    from tooldeck.agent.options import UserOptions
     from tooldeck.config.servers import ConfigSource
     from tooldeck.toolbox.scope import Scope
 
@@ -46,6 +48,34 @@ Model = Annotated[str | None, _option("--model", "-m", help="[provider:]name, or
 Only = Annotated[list[str] | None, _option(help="Use only these servers, or tools: a glob such as 'files__read_*'.")]
 ReadOnly = Annotated[bool, _option("--read-only", help="Use only the tools that are marked read-only.")]
 Yes = Annotated[bool, _option("--yes", "-y", help="Approve every tool call that would ask.")]
+User = Annotated[str | None, _option("--user", help="Act as this user, who has threads of their own.")]
+Credentials = Annotated[
+    list[str] | None,
+    _option("--credential", metavar="NAME", help="Fill ${user.NAME} in the config from the environment's NAME."),
+]
+
+
+class OnBehalf:
+    """Whom the runs are for. Credentials come from the environment, since anyone can read a process's arguments."""
+
+    def __init__(self, user: str | None = None, credentials: list[str] | None = None) -> None:
+        names = credentials or []
+        self.user = user
+        self.options: UserOptions = {"user": user, "credentials": {name: _credential(name) for name in names} or None}
+        self.flags = [] if user is None else ["--user", user]  # for a command that goes on with the thread
+        for name in names:
+            self.flags += ["--credential", name]
+
+
+def _credential(name: str) -> str:
+    """The messages leave out the name, in case it is the value itself."""
+    how = "--credential takes the name of an environment variable, such as CRM_TOKEN, and never the value."
+    if not re.fullmatch(r"[A-Za-z_]\w*", name):
+        raise ConfigError(how)
+    if not os.environ.get(name):
+        which = name if name.isupper() and "_" in name else "That variable"
+        raise ConfigError(f"{which} is not set. {how} Set it in the environment or in .env.")
+    return os.environ[name]
 
 
 @dataclass(frozen=True, kw_only=True)

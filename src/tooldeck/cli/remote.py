@@ -51,11 +51,13 @@ def run(url: str, request: JsonObject) -> Result:
     return _failed(why, error_code_for(status))
 
 
-def how_to_resume(url: str, result: Result) -> list[str]:
+def how_to_resume(url: str, result: Result, user: str | None) -> list[str]:
     """What to do about a run that paused on the server."""
     page = _address(url).geturl()
-    body = json.dumps({"thread_id": result.thread_id, "approve": True}, ensure_ascii=False)
-    return [f"Decide on the page at {page}/, or POST {body} to {page}/resume"]
+    owner = {} if user is None else {"user": user}
+    body = json.dumps({"thread_id": result.thread_id, "approve": True, **owner}, ensure_ascii=False)
+    post = f"POST {body} to {page}/resume"
+    return [f"To decide, {post}" if owner else f"Decide on the page at {page}/, or {post}"]
 
 
 def _address(url: str) -> SplitResult:

@@ -42,7 +42,7 @@ def serve(
         from tooldeck.serve.server import WebServer
 
         with listen(host, port) as listener:
-            agent.threads.open()  # a wrong database is a mistake to report now, not at the first request
+            agent.store.open()  # a wrong database is a mistake to report now, not at the first request
             server = WebServer(agent, listener, api_key=api_key, max_runs=max_runs)
             # The collector stalls every run at once, so it skips the imported modules.
             gc.freeze()
@@ -94,7 +94,9 @@ def mcp(
         api_key = api_key_for(host)
     agent = flags.make_agent(config)
     with agent, contextlib.suppress(KeyboardInterrupt, SystemExit):  # SIGTERM raises the second
-        server = AgentServer(agent, lambda thread_id: how_to_resume(thread_id, flags.model), max_runs).mcp
+        server = AgentServer(
+            agent, lambda thread_id: how_to_resume(thread_id, flags.model, options.OnBehalf()), max_runs
+        ).mcp
         if not stdio:
             _serve_http(server, host, 8000 if port is None else port, api_key)
             return

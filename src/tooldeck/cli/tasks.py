@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tooldeck.cli import options, remote
-from tooldeck.cli.options import AgentFlags, ThreadId, with_agent_flags
+from tooldeck.cli.options import AgentFlags, OnBehalf, ThreadId, with_agent_flags
 from tooldeck.cli.terminal import display
 from tooldeck.cli.terminal.piped import read_piped
 from tooldeck.errors import ConfigError
@@ -39,6 +39,8 @@ def run(
     var: Variables = None,
     schema: options.Schema = None,
     thread: options.Thread = None,
+    user: options.User = None,
+    credential: options.Credentials = None,
     config: options.Config = None,
     flags: AgentFlags,
     url: Url = None,
@@ -52,37 +54,47 @@ def run(
     """
     if url is not None:
         remote.refuse_flags(flags, config=config, verbose=verbose)
-    variables = _variables(var)
+    behalf, variables = OnBehalf(user, credential), _variables(var)
     output_schema = options.read_schema(schema) if schema else None
     task, variables = _task(words or [], template, variables)
     chosen: RunOptions = {"template": template, "variables": variables, "thread_id": thread}
     if url is not None:
-        result = remote.run(url, {"task": task, "output_schema": output_schema, **chosen, **flags.arguments()})
-        display.report(result, as_json=as_json, how_to_resume=remote.how_to_resume(url, result))
+        request = {"task": task, "output_schema": output_schema, **chosen, **behalf.options, **flags.arguments()}
+        result = remote.run(url, request)
+        display.report(result, as_json=as_json, how_to_resume=remote.how_to_resume(url, result, user))
     else:
         from tooldeck.cli.terminal import turns
 
         with flags.make_agent(config) as agent:
-            front = turns.front_end(flags, as_json=as_json, show_text=output_schema is None)
+            front = turns.front_end(flags, behalf, as_json=as_json, show_text=output_schema is None)
             result = front.run(agent, task, chosen | {"output_type": output_schema})
     raise typer.Exit(options.EXIT_CODES[result.status])
 
 
 @with_agent_flags()
 def chat(
-    *, thread: options.Thread = None, config: options.Config = None, flags: AgentFlags, verbose: options.Verbose = False
+    *,
+    thread: options.Thread = None,
+    user: options.User = None,
+    credential: options.Credentials = None,
+    config: options.Config = None,
+    flags: AgentFlags,
+    verbose: options.Verbose = False,
 ) -> None:
     """Talk with the agent. The conversation is kept as a thread; /help lists the commands."""
     from tooldeck.cli.terminal import turns
     from tooldeck.cli.terminal.conversation import Conversation
 
+    behalf = OnBehalf(user, credential)
     with flags.make_agent(config) as agent:
-        Conversation(agent, turns.front_end(flags), thread).hold()
+        Conversation(agent, turns.front_end(flags, behalf), thread).hold()
 
 
 def approve(
     thread: ThreadId,
     call: Calls = None,
+    user: options.User = None,
+    credential: options.Credentials = None,
     config: PausedConfig = None,
     model: options.Model = None,
     yes: options.Yes = False,
@@ -91,13 +103,15 @@ def approve(
 ) -> None:
     """Run the calls that a paused thread waits for, and finish its task."""
     answers = dict.fromkeys(call, True) if call else True
-    _resume(thread, answers, "", config, AgentFlags(model=model, yes=yes), as_json=as_json)
+    _resume(thread, answers, "", config, AgentFlags(model=model, yes=yes), OnBehalf(user, credential), as_json=as_json)
 
 
 def deny(
     thread: ThreadId,
     reason: Annotated[str, typer.Option(help="Why not, for the model.", show_default=False)] = "",
     call: Calls = None,
+    user: options.User = None,
+    credential: options.Credentials = None,
     config: PausedConfig = None,
     model: options.Model = None,
     as_json: options.AsJson = False,
@@ -105,7 +119,7 @@ def deny(
 ) -> None:
     """Refuse the calls that a paused thread waits for, and let the model go on without them."""
     answers = dict.fromkeys(call, False) if call else False
-    _resume(thread, answers, reason, config, AgentFlags(model=model), as_json=as_json)
+    _resume(thread, answers, reason, config, AgentFlags(model=model), OnBehalf(user, credential), as_json=as_json)
 
 
 def _resume(
@@ -114,6 +128,7 @@ def _resume(
     reason: str,
     config: Path | None,
     flags: AgentFlags,
+    behalf: OnBehalf,
     *,
     as_json: bool,
 ) -> None:
@@ -121,12 +136,12 @@ def _resume(
     from tooldeck.threads.store import Store
 
     with contextlib.closing(Store()) as store:
-        paused = store.find(thread_id).pause
+        paused = store.of(behalf.user).find(thread_id).pause
     own = paused.get("origin", {}).get("config")
     if config is None and own and Path(own).is_file():
         config = Path(own)
     with flags.make_agent(config) as agent:
-        front = turns.front_end(flags, as_json=as_json, show_text=paused.get("schema") is None)
+        front = turns.front_end(flags, behalf, as_json=as_json, show_text=paused.get("schema") is None)
         result = front.resume(agent, thread_id, answers, encodable(reason))
     raise typer.Exit(options.EXIT_CODES[result.status])
 

@@ -21,22 +21,28 @@ from tooldeck.jsontypes import JsonObject
 if TYPE_CHECKING:
     from tooldeck.threads.store import Store, Thread
 
+_EXPORT_FORMAT = 1
+
 app = typer.Typer(rich_markup_mode=None)
 
 Limit = Annotated[int, typer.Option("--limit", "-n", help="How many to list.", min=1, max=1_000_000_000)]
 
 
 @app.callback(invoke_without_command=True)
-def threads(context: typer.Context, limit: Limit = 50, as_json: options.AsJson = False) -> None:
-    """List, show, export and delete conversations."""
+def threads(
+    context: typer.Context, limit: Limit = 50, user: options.User = None, as_json: options.AsJson = False
+) -> None:
+    """List, show, export and delete conversations: one user's, or those that have no owner."""
     if context.invoked_subcommand is None:
-        list_threads(limit, as_json)
+        list_threads(limit, user, as_json)
+    else:  # given before the subcommand, it counts too
+        context.default_map = {context.invoked_subcommand: {"user": user}}
 
 
 @app.command("list")
-def list_threads(limit: Limit = 50, as_json: options.AsJson = False) -> None:
+def list_threads(limit: Limit = 50, user: options.User = None, as_json: options.AsJson = False) -> None:
     """List threads, the most recently used first."""
-    with _store() as store:
+    with _store(user) as store:
         found = store.recent(limit + 1)
     if as_json:
         print_json([_summary(thread) for thread in found[:limit]])
@@ -45,37 +51,37 @@ def list_threads(limit: Limit = 50, as_json: options.AsJson = False) -> None:
     if len(found) > limit:
         print(f"There are more than these {limit}. Raise --limit to list them.", file=sys.stderr)
     elif not (found or as_json):
-        print("There are no threads yet. Start one with: tooldeck chat", file=sys.stderr)
+        nobody = "There are no threads yet. Start one with: tooldeck chat. A user's own are listed with --user."
+        print(nobody if user is None else f'User "{user}" has no threads.', file=sys.stderr)
 
 
 @app.command()
-def show(thread: ThreadId, as_json: options.AsJson = False) -> None:
+def show(thread: ThreadId, user: options.User = None, as_json: options.AsJson = False) -> None:
     """Print a conversation, with its tool calls."""
     from tooldeck.cli.terminal import turns
     from tooldeck.threads.transcript import to_messages
 
     if as_json:
-        export(thread)
+        export(thread, user=user)
         return
-    with _store() as store:
+    with _store(user) as store:
         found, rows = store.load(thread)
     to_messages(thread, rows)  # names the thread if it is damaged
     print_conversation(rows)
     pending = [PendingCall(**call) for call in found.pause.get("pending", ())]
-    explain(Result(status="paused", pending=pending), turns.how_to_resume(thread, None))
+    explain(Result(status="paused", pending=pending), turns.how_to_resume(thread, None, options.OnBehalf(user)))
 
 
 @app.command()
 def export(
     thread: ThreadId,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="A new file. Default: stdout.")] = None,
+    user: options.User = None,
 ) -> None:
     """Write a whole conversation as JSON."""
-    from tooldeck.threads.store import FORMAT
-
-    with _store() as store:
+    with _store(user) as store:
         found, rows = store.load(thread)
-    data = {"format": FORMAT, **_summary(found), "messages": rows}
+    data = {"format": _EXPORT_FORMAT, **_summary(found), "messages": rows}
     if output is None:
         print_json(data)
         return
@@ -87,14 +93,17 @@ def export(
 
 
 @app.command()
-def delete(threads: Annotated[list[str], typer.Argument(help="The threads' ids.", show_default=False)]) -> None:
+def delete(
+    threads: Annotated[list[str], typer.Argument(help="The threads' ids.", show_default=False)],
+    user: options.User = None,
+) -> None:
     """Delete conversations for good."""
     from tooldeck.threads.store import NoSuchThread, ThreadBusy
 
-    with _store() as store:
+    with _store(user) as store:
         for thread in threads:  # one mistyped id deletes nothing
             if not store.exists(thread):
-                raise NoSuchThread(thread)
+                raise NoSuchThread(thread, user)
         for thread in dict.fromkeys(threads):
             try:
                 store.delete(thread)
@@ -142,7 +151,7 @@ def _summary(thread: "Thread") -> JsonObject:
     return shown | {"pending": thread.pause.get("pending", [])}
 
 
-def _store() -> "contextlib.closing[Store]":
+def _store(user: str | None) -> "contextlib.closing[Store]":
     from tooldeck.threads.store import Store
 
-    return contextlib.closing(Store())
+    return contextlib.closing(Store().of(user))

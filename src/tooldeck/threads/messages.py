@@ -53,6 +53,12 @@ def is_answer(message: BaseMessage) -> bool:
     return isinstance(message, AIMessage) and not message.tool_calls and not falls_short
 
 
+def without_corrections(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """Without what tooldeck said to the model, and the replies that it did not accept."""
+    said = [message for message in messages if is_task(message) or not isinstance(message, HumanMessage)]
+    return [message for message in said if not note(message).get("rejected")]
+
+
 def answer_in(message: BaseMessage) -> str:
     """Its text, without the model's thoughts."""
     return thoughts.split(message.text)[1]

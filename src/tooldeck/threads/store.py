@@ -5,14 +5,15 @@ A row for each message grows linearly, and opens under any later graph.
 """
 
 import contextlib
+import copy
 import json
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import NotRequired, TypedDict
+from typing import NotRequired, Self, TypedDict
 
 from tooldeck import loop
 from tooldeck.errors import ConfigError
@@ -20,23 +21,15 @@ from tooldeck.files import Locked
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.lifetime import Resource
 from tooldeck.text import encodable
-from tooldeck.threads.databases import Database, StoreUnusable, open_database
+from tooldeck.threads import formats
+from tooldeck.threads.databases import Database, open_database
 
-FORMAT = 1
 MAX_ID_LENGTH = 200
+MAX_USER_LENGTH = 255  # as OpenID Connect limits a subject
 _PATIENCE = 1.0  # enough for a turn that was just cancelled to let go
 _PAGE = 64  # messages
 _IN_EVERY_PAUSE = {"pending", "origin", "servers", "schema", "prompt", "max_steps", "timeout"}
-
-_SCHEMA = (
-    """CREATE TABLE IF NOT EXISTS tooldeck_threads (
-        id TEXT PRIMARY KEY, title TEXT NOT NULL, status TEXT NOT NULL, updated DOUBLE PRECISION NOT NULL,
-        turn TEXT NOT NULL)""",
-    """CREATE TABLE IF NOT EXISTS tooldeck_messages (
-        thread_id TEXT NOT NULL, position INTEGER NOT NULL, message TEXT NOT NULL,
-        PRIMARY KEY (thread_id, position))""",
-    "CREATE INDEX IF NOT EXISTS tooldeck_threads_updated ON tooldeck_threads (updated)",
-)
+_COLUMNS = "id, title, status, updated, turn"
 
 
 class ThreadBusy(Exception):
@@ -44,10 +37,13 @@ class ThreadBusy(Exception):
 
 
 class NoSuchThread(ConfigError):
-    """No thread has that id."""
+    """No thread has that id, among those of the user who asked."""
 
-    def __init__(self, thread_id: str) -> None:
-        super().__init__(f'There is no thread "{thread_id}". List them with: tooldeck threads')
+    def __init__(self, thread_id: str, user: str | None = None) -> None:
+        if user is None:
+            super().__init__(f'There is no thread "{thread_id}". List them with: tooldeck threads')
+        else:
+            super().__init__(f'User "{user}" has no thread "{thread_id}". List their threads to find its id.')
 
 
 class SentCall(TypedDict):
@@ -83,7 +79,7 @@ def damaged(thread_id: str) -> ConfigError:
     """The error for a thread whose rows cannot be read."""
     return ConfigError(
         f'Thread "{thread_id}" is damaged, and was left as it is. '
-        f"Use another thread, or delete this one: tooldeck threads delete {thread_id}"
+        f"Use another thread, or delete this one: tooldeck threads delete {thread_id} (with --user, if it has an owner)"
     )
 
 
@@ -99,12 +95,32 @@ def check_id(thread_id: object) -> str:
     return thread_id
 
 
+def check_user(user: object) -> str:
+    """Raises ConfigError. A blank one is refused, or callers whose name went missing would share their threads."""
+    if not (isinstance(user, str) and user.strip() and user.isprintable() and len(user) <= MAX_USER_LENGTH):
+        raise ConfigError(f"user must be one line of text, of 1 to {MAX_USER_LENGTH} characters.")
+    return user
+
+
 class Store:
-    """The threads of TOOLDECK_HOME or TOOLDECK_DATABASE_URL. The database is opened on first use."""
+    """One owner's threads, at first nobody's, in TOOLDECK_HOME or TOOLDECK_DATABASE_URL. It is opened on first use."""
 
     def __init__(self) -> None:
         self._database = Resource(_open, _close)
-        self.on_delete: Callable[[str], None] | None = None  # drops what is kept of a thread elsewhere
+        self.on_delete: list[
+            Callable[[str | None, str], None]
+        ] = []  # by user and id, these drop what is kept elsewhere
+        self.user: str | None = None
+
+    def of(self, user: str | None) -> Self:
+        """That user's threads, over the same connections. Raises ConfigError for what cannot be a user."""
+        theirs = copy.copy(self)
+        theirs.user = None if user is None else check_user(user)
+        return theirs
+
+    def identity(self, thread_id: str) -> Hashable:
+        """Two users, or two stores, may each have a thread of that name."""
+        return id(self._database), self._key(thread_id)
 
     def open(self) -> None:
         """Raises ConfigError now for a database that cannot be used."""
@@ -113,7 +129,8 @@ class Store:
     @contextlib.contextmanager
     def lock(self, name: str, patience: float = _PATIENCE) -> Iterator[None]:
         """Hold a thread against every other process. Raises ThreadBusy."""
-        with _locked(self._database.get(), name, patience):
+        if_busy = f'Thread "{name}" is busy with another turn. Send this when that has ended.'
+        with _locked(self._database.get(), self._key(name), patience, if_busy):
             yield
 
     def lock_row(self, thread_id: str) -> AbstractContextManager[None]:
@@ -122,67 +139,75 @@ class Store:
 
     def recent(self, limit: int = 100) -> list[Thread]:
         """The most recently used first."""
-        rows = self._select("SELECT * FROM tooldeck_threads ORDER BY updated DESC LIMIT ?", limit)
-        return [_listed(row) for row in rows]
+        where, owner = ("", []) if self.user is None else ("WHERE owner = ?", [self.user])
+        rows = self._select(
+            f"SELECT {_COLUMNS} FROM {self._threads} {where} ORDER BY updated DESC LIMIT ?", *owner, limit
+        )
+        return [_listed([key.removeprefix(self._key("")), *rest]) for key, *rest in rows]
 
     def find(self, thread_id: str) -> Thread:
         """Raises NoSuchThread."""
-        rows = self._select("SELECT * FROM tooldeck_threads WHERE id = ?", check_id(thread_id))
+        rows = self._select(f"SELECT {_COLUMNS} FROM {self._threads} WHERE id = ?", self._key(check_id(thread_id)))
         if not rows:
-            raise NoSuchThread(thread_id)
-        return _thread(rows[0])
+            raise NoSuchThread(thread_id, self.user)
+        return _thread([thread_id, *rows[0][1:]])
 
     def exists(self, thread_id: str) -> bool:
         """Whether it is stored, even if damaged."""
-        return bool(self._select("SELECT 1 FROM tooldeck_threads WHERE id = ?", check_id(thread_id)))
+        return bool(self._select(f"SELECT 1 FROM {self._threads} WHERE id = ?", self._key(check_id(thread_id))))
 
     def load(self, thread_id: str) -> tuple[Thread, list[JsonObject]]:
         """The thread and all its messages, each as LangChain's `{"type", "data"}`."""
         thread = self.find(thread_id)
-        rows = self._select("SELECT message FROM tooldeck_messages WHERE thread_id = ? ORDER BY position", thread_id)
-        return thread, [_parse(thread_id, message) for (message,) in rows]
+        query = f"SELECT message FROM {self._messages} WHERE thread_id = ? ORDER BY position"
+        return thread, [_parse(thread_id, message) for (message,) in self._select(query, self._key(thread_id))]
 
     def pages(self, thread_id: str, since: int | None = None) -> Iterator[dict[int, JsonObject]]:
         """Its messages by position, the latest page first, or else forwards from `since`."""
-        last = self._select("SELECT max(position) FROM tooldeck_messages WHERE thread_id = ?", thread_id)[0][0]
-        query = """SELECT position, message FROM tooldeck_messages
+        key = self._key(thread_id)
+        last = self._select(f"SELECT max(position) FROM {self._messages} WHERE thread_id = ?", key)[0][0]
+        query = f"""SELECT position, message FROM {self._messages}
             WHERE thread_id = ? AND position >= ? AND position < ? ORDER BY position"""
         starts = range(since or 0, 0 if last is None else last + 1, _PAGE)  # the same as the thread grows
         for start in reversed(starts) if since is None else starts:
-            rows = self._select(query, thread_id, start, start + _PAGE)
+            rows = self._select(query, key, start, start + _PAGE)
             yield {position: _parse(thread_id, message) for position, message in rows}
 
     def save(self, thread: Thread, messages: Mapping[int, JsonObject]) -> None:
         """Write new and changed messages, by position. Raises ThreadBusy if the caller has lost the thread's lock."""
-        database = self._database.get()
+        database, key = self._database.get(), self._key(thread.id)
         turn = thread.pause if thread.sent is None else {**thread.pause, "sent": thread.sent}
         turn = turn if thread.summary is None else {**turn, "summary": thread.summary}
+        row = [key, thread.title, thread.status, time.time(), _json(turn)]
+        if self.user is not None:
+            row.append(self.user)
         with database.transaction() as execute:
-            if database.has_lost(thread.id, execute) or database.has_lost(_row_of(thread.id), execute):
+            if database.has_lost(key, execute) or database.has_lost(_row_of(key), execute):
                 raise ThreadBusy(
                     f'This turn lost its lock on thread "{thread.id}", which another may have now. '
                     "It stopped, and stored nothing more."
                 )
             execute(
-                """INSERT INTO tooldeck_threads VALUES (?, ?, ?, ?, ?) ON CONFLICT (id)
+                f"""INSERT INTO {self._threads} VALUES ({", ".join("?" for _ in row)}) ON CONFLICT (id)
                 DO UPDATE SET status = excluded.status, updated = excluded.updated, turn = excluded.turn""",
-                [thread.id, thread.title, thread.status, time.time(), _json(turn)],
+                row,
             )
             for position, message in messages.items():
                 execute(
-                    """INSERT INTO tooldeck_messages VALUES (?, ?, ?)
+                    f"""INSERT INTO {self._messages} VALUES (?, ?, ?)
                     ON CONFLICT (thread_id, position) DO UPDATE SET message = excluded.message""",
-                    [thread.id, position, _json(message)],
+                    [key, position, _json(message)],
                 )
 
     def delete(self, thread_id: str) -> None:
         """Raises NoSuchThread or ThreadBusy."""
-        with self.lock(check_id(thread_id)), self._database.get().transaction() as execute:
-            execute("DELETE FROM tooldeck_messages WHERE thread_id = ?", [thread_id])
-            if not execute("DELETE FROM tooldeck_threads WHERE id = ?", [thread_id]).rowcount:
-                raise NoSuchThread(thread_id)
-        if self.on_delete:
-            self.on_delete(thread_id)
+        key = self._key(check_id(thread_id))
+        with self.lock(thread_id), self._database.get().transaction() as execute:
+            execute(f"DELETE FROM {self._messages} WHERE thread_id = ?", [key])
+            if not execute(f"DELETE FROM {self._threads} WHERE id = ?", [key]).rowcount:
+                raise NoSuchThread(thread_id, self.user)
+        for forget in self.on_delete:
+            forget(self.user, thread_id)
 
     def start_closing(self) -> Future[None]:
         """The database is opened again if it is used."""
@@ -192,6 +217,18 @@ class Store:
         """`start_closing`, and wait."""
         loop.wait(self.start_closing())
 
+    @property
+    def _threads(self) -> str:
+        return "tooldeck_threads" if self.user is None else "tooldeck_user_threads"
+
+    @property
+    def _messages(self) -> str:
+        return "tooldeck_messages" if self.user is None else "tooldeck_user_messages"
+
+    def _key(self, thread_id: str) -> str:
+        """What its rows and its lock go by. No user's name and no id has a line break, so no two threads share one."""
+        return thread_id if self.user is None else f"{self.user}\n{thread_id}"
+
     def _select(self, query: str, *values: object) -> list[Sequence[Json]]:
         with self._database.get().transaction() as execute:
             return list(execute(query, values).fetchall())
@@ -200,9 +237,9 @@ class Store:
 def _open() -> Database:
     database = open_database()
     try:
-        if not _is_prepared(database):  # with no lock, which a frozen process might hold
-            with _locked(database, "\0schema", patience=30):
-                _prepare(database)
+        if not formats.is_current(database):  # with no lock, which a frozen process might hold
+            with _locked(database, "\0schema", 30, "Another process is still setting up the threads. Try again."):
+                formats.migrate(database)
     except BaseException:
         database.close()
         raise
@@ -214,32 +251,14 @@ async def _close(database: Database) -> None:
 
 
 @contextlib.contextmanager
-def _locked(database: Database, name: str, patience: float) -> Iterator[None]:
+def _locked(database: Database, name: str, patience: float, if_busy: str) -> Iterator[None]:
     held = contextlib.ExitStack()
     try:
         held.enter_context(database.lock(name, patience))
     except Locked:
-        raise ThreadBusy(f'Thread "{name}" is busy with another turn. Send this when that has ended.') from None
+        raise ThreadBusy(if_busy) from None
     with held:
         yield
-
-
-def _is_prepared(database: Database) -> bool:
-    with contextlib.suppress(StoreUnusable), database.transaction() as execute:
-        return bool(execute("SELECT 1 FROM tooldeck_format WHERE version = ?", [FORMAT]).fetchall())
-    return False
-
-
-def _prepare(database: Database) -> None:
-    with database.transaction() as execute:
-        execute("CREATE TABLE IF NOT EXISTS tooldeck_format (version INTEGER NOT NULL)", [])
-        versions = execute("SELECT version FROM tooldeck_format", []).fetchall()
-        if not versions:
-            for statement in _SCHEMA:
-                execute(statement, [])
-            execute("INSERT INTO tooldeck_format VALUES (?)", [FORMAT])
-        elif versions[0][0] > FORMAT:
-            raise ConfigError(f"The threads are in format {versions[0][0]}, from a newer tooldeck. Upgrade tooldeck.")
 
 
 def _thread(row: Sequence[Json]) -> Thread:

@@ -80,7 +80,7 @@ class StoredTranscript(Transcript):
     def __init__(self, store: Store, thread_id: str, tokens: int | None = None) -> None:
         super().__init__()
         self.thread = Thread(thread_id)
-        self.identity = (id(store), thread_id)  # two stores may each have a thread of that name
+        self.identity = store.identity(thread_id)
         self._store, self._tokens = store, tokens
         self._positions: list[int] = []  # of each message, in the store
         self._first_read = 0  # a position, unless the whole thread was read

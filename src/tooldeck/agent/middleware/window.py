@@ -14,7 +14,6 @@ from tooldeck.agent.run import Run
 from tooldeck.models import images
 from tooldeck.text import count_tokens, start_of
 from tooldeck.threads.messages import is_task, kept_texts, tokens_in, with_note
-from tooldeck.threads.transcript import StoredTranscript
 
 _DROPPED = "[The rest of this result was removed to fit the context.]"
 _REFUSED = "The conversation was too long for the model, so its oldest parts were left out or summarised."
@@ -67,14 +66,14 @@ async def around_tool(call: Call, send: CallTool) -> ToolResponse:
     """A long result is cut to its first page, and the model can read the rest with a tool, in this conversation."""
     if call.request.tool_call["name"] == long_results.TOOL and call.request.tool is None:
         key = str(call.arguments.get("id"))
-        if all(key not in kept_texts(message) for message in call.run.transcript.messages):
+        was_given = any(key in kept_texts(message) for message in call.run.transcript.messages)
+        if not (was_given and call.run.agent.long_results.is_kept_for(call.run.settings.user, key)):
             return call.refused(long_results.not_kept(key))
     result = await send(call)
     budget = (await call.run.budgets()).result
     if isinstance(result, ToolMessage) and isinstance(result.content, str) and len(result.content) > budget:
-        kept, transcript = call.run.agent.long_results, call.run.transcript
-        thread_id = transcript.thread.id if isinstance(transcript, StoredTranscript) else None
-        cut = await loop.in_thread(kept.cut, result.content, budget, thread_id)
+        kept = call.run.agent.long_results
+        cut = await loop.in_thread(kept.cut, result.content, budget, call.run.settings.user, call.run.thread_id)
         if cut:
             digest = hashlib.sha256(result.content.encode(errors="replace")).hexdigest()[:16]
             page = result.model_copy(update={"content": cut.page})

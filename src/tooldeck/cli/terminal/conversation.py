@@ -33,7 +33,7 @@ class Conversation:
     """Messages and commands, in one thread at a time."""
 
     def __init__(self, agent: Agent, front: turns.Pipe | turns.Terminal, thread_id: str | None) -> None:
-        self._agent, self._front, self._store = agent, front, agent.threads
+        self._agent, self._front, self._store = agent, front, agent.store.of(front.behalf.user)
         self._store.open()
         self._thread_id = new_id() if thread_id is None else check_id(thread_id)
         self._listed: list[str] = []
@@ -69,7 +69,7 @@ class Conversation:
             except EOFError:
                 break
         if self._exists():
-            tell(f"To go on later: tooldeck chat --thread {turns.quoted([self._thread_id])}")
+            tell(f"To go on later: tooldeck chat --thread {turns.quoted([self._thread_id, *self._front.behalf.flags])}")
 
     def _act_on(self, text: str) -> None:
         command = _COMMAND.fullmatch(text)

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 
 from tooldeck import Agent, Event, PendingCall, Question, Result, loop
 from tooldeck.agent.options import RunOptions
-from tooldeck.cli.options import AgentFlags
+from tooldeck.cli.options import AgentFlags, OnBehalf
 from tooldeck.cli.terminal import display, keyboard
 from tooldeck.jsontypes import Json
 
@@ -26,16 +26,18 @@ class _Asked:
     answer: Future[Json] = field(default_factory=Future)
 
 
-def front_end(flags: AgentFlags, *, as_json: bool = False, show_text: bool = True) -> "Pipe | Terminal":
+def front_end(
+    flags: AgentFlags, behalf: OnBehalf, *, as_json: bool = False, show_text: bool = True
+) -> "Pipe | Terminal":
     """Whichever suits the output. The flags' model is repeated in the commands that resume a paused run."""
     if sys.stdout.isatty() and sys.stderr.isatty():
-        return Terminal(as_json, flags.model, yes=flags.yes, show_text=show_text and not as_json)
-    return Pipe(as_json, flags.model)
+        return Terminal(as_json, flags.model, behalf, yes=flags.yes, show_text=show_text and not as_json)
+    return Pipe(as_json, flags.model, behalf)
 
 
-def how_to_resume(thread_id: str | None, model: str | None) -> list[str]:
+def how_to_resume(thread_id: str | None, model: str | None, behalf: OnBehalf) -> list[str]:
     """The commands that decide a paused run."""
-    given = ["--model", model] if model else []
+    given = [*behalf.flags, "--model", model] if model else behalf.flags
     thread_id = thread_id or ""
     words = [*given, "--", thread_id] if thread_id.startswith("-") else [thread_id, *given]
     return [f"To allow:  tooldeck approve {quoted(words)}", f"To refuse: tooldeck deny {quoted(words)}"]
@@ -52,35 +54,40 @@ class Pipe:
 
     as_json: bool
     model: str | None
+    behalf: OnBehalf
 
     def run(self, agent: Agent, task: str | None, chosen: RunOptions) -> Result:
         """A new task."""
-        return self._report(agent.run(task, **chosen))
+        given: RunOptions = {**chosen, **self.behalf.options}
+        return self._report(agent.run(task, **given))
 
     def resume(self, agent: Agent, thread_id: str, answers: bool | Mapping[str, bool], reason: str = "") -> Result:
         """A paused one."""
-        return self._report(agent.resume(thread_id, answers, reason=reason))
+        return self._report(agent.resume(thread_id, answers, reason=reason, **self.behalf.options))
 
     def _report(self, result: Result) -> Result:
-        display.report(result, as_json=self.as_json, how_to_resume=how_to_resume(result.thread_id, self.model))
+        commands = how_to_resume(result.thread_id, self.model, self.behalf)
+        display.report(result, as_json=self.as_json, how_to_resume=commands)
         return result
 
 
 class Terminal:
     """This thread alone draws and asks, so questions come one at a time."""
 
-    def __init__(self, as_json: bool, model: str | None, *, yes: bool, show_text: bool) -> None:
+    def __init__(self, as_json: bool, model: str | None, behalf: OnBehalf, *, yes: bool, show_text: bool) -> None:
+        self.behalf = behalf
         self._as_json, self._model, self._yes, self._show_text = as_json, model, yes, show_text
         self._trusted: set[tuple[str, str]] = set()  # tools approved for as long as this process lasts
         self._warned: set[str] = set()
 
     def run(self, agent: Agent, task: str | None, chosen: RunOptions) -> Result:
         """A new task."""
-        return self._follow(lambda ask: agent.astream(task, **chosen | {"approve": self._yes or ask, "elicit": ask}))
+        given: RunOptions = {**chosen, **self.behalf.options}
+        return self._follow(lambda ask: agent.astream(task, **given | {"approve": self._yes or ask, "elicit": ask}))
 
     def resume(self, agent: Agent, thread_id: str, answers: bool | Mapping[str, bool], reason: str = "") -> Result:
         """A paused one."""
-        start = functools.partial(agent.astream_resume, thread_id, answers, reason=reason)
+        start = functools.partial(agent.astream_resume, thread_id, answers, reason=reason, **self.behalf.options)
         return self._follow(lambda ask: start(approve_later=self._yes or ask, elicit=ask))
 
     def _follow(self, start: Callable[[Ask | None], AsyncGenerator[Event, None]]) -> Result:
@@ -112,7 +119,7 @@ class Terminal:
             view.finish(result, show_answer=not self._as_json)
         if self._as_json:
             display.print_json(result.to_dict())
-        display.explain(result, how_to_resume(result.thread_id, self._model))
+        display.explain(result, how_to_resume(result.thread_id, self._model, self.behalf))
         return result
 
     def _answer(self, asked: _Asked) -> None:

@@ -1,0 +1,54 @@
+"""The tables, and how a database of an earlier format gets those it lacks.
+
+Users' threads have tables of their own. So no stored row is rewritten, and 0.1, which knows no owners and would show
+every row to anyone, can run on the same database without seeing them.
+"""
+
+import contextlib
+
+from tooldeck.errors import ConfigError
+from tooldeck.threads.databases import Database, StoreUnusable
+
+FORMAT = 2
+
+_THREAD = """id TEXT PRIMARY KEY, title TEXT NOT NULL, status TEXT NOT NULL, updated DOUBLE PRECISION NOT NULL,
+    turn TEXT NOT NULL"""
+_MESSAGE = """thread_id TEXT NOT NULL, position INTEGER NOT NULL, message TEXT NOT NULL,
+    PRIMARY KEY (thread_id, position)"""
+# `tooldeck_format` has the oldest format that a program must know to use the database, and `tooldeck_migrations` the
+# later ones that were added to it.
+_TO_FORMAT_1 = (
+    f"CREATE TABLE IF NOT EXISTS tooldeck_threads ({_THREAD})",
+    f"CREATE TABLE IF NOT EXISTS tooldeck_messages ({_MESSAGE})",
+    "CREATE INDEX IF NOT EXISTS tooldeck_threads_updated ON tooldeck_threads (updated)",
+    "INSERT INTO tooldeck_format VALUES (1)",
+)
+_TO_FORMAT_2 = (
+    f"CREATE TABLE tooldeck_user_threads ({_THREAD}, owner TEXT NOT NULL)",
+    f"CREATE TABLE tooldeck_user_messages ({_MESSAGE})",
+    "CREATE INDEX tooldeck_user_threads_updated ON tooldeck_user_threads (owner, updated)",
+    "INSERT INTO tooldeck_migrations VALUES (2)",
+)
+
+
+def is_current(database: Database) -> bool:
+    """Whether it can be used as it is."""
+    query = "SELECT 1 FROM tooldeck_format AS needed, tooldeck_migrations AS made WHERE needed.version <= ? "
+    with contextlib.suppress(StoreUnusable), database.transaction() as execute:
+        return bool(execute(query + "AND made.version = ?", [FORMAT, FORMAT]).fetchall())
+    return False
+
+
+def migrate(database: Database) -> None:
+    """All or nothing. The caller keeps other processes out. Raises ConfigError for a format that is too new."""
+    with database.transaction() as execute:
+        execute("CREATE TABLE IF NOT EXISTS tooldeck_format (version INTEGER NOT NULL)", [])
+        needed = execute("SELECT version FROM tooldeck_format", []).fetchall()
+        if needed and needed[0][0] > FORMAT:
+            raise ConfigError(f"The threads are in format {needed[0][0]}, from a newer tooldeck. Upgrade tooldeck.")
+        execute("CREATE TABLE IF NOT EXISTS tooldeck_migrations (version INTEGER PRIMARY KEY)", [])
+        statements = [] if needed else [*_TO_FORMAT_1]
+        if not execute("SELECT 1 FROM tooldeck_migrations WHERE version = 2", []).fetchall():
+            statements += _TO_FORMAT_2
+        for statement in statements:
+            execute(statement, [])
