@@ -42,10 +42,11 @@ def test_structured_output_becomes_columns(model, out):
         "tools",
         "tokens",
         "model_cost",
+        "tool_marks",
     ]
     assert first[:6] == ["000", texts[0], "ok", "新", -1.5 if "xlsx" in out else "-1.5", '["a"]']
     assert (failed[2], "refused on purpose" in failed[6]) == ("error", True)
-    assert not first[-1]  # the model has no price
+    assert not first[-2]  # the model has no price
 
 
 def test_what_a_row_cost_is_in_its_line_and_in_the_total(model, monkeypatch):

@@ -186,10 +186,22 @@ class Agent:
         *,
         concurrency: int = batches.CONCURRENCY,
         output_type: "OutputType | None" = None,
+        max_batch_tokens: int | None = None,
     ) -> list[Result]:
-        """Run a template (a name, a file or text) for each row. The Results are in the rows' order."""
+        """Run a template (a name, a file or text) for each row. The Results are in the rows' order.
+
+        No row is started once `max_batch_tokens` are used. Those that are left have that as their `error_code`.
+        """
         # Read on the caller's thread, which a database cursor insists on.
-        return loop.run(self.abatch(template, list(rows), concurrency=concurrency, output_type=output_type))
+        return loop.run(
+            self.abatch(
+                template,
+                list(rows),
+                concurrency=concurrency,
+                output_type=output_type,
+                max_batch_tokens=max_batch_tokens,
+            )
+        )
 
     async def abatch(
         self,
@@ -198,9 +210,10 @@ class Agent:
         *,
         concurrency: int = batches.CONCURRENCY,
         output_type: "OutputType | None" = None,
+        max_batch_tokens: int | None = None,
     ) -> list[Result]:
         """`batch`, for async callers."""
-        return await batches.run_all(self, template, rows, concurrency, output_type)
+        return await batches.run_all(self, template, rows, concurrency, output_type, max_batch_tokens)
 
     @property
     def graph(self) -> "AgentGraph":

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, TypeVar
 
 from tooldeck import loop
+from tooldeck.agent.options import token_limit
 from tooldeck.agent.output import OutputType
 from tooldeck.agent.result import Result
 from tooldeck.errors import ConfigError, describe, root_cause
@@ -26,21 +27,32 @@ async def run_all(
     rows: Iterable[Mapping[str, object]],
     concurrency: int,
     output_type: "OutputType | None",
+    max_tokens: int | None,
 ) -> list[Result]:
     """Every row is checked before the first is run."""
     if not (isinstance(concurrency, int) and concurrency > 0):
         raise ConfigError("concurrency must be a whole number above 0.")
+    token_limit("max_batch_tokens", max_tokens)
     template = await agent.templates.for_rows(wanted)
     values = [values_for(template, row, f"Row {number}") for number, row in enumerate(rows, 1)]
     await loop.in_thread(agent.settings.with_options, {"output_type": output_type}, agent.templates, template)
     await check_ready(agent, template)
     results: dict[int, Result] = {}
+    tokens = 0
 
     async def run(index: int) -> None:
+        nonlocal tokens
+        if max_tokens is not None and tokens >= max_tokens:
+            why = (
+                f"Not run: the batch had used its {max_tokens:,} tokens. Run this row again, or raise max_batch_tokens."
+            )
+            results[index] = Result(status="limit", error=why, error_code="max_batch_tokens")
+            return
         try:
             results[index] = await agent.arun(template=template, variables=values[index], output_type=output_type)
         except ConfigError as error:
             results[index] = Result(status="error", error=describe(error), error_code="bad_setup")
+        tokens += results[index].usage.total_tokens
 
     await for_each(range(len(values)), run, min(concurrency, len(values)))
     return [results[index] for index in range(len(values))]

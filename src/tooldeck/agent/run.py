@@ -51,6 +51,11 @@ class Budgets:
     tools: int
     result: int
 
+    @classmethod
+    def within(cls, context: int, tools: int | None) -> Self:
+        """`tools` is the user's own choice, if any."""
+        return cls(context, tools or min(_MOST_TOOL_TOKENS, context // 3), min(_MOST_RESULT_TOKENS, context // 5))
+
 
 @dataclass
 class Sight:
@@ -138,8 +143,7 @@ class Run:
     async def budgets(self) -> Budgets:
         """Those chosen, else the model's."""
         context = self.settings.context_tokens or (await self.connect(self.settings.model)).context_tokens
-        tools = self.settings.tool_tokens or min(_MOST_TOOL_TOKENS, context // 3)
-        return Budgets(context, tools, min(_MOST_RESULT_TOKENS, context // 5))
+        return Budgets.within(context, self.settings.tool_tokens)
 
     def emit(self, event: Event) -> None:
         """To whoever streams the graph. From inside one of its steps."""

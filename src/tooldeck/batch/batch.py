@@ -4,16 +4,18 @@ import asyncio
 import contextlib
 import itertools
 import time
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from tooldeck import loop
 from tooldeck.agent.agent import Agent
 from tooldeck.agent.batches import check_ready, for_each
-from tooldeck.agent.result import Result
-from tooldeck.batch.job import Job, Pace, forget, is_done_with, thread_prefix
+from tooldeck.batch.job import Ending, Job, Pace, forget, is_done_with, thread_prefix
+from tooldeck.batch.journal import Record
+from tooldeck.batch.marks import MARKS, marks_of
 from tooldeck.batch.output import Output
-from tooldeck.batch.plan import Plan
+from tooldeck.batch.plan import Entry, Plan, rows_in_words
 from tooldeck.batch.progress import Progress
 from tooldeck.errors import ConfigError
 from tooldeck.threads.store import Store
@@ -26,13 +28,18 @@ _A_BACKLOG = 100
 _LOOK_FOR_WORKERS_EVERY = 5  # seconds
 _MOST_WARNINGS = 10
 _RECENT_THREADS = 2_000
+_MOST_IDS_SHOWN = 5
 
 
 class Batch:
     """One go at the rows that have no good record yet."""
 
-    def __init__(self, plan: Plan, output: Output, *, max_errors: int | None, rpm: float | None) -> None:
+    def __init__(
+        self, plan: Plan, output: Output, *, max_errors: int | None, rpm: float | None, max_tokens: int | None = None
+    ) -> None:
         self.plan, self.output, self.max_errors, self.rpm = plan, output, max_errors, rpm
+        self.max_tokens = max_tokens
+        self._tokens = 0
         counts = plan.counts()
         self.progress = Progress(total=counts.total(), done=counts["ok"])
         self._prefix = thread_prefix(output.state.id)
@@ -45,16 +52,62 @@ class Batch:
         return self.max_errors is not None and self.progress.failed >= self.max_errors
 
     @property
+    def ran_out_of_tokens(self) -> bool:
+        """Once it has ended: whether --max-batch-tokens kept rows from starting."""
+        has_rows_left = self.progress.ok + self.progress.paused + self.progress.failed < self.progress.total
+        return self.max_tokens is not None and has_rows_left and not self.has_too_many_errors
+
+    @property
     def has_failures(self) -> bool:
-        """Rows that were not started count too: only failures keep a row from starting."""
+        """Rows that were not started count too, unless that was for want of tokens."""
+        if self.ran_out_of_tokens:
+            return self.progress.failed > 0
         return self.progress.ok + self.progress.paused < self.progress.total
+
+    def reopen(self, marks: set[str]) -> None:
+        """Make the good rows that have any of these marks unfinished, but none whose approved call would repeat."""
+        waiting = self.plan.counts()["redo"]
+        if waiting:
+            self.progress.say(f"An earlier --redo has {rows_in_words(waiting)} to go, so no more are added.")
+            return
+        if not self.progress.ok:
+            return
+        with contextlib.closing(Store()) as store:
+            self.sweep(store)  # a thread that was left behind would only give its answer again
+        held_back = []
+        with self.output.writing():
+            for entry, record in self._good_records():
+                if marks.isdisjoint(marks_of(record)):
+                    continue
+                if record["batch"].get("may_redo") or not record["tool_calls"]:
+                    self.output.journal.reopen(record)
+                    self.progress.ok -= 1
+                else:
+                    held_back.append(str(entry.id))
+        if held_back:
+            self.progress.say(
+                f"Not redone: {rows_in_words(len(held_back))} with a call that needed approval, or may have, "
+                f"such as id {', '.join(held_back[:_MOST_IDS_SHOWN])}. To run one again, calls and all, "
+                f"delete its record from {self.output.journal.path.name}."
+            )
 
     def summary(self, out: object) -> str:
         """How it ended, and what to do next."""
         lines = [f"{self.progress}. The results are in {out}."]
-        if self.has_failures:
+        if self.ran_out_of_tokens:
+            lines.append(
+                f"Stopped by --max-batch-tokens {self.max_tokens}. "
+                "Run the same command to go on with the other rows, for as many tokens again."
+            )
+        elif self.has_failures:
             stopped = f"Stopped by --max-errors {self.max_errors}. " if self.has_too_many_errors else ""
             lines.append(f"{stopped}Run the same command to try the failed and unfinished rows again.")
+        marked = Counter(mark for _, record in self._good_records() for mark in marks_of(record))
+        if marked:
+            counts = ", ".join(f"{marked[mark]:,} {mark}" for mark in MARKS if marked[mark])
+            lines.append(
+                f"Marks on rows that are ok: {counts}. To run those again, add: --redo {','.join(sorted(marked))}"
+            )
         paused = next((entry for entry in self.plan.unfinished() if entry.status == "paused"), None)
         if paused:
             lines.append(
@@ -76,14 +129,15 @@ class Batch:
         await loop.in_thread(store.open)
 
         async def do(job: Job) -> None:
-            result = await job.run(agent, pace)
-            self._record(job.thread_id, result)
+            ending = await job.run(agent, pace)
+            self._tokens += ending.tokens
+            self._record(job.thread_id, ending)
             await loop.in_thread(self.output.journal.sync)
-            if is_done_with(result):
+            if is_done_with(ending.result):
                 await loop.in_thread(forget, store, job.thread_id)
 
         with self.output.writing(), self.progress:
-            await for_each(itertools.takewhile(lambda _: not self.has_too_many_errors, self._jobs()), do, concurrency)
+            await for_each(itertools.takewhile(lambda _: self._may_start_a_row(), self._jobs()), do, concurrency)
         self.sweep(store)
 
     async def on_workers(self, url: str) -> None:
@@ -93,7 +147,13 @@ class Batch:
         async with Queue.opened(url) as queue:
             self.output.state.queued = True
             with self.output.writing(), self.progress:
-                await queue.submit(self.output.state.id, self._jobs(), max_errors=self.max_errors, rpm=self.rpm)
+                await queue.submit(
+                    self.output.state.id,
+                    self._jobs(),
+                    max_errors=self.max_errors,
+                    rpm=self.rpm,
+                    max_tokens=self.max_tokens,
+                )
                 if any(self.plan.unfinished()):
                     self.progress.say(
                         "The rows are queued. You can stop this command, and run it again to collect them."
@@ -118,8 +178,8 @@ class Batch:
             if finished is None:
                 return
             if finished:
-                for thread_id, result in finished.items():
-                    self._record(thread_id, result)
+                for thread_id, ending in finished.items():
+                    self._record(thread_id, ending)
                 self.output.journal.sync()
                 await queue.remove(list(finished))
             elif time.monotonic() - looked > _LOOK_FOR_WORKERS_EVERY:
@@ -130,15 +190,31 @@ class Batch:
             if len(finished) < _A_BACKLOG:
                 await asyncio.sleep(_POLL_SECONDS)
 
-    def _jobs(self) -> Iterator[Job]:
-        return (Job.of(entry, self.plan.template, self.output.state.id) for entry in self.plan.unfinished())
+    def _may_start_a_row(self) -> bool:
+        return not self.has_too_many_errors and (self.max_tokens is None or self._tokens < self.max_tokens)
 
-    def _record(self, thread_id: str, result: Result) -> None:
+    def _jobs(self) -> Iterator[Job]:
+        entries = self.plan.unfinished() if self.max_tokens is None else self._untried_first()
+        return (Job.of(entry, self.plan.template, self.output.state.id) for entry in entries)
+
+    def _untried_first(self) -> Iterable[Entry]:
+        """Or rows that always fail could use up the tokens of every go."""
+        tried = [entry.digest for entry in self.plan.unfinished() if entry.status not in (None, "redo")]
+        yield from (entry for entry in self.plan.unfinished() if entry.status in (None, "redo"))
+        yield from filter(None, map(self.plan.with_digest, tried))
+
+    def _good_records(self) -> Iterator[tuple[Entry, Record]]:
+        for entry, record in self.output.journal.records():
+            if entry.status == "ok" and self.plan.is_chosen(entry):
+                yield entry, record
+
+    def _record(self, thread_id: str, ending: Ending) -> None:
+        result = ending.result
         entry = self.plan.with_digest(thread_id.removeprefix(self._prefix))
         # The queue may hold the result of a row that has changed since, or that was recorded just before a crash.
         if entry is None or entry.status == "ok":
             return
-        self.output.journal.append(entry, result)
+        self.output.journal.append(entry, result, may_redo=ending.may_redo)
         if self.plan.is_chosen(entry):
             self.progress.add(entry.id, result)
         if len(self._warnings) < _MOST_WARNINGS:

@@ -15,6 +15,7 @@ from tooldeck.agent.failures import classify
 from tooldeck.agent.options import RunOptions
 from tooldeck.agent.result import Result, ToolCall
 from tooldeck.batch.journal import check_format
+from tooldeck.batch.marks import marks_of
 from tooldeck.batch.plan import Entry
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
@@ -26,6 +27,15 @@ FORMAT = 2  # 1 had no limits
 _LIMITS = ("only", "read_only", "max_total_tokens")
 _WAITS_FOR_THE_STORE = (1, 4, 15, 40)  # seconds: enough for a database to restart
 _THREAD_NOT_SEEN = ("store_failed", "thread_busy")  # it may not exist, and it may have an approved call
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a row ended."""
+
+    result: Result  # it has a `thread_id` only if the row cannot go on without that thread
+    tokens: int = 0  # of this attempt; the Result's usage also has those of a thread that it went on with
+    may_redo: bool = False  # it is marked, and no call in it was approved or waited to be
 
 
 @dataclass(frozen=True)
@@ -62,23 +72,30 @@ class Job:
         """As the queue stores it."""
         return json.dumps(asdict(self))
 
-    async def run(self, agent: Agent, limiter: BaseRateLimiter | None) -> Result:
-        """The Result has a `thread_id` only if the row cannot go on without that thread."""
+    async def run(self, agent: Agent, limiter: BaseRateLimiter | None) -> Ending:
+        """Begin the row, or go on with its thread."""
+        spent_before = await loop.in_thread(_tokens_in, agent.store, self.thread_id) if self.has_thread else 0
         result = await self._attempt(agent, limiter)
         for pause in _WAITS_FOR_THE_STORE:
             if result.error_code == "store_failed":
                 await asyncio.sleep(pause)
                 result = await self._attempt(agent, limiter)
-        return await self.ending_in(result, agent.store)
+        ending = await self.ending_in(result, agent.store)
+        return replace(ending, tokens=max(0, result.usage.total_tokens - spent_before))
 
-    async def ending_in(self, result: Result, store: Store) -> Result:
+    async def ending_in(self, result: Result, store: Store) -> Ending:
         """A row that would be begun again keeps its thread if it has an approved call, which must not be repeated."""
-        if result.ok or (result.error_code in _THREAD_NOT_SEEN and not self.has_thread):
-            return replace(result, thread_id=None)
+        is_marked = result.ok and marks_of(result.to_dict())
+        if (result.ok and not is_marked) or (result.error_code in _THREAD_NOT_SEEN and not self.has_thread):
+            return Ending(replace(result, thread_id=None))
         calls, has_approved_call = await loop.in_thread(_calls_in, store, self.thread_id)
         keep = result.pending or self.has_thread or has_approved_call
+        if result.ok:
+            return Ending(replace(result, thread_id=None), may_redo=not keep)
         # An attempt that failed before it opened the thread knows nothing of those before it.
-        return replace(result, thread_id=self.thread_id if keep else None, tool_calls=result.tool_calls or calls)
+        return Ending(
+            replace(result, thread_id=self.thread_id if keep else None, tool_calls=result.tool_calls or calls)
+        )
 
     async def _attempt(self, agent: Agent, limiter: BaseRateLimiter | None) -> Result:
         # As a value, the task is not filled in a second time.
@@ -137,6 +154,18 @@ def _calls_in(store: Store, thread_id: str) -> tuple[list[ToolCall], bool]:
         return [], True
     messages += history.unknown_results(messages, thread.sent or {})
     return history.finished_calls(messages), any(note(message).get("approved") for message in messages)
+
+
+def _tokens_in(store: Store, thread_id: str) -> int:
+    """Those that a thread has used, or 0 if it cannot be read."""
+    loop.load("tooldeck.agent.turns")
+    from tooldeck.agent.meters import usage_of
+    from tooldeck.threads.transcript import to_messages
+
+    try:
+        return sum(usage_of(message).total_tokens for message in to_messages(thread_id, store.load(thread_id)[1]))
+    except ConfigError:
+        return 0
 
 
 def is_done_with(result: Result) -> bool:

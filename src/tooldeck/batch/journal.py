@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from tooldeck.agent.result import Result
+from tooldeck.batch.marks import marks_of
 from tooldeck.batch.plan import Entry, Plan, rows_in_words
 from tooldeck.errors import ConfigError
 from tooldeck.files import replacing
@@ -52,15 +53,17 @@ class Journal:
         if self._file.read(1) not in (b"", b"\n"):
             self._file.write(b"\n")
 
-    def append(self, entry: Entry, result: Result) -> None:
+    def append(self, entry: Entry, result: Result, *, may_redo: bool = False) -> None:
         """Record how a row ended."""
-        assert self._file
         stamp = {"format": FORMAT, "id": self.batch_id, "template": self._plan.template_digest, "row": entry.digest}
-        record = {"id": entry.id, "input": entry.input, **result.to_dict(), "batch": stamp}
-        offset = self._file.seek(0, os.SEEK_END)
-        self._file.write(_line(record))
-        self._file.flush()
-        self._plan.note(record, offset)
+        if may_redo:
+            stamp["may_redo"] = True
+        record = {"id": entry.id, "input": entry.input, **result.to_dict()}
+        self._append(record | {"tool_marks": marks_of(record), "batch": stamp})
+
+    def reopen(self, record: Record) -> None:
+        """Make a good row unfinished again. Its answer stays until there is a new one."""
+        self._append(record | {"batch": record["batch"] | {"redo": True}})
 
     def sync(self) -> None:
         """Blocks until the records would survive a power cut."""
@@ -75,6 +78,7 @@ class Journal:
             for entry, record in self.records():
                 self._plan.note(record, file.tell())
                 file.write(_line(record | {"input": entry.input}))  # a column that no task uses may have changed
+        self._end = self.path.stat().st_size  # it may be opened again
 
     def records(self) -> Iterator[tuple[Entry, Record]]:
         """Each recorded row with its latest record, in the rows' order."""
@@ -86,6 +90,13 @@ class Journal:
                     if not record or record["batch"]["row"] != entry.digest:
                         raise ConfigError(f"{self.path} was changed while the batch ran. Run the command again.")
                     yield entry, record
+
+    def _append(self, record: Record) -> None:
+        assert self._file
+        offset = self._file.seek(0, os.SEEK_END)
+        self._file.write(_line(record))
+        self._file.flush()
+        self._plan.note(record, offset)
 
     def _stored(self, was_begun: bool) -> Iterator[tuple[int, Record]]:
         if not self.path.exists():

@@ -37,7 +37,7 @@ class Entry:
     digest: str  # of its id, its task and the template: the same digest is the same work
     input: JsonObject
     task: str
-    status: str | None  # of its latest record
+    status: str | None  # of its latest record, or "redo" if that is to be replaced
     offset: int | None  # of that record in the journal
     has_thread: bool
 
@@ -120,7 +120,8 @@ class Plan:
     def note(self, record: JsonObject, offset: int) -> bool:
         """Say where a row's latest record is. False if the plan has no such row."""
         query = "UPDATE rows SET status = ?, offset = ?, has_thread = ? WHERE digest = ?"
-        values = [record["status"], offset, bool(record.get("thread_id")), record["batch"]["row"]]
+        status = "redo" if record["batch"].get("redo") else record["status"]
+        values = [status, offset, bool(record.get("thread_id")), record["batch"]["row"]]
         return bool(self._database.execute(query, values).rowcount)
 
     def close(self) -> None:

@@ -14,7 +14,7 @@ _RECENT_ROWS = 500  # the time left follows their rate, since workers come and g
 
 def tokens_and_cost(usage: Usage) -> str:
     """For a person to read. A cost that is not known is not mentioned."""
-    tokens = f"{usage.input_tokens + usage.output_tokens:,} tokens"
+    tokens = f"about {usage.total_tokens:,} tokens" if usage.estimated_tokens else f"{usage.total_tokens:,} tokens"
     return tokens if usage.cost is None else f"{tokens} (${usage.cost:,.4f})"
 
 

@@ -21,7 +21,7 @@ from psycopg.rows import TupleRow
 from psycopg_pool import AsyncConnectionPool
 
 from tooldeck.agent.result import Result
-from tooldeck.batch.job import Job, Pace
+from tooldeck.batch.job import Ending, Job, Pace
 from tooldeck.batch.journal import FORMAT, check_format
 from tooldeck.errors import ConfigError, describe
 from tooldeck.threads.databases import StoreUnusable
@@ -42,6 +42,8 @@ CREATE TABLE tooldeck_rows (
 CREATE INDEX tooldeck_rows_batch ON tooldeck_rows (batch);
 CREATE INDEX tooldeck_rows_finished ON tooldeck_rows (batch) WHERE result IS NOT NULL;
 """
+# Added to format 1 in place, since a release that does not know them can share the table.
+_TOKEN_COLUMNS = "ALTER TABLE tooldeck_batches ADD most_tokens bigint, ADD tokens bigint NOT NULL DEFAULT 0"
 
 log = logging.getLogger("tooldeck")
 
@@ -75,13 +77,17 @@ class Queue:
             async with pool, app.open_async(pool):
                 yield cls(pool, app)
 
-    async def submit(self, batch: str, jobs: Iterable[Job], *, max_errors: int | None, rpm: float | None) -> None:
+    async def submit(
+        self, batch: str, jobs: Iterable[Job], *, max_errors: int | None, rpm: float | None, max_tokens: int | None
+    ) -> None:
         """Rows that the queue has already are left as they are. Waiting rows that are not among these are withdrawn."""
         submission, source = uuid.uuid4().hex, iter(jobs)
+        # The count of tokens stays until the batch is collected, so that coming back for it spends no more.
         await self._ask(
-            """INSERT INTO tooldeck_batches VALUES (%s, %s, make_interval(secs => %s), now()) ON CONFLICT (id) DO UPDATE
-            SET errors_left = excluded.errors_left, request_gap = excluded.request_gap, next_request = now()""",
-            *(batch, max_errors, rpm and 60 / rpm),
+            """INSERT INTO tooldeck_batches VALUES (%s, %s, make_interval(secs => %s), now(), %s)
+            ON CONFLICT (id) DO UPDATE SET errors_left = excluded.errors_left, request_gap = excluded.request_gap,
+            next_request = now(), most_tokens = excluded.most_tokens""",
+            *(batch, max_errors, rpm and 60 / rpm, max_tokens),
         )
         while chunk := list(itertools.islice(source, _AT_ONCE)):
             async with self._pool.connection() as connection, connection.transaction():
@@ -101,12 +107,12 @@ class Queue:
         query = "DELETE FROM tooldeck_rows WHERE batch = %s AND result IS NULL AND submission <> %s"
         await self._ask(query, batch, submission)
 
-    async def finished(self, batch: str) -> dict[str, Result] | None:
+    async def finished(self, batch: str) -> dict[str, Ending] | None:
         """Some results by thread id, which stay until they are removed. None once the batch has no rows left."""
         query = "SELECT thread_id, result FROM tooldeck_rows WHERE batch = %s AND result IS NOT NULL LIMIT %s"
         rows = await self._ask(query, batch, _AT_ONCE)
         if rows:
-            return {thread_id: _result_in(result, thread_id) for thread_id, result in rows}
+            return {thread_id: _ending_in(result, thread_id) for thread_id, result in rows}
         if await self._ask("SELECT 1 FROM tooldeck_rows WHERE batch = %s LIMIT 1", batch):
             return {}
         await self._ask("DELETE FROM tooldeck_batches WHERE id = %s", batch)
@@ -124,12 +130,12 @@ class Queue:
     async def take(self, thread_id: str) -> tuple[str, Pace | None] | None:
         """A row's job as JSON, and the pace of its model requests. None if the row is not to be run."""
         rows = await self._ask(
-            """SELECT job, batch, errors_left <= 0, request_gap IS NOT NULL
+            """SELECT job, batch, errors_left <= 0 OR tokens >= most_tokens, request_gap IS NOT NULL
             FROM tooldeck_rows JOIN tooldeck_batches ON id = batch WHERE thread_id = %s AND result IS NULL""",
             thread_id,
         )
-        for job, batch, has_too_many_errors, is_paced in rows:
-            if not has_too_many_errors:
+        for job, batch, is_stopped, is_paced in rows:
+            if not is_stopped:
                 return job, Pace(functools.partial(self._reserve_request, batch)) if is_paced else None
             await self.remove([thread_id])
         return None
@@ -139,15 +145,18 @@ class Queue:
         task = self._app.configure_task(_ROW_TASK, queue=_NAME, schedule_in={"seconds": _PUT_OFF_SECONDS})
         await task.defer_async(thread_id=thread_id)
 
-    async def record(self, thread_id: str, result: Result) -> bool:
+    async def record(self, thread_id: str, ending: Ending) -> bool:
         """False if the row was withdrawn meanwhile."""
+        stored = json.dumps(ending.result.to_dict() | {"may_redo": ending.may_redo})
+        errors = int(ending.result.status in ("error", "limit"))
         rows = await self._ask(
             """WITH done AS (
                 UPDATE tooldeck_rows SET result = %s WHERE thread_id = %s AND result IS NULL RETURNING batch
             ), counted AS (
-                UPDATE tooldeck_batches SET errors_left = errors_left - 1 WHERE %s AND id IN (SELECT batch FROM done)
+                UPDATE tooldeck_batches SET errors_left = errors_left - %s, tokens = tokens + %s
+                WHERE (%s > 0 OR most_tokens IS NOT NULL) AND id IN (SELECT batch FROM done)
             ) SELECT 1 FROM done""",
-            *(json.dumps(result.to_dict()), thread_id, result.status in ("error", "limit")),
+            *(stored, thread_id, errors, ending.tokens, errors),
         )
         return bool(rows)
 
@@ -219,12 +228,13 @@ class Queue:
         raise AssertionError
 
 
-def _result_in(stored: str, thread_id: str) -> Result:
+def _ending_in(stored: str, thread_id: str) -> Ending:
     try:
-        return Result.from_dict(json.loads(stored))
+        data = json.loads(stored)
+        return Ending(Result.from_dict(data), may_redo=data.get("may_redo") is True)
     except (ValueError, TypeError, AttributeError):
         error = "The result of this row was damaged in the queue. Its calls may have run."
-        return Result(status="error", error=error, error_code="store_failed", thread_id=thread_id)
+        return Ending(Result(status="error", error=error, error_code="store_failed", thread_id=thread_id))
 
 
 async def _set_autocommit(connection: psycopg.AsyncConnection) -> None:
@@ -255,6 +265,9 @@ async def _prepare(connection: psycopg.AsyncConnection) -> None:
     if not await first("SELECT to_regclass('tooldeck_queue_format')"):
         await connection.execute(_SCHEMA)
     check_format(await first("SELECT version FROM tooldeck_queue_format"), "The queue")
+    columns = "SELECT count(*) FROM pg_attribute WHERE attrelid = 'tooldeck_batches'::regclass"
+    if not await first(f"{columns} AND attname = 'tokens'"):
+        await connection.execute(_TOKEN_COLUMNS)
 
 
 @contextlib.contextmanager

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from tooldeck.batch.journal import Journal
+from tooldeck.batch.marks import marks_of
 from tooldeck.batch.plan import Plan
 from tooldeck.tables import fold
 
@@ -36,7 +37,7 @@ def lines(journal: Journal, plan: Plan) -> Iterator[list[object]]:
     # A null where other rows have an object is not a column of its own.
     fields = [name for name in outputs if not any(other.startswith(f"{name}.") for other in outputs)]
     fields = list(outputs) if _has_value_in(journal, outputs.keys() - fields) else fields
-    after = ["error", "thread_id", "tools", "tokens", "model_cost"]
+    after = ["error", "thread_id", "tools", "tokens", "model_cost", "tool_marks"]
     taken = {"id", "status", "answer", *after}
     yield [
         "id",
@@ -57,6 +58,7 @@ def lines(journal: Journal, plan: Plan) -> Iterator[list[object]]:
             ", ".join(call["tool"] for call in record["tool_calls"]),
             usage["input_tokens"] + usage["output_tokens"],
             usage.get("cost"),  # which 0.1 did not record
+            ", ".join(marks_of(record)),
         ]
 
 

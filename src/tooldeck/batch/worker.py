@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable
 from tooldeck import loop
 from tooldeck.agent.agent import Agent
 from tooldeck.agent.result import Result
-from tooldeck.batch.job import Job, Pace, forget, is_done_with
+from tooldeck.batch.job import Ending, Job, Pace, forget, is_done_with
 from tooldeck.batch.queue import Queue
 from tooldeck.errors import ConfigError, describe
 from tooldeck.threads.databases import StoreUnusable
@@ -38,25 +38,26 @@ async def work(agent: Agent, url: str, concurrency: int, ready: Callable[[], Non
             taken = await queue.take(thread_id)
             if not taken:
                 return
-            result = await _run(agent, thread_id, *taken, starts)
+            ending = await _run(agent, thread_id, *taken, starts)
+            result = ending.result
             if result.error_code == "thread_busy":
                 raise ThreadBusy
             if result.error:
                 log.warning("%s failed: %s", thread_id, result.error)
-            if await queue.record(thread_id, result) and is_done_with(result):
+            if await queue.record(thread_id, ending) and is_done_with(result):
                 await loop.in_thread(forget, store, thread_id)
 
         ready()
         await queue.serve(do_row, concurrency)
 
 
-async def _run(agent: Agent, thread_id: str, stored: str, pace: Pace | None, starts: int) -> Result:
+async def _run(agent: Agent, thread_id: str, stored: str, pace: Pace | None, starts: int) -> Ending:
     try:
         job = Job.from_json(stored)
     except ConfigError as error:
         is_begun = await loop.in_thread(agent.store.exists, thread_id)
         kept = thread_id if is_begun else None
-        return Result(status="error", error=describe(error), error_code="bad_setup", thread_id=kept)
+        return Ending(Result(status="error", error=describe(error), error_code="bad_setup", thread_id=kept))
     if starts < MOST_STARTS:
         return await job.run(agent, pace)
     error_text = f"Workers stopped {starts} times while they had this row. Check their memory and logs."

@@ -34,8 +34,15 @@ Limit = Annotated[int | None, typer.Option("--limit", min=0, help="Only the firs
 IdColumn = Annotated[str | None, typer.Option("--id-column", help="The column that names a row. Default: its number.")]
 Encoding = Annotated[str | None, typer.Option("--encoding", help="The file's, such as gbk or big5. Default: detected.")]
 MaxErrors = Annotated[int | None, typer.Option("--max-errors", min=1, help="Start no row after so many have failed.")]
+MaxBatchTokens = Annotated[
+    int | None, typer.Option("--max-batch-tokens", min=1, max=10**18, help="Start no row once so many are used.")
+]
+Redo = Annotated[
+    list[str] | None,
+    typer.Option("--redo", metavar="MARK", help="Run again the rows with failed_calls, no_calls, server_down, or all."),
+]
 Rpm = Annotated[int | None, typer.Option("--rpm", min=1, help="The most model requests in a minute.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Print the filled prompts, and run nothing.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only print the prompts, and estimate the cost.")]
 RedoChanged = Annotated[bool, typer.Option("--redo-changed", help="Replace records whose template or input changed.")]
 ToQueue = Annotated[bool, typer.Option("--queue", help="Hand the rows to `tooldeck worker` processes.")]
 
@@ -51,8 +58,10 @@ def batch(
     id_column: IdColumn = None,
     encoding: Encoding = None,
     max_errors: MaxErrors = None,
+    max_batch_tokens: MaxBatchTokens = None,
     rpm: Rpm = None,
     dry_run: DryRun = False,
+    redo: Redo = None,
     redo_changed: RedoChanged = False,
     queue: ToQueue = False,
     schema: options.Schema = None,
@@ -62,13 +71,15 @@ def batch(
 ) -> None:
     """Run a template for every row of a file.
 
-    Run it again to do the rows that are unfinished or failed. Exits with 1 if a row failed, and otherwise with 3 if one
-    waits for approval.
+    Run it again to do the rows that are unfinished or failed. Exits with 1 if a row failed, otherwise with 4 if
+    --max-batch-tokens stopped it, and otherwise with 3 if a row waits for approval.
     """
     from tooldeck import Toolbox, loop
     from tooldeck.agent.batches import CONCURRENCY
     from tooldeck.agent.output import OutputSpec
     from tooldeck.batch.batch import Batch
+    from tooldeck.batch.estimate import estimate
+    from tooldeck.batch.marks import chosen_marks
     from tooldeck.batch.output import Output
     from tooldeck.batch.plan import Plan
     from tooldeck.prompts.library import Library
@@ -76,6 +87,7 @@ def batch(
 
     if not (out or dry_run):
         raise ConfigError("Say where the results go, as in: -o results.jsonl")
+    marks = chosen_marks(redo or ())
     url = _set_up_queue("--queue") if queue and not dry_run else None
     if url and flags.given():
         given = options.as_typed(flags.given())
@@ -95,9 +107,13 @@ def batch(
         if dry_run or not out:
             for entry in plan.chosen():
                 print(plain(f"--- {entry.id} ---\n{entry.task}"))
+            view = toolbox.view(flags.scope().narrowed(found.only, found.read_only))
+            tell(estimate(plan, view, library.system_prompt(flags.prompt), flags.model))
             return
         output = stack.enter_context(Output(out, plan).claimed(redo_changed=redo_changed))
-        work = Batch(plan, output, max_errors=max_errors, rpm=rpm)
+        work = Batch(plan, output, max_errors=max_errors, rpm=rpm, max_tokens=max_batch_tokens)
+        if marks:
+            work.reopen(marks)
         if url:
             _carry_out(work, work.on_workers(url))
         else:
@@ -106,6 +122,8 @@ def batch(
         tell(work.summary(out))
     if work.has_failures:
         raise typer.Exit(options.EXIT_CODES["error"])
+    if work.ran_out_of_tokens:
+        raise typer.Exit(options.EXIT_CODES["limit"])
     if work.progress.paused:
         raise typer.Exit(options.EXIT_CODES["paused"])
 

@@ -18,7 +18,7 @@ from tooldeck.models.providers import Provider, choose_provider
 if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
 
-_HOSTED_CONTEXT = 128_000  # a smaller one shows itself by refusing a request
+HOSTED_CONTEXT = 128_000  # a smaller one shows itself by refusing a request
 _OLLAMA_CONTEXT = 4_096  # its default, past which it cuts the prompt silently
 _EXTRAS = {
     "local": ("local", "The local model"),
@@ -89,7 +89,7 @@ def _connect(provider: Provider, settings: JsonObject, streaming: bool | None) -
     from tooldeck.models.compatible import ChatModel
 
     held = contextlib.AsyncExitStack()
-    context_tokens = _OLLAMA_CONTEXT if provider.name == "ollama" else _HOSTED_CONTEXT
+    context_tokens = _OLLAMA_CONTEXT if provider.name == "ollama" else HOSTED_CONTEXT
     if provider.name == "local":
         from tooldeck.models.local import start_local_model
 
@@ -114,4 +114,4 @@ def _from_own_package(provider: Provider, settings: JsonObject, streaming: bool 
 
 def _adopt(chat: "BaseChatModel") -> Connected:
     profile = getattr(chat, "profile", None) or {}
-    return Connected(chat, int(profile.get("max_input_tokens") or _HOSTED_CONTEXT))
+    return Connected(chat, int(profile.get("max_input_tokens") or HOSTED_CONTEXT))

@@ -1,0 +1,80 @@
+"""What a batch would use, worked out with no model."""
+
+import json
+import os
+
+from tooldeck import loop
+from tooldeck.agent.options import positive
+from tooldeck.batch.plan import Plan, rows_in_words
+from tooldeck.errors import ConfigError
+from tooldeck.models import prices
+from tooldeck.models.choice import HOSTED_CONTEXT
+from tooldeck.models.providers import Provider, choose_provider
+from tooldeck.text import count_tokens
+from tooldeck.toolbox.view import View
+
+# Guesses, in tokens, of what cannot be known before a run.
+_CALL, _RESULT, _ANSWER = 50, 500, 150
+
+
+def estimate(plan: Plan, view: View, system_prompt: str, model: str | None) -> str:
+    """The figures and their method, in words. A server whose tools are not yet known is started, to list them."""
+    rows = plan.counts().total()
+    if not rows:
+        return "No row would be run."
+    task = round(sum(count_tokens(entry.task) for entry in plan.chosen()) / rows)
+    inventory = loop.run(view.inventory(insist=False))
+    tools = _offered(inventory.tokens)
+    prompt = count_tokens(system_prompt) + sum(map(count_tokens, inventory.instructions.values()))
+    if plan.template.output:
+        prompt += count_tokens(json.dumps(plan.template.output, ensure_ascii=False))
+    first = task + prompt + tools
+    if tools:
+        calls = [prices.Tokens(input=first, output=_CALL), prices.Tokens(input=first + _CALL + _RESULT, output=_ANSWER)]
+        guess = f"one tool call with a result of {_RESULT} tokens, a second request, and an answer of {_ANSWER}"
+    else:
+        calls = [prices.Tokens(input=first, output=_ANSWER)]
+        guess = f"an answer of {_ANSWER} tokens"
+    read, written = rows * sum(call.input for call in calls), rows * sum(call.output for call in calls)
+    lines = [
+        f"Estimate for {rows_in_words(rows)}: about {read + written:,} tokens ({read:,} in, {written:,} out). "
+        + _cost_in_words(calls, rows, model),
+        f"Method: a row's first request has about {first:,} tokens: {task:,} of task, {prompt:,} of instructions and "
+        f"{tools:,} of tools, at four ASCII characters or one Chinese to a token. Then it is taken to have {guess}. "
+        "More steps, thoughts and files add to that, and a provider's cache lowers the cost. "
+        "To measure it, run a few rows with --limit.",
+    ]
+    if inventory.unavailable:
+        lines.append(f"Not counted, since they are unavailable: the tools of {', '.join(inventory.unavailable)}.")
+    return "\n".join(lines)
+
+
+def _offered(all_tools: int) -> int:
+    """Past their budget, a first request has only the best matches."""
+    from tooldeck.agent.run import Budgets  # needs LangGraph, which a submitter does not
+
+    context = positive("context_tokens", None, "TOOLDECK_CONTEXT_TOKENS") or HOSTED_CONTEXT
+    budget = Budgets.within(context, positive("tool_tokens", None, "TOOLDECK_TOOL_TOKENS")).tools
+    return all_tools if all_tools <= budget else budget // 3
+
+
+def _cost_in_words(calls: list[prices.Tokens], rows: int, model: str | None) -> str:
+    provider = _provider_of(model)
+    if provider is None:
+        return "The cost is unknown, since no model is chosen. Name one with --model."
+    costs = [prices.cost_of(call, provider.model, provider.name, provider.host) for call in calls]
+    name = provider.model or provider.name
+    if None in costs:
+        return f"The cost is unknown, since {name} has no known price. Give one in TOOLDECK_PRICES."
+    cost = rows * sum(filter(None, costs))
+    amount = f"{cost:,.2f}" if cost >= 0.1 else f"{cost:.8f}".rstrip("0").rstrip(".")
+    return f"That costs about ${amount} with {name}."
+
+
+def _provider_of(model: str | None) -> Provider | None:
+    """A model can be priced before its key is set."""
+    try:
+        return choose_provider(model)
+    except ConfigError:
+        seller, _, name = (model or os.environ.get("TOOLDECK_MODEL", "")).strip().rpartition(":")
+        return Provider(seller, name) if name else None
