@@ -29,6 +29,17 @@ def test_what_an_abandoned_call_sends_later_reaches_nobody(model):
     assert asked == ["Cy's card?"]
 
 
+@pytest.mark.parametrize(("is_deleted", "heard"), [(False, ["Ann's card?"]), (True, [])])
+def test_a_thread_hears_its_own_abandoned_call_but_a_new_one_of_its_name_does_not(is_deleted, heard, model):
+    asked = []
+    with Agent({"s": busy(toolTimeout=2)}, elicit=lambda question: asked.append(question.message) or {}) as agent:
+        agent.run(script([call("work", tag="ann", after="bob began", ask="Ann's card?")]), thread_id="t")
+        if is_deleted:
+            agent.threads.delete("t")
+        agent.run(script([call("work", tag="bob", after="ann ended")]), thread_id="t")
+    assert "ann ended" in lines("ledger") and asked == heard
+
+
 def test_a_call_that_is_never_answered_costs_one_question_and_a_restart(model):
     with Agent({"s": busy(toolTimeout=2)}, elicit=lambda question: {}) as agent:
         agent.run(script([call("work", after="never")]))
@@ -199,6 +210,56 @@ def test_a_broken_reply_fails_its_own_call_alone(when, cause):
         assert other.result() == tool.invoke({"when": "never"}) == "whole"
     assert cause in broken and "may have had effects" in broken
     assert server.sessions == 1 and server.calls.count(when) == 1
+
+
+class Mislabelling(Refusing):
+    """Answers a call as it is told to. With no body given, it sends the right reply."""
+
+    def called(self, request_id, kind, body=None, status=200):
+        whole = {"jsonrpc": "2.0", "id": request_id, "result": {"content": [{"type": "text", "text": "whole"}]}}
+        return Reply(whole if body is None else body, status, {"content-type": kind})
+
+
+@pytest.mark.parametrize("kind", ["text/plain", "text/html", "application/json-rpc", ""])
+def test_a_reply_is_read_whatever_its_content_type(kind):
+    with Mislabelling() as server, Toolbox({"s": {"url": server.origin, "toolTimeout": 20}}) as box:
+        assert tool_in(box, "t").invoke({"kind": kind}) == "whole"
+
+
+@pytest.mark.parametrize(
+    ("kind", "body", "status", "cause"),
+    [
+        ("text/plain", "Back soon", 200, "It said: Back soon"),
+        ("text/plain", "", 204, "HTTP 204 holds no MCP reply"),
+        ("text/html", "<p>Sign in", 200, "a web page"),
+        ("application/json", {"message": "Over quota"}, 200, "Over quota"),
+        ("application/json", {"jsonrpc": "2.0", "id": None, "error": {"code": 1, "message": "Oops"}}, 200, "Oops"),
+        ("application/json", {"jsonrpc": "2.0", "id": 999, "result": {}}, 200, "no MCP reply"),
+    ],
+)
+def test_a_success_that_holds_no_reply_fails_without_a_wait(kind, body, status, cause):
+    with Mislabelling() as server:
+        config = {"s": {"url": server.origin, "toolTimeout": 20, "type": "streamable-http"}}
+        with Toolbox(config) as box:
+            said = tool_in(box, "t").invoke({"kind": kind, "body": body, "status": status})
+            assert cause in said and "may have had effects" in said
+            assert tool_in(box, "t").invoke({"kind": "application/json"}) == "whole" and server.sessions == 1
+        server.greeting = Reply(body, status, {"content-type": kind})
+        with Toolbox(config, lazy=False) as box:
+            assert not box.tools() and cause in box.statuses()[0].problem
+
+
+def test_a_call_whose_server_would_not_start_has_a_known_outcome(model):
+    with Refusing() as server:
+        config = {"s": {"url": server.origin, "type": "streamable-http"}}
+        with Toolbox(config) as box:
+            assert box.tools()  # which are remembered, so the next start waits for a call
+        server.greeting = Reply("down", 503)
+        with Agent(config) as agent:
+            result = agent.run(script([call("t", status=200)], "done"))
+    (made,) = result.tool_calls
+    assert made.is_error and "HTTP 503" in made.result and "may have" not in made.result
+    assert not made.outcome_unknown and "unknown" not in str(result.warnings)
 
 
 def test_a_server_of_a_later_revision_is_named_as_such():

@@ -80,13 +80,17 @@ class StoredTranscript(Transcript):
     def __init__(self, store: Store, thread_id: str, tokens: int | None = None) -> None:
         super().__init__()
         self.thread = Thread(thread_id)
-        self.identity = store.identity(thread_id)
         self._store, self._tokens = store, tokens
         self._positions: list[int] = []  # of each message, in the store
         self._first_read = 0  # a position, unless the whole thread was read
         self._saved_thread: Thread | None = None
         self._held = contextlib.ExitStack()
         self._latest_job: Future[None] | None = None
+
+    @property
+    def identity(self) -> tuple[object, str | None]:
+        """With its first message, since another person may use its name once it is deleted."""
+        return self._store.identity(self.thread.id), self.messages[0].id
 
     async def __aenter__(self) -> Self:
         try:

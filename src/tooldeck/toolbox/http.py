@@ -11,7 +11,6 @@ from typing import Any, cast
 import httpx
 from langchain_mcp_adapters.client import MultiServerMCPClient
 from mcp import ClientSession
-from pydantic_core import from_json
 
 from tooldeck import loop, net
 from tooldeck.config.entry import ServerEntry
@@ -25,6 +24,7 @@ from tooldeck.toolbox.transport import Watcher
 # Calls have deadlines of their own, and an idle event stream is no fault.
 _TIMEOUT = httpx.Timeout(30, read=None, pool=None)
 _BODY_BYTES, _BODY_SECONDS = 2000, 2  # of a refusal
+_A_PAGE = 'it answered with a web page. Check that "url" is the MCP endpoint, often /mcp or /sse.'
 # These log whole URLs, keys included, and tracebacks of failures that we report in our own words.
 _TALKATIVE = ("httpx", "mcp.client.sse", "mcp.client.streamable_http")
 
@@ -121,16 +121,12 @@ class Http:
             return self._after_refusal(request, await _refusal_in(response))
         if _request_id(_message_in(request)) is None:
             return response
-        kind = response.headers.get("content-type", "") if response.status_code == 200 else ""
-        if "json" in kind and self._has_session and self._entry.transport != "sse":
+        if response.is_success and self._entry.transport != "sse" and _must_be_the_reply(response):
             return await self._read_whole(request, response)
-        if "html" in kind:
-            cause = 'it answered with a web page. Check that "url" is the MCP endpoint, often /mcp or /sse.'
-            if self._has_session:
-                await response.aclose()
-                return self._fail_alone(request, ValueError(cause))
-            self._watcher.lose(cause)
-        elif response.is_success:
+        if response.status_code == 200 and _is_page(response):
+            await response.aclose()
+            return self._after_nonsense(request, _A_PAGE)
+        if response.is_success:
             self._has_session = True
             response.stream = _WatchedStream(cast("httpx.AsyncByteStream", response.stream), self._watcher.doubt)
         return response
@@ -138,14 +134,26 @@ class Http:
     async def _read_whole(self, request: httpx.Request, response: httpx.Response) -> httpx.Response:
         """The SDK only logs a reply that it cannot read, and its call would wait until its deadline."""
         try:
-            from_json(await response.aread())
+            body = await response.aread()
         except httpx.TransportError as error:
             await response.aclose()
+            if not self._has_session:
+                raise
             return self._after_break(request, error)
-        except (ValueError, httpx.DecodingError):
+        except httpx.DecodingError:
             await response.aclose()
-            return self._fail_alone(request, ServerError("its reply is not JSON, or is nested too deeply to read."))
+            return self._after_nonsense(request, "its reply is not compressed in the way that it claims.")
+        if not sdk.is_reply(body, _request_id(_message_in(request))):
+            return self._after_nonsense(request, _A_PAGE if _is_page(response) else _about_unreadable(response))
+        self._has_session = True
+        response.headers["content-type"] = "application/json"  # hand-written servers often leave a default
         return response
+
+    def _after_nonsense(self, request: httpx.Request, cause: str) -> httpx.Response:
+        """The request was accepted, so it may have run."""
+        if not self._has_session:
+            self._watcher.lose(ServerError(cause))
+        return self._fail_alone(request, ServerError(cause))
 
     def _after_break(self, request: httpx.Request, error: httpx.TransportError) -> httpx.Response:
         """One connection has failed. A ping tells whether the server has."""
@@ -181,6 +189,21 @@ class Http:
         return httpx.Response(202, request=request)
 
 
+def _must_be_the_reply(response: httpx.Response) -> bool:
+    is_stream = response.headers.get("content-type", "").lower().startswith("text/event-stream")
+    return not is_stream and response.status_code != 202
+
+
+def _is_page(response: httpx.Response) -> bool:
+    return "html" in response.headers.get("content-type", "")
+
+
+def _about_unreadable(response: httpx.Response) -> str:
+    text = " ".join(mask(response.content[:_BODY_BYTES].decode(errors="replace")).split())
+    said = f" It said: {text[:500]}" if text else ""
+    return f"its HTTP {response.status_code} holds no MCP reply, or one nested too deeply to read.{said}"
+
+
 async def _refusal_in(response: httpx.Response) -> HttpRefusal:
     body = b""
     with contextlib.suppress(TimeoutError, httpx.HTTPError):
@@ -190,8 +213,7 @@ async def _refusal_in(response: httpx.Response) -> HttpRefusal:
                 if len(body) >= _BODY_BYTES:
                     break
     await response.aclose()
-    is_page = "html" in response.headers.get("content-type", "")
-    text = "" if is_page else " ".join(body[:_BODY_BYTES].decode(errors="replace").split())
+    text = "" if _is_page(response) else " ".join(body[:_BODY_BYTES].decode(errors="replace").split())
     return HttpRefusal(response.status_code, text, response.headers.get("retry-after", ""))
 
 

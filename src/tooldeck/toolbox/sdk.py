@@ -46,6 +46,15 @@ def session_over_http(
     return own.session(name, auto_initialize=False)
 
 
+def is_reply(body: bytes, request_id: int | None) -> bool:
+    """Whether a session would take it for the answer to that request."""
+    try:
+        message = types.JSONRPCMessage.model_validate_json(body).root
+    except ValueError:
+        return False
+    return isinstance(message, types.JSONRPCResponse | types.JSONRPCError) and str(message.id) == str(request_id)
+
+
 class Peer:
     """The other end of a session. Its messages stay plain JSON: the SDK's models refuse a reply for one odd field."""
 

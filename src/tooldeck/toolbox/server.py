@@ -114,8 +114,9 @@ class Server:
     async def request(self, method: str, params: JsonObject, listener: Listener | None = None) -> JsonObject:
         """The server's result. Raises ServerError."""
         with self._in_use():
+            session = await self._connected()
             with contextlib.suppress(NotDelivered):
-                return await (await self._connected()).request(method, params, self.entry.tool_timeout, listener)
+                return await session.request(method, params, self.entry.tool_timeout, listener)
             return await (await self._connected()).request(method, params, self.entry.tool_timeout, listener)
 
     async def request_with(
@@ -206,12 +207,12 @@ class Server:
         if self._session and self._session.checkup and not self._session.checkup.done():
             await asyncio.wait([self._session.checkup])
         if self._closed:
-            raise ServerError(CLOSED)
+            raise NotDelivered(CLOSED)
         if self._is_starting() or not self._session or self._session.lost:
             if self._retry_at - time.monotonic() < _LONGEST_WAIT:
                 await asyncio.wait([self._start()])
             if self.problem or not self._session:
-                raise ServerError(self.problem or CLOSED)
+                raise NotDelivered(self.problem or CLOSED)
         return self._session
 
     def _start(self) -> asyncio.Task[None]:

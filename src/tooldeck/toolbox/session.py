@@ -63,7 +63,7 @@ class Session:
         either: list[asyncio.Future[Any]] = [self._greeting, self._owner]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if not self._greeting.done():
-            raise ServerError(self.lost)
+            raise NotDelivered(self.lost)
         return self._greeting.result()
 
     def supports(self, capability: str) -> bool:

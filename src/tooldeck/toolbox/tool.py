@@ -13,7 +13,7 @@ from tooldeck.config.entry import ServerEntry
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.text import count_tokens
 from tooldeck.toolbox import names, policy, schemas
-from tooldeck.toolbox.diagnosis import Rejected, ServerError
+from tooldeck.toolbox.diagnosis import NotDelivered, Rejected, ServerError
 from tooldeck.toolbox.fitting import fit
 from tooldeck.toolbox.hiding import about_hidden, secrets_of
 from tooldeck.toolbox.results import Outcome, to_outcome
@@ -111,7 +111,7 @@ class McpTool(BaseTool):
         """Call it, from any loop. A server's failure is an Outcome too."""
         try:
             outcome = await self._send(self.fitted(arguments))
-        except Rejected as error:
+        except (Rejected, NotDelivered) as error:
             return Outcome(f'Server "{self.server}": {error}', is_error=True)
         except ServerError as error:
             return Outcome(f'Server "{self.server}": {error}\n{MAY_HAVE_RUN}', is_error=True)

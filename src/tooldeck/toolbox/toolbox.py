@@ -15,7 +15,7 @@ from tooldeck.config.servers import Config, ConfigSource, HasConnections, load_c
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
 from tooldeck.lifetime import Resource, closed
-from tooldeck.toolbox.diagnosis import ServerError
+from tooldeck.toolbox.diagnosis import NotDelivered
 from tooldeck.toolbox.fleet import Fleet
 from tooldeck.toolbox.listener import Elicit, Listener, current_listener
 from tooldeck.toolbox.scope import Scope
@@ -149,7 +149,7 @@ class Toolbox:
     ) -> JsonObject:
         """Internal: a tool's result, as the server sent it. Raises ServerError."""
         if self._is_closed:
-            raise ServerError(CLOSED)
+            raise NotDelivered(CLOSED)
         fleet = self.fleet()
 
         async def send() -> JsonObject:
