@@ -6,6 +6,7 @@ import re
 import signal
 import termios
 import threading
+import tracemalloc
 from pathlib import Path
 
 import pytest
@@ -203,6 +204,16 @@ class TestMarkdown:
                 view.show(Event(type="token", text=text))
         assert sum(parsed) < 20 * len("".join(rows))
         assert re.findall(r"\d+", capsys.readouterr().out) == [*map(str, range(3000))]
+
+    def test_a_token_does_not_copy_the_text_before_it(self):
+        view, costs = live.LiveView(show_text=True, warned=set()), []
+        view.show(Event(type="token", text="word " * 100_000))
+        for _ in range(5):
+            tracemalloc.start()
+            view.show(Event(type="token", text="more"))
+            costs.append(tracemalloc.get_traced_memory()[1])
+            tracemalloc.stop()
+        assert min(costs) < 100_000
 
     def test_only_what_is_in_sight_is_drawn_while_it_streams(self):
         assert in_sight("```py\n" + "a\n" * 9999 + "end", 2, 80) == "```py\na\na\na\na\nend"

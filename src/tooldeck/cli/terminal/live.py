@@ -1,6 +1,7 @@
 """Draws a turn in a terminal. What is finished scrolls away; what is under way is redrawn below it."""
 
 import contextlib
+import io
 import json
 import time
 from collections.abc import Iterable, Iterator
@@ -26,6 +27,14 @@ class _Running:
     call: ToolCall
     progress: str = ""
     began: float = field(default_factory=time.monotonic)
+
+
+class _GrowingText(io.StringIO):
+    """Adding to a str would copy all of it for each token."""
+
+    def __init__(self, start: str = "") -> None:
+        super().__init__()
+        self.write(start)
 
 
 def new_console() -> Console:
@@ -67,7 +76,7 @@ class LiveView:
         self._show_text, self._warned = show_text, warned
         self._console, self._spinner = new_console(), Spinner("dots", style="cyan")
         self._running: dict[str | None, _Running] = {}  # replaced, never changed: another thread draws it
-        self._streamed = self._unfinished = ""
+        self._streamed, self._unfinished = _GrowingText(), _GrowingText()
         self._thought, self._thinking_since = "", 0.0  # only its end, which is shown on one line
         self._length_split = 0  # of what was unfinished when it was last looked at
         self._last_printed = ""  # "text" or "activity"
@@ -125,9 +134,9 @@ class LiveView:
         """Print whatever the events have not shown."""
         self._fold_thought()
         if result.output is not None:
-            self._unfinished = ""
-        elif show_answer and not self._streamed.rstrip().endswith(plain(result.answer)):
-            self._unfinished = result.answer  # it was not streamed, or a middleware changed it
+            self._unfinished = _GrowingText()
+        elif show_answer and not self._streamed.getvalue().rstrip().endswith(plain(result.answer)):
+            self._unfinished = _GrowingText(result.answer)  # it was not streamed, or a middleware changed it
         self._end_text()
         for warning in result.warnings:
             self._warn(warning)
@@ -145,22 +154,23 @@ class LiveView:
             self._print("activity", line((f"▸ Thought for {time.monotonic() - self._thinking_since:.0f} s", "dim")))
 
     def _retract(self) -> None:
-        has_scrolled = self._streamed.strip() != self._unfinished.strip()
-        self._streamed = self._unfinished = ""
+        has_scrolled = self._streamed.getvalue().strip() != self._unfinished.getvalue().strip()
+        self._streamed, self._unfinished = _GrowingText(), _GrowingText()
         if has_scrolled:
             self._print("activity", line(("· The text above was withdrawn: it is not the answer.", "dim")))
 
     def _add_text(self, text: str) -> None:
-        self._streamed += text
-        self._unfinished += text
-        if "\n" in text and is_worth_splitting(len(self._unfinished), self._length_split):
-            finished, self._unfinished = split_finished(self._unfinished)
-            self._length_split = len(self._unfinished)
+        self._streamed.write(text)
+        self._unfinished.write(text)
+        if "\n" in text and is_worth_splitting(self._unfinished.tell(), self._length_split):
+            finished, rest = split_finished(self._unfinished.getvalue())
+            self._unfinished, self._length_split = _GrowingText(rest), len(rest)
             if finished:
                 self._print("text", Answer(finished))
 
     def _end_text(self) -> None:
-        text, self._unfinished, self._streamed = self._unfinished, "", ""
+        text = self._unfinished.getvalue()
+        self._streamed, self._unfinished = _GrowingText(), _GrowingText()
         if text.strip():
             self._print("text", Answer(text))
 
@@ -180,7 +190,7 @@ class LiveView:
         return Live(console=self._console, get_renderable=self._draw, transient=True, refresh_per_second=12)
 
     def _draw(self) -> RenderableType:
-        now, text = time.monotonic(), self._unfinished
+        now, text = time.monotonic(), self._unfinished.getvalue()
         if text.strip():
             gap = [Text()] if self._last_printed else []
             room = max(1, self._console.height - 3)
