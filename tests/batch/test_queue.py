@@ -1,3 +1,4 @@
+import asyncio
 import json
 import signal
 import time
@@ -10,6 +11,9 @@ from support.batches import query, records, running, workers, write_rows
 from support.command import tooldeck
 from support.model import KEY, call, script
 from support.servers import free_port, lab, lines, wait_until, write_config
+
+from tooldeck.batch.job import Job
+from tooldeck.batch.queue import Queue
 
 BATCH = ("batch", "{text}", "rows.csv", "-o", "out.jsonl")
 QUEUE = (*BATCH, "--queue")
@@ -152,6 +156,23 @@ def test_a_frozen_worker_holds_up_only_its_own_row_which_is_not_run_twice(model,
             assert tooldeck(*QUEUE).returncode == 0
             wait_until(lambda: not count(postgres, "procrastinate_jobs WHERE task_name = 'tooldeck.row'"))
     assert (model.held, sorted(model.tasks), len(records())) == (["slow"], ["quick", "slow"], 1)
+
+
+def test_a_submitter_that_freezes_holds_no_row_that_a_worker_has(postgres):
+    writable = []
+
+    class Watched(Job):
+        def to_json(self):  # called within the submitter's transaction
+            writable.append(query(postgres, "SELECT thread_id FROM tooldeck_rows FOR UPDATE SKIP LOCKED"))
+            return super().to_json()
+
+    async def submit():
+        async with Queue.opened(postgres) as queue:
+            await queue.submit("b", [Watched("row", "hi", "", (), None, False)], max_errors=None, rpm=None)
+
+    asyncio.run(submit())
+    asyncio.run(submit())
+    assert writable == [[], [("row",)]]
 
 
 def test_only_one_worker_at_a_time_requeues_rows(model, postgres):

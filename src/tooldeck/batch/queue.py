@@ -90,10 +90,10 @@ class Queue:
             *(batch, max_errors, rpm and 60 / rpm, max_tokens),
         )
         while chunk := list(itertools.islice(source, _AT_ONCE)):
+            ids = [job.thread_id for job in chunk]
+            # On its own: workers write to these rows, and would all wait for a submitter frozen in a transaction.
+            await self._ask("UPDATE tooldeck_rows SET submission = %s WHERE thread_id = ANY(%s)", submission, ids)
             async with self._pool.connection() as connection, connection.transaction():
-                ids = [job.thread_id for job in chunk]
-                query = "UPDATE tooldeck_rows SET submission = %s WHERE thread_id = ANY(%s)"
-                await connection.execute(query, [submission, ids])
                 added = await connection.execute(
                     """INSERT INTO tooldeck_rows
                     SELECT id, %s, %s, job FROM unnest(%s::text[], %s::text[]) AS given(id, job)
