@@ -114,12 +114,21 @@ def test_an_unreadable_file_says_why(tmp_path, name, data, reason):
         read(tmp_path, name, data)
 
 
-@pytest.mark.parametrize("content", [" " * 40_000_000, "<w:p/>" * 400_000, '<!ENTITY a "b">'], ids=len)
+@pytest.mark.parametrize("content", [" " * 40_000_000, "<w:p/>" * 400_000, "a\n" * 900_000, '<!ENTITY a "b">'], ids=len)
 def test_a_small_docx_that_swells_is_refused_before_it_is_parsed(tmp_path, content):
     with zipfile.ZipFile(tmp_path / "a.docx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("word/document.xml", content)
     with pytest.raises(ConfigError, match="far more than a real file"):
         read_documents(tmp_path / "a.docx")
+
+
+def test_a_docx_of_many_tables_between_paragraphs(tmp_path):
+    document = docx.Document()
+    document.add_paragraph("start")
+    for tag in ("w:p", "w:tbl") * 80_000:
+        document.element.body.append(docx.oxml.OxmlElement(tag))
+    document.save(tmp_path / "a.docx")
+    assert read_documents(tmp_path / "a.docx") == ["start"]
 
 
 def test_a_merged_cell_is_read_once_in_each_of_its_rows(tmp_path):

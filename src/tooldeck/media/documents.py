@@ -12,8 +12,8 @@ from tooldeck.errors import ConfigError, describe
 from tooldeck.tables.packed import check_packed
 
 if TYPE_CHECKING:
-    from docx.document import Document
-    from docx.table import Table, _Cell
+    from docx.oxml.table import CT_Tbl
+    from docx.oxml.xmlchemy import BaseOxmlElement
 
 MAX_UNPACKED_BYTES = 200 * 1024 * 1024
 # What the pages of any PDF may unpack to, and how much more for each byte of it. Many pages can share one stream.
@@ -79,7 +79,7 @@ def read_word(data: bytes, source: str) -> str:
         check_packed(io.BytesIO(data), source, max_bytes=MAX_UNPACKED_BYTES, fix="Split it, or save it as text.")
         document = docx.Document(io.BytesIO(data))
         styles = (style for style in document.styles if (style.name or "").startswith(("Heading", "Title")))
-        return clean("\n\n".join(_blocks(document, {style.style_id for style in styles})))
+        return clean("\n\n".join(_blocks(document.element.body, {style.style_id for style in styles})))
 
 
 def clean(text: str) -> str:
@@ -98,29 +98,28 @@ def _explained(source: str, kind: str) -> Iterator[None]:
         raise ConfigError(f"{source} is not a readable {kind} file ({describe(error)}). Save it again.") from None
 
 
-def _blocks(container: "Document | _Cell", headings: set[str]) -> Iterator[str]:
-    from docx.table import Table
+def _blocks(container: "BaseOxmlElement", headings: set[str]) -> Iterator[str]:
+    """python-docx's own walk is quadratic where tables and paragraphs alternate, and searches the styles for each."""
+    from docx.oxml.table import CT_Tbl
+    from docx.oxml.text.paragraph import CT_P
 
-    for block in container.iter_inner_content():
-        if isinstance(block, Table):
+    for block in container:
+        if isinstance(block, CT_Tbl):
             yield "\n".join(_table_lines(block, headings))
-        elif block.text.strip():
-            # python-docx would search all the styles for each paragraph.
-            yield ("# " if block._p.style in headings else "") + block.text  # noqa: SLF001
+        elif isinstance(block, CT_P) and len(block) and block.text.strip():
+            yield ("# " if block.style in headings else "") + block.text
 
 
-def _table_lines(table: "Table", headings: set[str]) -> Iterator[str]:
+def _table_lines(table: "CT_Tbl", headings: set[str]) -> Iterator[str]:
     """Each stored cell is read once. python-docx's `cells` would repeat one for every column that it claims."""
-    from docx.table import _Cell
-
     above: dict[int, str] = {}
-    for row in table._tbl.tr_lst:  # noqa: SLF001
+    for row in table.tr_lst:
         column, texts = row.grid_before, {}
         for cell in row.tc_lst:
             if cell.vMerge == "continue":  # such as a group's name, which each of its rows needs
                 texts[column] = above.get(column, "")[:_LONGEST_REPEATED]
             else:
-                texts[column] = " ".join(_blocks(_Cell(cell, table), headings))
+                texts[column] = " ".join(_blocks(cell, headings))
             column += max(1, cell.grid_span)
         above = texts
         yield " | ".join(texts.values())

@@ -153,12 +153,18 @@ def _read_front_matter(text: str, path: Path, first_line: int) -> JsonObject:
     import yaml  # slow to load, and most tasks have no front matter
 
     text = re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(4), text.replace("\u00a0", " "))
+    limits = f"{path}: front matter is limited to {_MAX_FRONT_MATTER // 1024} KB, with no aliases or deep nesting."
     try:
-        if len(text) > _MAX_FRONT_MATTER or any(isinstance(token, yaml.AliasToken) for token in yaml.scan(text)):
-            raise ConfigError(f"{path}: front matter is limited to {_MAX_FRONT_MATTER // 1024} KB, with no aliases.")
-        as_typed = yaml.load(text, yaml.BaseLoader) or {}  # keeps 007 and "no" as they were typed
+        if len(text) > _MAX_FRONT_MATTER:
+            raise ConfigError(limits)
+        # Keeps 007 and "no" as they were typed. It expands no alias, and gives up on deep nesting before a scan would.
+        as_typed = yaml.load(text, yaml.BaseLoader) or {}
+        if any(isinstance(token, yaml.AliasToken) for token in yaml.scan(text)):
+            raise ConfigError(limits)
         parsed = yaml.safe_load(text) or {}
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
+    except RecursionError:
+        raise ConfigError(limits) from None
+    except (yaml.YAMLError, ValueError) as error:
         mark = getattr(error, "problem_mark", None)
         line = first_line + (mark.line if mark else 0)
         problem = str(getattr(error, "problem", error)).splitlines()[0]

@@ -62,8 +62,8 @@ class DelimitedText:
 
         def within_the_limit() -> Iterator[str]:
             nonlocal length
-            for line in self._text_lines():
-                length += len(line)
+            for line, stored_length in self._text_lines():
+                length += stored_length
                 if length > self.longest_row:
                     raise too_long(f"{self.source}, line {number}")
                 yield line
@@ -101,14 +101,13 @@ class DelimitedText:
             for _, cells in itertools.islice(filled(self.lines(separator)), count):
                 yield cells
 
-    def _text_lines(self) -> Iterator[str]:
+    def _text_lines(self) -> Iterator[tuple[str, int]]:
+        """Each without its noise, and its length with it: a line that was cut at the limit must count as too long."""
         self.stream.seek(0)
         fenced = False
-        for number, line in enumerate(iter(lambda: self.stream.readline(self.longest_row + 1), ""), 1):
-            if len(line) > self.longest_row:
-                raise too_long(f"{self.source}, line {number}")
+        for number, stored in enumerate(iter(lambda: self.stream.readline(self.longest_row + 1), ""), 1):
             # A byte-order mark starts each of the files that were joined into this one.
-            line = line.removeprefix("\ufeff").replace("\0", "")
+            line = stored.removeprefix("\ufeff").replace("\0", "")
             fenced = fenced or (number == 1 and line.startswith("```"))
             is_noise = (fenced and line.startswith("```")) or (number == 1 and _EXCEL_HINT.fullmatch(line))
-            yield "\n" if is_noise else line
+            yield ("\n" if is_noise else line), len(stored)

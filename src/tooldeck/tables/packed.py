@@ -9,6 +9,7 @@ from tooldeck.errors import ConfigError
 # What any file may unpack to, and how much more for each packed byte. Office's own files stay several times below.
 _FREE_BYTES, _BYTES_PER_BYTE = 32 * 1024**2, 100
 _FREE_TAGS, _TAGS_PER_BYTE = 200_000, 5
+_COSTLY_MARKS = (b"<", b"=", b"\n")  # a reader spends on each tag, attribute and line, however short
 _CHUNK = 1024**2
 
 
@@ -21,12 +22,12 @@ def check_packed(file: Path | IO[bytes], source: str, *, max_bytes: int, fix: st
             raise ConfigError(f"{source} is over the limit of {max_bytes // 1024**2:,} MB when unpacked. {fix}")
         if sum(max(0, part.file_size - _BYTES_PER_BYTE * part.compress_size) for part in parts) > _FREE_BYTES:
             raise swollen
-        spare = _FREE_TAGS  # a parser spends on each tag, however short
+        spare = _FREE_TAGS
         for part in parts:
             allowed = spare + _TAGS_PER_BYTE * part.compress_size
             with archive.open(part) as content:
                 while chunk := content.read(_CHUNK):
-                    allowed -= chunk.count(b"<")
+                    allowed -= max(map(chunk.count, _COSTLY_MARKS))
                     if allowed < 0 or (b"<!ENTITY" in chunk and part.filename.endswith(".xml")):
                         raise swollen
             spare = min(spare, allowed)

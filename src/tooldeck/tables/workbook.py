@@ -7,12 +7,13 @@ import itertools
 import logging
 import re
 import warnings
+import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import Decimal
 from typing import IO, cast
 
-import openpyxl
 from openpyxl.cell.read_only import ReadOnlyCell
+from openpyxl.reader.excel import ExcelReader
 from openpyxl.worksheet._read_only import ReadOnlyWorksheet
 
 from tooldeck.errors import ConfigError, describe
@@ -20,6 +21,7 @@ from tooldeck.tables.packed import check_packed
 from tooldeck.tables.rows import HEADER_WITHIN, MAX_ROW_CHARACTERS, Line, Row, filled, header_score, rows_of
 
 MAX_UNPACKED_BYTES = 1024**3
+_LONGEST_FORMAT = 255  # as in Excel; a format can pad every number to its own length
 _LITERALS = re.compile(r'"[^"]*"|\[[^\]]*\]|[_*\\].')
 _CONTROL = re.compile(r"_x00([01][0-9A-F])_")  # how Excel stores a carriage return and the like
 _DIGIT_MASK = re.compile(r"0[0 -]*0")  # as for postcodes and phone numbers
@@ -47,6 +49,16 @@ class _Budget:
             )
 
 
+class _Reader(ExcelReader):
+    """A part's size is checked once, so it must not be read for sheet after sheet."""
+
+    def read_worksheets(self) -> None:
+        parts = [relation.target for _, relation in self.parser.find_sheets()]
+        if len(set(parts)) < len(parts):
+            raise zipfile.BadZipFile("several sheets are stored as one")
+        super().read_worksheets()
+
+
 def read(file: IO[bytes], source: str, wanted: Sequence[str]) -> Iterator[Row]:
     """The rows of the visible sheet that has most of the `wanted` columns."""
     try:
@@ -57,9 +69,10 @@ def read(file: IO[bytes], source: str, wanted: Sequence[str]) -> Iterator[Row]:
             budget = _Budget(source, file.seek(0, io.SEEK_END))
 
             def load(*, data_only: bool) -> dict[str, ReadOnlyWorksheet]:
-                book = openpyxl.load_workbook(file, read_only=True, data_only=data_only, keep_links=False)
-                stack.callback(book.close)
-                return {sheet.title: cast(ReadOnlyWorksheet, sheet) for sheet in book.worksheets}
+                reader = _Reader(file, read_only=True, data_only=data_only, keep_links=False)
+                stack.callback(reader.archive.close)
+                reader.read()
+                return {sheet.title: cast(ReadOnlyWorksheet, sheet) for sheet in reader.wb.worksheets}
 
             sheet = _choose(load(data_only=True).values(), source, wanted, budget)
             place = f'{source}, sheet "{sheet.title}", row'
@@ -79,7 +92,8 @@ def _choose(
         return max((header_score(cells, wanted)[0] for _, cells in itertools.islice(lines, HEADER_WITHIN)), default=-1)
 
     scores = {sheet: names_found(sheet) for sheet in sheets if sheet.sheet_state == "visible"}
-    first, *others = (sheet for sheet, score in scores.items() if score == max(scores.values()))
+    best = max(scores.values())
+    first, *others = (sheet for sheet, score in scores.items() if score == best)
     if others and scores[first] > 0:
         titles = ", ".join(f'"{sheet.title}"' for sheet in others)
         log.warning('%s: only the sheet "%s" is read. %s has such columns too.', source, first.title, titles)
@@ -125,7 +139,7 @@ def _as_text(cell: ReadOnlyCell) -> str:
         case bool(truth):
             return str(truth).upper()
         case int(number) | float(number):
-            return _number(number, cell.number_format or "")
+            return _number(number, (cell.number_format or "")[:_LONGEST_FORMAT])
         case datetime.datetime() as moment if moment.time() == datetime.time():
             return moment.date().isoformat()
         case datetime.timedelta() as span:
