@@ -15,7 +15,8 @@ from PIL import Image
 from support.media import BLUE, RED, encoded, image, opened, pdf, saved, word
 
 from tooldeck import ConfigError
-from tooldeck.media.attached import MAX_BYTES, from_base64, read_file, read_files
+from tooldeck.media.attached import from_base64, read_file, read_files
+from tooldeck.media.formats import MAX_FILE_BYTES
 from tooldeck.media.images import MAX_SENT_BYTES
 
 
@@ -120,7 +121,7 @@ def test_the_scanned_pages_of_a_pdf_are_named():
         (b"\x7fELF\x02\x01\x01" + bytes(range(256)), "not of a kind that can be read"),
         (b"", "holds no text"),
         (b"x " * 1_000_002, "2,000,000 characters"),
-        (bytes(MAX_BYTES + 1), "limit of 20 MB"),
+        (bytes(MAX_FILE_BYTES + 1), "limit of 20 MB"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -116,7 +116,7 @@ def test_refusals_have_openais_shape(client):
         client.with_options(api_key="wrong").models.list()
     assert "API key" in refused.value.body["message"]
     with pytest.raises(openai.BadRequestError, match="only text"):
-        ask(client, user([{"type": "image_url", "image_url": {"url": "data:,"}}]))
+        ask(client, user([{"type": "input_audio", "input_audio": {"data": "AAAA", "format": "wav"}}]))
     with pytest.raises(openai.BadRequestError, match="last message"):
         ask(client, {"role": "assistant", "content": "Hello"})
 

@@ -8,16 +8,22 @@ from playwright.sync_api import sync_playwright
 from support.needs import need
 
 _NAMES = ("chromium", "chromium-browser", "google-chrome", "chrome")
+QUIET_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+
+
+def chromium_path():
+    found = next(filter(None, map(shutil.which, _NAMES)), None)
+    return need(found, "These tests need Chromium on PATH. Install it, for example: apt-get install chromium")
 
 
 @contextlib.contextmanager
 def chromium():
-    found = next(filter(None, map(shutil.which, _NAMES)), None)
-    need(found, "These tests need Chromium on PATH. Install it, for example: apt-get install chromium")
-    with sync_playwright() as playwright:
-        flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-        with contextlib.closing(playwright.chromium.launch(executable_path=found, args=flags)) as browser:
-            yield browser
+    found = chromium_path()
+    with (
+        sync_playwright() as playwright,
+        contextlib.closing(playwright.chromium.launch(executable_path=found, args=QUIET_FLAGS)) as browser,
+    ):
+        yield browser
 
 
 def send(page, text):

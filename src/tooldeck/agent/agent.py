@@ -186,6 +186,7 @@ class Agent:
         *,
         concurrency: int = batches.CONCURRENCY,
         output_type: "OutputType | None" = None,
+        file_column: str | Sequence[str] | None = None,
         max_batch_tokens: int | None = None,
     ) -> list[Result]:
         """Run a template (a name, a file or text) for each row. The Results are in the rows' order.
@@ -199,6 +200,7 @@ class Agent:
                 list(rows),
                 concurrency=concurrency,
                 output_type=output_type,
+                file_column=file_column,
                 max_batch_tokens=max_batch_tokens,
             )
         )
@@ -210,10 +212,11 @@ class Agent:
         *,
         concurrency: int = batches.CONCURRENCY,
         output_type: "OutputType | None" = None,
+        file_column: str | Sequence[str] | None = None,
         max_batch_tokens: int | None = None,
     ) -> list[Result]:
         """`batch`, for async callers."""
-        return await batches.run_all(self, template, rows, concurrency, output_type, max_batch_tokens)
+        return await batches.run_all(self, template, rows, concurrency, output_type, file_column, max_batch_tokens)
 
     @property
     def graph(self) -> "AgentGraph":

@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from tooldeck import loop
@@ -10,7 +10,7 @@ from tooldeck.agent.options import token_limit
 from tooldeck.agent.output import OutputType
 from tooldeck.agent.result import Result
 from tooldeck.errors import ConfigError, describe, root_cause
-from tooldeck.prompts.columns import values_for
+from tooldeck.prompts.columns import files_in, values_for
 from tooldeck.prompts.template import Template
 
 if TYPE_CHECKING:
@@ -27,14 +27,19 @@ async def run_all(
     rows: Iterable[Mapping[str, object]],
     concurrency: int,
     output_type: "OutputType | None",
+    file_column: str | Sequence[str] | None,
     max_tokens: int | None,
 ) -> list[Result]:
     """Every row is checked before the first is run."""
     if not (isinstance(concurrency, int) and concurrency > 0):
         raise ConfigError("concurrency must be a whole number above 0.")
     token_limit("max_batch_tokens", max_tokens)
-    template = await agent.templates.for_rows(wanted)
-    values = [values_for(template, row, f"Row {number}") for number, row in enumerate(rows, 1)]
+    columns = [file_column] if isinstance(file_column, str) else file_column or ()
+    template = await agent.templates.for_rows(wanted, has_files=bool(columns))
+    values, files = [], []
+    for number, row in enumerate(rows, 1):
+        values.append(values_for(template, row, f"Row {number}", has_files=bool(columns)))
+        files.append(files_in(row, columns, f"Row {number}") or None)
     await loop.in_thread(agent.settings.with_options, {"output_type": output_type}, agent.templates, template)
     await check_ready(agent, template)
     results: dict[int, Result] = {}
@@ -49,7 +54,9 @@ async def run_all(
             results[index] = Result(status="limit", error=why, error_code="max_batch_tokens")
             return
         try:
-            results[index] = await agent.arun(template=template, variables=values[index], output_type=output_type)
+            results[index] = await agent.arun(
+                template=template, variables=values[index], files=files[index], output_type=output_type
+            )
         except ConfigError as error:
             results[index] = Result(status="error", error=describe(error), error_code="bad_setup")
         tokens += results[index].usage.total_tokens

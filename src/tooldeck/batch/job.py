@@ -1,9 +1,10 @@
 """One row's run. It is kept as a thread while it goes, so that any process can finish it."""
 
 import asyncio
+import base64
 import contextlib
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Self
 
@@ -19,11 +20,12 @@ from tooldeck.batch.marks import marks_of
 from tooldeck.batch.plan import Entry
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
+from tooldeck.media.attached import File, as_uploads
 from tooldeck.prompts.template import Template
 from tooldeck.threads.databases import StoreUnusable
 from tooldeck.threads.store import NoSuchThread, Store, ThreadBusy
 
-FORMAT = 2  # 1 had no limits
+FORMAT = 2  # 1 had no limits or files
 _LIMITS = ("only", "read_only", "max_total_tokens")
 _WAITS_FOR_THE_STORE = (1, 4, 15, 40)  # seconds: enough for a database to restart
 _THREAD_NOT_SEEN = ("store_failed", "thread_busy")  # it may not exist, and it may have an approved call
@@ -49,6 +51,7 @@ class Job:
     schema: JsonObject | None
     has_thread: bool  # its thread was kept, since a call in it was approved or waited to be
     limits: JsonObject = field(default_factory=dict)  # the template's
+    files: Sequence[File] = ()  # paths here, and their content once it has travelled
     format: int = FORMAT
 
     @classmethod
@@ -56,7 +59,16 @@ class Job:
         """A plan's row as a job."""
         thread_id = thread_prefix(batch_id) + entry.digest
         limits = {name: getattr(template, name) for name in _LIMITS if getattr(template, name) not in (None, False)}
-        return cls(thread_id, entry.task, template.name, template.servers, template.output, entry.has_thread, limits)
+        return cls(
+            thread_id,
+            entry.task,
+            template.name,
+            template.servers,
+            template.output,
+            entry.has_thread,
+            limits,
+            entry.files,
+        )
 
     @classmethod
     def from_json(cls, text: str) -> Self:
@@ -64,13 +76,14 @@ class Job:
         try:
             data = json.loads(text)
             check_format(data["format"], "The job that this worker got", FORMAT)
-            return cls(**data | {"servers": tuple(data["servers"])})
+            files = [(file["name"], base64.b64decode(file["data"])) for file in data.get("files", ())]
+            return cls(**data | {"servers": tuple(data["servers"]), "files": files})
         except (ValueError, LookupError, TypeError):
             raise ConfigError("This row was damaged in the queue. Run the batch again to hand it over anew.") from None
 
     def to_json(self) -> str:
-        """As the queue stores it."""
-        return json.dumps(asdict(self))
+        """As the queue stores it. Reads its files, and raises ConfigError if one has gone."""
+        return json.dumps(asdict(self) | {"files": as_uploads(self.files)})
 
     async def run(self, agent: Agent, limiter: BaseRateLimiter | None) -> Ending:
         """Begin the row, or go on with its thread."""
@@ -101,6 +114,7 @@ class Job:
         # As a value, the task is not filled in a second time.
         template = Template("{task}", self.template_name, servers=self.servers, output=self.schema, **self.limits)
         options: RunOptions = {"template": template, "variables": {"task": self.task}, "thread_id": self.thread_id}
+        options["files"] = self.files or None
         try:
             if self.has_thread:
                 await loop.in_thread(agent.store.find, self.thread_id)

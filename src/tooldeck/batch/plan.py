@@ -6,24 +6,27 @@ It is a temporary database. So memory does not grow with the rows, and editing t
 import hashlib
 import json
 import logging
+import os
 import sqlite3
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from tooldeck import loop
 from tooldeck.errors import ConfigError
-from tooldeck.jsontypes import JsonObject
-from tooldeck.prompts.columns import find_column, is_empty, no_column, values_for
+from tooldeck.jsontypes import Json, JsonObject
+from tooldeck.media.formats import MAX_FILE_BYTES
+from tooldeck.prompts.columns import files_in, find_column, is_empty, no_column, values_for
 from tooldeck.prompts.library import Library
 from tooldeck.prompts.template import MAX_TASK_CHARACTERS, TaskTooLong, Template, check_length
 from tooldeck.tables import Row, tidy
-from tooldeck.text import encodable
+from tooldeck.text import encodable, read_bytes
 
 _PAGE = 100
 _SCHEMA = """CREATE TABLE rows (
     number INTEGER PRIMARY KEY, id TEXT UNIQUE, digest TEXT UNIQUE, input TEXT, task TEXT,
-    status TEXT, offset INTEGER, has_thread INTEGER)"""
+    status TEXT, offset INTEGER, has_thread INTEGER, files TEXT)"""
 
 log = logging.getLogger("tooldeck")
 
@@ -40,6 +43,7 @@ class Entry:
     status: str | None  # of its latest record, or "redo" if that is to be replaced
     offset: int | None  # of that record in the journal
     has_thread: bool
+    files: list[str]  # their paths
 
 
 class Plan:
@@ -53,12 +57,17 @@ class Plan:
         self._database = sqlite3.connect("", isolation_level=None)
         self._database.executescript(f"PRAGMA journal_mode = OFF; PRAGMA cache_size = -500; {_SCHEMA}")
 
-    def add(self, rows: Iterable[Row], source: object, library: Library) -> None:
+    def add(self, rows: Iterable[Row], source: Path, library: Library, file_columns: Sequence[str] = ()) -> None:
         """Raises ConfigError for the first row that cannot be run."""
         template, empty = self.template, Counter[str]()
         first_empty: dict[str, str] = {}
         for where, cells in rows:
-            values = {name: tidy(value) for name, value in values_for(template, cells, where).items()}
+            given = values_for(template, cells, where, has_files=bool(file_columns))
+            values = {name: tidy(value) for name, value in given.items()}
+            files = _digests_of(files_in(cells, file_columns, where), source, where)
+            if file_columns and not files:
+                empty[file_columns[0]] += 1
+                first_empty.setdefault(file_columns[0], where)
             for name in (name for name, value in values.items() if value == "" and template.defaults.get(name) is None):
                 empty[name] += 1
                 first_empty.setdefault(name, where)
@@ -73,12 +82,13 @@ class Plan:
             stored = [
                 self.size,
                 json.dumps(row_id),
-                digest([row_id, task, self.template_digest]),
+                digest([row_id, task, self.template_digest, *files.values()]),
                 json.dumps(cells),
                 task,
+                json.dumps(list(files)),
             ]
             try:
-                self._database.execute("INSERT INTO rows VALUES (?, ?, ?, ?, ?, NULL, NULL, 0)", stored)
+                self._database.execute("INSERT INTO rows VALUES (?, ?, ?, ?, ?, NULL, NULL, 0, ?)", stored)
             except sqlite3.IntegrityError:
                 raise ConfigError(f'{where}: an earlier row has the id "{row_id}" too. Make the ids unique.') from None
         if not self.size:
@@ -145,11 +155,34 @@ class Plan:
         """A page at a time, since rows are updated while they are read."""
         query, after = f"SELECT * FROM rows WHERE {condition} AND number > ? ORDER BY number LIMIT {_PAGE}", 0
         while page := self._database.execute(query, [*values, after]).fetchall():
-            for number, row_id, known_as, cells, task, status, offset, has_thread in page:
+            for number, row_id, known_as, cells, task, status, offset, has_thread, files in page:
                 yield Entry(
-                    number, json.loads(row_id), known_as, json.loads(cells), task, status, offset, bool(has_thread)
+                    number,
+                    json.loads(row_id),
+                    known_as,
+                    json.loads(cells),
+                    task,
+                    status,
+                    offset,
+                    bool(has_thread),
+                    json.loads(files),
                 )
             after = page[-1][0]
+
+
+def _digests_of(cells: Sequence[Json], source: Path, where: str) -> dict[str, str]:
+    """By path, which is taken from the table's folder. A row whose file has changed is other work."""
+    folder = source.absolute().parent if source.is_file() else Path.cwd()
+    digests = {}
+    for cell in cells:
+        if not isinstance(cell, str) or "://" in cell or "\0" in cell:
+            raise ConfigError(f'{where}: "{str(cell)[:80]}" is not a path. A file column names files on this machine.')
+        path = folder / os.path.expanduser(cell)  # noqa: PTH111 (Path's raises for an unknown user)
+        try:
+            digests[str(path)] = hashlib.sha256(read_bytes(path, max_bytes=MAX_FILE_BYTES)).hexdigest()
+        except ConfigError as error:
+            raise ConfigError(f"{where}: {error}") from None
+    return digests
 
 
 def digest(value: object) -> str:

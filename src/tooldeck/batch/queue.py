@@ -32,6 +32,7 @@ GRACE_SECONDS = 20  # for a stopping worker's rows; container platforms kill aft
 LIBRARY_LOGGERS = ("procrastinate", "psycopg.pool")
 _NAME, _ROW_TASK = "tooldeck", "tooldeck.row"
 _AT_ONCE = 200
+_CHARACTERS_AT_ONCE = 16_000_000
 _PUT_OFF_SECONDS = 3
 _SCHEMA = f"""
 CREATE TABLE tooldeck_queue_format AS SELECT {FORMAT} AS version;
@@ -89,8 +90,8 @@ class Queue:
             next_request = now(), most_tokens = excluded.most_tokens""",
             *(batch, max_errors, rpm and 60 / rpm, max_tokens),
         )
-        while chunk := list(itertools.islice(source, _AT_ONCE)):
-            ids = [job.thread_id for job in chunk]
+        while chunk := _next_chunk(source):
+            ids = list(chunk)
             # On its own: workers write to these rows, and would all wait for a submitter frozen in a transaction.
             await self._ask("UPDATE tooldeck_rows SET submission = %s WHERE thread_id = ANY(%s)", submission, ids)
             async with self._pool.connection() as connection, connection.transaction():
@@ -98,7 +99,7 @@ class Queue:
                     """INSERT INTO tooldeck_rows
                     SELECT id, %s, %s, job FROM unnest(%s::text[], %s::text[]) AS given(id, job)
                     ON CONFLICT DO NOTHING RETURNING thread_id""",
-                    [batch, submission, ids, [job.to_json() for job in chunk]],
+                    [batch, submission, ids, list(chunk.values())],
                 )
                 new = [{"thread_id": thread_id} for (thread_id,) in await added.fetchall()]
                 if new:
@@ -280,3 +281,14 @@ def _explained() -> Iterator[None]:
 
 def _cause_of(error: BaseException) -> str:
     return describe(error.__cause__ or error).splitlines()[0]
+
+
+def _next_chunk(jobs: Iterator[Job]) -> dict[str, str]:
+    """Jobs as they are stored, by thread id. Those with files are large, so fewer go at once."""
+    chunk, size = {}, 0
+    for job in jobs:
+        chunk[job.thread_id] = job.to_json()
+        size += len(chunk[job.thread_id])
+        if len(chunk) == _AT_ONCE or size > _CHARACTERS_AT_ONCE:
+            break
+    return chunk

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import os
-from collections.abc import Coroutine, Generator
+from collections.abc import Coroutine, Generator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -32,6 +32,9 @@ Out = Annotated[Path | None, typer.Option("--output", "-o", help="Where the resu
 Jobs = Annotated[int | None, typer.Option("--jobs", "-j", min=1, max=1000, help="Tasks at once. Default: 8.")]
 Limit = Annotated[int | None, typer.Option("--limit", min=0, help="Only the first so many rows.")]
 IdColumn = Annotated[str | None, typer.Option("--id-column", help="The column that names a row. Default: its number.")]
+FileColumns = Annotated[
+    list[str] | None, typer.Option("--file-column", help="A column of paths: images or documents for each row's task.")
+]
 Encoding = Annotated[str | None, typer.Option("--encoding", help="The file's, such as gbk or big5. Default: detected.")]
 MaxErrors = Annotated[int | None, typer.Option("--max-errors", min=1, help="Start no row after so many have failed.")]
 MaxBatchTokens = Annotated[
@@ -56,6 +59,7 @@ def batch(
     jobs: Jobs = None,
     limit: Limit = None,
     id_column: IdColumn = None,
+    file_column: FileColumns = None,
     encoding: Encoding = None,
     max_errors: MaxErrors = None,
     max_batch_tokens: MaxBatchTokens = None,
@@ -97,16 +101,19 @@ def batch(
     with contextlib.ExitStack() as stack:
         toolbox = stack.enter_context(contextlib.closing(Toolbox(config)))
         library = Library(toolbox.view(flags.scope()))
-        found = loop.run(library.for_rows(template))
+        found = loop.run(library.for_rows(template, has_files=bool(file_column)))
         found = replace(found, output=options.read_schema(schema)) if schema else found
         if found.output is not None:
             OutputSpec(found.output)
         system_prompt = flags.prompt and library.system_prompt(flags.prompt)
         plan = Plan(found, id_column=id_column, limit=limit, settings=system_prompt)
-        _fill(stack, plan, read_rows(rows, [*found.names, *filter(None, [id_column])], encoding), rows, library)
+        columns = [*found.names, *filter(None, [id_column]), *(file_column or ())]
+        _fill(stack, plan, read_rows(rows, columns, encoding), rows, library, file_column or ())
         if dry_run or not out:
             for entry in plan.chosen():
                 print(plain(f"--- {entry.id} ---\n{entry.task}"))
+                for path in entry.files:
+                    print(plain(f"[File: {path}]"))
             view = toolbox.view(flags.scope().narrowed(found.only, found.read_only))
             tell(estimate(plan, view, library.system_prompt(flags.prompt), flags.model))
             return
@@ -208,11 +215,16 @@ def evaluate(
 
 
 def _fill(
-    stack: contextlib.ExitStack, plan: "Plan", rows: "Generator[Row, None, None]", source: Path, library: "Library"
+    stack: contextlib.ExitStack,
+    plan: "Plan",
+    rows: "Generator[Row, None, None]",
+    source: Path,
+    library: "Library",
+    file_columns: Sequence[str] = (),
 ) -> None:
     stack.callback(plan.close)
     with contextlib.closing(rows):
-        plan.add(rows, source, library)
+        plan.add(rows, source, library, file_columns)
 
 
 def _carry_out(work: "Batch", doing: Coroutine[object, object, None], *, can_go_on: bool = True) -> None:

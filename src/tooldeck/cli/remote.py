@@ -30,6 +30,10 @@ def run(url: str, request: JsonObject) -> Result:
     from http.client import HTTPException
 
     address = _address(url)
+    if request.get("files"):
+        from tooldeck.media.attached import as_uploads
+
+        request = request | {"files": as_uploads(request["files"])}
     try:
         status, body = _post(address, {name: value for name, value in request.items() if value is not None})
     except (OSError, HTTPException) as error:

@@ -15,6 +15,7 @@ from tooldeck.text import encodable
 
 if TYPE_CHECKING:
     from tooldeck.agent.options import RunOptions
+    from tooldeck.media.attached import File
 
 Words = Annotated[
     list[str] | None,
@@ -22,6 +23,9 @@ Words = Annotated[
 ]
 Template = Annotated[str | None, typer.Option("--template", "-t", help="A template: its name, file or a question.")]
 Variables = Annotated[list[str] | None, typer.Option("--var", metavar="NAME=VALUE", help="Fill in a {NAME}.")]
+Files = Annotated[
+    list[Path] | None, typer.Option("--file", "-f", help="An image, PDF, Word or text file to go with the task.")
+]
 Url = Annotated[str | None, typer.Option("--url", help="Send the task to a running `tooldeck serve`.")]
 Calls = Annotated[
     list[str] | None, typer.Option("--call", metavar="ID", help="Decide only this call. Default: all that wait.")
@@ -37,6 +41,7 @@ def run(
     words: Words = None,
     template: Template = None,
     var: Variables = None,
+    file: Files = None,
     schema: options.Schema = None,
     thread: options.Thread = None,
     user: options.User = None,
@@ -56,10 +61,17 @@ def run(
         remote.refuse_flags(flags, config=config, verbose=verbose)
     behalf, variables = OnBehalf(user, credential), _variables(var)
     output_schema = options.read_schema(schema) if schema else None
-    task, variables = _task(words or [], template, variables)
-    chosen: RunOptions = {"template": template, "variables": variables, "thread_id": thread}
+    task = " ".join(word for word in words or () if word != "-").strip()
+    piped = read_piped(expected="-" in (words or ()) or not (task or template or file))
+    files: list[File] = [*(file or ())]
+    if isinstance(piped, bytes):
+        files, piped = [*files, ("piped input", piped)], ""
+    if not (task or template or piped or files):
+        raise ConfigError('Say what to do, as in: tooldeck run "What is 201 * 419?"')
+    text, variables = _joined(task, piped, template, variables)
+    chosen: RunOptions = {"template": template, "variables": variables, "thread_id": thread, "files": files or None}
     if url is not None:
-        request = {"task": task, "output_schema": output_schema, **chosen, **behalf.options, **flags.arguments()}
+        request = {"task": text, "output_schema": output_schema, **chosen, **behalf.options, **flags.arguments()}
         result = remote.run(url, request)
         display.report(result, as_json=as_json, how_to_resume=remote.how_to_resume(url, result, user))
     else:
@@ -67,13 +79,14 @@ def run(
 
         with flags.make_agent(config) as agent:
             front = turns.front_end(flags, behalf, as_json=as_json, show_text=output_schema is None)
-            result = front.run(agent, task, chosen | {"output_type": output_schema})
+            result = front.run(agent, text, chosen | {"output_type": output_schema})
     raise typer.Exit(options.EXIT_CODES[result.status])
 
 
 @with_agent_flags()
 def chat(
     *,
+    file: Files = None,
     thread: options.Thread = None,
     user: options.User = None,
     credential: options.Credentials = None,
@@ -87,7 +100,10 @@ def chat(
 
     behalf = OnBehalf(user, credential)
     with flags.make_agent(config) as agent:
-        Conversation(agent, turns.front_end(flags, behalf), thread).hold()
+        conversation = Conversation(agent, turns.front_end(flags, behalf), thread)
+        for path in file or ():
+            conversation.attach(path)
+        conversation.hold()
 
 
 def approve(
@@ -146,13 +162,9 @@ def _resume(
     raise typer.Exit(options.EXIT_CODES[result.status])
 
 
-def _task(
-    words: list[str], template: str | None, variables: dict[str, str] | None
+def _joined(
+    task: str, piped: str, template: str | None, variables: dict[str, str] | None
 ) -> tuple[str | None, dict[str, str] | None]:
-    task = " ".join(word for word in words if word != "-").strip()
-    piped = read_piped(expected="-" in words or not (task or template))
-    if not (task or template or piped):
-        raise ConfigError('Say what to do, as in: tooldeck run "What is 201 * 419?"')
     if piped and task and variables and not template:  # as a value, its braces stay text
         return f"{task}\n\n{{piped_input}}", variables | {"piped_input": piped}
     return "\n\n".join(filter(None, [task, piped])) or None, variables

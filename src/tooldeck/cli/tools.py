@@ -8,7 +8,7 @@ import typer
 
 from tooldeck.agent.result import ToolCall, timed_call
 from tooldeck.cli import options
-from tooldeck.cli.terminal.display import plain, print_json, print_rows, summary
+from tooldeck.cli.terminal.display import plain, print_json, print_rows, save_attachments, summary
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
 
@@ -82,6 +82,7 @@ def call(
         print(f"error: {plain(made.result)}", file=sys.stderr)
     else:
         print(plain(made.result) if sys.stdout.isatty() else made.result)
+    save_attachments([made])
     if made.is_error:
         raise typer.Exit(1)
 

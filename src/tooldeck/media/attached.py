@@ -3,7 +3,7 @@
 import base64
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,14 +11,13 @@ from tooldeck import loop
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
 from tooldeck.media import documents
-from tooldeck.media.formats import IMAGES, format_of
+from tooldeck.media.formats import IMAGES, MAX_FILE_BYTES, format_of
 from tooldeck.text import decode, encodable, read_bytes
 
 File = str | os.PathLike[str] | bytes | tuple[str, bytes]
 Files = Iterable[File] | File
 
 MAX_FILES = 20
-MAX_BYTES = 20 * 1024 * 1024
 MAX_CHARACTERS = 2_000_000
 NO_TASK = "See the attached files."
 
@@ -44,25 +43,12 @@ class Attached:
 
 def read_files(files: Files) -> tuple[Attached, ...]:
     """Raises ConfigError, naming the file."""
-    given = [files] if _is_one(files) or not isinstance(files, Iterable) else list(files)
-    if len(given) > MAX_FILES:
-        raise ConfigError(f"A task is limited to {MAX_FILES} files, and this one has {len(given)}. Split it.")
-    return tuple(read_file(*named_bytes(file, number)) for number, file in enumerate(given, 1))
+    return tuple(read_file(name, data) for name, data in _contents_of(files))
 
 
-def named_bytes(file: object, number: int) -> tuple[str, bytes]:
-    """A file's name and content. One with no name goes by its number. Raises ConfigError."""
-    match file:
-        case bytes() | bytearray():
-            return f"file {number}", bytes(file)
-        case (str() as name, bytes() as data):
-            return name or f"file {number}", data
-        case str() if re.match(r"(https?://|data:)", file):
-            raise ConfigError(f"File {number} is a URL, and those are never fetched. Give a path, or the bytes.")
-        case str() | os.PathLike() if "\0" not in str(file):
-            path = Path(file).expanduser()
-            return path.name, read_bytes(path, max_bytes=MAX_BYTES)
-    raise ConfigError(f"File {number} is {type(file).__name__}. Give a path, bytes, or a pair of a name and bytes.")
+def as_uploads(files: Files) -> list[dict[str, str]]:
+    """Each `name`, and `data` in base64, for another machine to read. Raises ConfigError."""
+    return [{"name": name, "data": base64.b64encode(data).decode()} for name, data in _contents_of(files)]
 
 
 def from_base64(text: str, source: str) -> bytes:
@@ -78,8 +64,8 @@ def read_file(name: str, data: bytes) -> Attached:
     """By its content, whatever its name says. Raises ConfigError."""
     name = encodable(documents.clean(" ".join(name.split()))[:_LONGEST_NAME])
     source = f'"{name}"'
-    if len(data) > MAX_BYTES:
-        raise ConfigError(f"{source} is over the limit of {MAX_BYTES // 1024**2} MB. Split it, or scale it down.")
+    if len(data) > MAX_FILE_BYTES:
+        raise ConfigError(f"{source} is over the limit of {MAX_FILE_BYTES // 1024**2} MB. Split it, or scale it down.")
     kind = format_of(data)
     if kind in IMAGES:
         return _image(name, data, source)
@@ -96,6 +82,28 @@ def read_file(name: str, data: bytes) -> Attached:
     if len(file.text) > MAX_CHARACTERS:
         raise ConfigError(f"{source} is over the limit of {MAX_CHARACTERS:,} characters. Split it.")
     return file
+
+
+def _contents_of(files: Files) -> Iterator[tuple[str, bytes]]:
+    given = [files] if _is_one(files) or not isinstance(files, Iterable) else list(files)
+    if len(given) > MAX_FILES:
+        raise ConfigError(f"A task is limited to {MAX_FILES} files, and this one has {len(given)}. Split it.")
+    return (_named_bytes(file, number) for number, file in enumerate(given, 1))
+
+
+def _named_bytes(file: object, number: int) -> tuple[str, bytes]:
+    """A file's name and content. One with no name goes by its number. Raises ConfigError."""
+    match file:
+        case bytes() | bytearray():
+            return f"file {number}", bytes(file)
+        case (str() as name, bytes() as data):
+            return name or f"file {number}", data
+        case str() if re.match(r"(https?://|data:)", file):
+            raise ConfigError(f"File {number} is a URL, and those are never fetched. Give a path, or the bytes.")
+        case str() | os.PathLike() if "\0" not in str(file):
+            path = Path(os.path.expanduser(file))  # noqa: PTH111 (Path's raises for a name such as ~$draft.docx)
+            return path.name, read_bytes(path, max_bytes=MAX_FILE_BYTES)
+    raise ConfigError(f"File {number} is {type(file).__name__}. Give a path, bytes, or a pair of a name and bytes.")
 
 
 def _is_one(files: Files) -> bool:

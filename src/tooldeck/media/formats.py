@@ -2,6 +2,7 @@
 
 import re
 
+MAX_FILE_BYTES = 20 * 1024 * 1024
 IMAGES = ("PNG", "JPEG", "GIF", "WebP", "AVIF", "BMP", "TIFF")
 
 # Each is long enough that no text begins with it, as a table of BMW's sales would with "BM".

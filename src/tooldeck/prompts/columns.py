@@ -1,6 +1,6 @@
 """Matches a row's columns to a template's variables."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.jsontypes import Json
@@ -10,7 +10,7 @@ from tooldeck.tables import fold
 _MOST_COLUMNS_NAMED = 30
 
 
-def values_for(template: Template, row: Mapping[str, Json], where: str) -> dict[str, Json]:
+def values_for(template: Template, row: Mapping[str, Json], where: str, *, has_files: bool = False) -> dict[str, Json]:
     """The row's values by variable. An empty one takes the template's default, if there is one."""
     if not isinstance(row, Mapping):
         raise ConfigError(f"{where} is {type(row).__name__}, not a dict of column names and values.")
@@ -22,9 +22,23 @@ def values_for(template: Template, row: Mapping[str, Json], where: str) -> dict[
     missing = [name for name, default in variables.items() if default is None and name not in values]
     if missing:
         raise no_column(missing, row, where)
-    if not values:
+    if not (values or has_files):
         raise ConfigError(f"{where} has no column that the template uses. Put one in braces: {_listed(row)}.")
     return {name: (variables.get(name) or "") if is_empty(value) else value for name, value in values.items()}
+
+
+def files_in(row: Mapping[str, Json], columns: Sequence[str], where: str) -> list[Json]:
+    """What those columns hold. A cell has one file, a list of them, or one on each line."""
+    files: list[Json] = []
+    for name in columns:
+        column = find_column(name, row, where)
+        if column is None:
+            raise no_column([name], row, where)
+        cell = row[column]
+        if isinstance(cell, str):
+            cell = [line.strip().strip('"') for line in cell.splitlines()]  # Windows copies a path in quotes
+        files += [file for file in (cell if isinstance(cell, list) else [cell]) if not is_empty(file)]
+    return files
 
 
 def find_column(name: str, columns: Collection[str], where: str) -> str | None:

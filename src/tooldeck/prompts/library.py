@@ -81,7 +81,7 @@ class Library:
         hint = did_you_mean(wanted, [*by_name, *self._paths()])
         raise ConfigError(f'No template fits "{wanted}".{hint} List them: tooldeck prompts')
 
-    async def for_rows(self, wanted: str | os.PathLike[str]) -> Template:
+    async def for_rows(self, wanted: str | os.PathLike[str], *, has_files: bool = False) -> Template:
         """A name, a file or the text itself. Never a guess: it will be run many times."""
         if isinstance(wanted, str) and "{" in wanted and not os.path.isfile(wanted):  # noqa: PTH113
             return Template(wanted)
@@ -89,6 +89,8 @@ class Library:
         if template:
             return template
         if not _NAME.fullmatch(str(wanted)):
+            if has_files:  # the same words for each row's files
+                return Template(str(wanted))
             raise ConfigError(
                 f'"{wanted}" is not a template\'s name or file, and has no {{column}} to fill in. Add one.'
             )

@@ -6,6 +6,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from tooldeck.agent.result import ErrorCode, PendingCall, Status, ToolCall, Usage
 from tooldeck.jsontypes import Json, JsonObject
+from tooldeck.serve.uploads import Upload
 from tooldeck.threads.store import MAX_ID_LENGTH
 
 MAX_DEPTH = 64
@@ -45,6 +46,8 @@ class Chat(_Scoped):
     model_config = ConfigDict(json_schema_extra={"examples": [{"message": "What is 201 * 419?"}]})
 
     message: str = Field(min_length=1)
+    files: list[Upload] | None = None
+    """Images, PDFs, Word and text files."""
     thread_id: ThreadId | None = None
     """Without it, a new thread is started."""
 
@@ -56,6 +59,8 @@ class Task(_Scoped):
     template: str | None = Field(None, max_length=1000)
     """A name from /templates, or a question to find the nearest. Never a path."""
     variables: ShallowObject | None = None
+    files: list[Upload] | None = None
+    """Images, PDFs, Word and text files."""
     output_schema: ShallowObject | None = None
     """A JSON Schema that `output` must fit."""
     thread_id: ThreadId | None = None

@@ -15,6 +15,8 @@ from tooldeck.errors import ConfigError
 from tooldeck.net import is_loopback
 
 MAX_BODY_BYTES = 4 * 1024 * 1024
+MAX_BODY_BYTES_WITH_FILES = 32 * 1024 * 1024
+_FIELDS_OF_FILES = (b'"files"', b'"image_url"', b'"file_data"')
 
 
 class Refusal(Exception):
@@ -109,19 +111,22 @@ def _check_origin(headers: Headers) -> None:
 
 async def _read_body(headers: Headers, receive: Receive) -> Receive:
     """Reads it whole, since a chunked body does not state its size. The result gives it again."""
-    too_large = Refusal(413, f"A request is limited to {MAX_BODY_BYTES // 1024 // 1024} MB.")
-    if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
+    limits = f"{MAX_BODY_BYTES // 1024**2} MB, or {MAX_BODY_BYTES_WITH_FILES // 1024**2} MB with files"
+    too_large = Refusal(413, f"A request is limited to {limits}.")
+    if int(headers.get("content-length", 0)) > MAX_BODY_BYTES_WITH_FILES:
         raise too_large
     body = bytearray()
     message = await receive()
     while message["type"] == "http.request":
         body += message.get("body", b"")
-        if len(body) > MAX_BODY_BYTES:
+        if len(body) > MAX_BODY_BYTES_WITH_FILES:
             raise too_large
         if not message.get("more_body"):
             message = {"type": "http.request", "body": bytes(body)}
             break
         message = await receive()
+    if len(body) > MAX_BODY_BYTES and not any(name in body for name in _FIELDS_OF_FILES):
+        raise too_large
     unread = [message]
 
     async def again() -> Message:

@@ -3,12 +3,14 @@
 import re
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
 from tooldeck import Agent, loop
 from tooldeck.cli.terminal import turns
 from tooldeck.cli.terminal.display import print_rows, summary, tell
 from tooldeck.cli.threads import print_conversation, row_of
 from tooldeck.errors import ConfigError, did_you_mean
+from tooldeck.media.attached import File, read_files
 from tooldeck.text import decode
 from tooldeck.threads.store import NoSuchThread, check_id, new_id
 
@@ -17,6 +19,7 @@ _COMMAND = re.compile(r"(/[a-z]+)(?:[ \t]+(.*))?", re.IGNORECASE | re.DOTALL)  #
 _HELP = (
     ("/tools [WORDS]", "List the tools, or the best matches"),
     ("/servers", "Show each server's state"),
+    ("/file PATH", "Send an image or a document with your next message"),
     ("/new", "Start a new thread"),
     ("/threads [N]", "List recent threads, or go to one by its number or id"),
     ("/help", "Show this"),
@@ -37,10 +40,12 @@ class Conversation:
         self._store.open()
         self._thread_id = new_id() if thread_id is None else check_id(thread_id)
         self._listed: list[str] = []
+        self._files: list[File] = []  # for the next message
         self._in_terminal = isinstance(front, turns.Terminal) and sys.stdin.isatty()
         self._commands: dict[str, Callable[[str], None]] = {
             "/tools": self._tools,
             "/servers": self._servers,
+            "/file": self._file,
             "/new": self._new,
             "/threads": self._threads,
             "/help": lambda _: print_rows(_HELP),
@@ -71,6 +76,12 @@ class Conversation:
         if self._exists():
             tell(f"To go on later: tooldeck chat --thread {turns.quoted([self._thread_id, *self._front.behalf.flags])}")
 
+    def attach(self, path: Path) -> None:
+        """For the next message. Raises ConfigError now if it cannot be read."""
+        read_files([path])
+        self._files.append(path)
+        tell(f"{path.name} goes with your next message.")
+
     def _act_on(self, text: str) -> None:
         command = _COMMAND.fullmatch(text)
         if command:
@@ -79,7 +90,14 @@ class Conversation:
                 raise ConfigError(f"There is no command {name}.{did_you_mean(name, self._commands)} /help lists them.")
             self._commands[name]((command[2] or "").strip())
         elif text:
-            self._front.run(self._agent, text, {"thread_id": self._thread_id})
+            files, self._files = self._files, []
+            self._front.run(self._agent, text, {"thread_id": self._thread_id, "files": files or None})
+
+    def _file(self, typed: str) -> None:
+        if not typed:
+            raise ConfigError("Name the file, as in: /file chart.png")
+        # A terminal quotes the path of a file that is dropped on it, or escapes its spaces.
+        self.attach(Path(typed.strip("'\"").replace("\\ ", " ")))
 
     def _tools(self, words: str) -> None:
         inventory = loop.run(self._agent.view().inventory())

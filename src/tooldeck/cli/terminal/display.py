@@ -50,7 +50,8 @@ def report(result: Result, *, as_json: bool, how_to_resume: Sequence[str]) -> No
 
 
 def explain(result: Result, how_to_resume: Sequence[str]) -> None:
-    """Why there is no answer."""
+    """Where the tools' files are, and why there is no answer."""
+    save_attachments(result.tool_calls)
     if result.error:
         tell(f"error: {result.error}")
     if result.pending:
@@ -59,6 +60,15 @@ def explain(result: Result, how_to_resume: Sequence[str]) -> None:
             choice = f"  (--call {call.id})" if len(result.pending) > 1 else ""
             tell(f"  {name_of(call)} {exact_json(call.arguments)}{choice}")
         tell("\n".join(how_to_resume))
+
+
+def save_attachments(calls: Sequence[ToolCall]) -> None:
+    """Save the files that they returned, and say where."""
+    if any(call.attachments for call in calls):
+        from tooldeck.cli.terminal import attachments  # most runs have none
+
+        for line in attachments.save_all(calls):
+            tell(line)
 
 
 def plain(text: object) -> str:

@@ -7,6 +7,7 @@ import threading
 from pathlib import Path
 
 from tooldeck.errors import ConfigError
+from tooldeck.media.formats import MAX_FILE_BYTES, format_of
 from tooldeck.text import decode
 
 MAX_BYTES = 1024 * 1024
@@ -14,8 +15,11 @@ FIRST_WAIT = 3  # seconds for the first byte
 PIPELINE_WAIT = 30  # the same, when a program's output may lead here
 
 
-def read_piped(*, expected: bool) -> str:
-    """Once input has begun, or when it is `expected`, it is read to its end however long that takes."""
+def read_piped(*, expected: bool) -> str | bytes:
+    """Text, or the bytes of an image or a document.
+
+    Once input has begun, or when it is `expected`, it is read to its end however long that takes.
+    """
     if sys.stdin is None or sys.stdin.isatty():
         return ""
     data, begun, descriptor = bytearray(), threading.Event(), sys.stdin.fileno()
@@ -25,7 +29,7 @@ def read_piped(*, expected: bool) -> str:
             for piece in iter(lambda: os.read(descriptor, 65536), b""):
                 data.extend(piece)
                 begun.set()
-                if len(data) > MAX_BYTES:
+                if len(data) > (MAX_FILE_BYTES if format_of(bytes(data[:1024])) else MAX_BYTES):
                     break
         begun.set()
 
@@ -39,8 +43,10 @@ def read_piped(*, expected: bool) -> str:
         reader.join(0.25)  # on Windows, Ctrl-C cannot end an untimed wait
     if not data:  # decoding loads a detector, which takes a tenth of a second
         return ""
+    if format_of(bytes(data)):
+        return bytes(data)
     if len(data) > MAX_BYTES:
-        raise ConfigError("Piped input is limited to 1 MB. Send less, or save it as a file that a tool can read.")
+        raise ConfigError("Piped text is limited to 1 MB. Send less, or save it and give it with --file.")
     return decode(bytes(data), "The piped input").strip("\n").rstrip()
 
 

@@ -5,27 +5,48 @@ import uuid
 from typing import Literal
 
 from fastapi import APIRouter, Response
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import AIMessage, BaseMessage
 from pydantic import BaseModel, Field
 
+from tooldeck import loop
 from tooldeck.agent.options import RunOptions
 from tooldeck.agent.result import Event, Result
 from tooldeck.jsontypes import Json, JsonObject
+from tooldeck.media.attached import MAX_FILES, NO_TASK
 from tooldeck.serve.bodies import ShallowObject
 from tooldeck.serve.guards import Refusal
 from tooldeck.serve.questions import Asked
 from tooldeck.serve.runs import Format, sse
 from tooldeck.serve.service import Shared
+from tooldeck.serve.uploads import Upload, contents_of, earlier_message
 
 MODEL = "tooldeck"
+_TEXT_PARTS, _FILE_PARTS = ("text", "refusal"), ("image_url", "file")
 _WITHDRAWN = "[The text above was withdrawn: it is not the answer.]"
 
 router = APIRouter(prefix="/v1", tags=["OpenAI"], responses={"4XX": {"description": "Refused, in OpenAI's shape."}})
 
 
+class ImageUrl(BaseModel):
+    url: str = Field(description="A data URL. Others are never fetched.")
+
+
+class File(BaseModel):
+    filename: str | None = Field(None, max_length=1000)
+    file_data: str = Field("", description="A data URL, or base64.")
+
+
 class Part(BaseModel):
     type: str
     text: str = ""
+    image_url: ImageUrl | str | None = None
+    file: File | None = None
+
+    @property
+    def upload(self) -> Upload:
+        if self.file:
+            return Upload(name=self.file.filename or "", data=self.file.file_data)
+        return Upload(data=self.image_url.url if isinstance(self.image_url, ImageUrl) else self.image_url or "")
 
 
 class CompletionMessage(BaseModel):
@@ -36,9 +57,15 @@ class CompletionMessage(BaseModel):
     def text(self) -> str:
         if not isinstance(self.content, list):
             return self.content or ""
-        if any(part.type not in ("text", "refusal") for part in self.content):
-            raise Refusal(400, "The agent reads only text. Leave images, audio and files out of the messages.")
-        return "\n".join(part.text for part in self.content)
+        taken = (*_TEXT_PARTS, *_FILE_PARTS) if self.role == "user" else _TEXT_PARTS
+        if any(part.type not in taken for part in self.content):
+            raise Refusal(400, "The agent takes only text, and image_url and file parts from the user.")
+        return "\n".join(part.text for part in self.content if part.type in _TEXT_PARTS)
+
+    @property
+    def uploads(self) -> list[Upload]:
+        parts = self.content if isinstance(self.content, list) else []
+        return [part.upload for part in parts if part.type in _FILE_PARTS]
 
 
 class NamedSchema(BaseModel):
@@ -81,10 +108,11 @@ async def complete(body: CompletionRequest, service: Shared) -> Response:
     said = [message for message in body.messages if message.role in ("user", "assistant")]
     if not said or said[-1].role != "user":
         raise Refusal(400, "The last message must be the user's.")
-    earlier = [
-        (HumanMessage if message.role == "user" else AIMessage)(message.text) for message in said[:-1] if message.text
-    ]
+    has_files = any(message.uploads for message in said)
+    earlier = await loop.in_thread(_history, said[:-1]) if has_files else _history(said[:-1])
     options: RunOptions = {"history": earlier}
+    if said[-1].uploads:
+        options["files"] = await loop.in_thread(contents_of, said[-1].uploads)
     instructions = [message.text for message in body.messages if message.role in ("system", "developer")]
     if instructions:
         # Coming after ours, a client's text is never taken for the name of a file.
@@ -94,6 +122,20 @@ async def complete(body: CompletionRequest, service: Shared) -> Response:
     usage = bool(body.stream_options and body.stream_options.include_usage)
     form = _Completion(tokens="output_type" not in options, usage=usage)
     return service.run(said[-1].text, options, form, stream=bool(body.stream))
+
+
+def _history(said: list[CompletionMessage]) -> list[BaseMessage]:
+    """Only the latest files are read, as many as one task may have."""
+    messages: list[BaseMessage] = []
+    files_from_here = sum(len(message.uploads) for message in said)
+    for message in said:
+        if message.role == "user" and (message.text or message.uploads):
+            is_recent = files_from_here <= MAX_FILES
+            messages.append(earlier_message(message.text or NO_TASK, message.uploads, is_recent=is_recent))
+        elif message.text:
+            messages.append(AIMessage(message.text))
+        files_from_here -= len(message.uploads)
+    return messages
 
 
 class _Completion(Format):

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 
 from fastapi import APIRouter, Request, Response
 
+from tooldeck import loop
 from tooldeck.agent.options import RunOptions
 from tooldeck.agent.result import Result
 from tooldeck.jsontypes import JsonObject
@@ -11,6 +12,7 @@ from tooldeck.serve import bodies
 from tooldeck.serve.guards import Refusal
 from tooldeck.serve.runs import Format
 from tooldeck.serve.service import Shared
+from tooldeck.serve.uploads import contents_of
 from tooldeck.threads.store import new_id
 
 router = APIRouter(tags=["Runs"], responses=bodies.ERRORS)
@@ -39,10 +41,15 @@ def _delivery(request: Request, questions: bool) -> dict[str, bool]:
     return {"stream": request.scope["path"].endswith("/stream"), "questions": questions}
 
 
+async def _files_in(body: bodies.Chat | bodies.Task) -> list[tuple[str, bytes]] | None:
+    return await loop.in_thread(contents_of, body.files) if body.files else None
+
+
 @_with_stream("/chat", bodies.ChatResult)
 async def chat(body: bodies.Chat, request: Request, service: Shared) -> Response:
     """One turn of a conversation."""
     options: RunOptions = {"thread_id": body.thread_id or new_id(), "only": body.only, "read_only": body.read_only}
+    options["files"] = await _files_in(body)
     return service.run(body.message, options, _WithContent(), **_delivery(request, body.questions))
 
 
@@ -59,6 +66,7 @@ async def run(body: bodies.Task, request: Request, service: Shared) -> Response:
             raise Refusal(400, f"This server allows a {name} of at most {most:.12g}. Ask for no more than that.")
     options: RunOptions = {
         "variables": body.variables,
+        "files": await _files_in(body),
         "output_type": body.output_schema,
         "thread_id": body.thread_id,
         "max_steps": body.max_steps,
