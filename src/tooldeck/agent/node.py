@@ -3,7 +3,7 @@
 import functools
 import inspect
 import operator
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
@@ -87,6 +87,8 @@ class Node:
         if options.get("template") or not callable(self._task):
             # A key with no value is named too, so that `{ticket.id}` is not taken for plain text.
             options["variables"] = {**dict.fromkeys(channels), **values, **(options.get("variables") or {})}
+        if isinstance(self._options.get("files"), str | list):
+            options["files"] = _files_from(options["files"], values)
         task = await _of_state(self._task, state, config) if callable(self._task) else self._task
         text, settings = await self._prepare(task, options)
         run = Run(self._agent, settings)
@@ -149,6 +151,18 @@ async def _of_state(function: Callable[..., Json], state: object, config: Runnab
         if other.name in offered and (other.default is other.empty or other.default is None)
     }
     return await loop.ask(functools.partial(function, **asked), state)
+
+
+def _files_from(given: Json, values: Mapping[str, Json]) -> list[Json]:
+    """In place of "{key}", that key's file or files."""
+    files = []
+    for file in given if isinstance(given, list) else [given]:
+        is_key = isinstance(file, str) and file.startswith("{") and file.endswith("}")
+        if is_key and file[1:-1] not in values:
+            raise ConfigError(f"The node's files need a value for: {file[1:-1]}.{did_you_mean(file[1:-1], values)}")
+        value = values[file[1:-1]] if is_key else file
+        files += value if isinstance(value, list) else [value]
+    return [file for file in files if file not in (None, "")]
 
 
 def _with_ids(messages: list[BaseMessage]) -> list[BaseMessage]:
