@@ -78,7 +78,11 @@ class Narrator:
             self._show_waiting()
 
     def close(self) -> None:
-        """Emit no more."""
+        """Emit no more, and leave the run what was said of a reply that never ended."""
+        self._run.partial_text = "".join([*self._shown, *self._waiting]) if self._reply else ""
+        self._stop_timer()
+
+    def _stop_timer(self) -> None:
         if self._timer:
             self._timer.cancel()
 
@@ -96,7 +100,7 @@ class Narrator:
         self._waiting = []
 
     def _show_exactly(self, text: str) -> None:
-        self.close()
+        self._stop_timer()
         self._timer = None
         if text.startswith("".join([*self._shown, *self._waiting])):
             self._show_waiting()

@@ -78,6 +78,7 @@ class Run:
         self.steps = 0
         self.summary_calls_left = _MOST_SUMMARY_CALLS
         self.warnings: list[str] = []
+        self.partial_text = ""  # what was streamed of a reply that never ended
         self.parent_state: Mapping[str, Json] = {}  # of the graph that it is a node of
         self.is_resuming = False  # if so, it goes on from its messages, with no new task
         self.decisions: dict[str, Decision] = {}  # on the calls that it paused at, by id
@@ -193,6 +194,10 @@ class Run:
         """With the work so far."""
         stopped = failures.classify(error)
         return self._ending(stopped.status, answer=stopped.answer, error=str(stopped), error_code=stopped.code)
+
+    def so_far(self) -> Result:
+        """For a run that was cancelled, which has no status of its own."""
+        return self._ending("error")
 
     def _ending(self, status: Status, **details: Json) -> Result:
         calls = history.finished_calls([*self.work, *history.unknown_results(self.work, self.transcript.sent)])

@@ -12,6 +12,8 @@ from tooldeck.threads.store import Store, Thread
 if TYPE_CHECKING:
     from langchain_core.messages import BaseMessage
 
+    from tooldeck.agent.records import Turn
+
 
 @dataclass(frozen=True, kw_only=True)
 class ThreadInfo:
@@ -29,6 +31,7 @@ class WholeThread(ThreadInfo):
     """A thread with its tasks, replies and tool results."""
 
     messages: "list[BaseMessage]" = field(repr=False)
+    turns: "list[Turn]" = field(repr=False)  # how each ended: one for each task among the messages
 
 
 Listing: TypeAlias = list[ThreadInfo]  # inside Threads, `list` is the method
@@ -51,12 +54,16 @@ class Threads:
 
     def get(self, thread_id: str, *, user: str | None = None) -> WholeThread:
         """Raises NoSuchThread, for another's thread too."""
-        loop.load("tooldeck.threads.transcript")  # it needs LangChain, which is slow to import
+        loop.load("tooldeck.agent.records")  # it needs LangChain, which is slow to import
+        from tooldeck.agent.records import turns_in
         from tooldeck.threads.messages import without_corrections
         from tooldeck.threads.transcript import to_messages
 
         thread, rows = self._store.of(user).load(thread_id)
-        return WholeThread(**_fields_of(thread), messages=without_corrections(to_messages(thread_id, rows)))
+        messages = to_messages(thread_id, rows)
+        return WholeThread(
+            **_fields_of(thread), messages=without_corrections(messages), turns=turns_in(thread, messages)
+        )
 
     async def aget(self, thread_id: str, *, user: str | None = None) -> WholeThread:
         """`get`, for async callers."""

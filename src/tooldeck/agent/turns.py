@@ -1,5 +1,6 @@
 """Takes a run through the graph for a caller who is not a graph, and keeps its thread."""
 
+import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ from langchain_core.messages import BaseMessage, ToolMessage, convert_to_message
 from langchain_core.runnables.config import var_child_runnable_config
 
 from tooldeck import loop
-from tooldeck.agent import history, pauses
+from tooldeck.agent import history, pauses, records
 from tooldeck.agent.narration import Narrator
 from tooldeck.agent.options import Answers, RunOptions, Settings
 from tooldeck.agent.result import Event, Result, RunError
@@ -116,7 +117,13 @@ async def _stored_turn(
     # Written before anything runs, so that an approval cannot be used twice, even after a crash.
     transcript.thread.status, transcript.thread.pause = "unfinished", {}
     await transcript.save()
-    result = await _through_graph(run, options, emit)
+    try:
+        result = await _through_graph(run, options, emit)
+    except asyncio.CancelledError:
+        records.keep(transcript, run.so_far(), run.partial_text, is_cancelled=True)
+        with contextlib.suppress(StoreUnusable, ThreadBusy):
+            await transcript.save()
+        raise
     try:
         await _keep(run, transcript, result)
     except (StoreUnusable, ThreadBusy) as error:
@@ -137,6 +144,7 @@ async def _keep_in_new_thread(run: Run, thread_id: str, result: Result) -> Resul
 
 async def _keep(run: Run, transcript: StoredTranscript, result: Result) -> None:
     transcript.thread.status = result.status
+    records.keep(transcript, result, "" if result.answer else run.partial_text)
     if result.pending:
         transcript.thread.pause = await loop.in_thread(pauses.describe, run, transcript.thread.id, result.pending)
     await transcript.save()

@@ -19,6 +19,7 @@ from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
 
 if TYPE_CHECKING:
+    from tooldeck.agent.records import Turn
     from tooldeck.threads.store import Store, Thread
 
 _EXPORT_FORMAT = 1
@@ -57,17 +58,15 @@ def list_threads(limit: Limit = 50, user: options.User = None, as_json: options.
 
 @app.command()
 def show(thread: ThreadId, user: options.User = None, as_json: options.AsJson = False) -> None:
-    """Print a conversation, with its tool calls."""
+    """Print a conversation, with its tool calls and how each turn ended."""
     from tooldeck.cli.terminal import turns
-    from tooldeck.threads.transcript import to_messages
 
     if as_json:
         export(thread, user=user)
         return
     with _store(user) as store:
         found, rows = store.load(thread)
-    to_messages(thread, rows)  # names the thread if it is damaged
-    print_conversation(rows)
+    print_conversation(rows, endings=_turns_in(found, rows))
     pending = [PendingCall(**call) for call in found.pause.get("pending", ())]
     explain(Result(status="paused", pending=pending), turns.how_to_resume(thread, None, options.OnBehalf(user)))
 
@@ -81,7 +80,9 @@ def export(
     """Write a whole conversation as JSON."""
     with _store(user) as store:
         found, rows = store.load(thread)
-    data = {"format": _EXPORT_FORMAT, **_summary(found), "messages": rows}
+    data = {"format": _EXPORT_FORMAT, **_summary(found), "messages": rows, "summary": found.summary}
+    with contextlib.suppress(ConfigError):  # the rows of a damaged thread can still be saved
+        data["turns"] = [turn.to_dict() for turn in _turns_in(found, rows)]
     if output is None:
         print_json(data)
         return
@@ -118,10 +119,12 @@ def row_of(thread: "Thread") -> list[str]:
     return [thread.id, f"{datetime.datetime.fromtimestamp(thread.updated):%Y-%m-%d %H:%M}", thread.status, thread.title]
 
 
-def print_conversation(rows: Sequence[JsonObject], *, last_turns: int = 0) -> None:
+def print_conversation(rows: Sequence[JsonObject], *, last_turns: int = 0, endings: "Sequence[Turn]" = ()) -> None:
     """As a turn looks while it runs; in a pipe, as plain text with whole results."""
     said = list(_said(rows))
     tasks = [position for position, (role, _) in enumerate(said) if role == "user"]
+    for end, turn in reversed(list(zip([*tasks[1:], len(said)], endings, strict=False))):
+        said[end:end] = _about(turn)
     said = said[tasks[-last_turns] :] if len(tasks) > last_turns > 0 else said
     if sys.stdout.isatty():
         from tooldeck.cli.terminal.live import replay
@@ -144,6 +147,28 @@ def _said(rows: Sequence[JsonObject]) -> Iterator[tuple[str, str | ToolCall]]:
             yield item.role, item.content
         else:
             yield "tool", item.call if item.finished else replace(item.call, result="(no result)", is_error=True)
+
+
+def _about(turn: "Turn") -> Iterator[tuple[str, str]]:
+    from tooldeck.batch.progress import tokens_and_cost
+
+    if turn.partial_text:
+        yield "assistant", turn.partial_text
+    for warning in turn.warnings:
+        yield "warning", warning
+    if turn.error:
+        yield "error", turn.error
+    if turn.recorded or turn.status != "ok":
+        status = f"{turn.status} ({turn.error_code})" if turn.error_code else turn.status
+        calls = "1 model call" if turn.usage.model_calls == 1 else f"{turn.usage.model_calls} model calls"
+        yield "turn", f"{status}: {calls}, {tokens_and_cost(turn.usage)}"
+
+
+def _turns_in(thread: "Thread", rows: Sequence[JsonObject]) -> "list[Turn]":
+    from tooldeck.agent.records import turns_in
+    from tooldeck.threads.transcript import to_messages
+
+    return turns_in(thread, to_messages(thread.id, rows))
 
 
 def _summary(thread: "Thread") -> JsonObject:

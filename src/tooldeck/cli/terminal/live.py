@@ -18,6 +18,7 @@ from tooldeck.cli.terminal import keyboard
 from tooldeck.cli.terminal.display import exact_json, name_of, one_line, plain
 from tooldeck.cli.terminal.markdown import Answer, in_sight, is_worth_splitting, split_finished
 
+_REMARKS = {"warning": "yellow", "error": "red", "turn": "dim"}  # their styles
 _MOST_RUNNING_SHOWN = 8
 _THOUGHT_SHOWN = 60
 
@@ -58,12 +59,14 @@ def replay(said: Iterable[tuple[str, str | ToolCall]]) -> None:
     """A stored conversation, by role."""
     console, before = new_console(), ""
     for role, content in said:
-        if before and (before, role) != ("tool", "tool"):
+        if before and (before, role) != ("tool", "tool") and before not in ("warning", "error"):
             console.print()
         if isinstance(content, ToolCall):
             console.print(describe_result(content))
         elif role == "user":
             console.print(Text.assemble(("> ", "bold cyan"), plain(content).replace("\n", "\n  ")))
+        elif role in _REMARKS:
+            console.print(Text(plain(f"{role}: {content}"), _REMARKS[role]))
         else:
             console.print(Answer(content))
         before = role

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field
 
 from tooldeck.agent import history
+from tooldeck.agent.records import Turn, turns_in
 from tooldeck.agent.result import PendingCall, ToolCall
 from tooldeck.jsontypes import JsonObject
 from tooldeck.serve.bodies import ERRORS
@@ -35,6 +36,7 @@ class Message(BaseModel):
 class WholeThread(ThreadSummary):
     pending: list[PendingCall]
     messages: list[Message]
+    turns: list[Turn] = Field(description="How each turn ended: one for each message of the user's, in their order.")
 
 
 @router.get("/threads", response_model=list[ThreadSummary])
@@ -45,10 +47,14 @@ def list_threads(service: Shared, limit: Annotated[int, Query(ge=1, le=10_000)] 
 
 @router.get("/threads/{thread_id:path}", response_model=WholeThread)
 def read_thread(thread_id: str, service: Shared) -> Response:
-    """A thread's messages and tool calls, and the calls that wait for approval."""
+    """A thread's messages and tool calls, how each turn ended, and the calls that wait for approval."""
     thread, rows = service.agent.store.load(thread_id)
-    messages = [item.to_dict() for item in history.as_shown(to_messages(thread_id, rows))]
-    return json_response({**_summary(thread), "pending": thread.pause.get("pending", []), "messages": messages})
+    messages = to_messages(thread_id, rows)
+    shown = [item.to_dict() for item in history.as_shown(messages)]
+    turns = [turn.to_dict() for turn in turns_in(thread, messages)]
+    return json_response(
+        {**_summary(thread), "pending": thread.pause.get("pending", []), "messages": shown, "turns": turns}
+    )
 
 
 @router.delete("/threads/{thread_id:path}", status_code=204)
