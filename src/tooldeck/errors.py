@@ -21,6 +21,10 @@ class ConfigError(Exception):
         super().__init__(mask(message))
 
 
+class ScriptError(AssertionError):
+    """A ScriptedModel's script does not fit what happened. Unlike any other failure, it is raised out of the run."""
+
+
 def root_cause(error: BaseException) -> BaseException:
     """Unwrap the task groups that anyio puts around a failure."""
     while isinstance(error, BaseExceptionGroup):

@@ -61,7 +61,7 @@ class _Background:
     def started(self) -> asyncio.AbstractEventLoop:
         with self._starting:
             if self.loop is None:
-                self.loop = _new_loop()
+                self.loop = new_loop()
                 threading.Thread(target=_keep_running, args=[self.loop], name="tooldeck", daemon=True).start()
             return self.loop
 
@@ -189,6 +189,25 @@ async def aload(module: str) -> None:
         await in_thread(load, module)
 
 
+def new_loop() -> asyncio.AbstractEventLoop:
+    """One that can start processes, and has no pool to run dry."""
+    if sys.platform == "win32":
+        new = asyncio.ProactorEventLoop()  # the host may prefer the selector loop, which cannot start processes
+    else:
+        new = asyncio.new_event_loop()
+    new.set_default_executor(_ThreadPerJob())  # LangChain sends sync tools and callbacks there
+    return new
+
+
+def run_until_stopped(own: asyncio.AbstractEventLoop) -> None:
+    """Run a loop on this thread."""
+    while True:
+        # A user's tool may raise these. Its own caller gets them, and the other runs must go on.
+        with contextlib.suppress(SystemExit, KeyboardInterrupt):
+            own.run_forever()
+            return
+
+
 @contextlib.contextmanager
 def _running(work: Coroutine[object, object, T]) -> Iterator[Future[T]]:
     """Leaving early cancels the work, and waits until it has told its servers and let go of its locks."""
@@ -239,17 +258,6 @@ def _background() -> _Background:
     return _by_process.get(pid) or _by_process.setdefault(pid, _Background())
 
 
-def _new_loop() -> asyncio.AbstractEventLoop:
-    if sys.platform == "win32":
-        new = asyncio.ProactorEventLoop()  # the host may prefer the selector loop, which cannot start processes
-    else:
-        new = asyncio.new_event_loop()
-    new.set_default_executor(_threads)  # LangChain sends sync tools and callbacks there
-    return new
-
-
 def _keep_running(ours: asyncio.AbstractEventLoop) -> None:
     while True:
-        # A user's tool may raise these. Its own caller gets them, and the other runs must go on.
-        with contextlib.suppress(SystemExit, KeyboardInterrupt):
-            ours.run_forever()
+        run_until_stopped(ours)

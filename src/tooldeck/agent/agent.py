@@ -259,8 +259,10 @@ class Agent:
     def __enter__(self) -> Self:
         return loop.run(self.__aenter__())
 
-    def __exit__(self, *error: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None = None, *error: object) -> None:
         self.close()
+        if kind is None:
+            self.settings.model.on_agent_exit()
 
     async def __aenter__(self) -> Self:
         if self._owns_toolbox:
@@ -272,8 +274,10 @@ class Agent:
             raise
         return self
 
-    async def __aexit__(self, *error: object) -> None:
+    async def __aexit__(self, kind: type[BaseException] | None = None, *error: object) -> None:
         await self.aclose()
+        if kind is None:
+            self.settings.model.on_agent_exit()
 
     def view(self) -> View:
         """Internal: the servers in the Agent's own scope."""

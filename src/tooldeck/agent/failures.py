@@ -3,7 +3,7 @@
 from langchain_core.exceptions import ModelError
 
 from tooldeck.agent.result import ErrorCode, Status
-from tooldeck.errors import ConfigError, describe, report_unexpected
+from tooldeck.errors import ConfigError, ScriptError, describe, report_unexpected
 from tooldeck.threads.databases import StoreUnusable
 from tooldeck.threads.store import ThreadBusy
 
@@ -27,6 +27,8 @@ class Stopped(Exception):
 
 def classify(error: Exception) -> Stopped:
     """Any failure in our terms. One that is nobody's known error is a fault in someone's code, and is logged."""
+    if isinstance(error, ScriptError):  # a test's, which a Result or a fallback would hide
+        raise error
     if isinstance(error, Stopped):
         return error
     for kind, code in _CODES.items():

@@ -14,7 +14,7 @@ from tooldeck.agent.options import Answers, Decision, RunOptions, Settings, lowe
 from tooldeck.agent.output import OutputSpec
 from tooldeck.agent.result import PendingCall
 from tooldeck.agent.run import Run
-from tooldeck.config.entry import ServerEntry
+from tooldeck.config.entry import ServerEntry, lasting_name
 from tooldeck.config.servers import Config, as_released
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
@@ -148,5 +148,7 @@ def _fingerprint(entry: ServerEntry, thread_id: str) -> str:
     """Keys count, as another key may be another account. So it is salted, slow and short."""
     local = [entry.command, entry.args, entry.env, str(entry.cwd.resolve())]
     parts = [entry.url, entry.headers] if entry.url else local
+    if entry.server:
+        parts = [lasting_name(entry.server)]
     text = json.dumps([parts, [str(root) for root in entry.roots]], sort_keys=True)
     return hashlib.pbkdf2_hmac("sha256", text.encode(), thread_id.encode(), 10_000, 3).hex()

@@ -14,7 +14,7 @@ from tooldeck import secrets
 from tooldeck.config import restrictions
 from tooldeck.config.callers import user_variables_in
 from tooldeck.config.dotenv import read_dotenv
-from tooldeck.config.entry import ServerEntry, SessionKind, TransportName
+from tooldeck.config.entry import ServerEntry, ServerObject, SessionKind, TransportName
 from tooldeck.config.fields import Fields
 from tooldeck.config.variables import UnsetVariable, Variables
 from tooldeck.errors import ConfigError
@@ -39,7 +39,8 @@ def parse_entry(name: str, raw: object, variables: Variables) -> ServerEntry:
     try:
         if not isinstance(raw, Mapping):
             raise ConfigError('its entry must be an object, such as {"command": "python", "args": ["server.py"]}.')
-        fields = Fields(raw)
+        server = raw.get("server") if isinstance(raw.get("server"), ServerObject) else None
+        fields = Fields({key: value for key, value in raw.items() if key != "server"} if server else raw)
         entry = replace(entry, enabled=fields.flag("enabled", True) and not fields.flag("disabled", False))
         entry = replace(entry, required=fields.flag("required", False), transport=_guess_transport(fields))
         entry = replace(entry, is_optional=fields.flag("optional", False))
@@ -56,7 +57,8 @@ def parse_entry(name: str, raw: object, variables: Variables) -> ServerEntry:
             variables = replace(variables, prompted=tuple(map(str, prompted)))
         entry = replace(entry, restrictions=restrictions.of_entry(name, fields))
         reach = _process if entry.transport == "stdio" else _remote
-        entry = replace(entry, **reach(fields, variables), **_policy(fields, variables), connection=_objects(fields))
+        way = _in_process(server, fields) if server else reach(fields, variables)
+        entry = replace(entry, **way, **_policy(fields, variables), connection=_objects(fields))
         return replace(entry, **_sessions(entry, fields))
     except ConfigError as error:
         return replace(entry, problem=str(error), is_dormant=entry.is_optional and isinstance(error, UnsetVariable))
@@ -83,6 +85,13 @@ def _declared_transport(fields: Fields) -> _EntryFields:
         raise ConfigError(f'the transport "{fields.text("type")}" is not supported. Use "stdio", "sse" or "http".')
     # VS Code's "http" covers both remote transports.
     return {"transport": _TRANSPORTS[declared], "transport_is_guess": declared == "http"}
+
+
+def _in_process(server: ServerObject, fields: Fields) -> _EntryFields:
+    for key in ("command", "args", "env", "envFile", "cwd", "url", "headers", "oauth"):
+        if fields.get(key):
+            raise ConfigError(f'its "server" runs in this process, so "{key}" would have no effect. Remove it.')
+    return {"transport": "in_process", "transport_is_guess": False, "server": server}
 
 
 def _process(fields: Fields, variables: Variables) -> _EntryFields:

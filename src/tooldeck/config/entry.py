@@ -3,12 +3,29 @@
 import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Protocol, Self, runtime_checkable
 
-TransportName = Literal["stdio", "sse", "streamable_http"]
+TransportName = Literal["stdio", "sse", "streamable_http", "in_process"]
 Approval = Literal["allow", "ask", "never"]
 SessionKind = Literal["shared", "user", "thread"]
 STRICTEST_FIRST: tuple[Approval, ...] = ("never", "ask", "allow")
+
+
+@runtime_checkable
+class ServerObject(Protocol):
+    """A FastMCP, the SDK's or the fastmcp package's, told by its shape so that neither need be imported."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def add_tool(self) -> object: ...
+    @property
+    def run(self) -> object: ...
+
+
+def lasting_name(server: ServerObject) -> str:
+    """All that it can be known by in another process. If it was given none, the fastmcp package makes one up."""
+    return re.sub(r"^FastMCP-[\da-f]{4}$", "FastMCP", server.name)
 
 
 class Rule(NamedTuple):
@@ -53,6 +70,8 @@ class ServerEntry:
     transport_is_guess: bool = False  # if so, the other remote transport is tried too
     oauth: dict[str, str] = field(default_factory=dict)  # client_id, client_secret and scope, where given
     connection: dict[str, object] = field(default_factory=dict)  # Python objects for the adapters, such as `auth`
+
+    server: ServerObject | None = None  # for one that runs in this process
 
     startup_timeout: float = 30
     tool_timeout: float = 120

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from tooldeck.config.entry import ServerObject
 from tooldeck.config.fields import Fields, dig
 from tooldeck.jsontypes import Json, JsonObject
 
@@ -32,7 +33,9 @@ class Section:
         for name, entry in named:
             if name.startswith(("//", "_comm")):
                 continue
-            if isinstance(entry, Mapping):
+            if isinstance(entry, ServerObject):
+                yield name, {"server": entry}
+            elif isinstance(entry, Mapping):
                 yield name, translate(dict(entry))
             elif self.keys:
                 yield name, entry
@@ -78,6 +81,8 @@ def unread_servers(data: Json, sections: list[Section], keys: Keys = ()) -> Iter
 
 
 def _is_entry(entry: Json) -> bool:
+    if isinstance(dig(entry, "server") or entry, ServerObject):
+        return True
     keys = ("command", "url", "type", "args")
     return isinstance(entry, Mapping) and any(isinstance(Fields(entry).get(key), str | list) for key in keys)
 

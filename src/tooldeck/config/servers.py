@@ -10,7 +10,7 @@ from typing import Any, Protocol, runtime_checkable
 from tooldeck import secrets
 from tooldeck.config import restrictions
 from tooldeck.config.dialects import parse_entry
-from tooldeck.config.entry import ServerEntry
+from tooldeck.config.entry import ServerEntry, ServerObject, lasting_name
 from tooldeck.config.fields import dig
 from tooldeck.config.layouts import ROOTS, find_sections, unread_servers
 from tooldeck.config.locations import bundled
@@ -28,7 +28,7 @@ class HasConnections(Protocol):
     def connections(self) -> Mapping[str, Mapping[str, object]]: ...
 
 
-ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | HasConnections | None
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | HasConnections | ServerObject | None
 
 DEFAULT_NAME = "servers_config.json"
 _FOLDERS_OF_0_1 = {".vscode", ".cursor", ".roo", ".gemini", ".zed", ".codex", ".kiro", ".trae"}
@@ -61,12 +61,14 @@ class Config:
 
 
 def load_config(source: ConfigSource | Config = None) -> Config:
-    """From a file, a dict or a MultiServerMCPClient. Without any, the usual places are tried."""
+    """From a file, a dict, a MultiServerMCPClient or a FastMCP. Without any, the usual places are tried."""
     secrets.remember_named()
     if isinstance(source, Config):
         return source
     if isinstance(source, HasConnections):
         return Config(None, Path.cwd(), tuple(map(_from_connection, source.connections.items())))
+    if isinstance(source, ServerObject):
+        return interpret({ROOTS[0]: {lasting_name(source): source}}, None, Path.cwd())
     if isinstance(source, Mapping):
         # In code, an empty mapping is a deliberate choice of no servers.
         if not source or any(source.get(root) == {} for root in ROOTS):

@@ -62,6 +62,9 @@ class ModelChoice:
         else:
             self.name = type(model).__name__
             connect = functools.partial(_adopt, model)
+        # Where a ScriptedModel fails its test.
+        self.raise_script_failure = getattr(model, "raise_failure", lambda: None)
+        self.on_agent_exit = getattr(model, "on_agent_exit", lambda: None)
         self.thinks_unopened = False  # its last streamed reply began with thoughts that had no opening tag
         self.sees_images = _vision_setting()  # None until it is known; then the model's profile decides
         self._connected = Resource(connect, Connected.close)

@@ -61,7 +61,7 @@ class CatalogueCache:
         identity = [_FORMAT, words, entry.env, str(entry.cwd), entry.url, entry.headers]
         self._name = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:32] + ".json"
         may_differ_by_user = entry.user_variables or (entry.is_personal and entry.url)
-        self._is_shareable = not (entry.connection or may_differ_by_user)
+        self._is_shareable = not (entry.connection or entry.server or may_differ_by_user)
         self._stamps = [_stamp(entry.cwd / word) for word in words]
 
     def load(self) -> Catalogue | Hang | None:

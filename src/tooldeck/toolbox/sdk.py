@@ -36,6 +36,14 @@ async def session_over_pipe(pipe: Pipe, options: Mapping[str, Any]) -> AsyncIter
         yield session
 
 
+async def serve_over_pipe(server: Any, pipe: Pipe) -> None:
+    """Be a FastMCP object's end of a session, until the pipe ends."""
+    streams, core = _Streams(pipe), server._mcp_server
+    # The fastmcp package has one lifespan for all sessions. The SDK's begins with each.
+    async with getattr(server, "_lifespan_manager", contextlib.nullcontext)():
+        await core.run(streams, streams, core.create_initialization_options())
+
+
 def session_over_http(
     client: MultiServerMCPClient, name: str, connection: Any
 ) -> contextlib.AbstractAsyncContextManager[ClientSession]:
@@ -119,7 +127,7 @@ class _RawRequest:
 
 
 class _Streams:
-    """A pipe, in the shape of both of a ClientSession's streams."""
+    """A pipe, in the shape of both of a session's streams."""
 
     def __init__(self, pipe: Pipe) -> None:
         self._pipe = pipe

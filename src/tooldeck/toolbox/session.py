@@ -235,6 +235,11 @@ class Session:
 async def _transport_for(entry: ServerEntry) -> Transport:
     if entry.transport == "stdio":
         return Stdio(entry)
+    if entry.server:
+        await loop.aload("tooldeck.toolbox.in_process")
+        from tooldeck.toolbox.in_process import InProcess
+
+        return InProcess(entry.server)
     await loop.aload("tooldeck.toolbox.http")
     from tooldeck.toolbox.http import Http
 

@@ -1,4 +1,4 @@
-"""What a session needs of the way to its server. `stdio.py` and `http.py` are the two ways."""
+"""What a session needs of the way to its server. The ways are `stdio.py`, `http.py` and `in_process.py`."""
 
 from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Protocol

@@ -71,6 +71,7 @@ async def _with_retries(run: Run, model: ModelChoice, request: ModelRequest, ask
             log.debug("model: retrying in %.1f s after: %s", wait, describe(error))
             await asyncio.sleep(wait)
         else:
+            model.raise_script_failure()  # which the user's middleware may have caught
             for warning in getattr(chat, "warnings", ()):
                 run.warn(warning)
             return response
