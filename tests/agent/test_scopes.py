@@ -91,6 +91,8 @@ def test_a_templates_scope_holds_in_a_batch_and_servers_keeps_its_meaning(model,
     with Agent(config) as agent:
         assert agent.batch("narrow.md", [{"x": 1}])[0].ok
         assert (model.offered(), lines("files.log")) == (["db__query"], [])
+        agent.batch("wide.md", [{"x": 1}], only=["db"])
+        assert (model.offered(), lines("files.log")) == (["db__query", "db__insert"], [])
         agent.run(template="wide.md", variables={"x": 1})
         assert "files__wipe" in model.offered()
         with pytest.raises(ConfigError, match='needs the server "db": it is outside the scope'):

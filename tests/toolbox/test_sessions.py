@@ -43,6 +43,7 @@ def test_each_user_reaches_the_server_as_themselves_and_sees_their_own_tools(mod
         for name in ("ann", "bob", "ann"):
             assert agent.run(WHOSE, **being(name)).answer == name
             assert [tool for tool in model.offered() if "for_" in tool] == [f"crm__for_{name}"]
+        assert agent.batch("{task}", [{"task": WHOSE}], **being("bob"))[0].answer == "bob"
         assert len(server.sessions) == 2
         renewed = {"TOKEN": SecretStr("annie-0123456789")}
         assert agent.run(WHOSE, user="ann", credentials=renewed).answer == "annie"
@@ -116,8 +117,10 @@ def test_a_session_for_each_user_needs_a_user_and_keeps_what_it_unlocks(model):
 
 def test_a_session_for_each_thread(model):
     with Agent({"lab": lab(session="thread")}) as agent:
-        turns = [("ann", "a"), ("ann", "b"), ("ann", "a")]
-        assert [agent.run(COUNT, user=user, thread_id=thread).answer for user, thread in turns] == ["1", "1", "2"]
+        turns = [("ann", "a"), ("ann", "b"), ("bob", "a"), ("ann", "a")]
+        assert [agent.run(COUNT, user=user, thread_id=thread).answer for user, thread in turns] == [*"1112"]
+        agent.threads.delete("a", user="ann")
+        assert agent.run(COUNT, user="ann", thread_id="a").answer == "1"
 
         alone = agent.run(PID).answer
         wait_until(lambda: not is_alive(alone))

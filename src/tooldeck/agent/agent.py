@@ -15,6 +15,7 @@ from tooldeck.agent.options import (
     ResumeOptions,
     RunOptions,
     Settings,
+    SharedOptions,
     check_names,
     positive,
     token_limit,
@@ -188,6 +189,7 @@ class Agent:
         output_type: "OutputType | None" = None,
         file_column: str | Sequence[str] | None = None,
         max_batch_tokens: int | None = None,
+        **options: Unpack[SharedOptions],
     ) -> list[Result]:
         """Run a template (a name, a file or text) for each row. The Results are in the rows' order.
 
@@ -202,6 +204,7 @@ class Agent:
                 output_type=output_type,
                 file_column=file_column,
                 max_batch_tokens=max_batch_tokens,
+                **options,
             )
         )
 
@@ -214,9 +217,12 @@ class Agent:
         output_type: "OutputType | None" = None,
         file_column: str | Sequence[str] | None = None,
         max_batch_tokens: int | None = None,
+        **options: Unpack[SharedOptions],
     ) -> list[Result]:
         """`batch`, for async callers."""
-        return await batches.run_all(self, template, rows, concurrency, output_type, file_column, max_batch_tokens)
+        check_names(options, SharedOptions.__annotations__)
+        for_each_row = cast("RunOptions", {**options, "output_type": output_type})
+        return await batches.run_all(self, template, rows, concurrency, file_column, max_batch_tokens, for_each_row)
 
     @property
     def graph(self) -> "AgentGraph":

@@ -6,8 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from tooldeck import loop
-from tooldeck.agent.options import token_limit
-from tooldeck.agent.output import OutputType
+from tooldeck.agent.options import RunOptions, token_limit
 from tooldeck.agent.result import Result
 from tooldeck.errors import ConfigError, describe, root_cause
 from tooldeck.prompts.columns import files_in, values_for
@@ -26,22 +25,22 @@ async def run_all(
     wanted: str | os.PathLike[str],
     rows: Iterable[Mapping[str, object]],
     concurrency: int,
-    output_type: "OutputType | None",
     file_column: str | Sequence[str] | None,
     max_tokens: int | None,
+    options: RunOptions,
 ) -> list[Result]:
     """Every row is checked before the first is run."""
     if not (isinstance(concurrency, int) and concurrency > 0):
         raise ConfigError("concurrency must be a whole number above 0.")
     token_limit("max_batch_tokens", max_tokens)
     columns = [file_column] if isinstance(file_column, str) else file_column or ()
-    template = await agent.templates.for_rows(wanted, has_files=bool(columns))
+    template = await agent.templates_for(options).for_rows(wanted, has_files=bool(columns))
     values, files = [], []
     for number, row in enumerate(rows, 1):
         values.append(values_for(template, row, f"Row {number}", has_files=bool(columns)))
         files.append(files_in(row, columns, f"Row {number}") or None)
-    await loop.in_thread(agent.settings.with_options, {"output_type": output_type}, agent.templates, template)
-    await check_ready(agent, template)
+    await loop.in_thread(agent.settings.with_options, options, agent.templates, template)
+    await check_ready(agent, template, options)
     results: dict[int, Result] = {}
     tokens = 0
 
@@ -54,9 +53,8 @@ async def run_all(
             results[index] = Result(status="limit", error=why, error_code="max_batch_tokens")
             return
         try:
-            results[index] = await agent.arun(
-                template=template, variables=values[index], files=files[index], output_type=output_type
-            )
+            row: RunOptions = {"template": template, "variables": values[index], "files": files[index]}
+            results[index] = await agent.arun(**options | row)
         except ConfigError as error:
             results[index] = Result(status="error", error=describe(error), error_code="bad_setup")
         tokens += results[index].usage.total_tokens
@@ -65,10 +63,10 @@ async def run_all(
     return [results[index] for index in range(len(values))]
 
 
-async def check_ready(agent: "Agent", template: Template) -> None:
+async def check_ready(agent: "Agent", template: Template, options: RunOptions) -> None:
     """Raise ConfigError once for what would fail every row."""
-    await agent.get_ready(agent.settings.reaching({}, template))
-    await agent.templates_for({}, template).check_servers(template)
+    await agent.get_ready(agent.settings.reaching(options, template))
+    await agent.templates_for(options, template).check_servers(template)
 
 
 async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[None]], concurrency: int) -> None:

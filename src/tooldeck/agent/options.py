@@ -40,7 +40,9 @@ class UserOptions(TypedDict, total=False):
     credentials: Mapping[str, str] | None  # fill ${user.NAME} in the config; never stored
 
 
-class _SharedOptions(UserOptions, total=False):
+class SharedOptions(UserOptions, total=False):
+    """Those that a run, a resume and a batch all take."""
+
     config: Mapping[str, Any] | None  # LangChain's: callbacks, tags, metadata
     rate_limiter: "BaseRateLimiter | None"  # waited for before each model call, off the run's clock
     context: object  # LangGraph's runtime context, for tools, middleware and interceptors; never stored
@@ -55,13 +57,13 @@ class _SharedOptions(UserOptions, total=False):
     elicit: Elicit | None
 
 
-class ResumeOptions(_SharedOptions, total=False):
+class ResumeOptions(SharedOptions, total=False):
     """The keyword arguments of `resume` and its twins."""
 
     approve_later: Approve | None  # a run's `approve`, for the calls that are not decided here
 
 
-class RunOptions(_SharedOptions, total=False):
+class RunOptions(SharedOptions, total=False):
     """The keyword arguments of `run`, `stream` and their twins."""
 
     variables: Mapping[str, object] | None  # makes the task a template, and fills it

@@ -124,7 +124,7 @@ class Batch:
                 "or --queue --limit 0 to take back those not yet done."
             )
         if any(self.plan.unfinished()):
-            await check_ready(agent, self.plan.template)
+            await check_ready(agent, self.plan.template, {})
         store, pace = agent.store, Pace(self._reserve_request) if self.rpm else None
         await loop.in_thread(store.open)
 
