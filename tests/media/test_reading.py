@@ -100,6 +100,19 @@ def test_a_document_is_read_whatever_it_is_called(data, text):
     assert (file.text, file.image, file.warning) == (text, None, "")
 
 
+def test_a_word_file_is_read_with_its_tracked_changes_and_its_form_fields():
+    def run(text, tag="t"):
+        return f'<w:r><w:{tag} xml:space="preserve">{text}</w:{tag}></w:r>'
+
+    control = "<w:sdt><w:sdtContent>{}</w:sdtContent></w:sdt>"
+    field = control.format(f"<w:p>{control.format(run('Ada'))}</w:p>")
+    changed = f"<w:p>{run('Pay ')}<w:del>{run('10', 'delText')}</w:del><w:ins>{run('12')}</w:ins></w:p>"
+    with zipfile.ZipFile(io.BytesIO(word("Terms"))) as archive:
+        parts = {name: archive.read(name) for name in archive.namelist()}
+    parts["word/document.xml"] = parts["word/document.xml"].replace(b"</w:p>", f"</w:p>{field}{changed}".encode())
+    assert read_file("a", zipped(**parts)).text == "Terms\n\nAda\n\nPay 12"
+
+
 def test_the_scanned_pages_of_a_pdf_are_named():
     file = read_file("deed.pdf", pdf("Cover", None, None))
     assert "not read: 2, 3" in file.warning and "not read: 2, 3" in file.remark
@@ -118,7 +131,7 @@ def test_the_scanned_pages_of_a_pdf_are_named():
         (zipped(**{"xl/workbook.xml": ""}), "saved as CSV"),
         (b"\xd0\xcf\x11\xe0" + bytes(99), "old Office file, or has a password"),
         (b"\0\0\0\x18ftypheic" + bytes(99), "HEIC"),
-        (b"\x7fELF\x02\x01\x01" + bytes(range(256)), "not of a kind that can be read"),
+        (b"\x7fELF\x02\x01\x01" + bytes(range(256)), "is binary"),
         (b"", "holds no text"),
         (b"x " * 1_000_002, "2,000,000 characters"),
         (bytes(MAX_FILE_BYTES + 1), "limit of 20 MB"),

@@ -189,6 +189,24 @@ def test_old_images_leave_the_window_before_any_text(model, box):
 def test_an_image_larger_than_the_whole_context_is_left_out(model, box):
     result = tooldeck.run(script([call("huge")]), box, context_tokens=2000)
     assert "no longer shown" in result.answer and not pictures_in(model.requests)
+    assert "image was left out" in result.warnings[0]
+
+
+def test_images_outlast_a_pause_and_come_from_a_parents_messages_too(model):
+    with Agent({"camera": camera(red=image(RED)) | {"approval": "ask"}}) as agent:
+        paused = agent.run(script([call("red")], "Seen."), files=[image(BLUE)])
+        assert agent.resume(paused.thread_id).answer == "Seen." and colours_in(model.requests[-1]) == [BLUE, RED]
+        shown = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{encoded(image(GREEN))}"}}
+        agent.graph.invoke({"messages": [("user", [{"type": "text", "text": "Look"}, shown])]})
+    assert model.requests[-1]["messages"][-1]["content"][1] == shown
+
+
+def test_a_thread_with_images_is_summarised_without_them(model, box):
+    with Agent(box, context_tokens=4000) as agent:
+        task = "Some words. " * 200 + script([call("red")], "Seen.")
+        results = [agent.run(task, thread_id="t", files=[image(BLUE, (600, 600))]) for _ in range(8)]
+    assert all(result.ok for result in results) and any("summar" in str(result.warnings) for result in results)
+    assert pictures_in(model.requests) and colours_in(model.requests[-1])[-2:] == [BLUE, RED]
 
 
 def test_a_request_has_at_most_twenty_images_and_they_leave_in_tens(model, box):

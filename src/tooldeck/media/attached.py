@@ -134,4 +134,6 @@ def _text(data: bytes, source: str) -> str:
     try:
         return decode(data, source).strip("\n").rstrip()
     except ConfigError:
-        raise ConfigError(f"{source} is not of a kind that can be read. {_KINDS} Save text as UTF-8.") from None
+        raise ConfigError(
+            f"{source} is binary, or text in an unknown encoding. {_KINDS} Save text as UTF-8, with no NULs."
+        ) from None

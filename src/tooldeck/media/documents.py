@@ -20,6 +20,8 @@ MAX_UNPACKED_BYTES = 200 * 1024 * 1024
 _FREE_BYTES, _BYTES_PER_BYTE = 4 * 1024**2, 30
 _BYTES_PER_OPERATOR = 4
 _LONGEST_REPEATED = 200  # characters of a merged cell
+_WORD = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
+_WRAPPERS = {_WORD + tag for tag in ("hyperlink", "ins", "moveTo", "sdt", "sdtContent", "fldSimple", "smartTag")}
 _NOISE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0b\x0e-\x1f\ud800-\udfff]")
 
 
@@ -106,8 +108,21 @@ def _blocks(container: "BaseOxmlElement", headings: set[str]) -> Iterator[str]:
     for block in container:
         if isinstance(block, CT_Tbl):
             yield "\n".join(_table_lines(block, headings))
-        elif isinstance(block, CT_P) and len(block) and block.text.strip():
-            yield ("# " if block.style in headings else "") + block.text
+        elif isinstance(block, CT_P):
+            text = "".join(_runs(block))
+            if text.strip():
+                yield ("# " if block.style in headings else "") + text
+        elif block.tag in _WRAPPERS:
+            yield from _blocks(block, headings)
+
+
+def _runs(container: "BaseOxmlElement") -> Iterator[str]:
+    """python-docx's own text leaves out tracked insertions and the content of form fields."""
+    for part in container:
+        if part.tag == f"{_WORD}r":
+            yield part.text
+        elif part.tag in _WRAPPERS:
+            yield from _runs(part)
 
 
 def _table_lines(table: "CT_Tbl", headings: set[str]) -> Iterator[str]:

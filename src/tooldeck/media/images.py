@@ -1,8 +1,12 @@
 """Makes any image one that every provider takes: upright, of a common format, and not too large."""
 
 import base64
+import contextlib
+import functools
 import io
 import math
+import os
+import threading
 from dataclasses import dataclass
 
 from PIL import (
@@ -59,22 +63,36 @@ def read_image(data: bytes, source: str) -> Picture:
             if image.width * image.height > MAX_PIXELS:  # only its header has been read
                 limit = f"over the limit of {MAX_PIXELS // 10**6} million"
                 raise ConfigError(f"{source} has {image.width:,} by {image.height:,} pixels, {limit}. Scale it down.")
-            return _picture_of(image, data)
+            is_large = image.width * image.height > LONGEST_SIDE**2
+            with _lock_for_large_images(os.getpid()) if is_large else contextlib.nullcontext():
+                return _picture_of(image, data)
     except ConfigError:
         raise
     except Exception as error:  # Pillow raises all sorts for a damaged file
         raise ConfigError(f"{source} is not a readable image ({describe(error)}). Save it again.") from None
 
 
+@functools.cache
+def _lock_for_large_images(process: int) -> threading.Lock:
+    """A file of a few KB can take 500 MB to decode, so many at once would end a server. A forked child has its own."""
+    return threading.Lock()
+
+
 def _picture_of(image: ImageFile.ImageFile, data: bytes) -> Picture:
     has_more_frames = bool(getattr(image, "is_animated", False))
+    width, height = image.size
+    if max(image.size) > LONGEST_SIDE:
+        scale = LONGEST_SIDE / max(image.size)
+        image.draft(None, (math.ceil(width * scale), math.ceil(height * scale)))  # a JPEG can be decoded smaller
     image.load()
-    is_small = max(image.size) <= LONGEST_SIDE and len(data) <= MAX_SENT_BYTES
+    is_small = max(width, height) <= LONGEST_SIDE and len(data) <= MAX_SENT_BYTES
     is_plain = image.format in _TAKEN_EVERYWHERE and image.mode in _PLAIN_MODES and not has_more_frames
     # EXIF may hold a rotation, which providers ignore, and the place where a photo was taken.
     if is_small and is_plain and not image.getexif() and not _is_see_through(image):
         return Picture(_block(data, image.size), "", has_more_frames)
     ImageOps.exif_transpose(image, in_place=True)
+    if (image.width > image.height) != (width > height):
+        width, height = height, width
     sent = _opaque(image)
     sent.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
     data = _encoded(sent, is_photo=image.format == "JPEG")
@@ -83,8 +101,8 @@ def _picture_of(image: ImageFile.ImageFile, data: bytes) -> Picture:
         sent.thumbnail((side, side))
         data = _encoded(sent, is_photo=True)
     remarks = ["only its first frame"] if has_more_frames else []
-    if sent.size != image.size:  # a model that clicks on a screenshot needs the factor
-        remarks.append(f"scaled from {image.width}x{image.height} to {sent.width}x{sent.height}")
+    if sent.size != (width, height):  # a model that clicks on a screenshot needs the factor
+        remarks.append(f"scaled from {width}x{height} to {sent.width}x{sent.height}")
     return Picture(_block(data, sent.size), ", ".join(remarks), has_more_frames)
 
 
@@ -99,7 +117,7 @@ def _opaque(image: Image.Image) -> Image.Image:
         image = image.convert("I").point(lambda level: level / 256)
     page = Image.new("RGB", image.size, "white")
     if image.has_transparency_data:
-        image = image.convert("RGBA")
+        image = image if image.mode == "RGBA" else image.convert("RGBA")
         page.paste(image, mask=image)
     else:
         page.paste(image)

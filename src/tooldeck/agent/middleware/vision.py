@@ -75,6 +75,8 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
 async def around_request(run: Run, request: ModelRequest, ask: AskModel) -> ModelResponse:
     """Puts the tools' images where this provider takes them."""
     messages = request.messages
+    if messages and isinstance(messages[-1], ToolMessage) and _REMOVED in messages[-1].text:
+        run.warn("A tool's image was left out, since it did not fit in the request. See TOOLDECK_CONTEXT_TOKENS.")
     if not any(isinstance(message, ToolMessage) and images.images_in(message) for message in messages):
         return await ask(request)
     if not run.sight.needs_turns:
