@@ -1,6 +1,8 @@
 import contextlib
 
 import pytest
+from support import set_variables
+from support.issuer import IdentityProvider
 from support.web import serving
 
 
@@ -14,3 +16,11 @@ def serve(model, lab_box):
 @pytest.fixture
 def api(serve):
     return serve()
+
+
+@pytest.fixture
+def provider(monkeypatch):
+    """The issuer of JWTs, for this process and its children."""
+    with IdentityProvider() as started:
+        set_variables(monkeypatch, started.environment)
+        yield started

@@ -2,7 +2,8 @@ import pytest
 from support.web import API_KEY, Client
 
 from tooldeck import ConfigError
-from tooldeck.serve.guards import MAX_BODY_BYTES, api_key_for
+from tooldeck.serve.access import access_for
+from tooldeck.serve.guards import MAX_BODY_BYTES
 
 TASK = {"task": "Hello"}
 
@@ -54,12 +55,12 @@ def test_the_body_is_limited(api, chunked):
 
 
 def test_beyond_loopback_needs_a_key(monkeypatch):
-    assert [api_key_for(host) for host in ("127.0.0.1", "::1", "localhost")] == [None] * 3
+    assert [access_for(host).api_key for host in ("127.0.0.1", "::1", "localhost")] == [None] * 3
     for host in ("0.0.0.0", "::", "", "agent.example"):
         with pytest.raises(ConfigError, match="Set TOOLDECK_API_KEY"):
-            api_key_for(host)
+            access_for(host)
     monkeypatch.setenv("TOOLDECK_API_KEY", API_KEY)
-    assert api_key_for("0.0.0.0") == API_KEY
+    assert access_for("0.0.0.0").api_key == API_KEY
     monkeypatch.setenv("TOOLDECK_API_KEY", "密钥")
     with pytest.raises(ConfigError, match="ASCII"):
-        api_key_for("127.0.0.1")
+        access_for("127.0.0.1")

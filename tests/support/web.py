@@ -13,6 +13,7 @@ import httpx
 
 from support.servers import wait_until
 from tooldeck import Agent, loop
+from tooldeck.serve.access import Access
 from tooldeck.serve.hosting import address, listen
 from tooldeck.serve.server import WebServer
 
@@ -43,10 +44,10 @@ class Client(httpx.Client):
 
 
 @contextlib.contextmanager
-def serving(config, *, api_key=None, max_runs=256, **settings):
+def serving(config, *, api_key=None, issuer=None, max_runs=256, **settings):
     """Yields a Client, whose `server` is the WebServer."""
     with Agent(config, **settings) as agent, listen("127.0.0.1", 0) as listener:
-        server = WebServer(agent, listener, api_key=api_key, max_runs=max_runs)
+        server = WebServer(agent, listener, access=Access(api_key, issuer), max_runs=max_runs)
         try:
             with Client(address(listener), api_key) as client:
                 client.server = server

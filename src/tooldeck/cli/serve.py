@@ -16,13 +16,14 @@ from tooldeck.extras import require_extra
 if TYPE_CHECKING:
     from mcp.server.lowlevel import Server
 
+    from tooldeck.serve.access import Access
     from tooldeck.serve.server import WebServer
 
 
 @with_agent_flags(without=["no_stream"])
 def serve(
     *,
-    host: Annotated[str, typer.Option(help="Beyond loopback, TOOLDECK_API_KEY must be set.")] = "127.0.0.1",
+    host: Annotated[str, typer.Option(help="Beyond loopback, a key or JWTs must be set up.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
     max_runs: options.MaxRuns = options.MAX_RUNS,
     config: options.Config = None,
@@ -33,9 +34,7 @@ def serve(
     from tooldeck import loop
 
     require_extra("web", "tooldeck serve")
-    from tooldeck.serve.guards import api_key_for
-
-    api_key = api_key_for(host)
+    access = _access(host)
     with flags.make_agent(config) as agent:
         loop.load("tooldeck.serve.server")
         from tooldeck.serve.hosting import address, listen
@@ -43,13 +42,23 @@ def serve(
 
         with listen(host, port) as listener:
             agent.store.open()  # a wrong database is a mistake to report now, not at the first request
-            server = WebServer(agent, listener, api_key=api_key, max_runs=max_runs)
+            server = WebServer(agent, listener, access=access, max_runs=max_runs)
             # The collector stalls every run at once, so it skips the imported modules.
             gc.freeze()
             with contextlib.suppress(KeyboardInterrupt, SystemExit):  # SIGTERM raises the second
                 print(f"Serving on {address(listener)} (Ctrl-C stops it)", file=sys.stderr, flush=True)
                 loop.wait(server.serving)
             _stop(server)
+
+
+def _access(host: str) -> "Access":
+    from tooldeck import loop
+    from tooldeck.serve.access import access_for
+
+    access = access_for(host)
+    if access.issuer:  # so that a wrong address is warned of now, and not at the first request
+        loop.submit(access.issuer.keys.latest())
+    return access
 
 
 def _stop(server: "WebServer") -> None:
@@ -68,8 +77,10 @@ def _stop(server: "WebServer") -> None:
 def mcp(
     *,
     http: Annotated[bool, typer.Option("--http", help="Serve streamable HTTP instead of stdio.")] = False,
-    host: Annotated[str | None, typer.Option(help="Default: 127.0.0.1. Others need TOOLDECK_API_KEY.")] = None,
+    host: Annotated[str | None, typer.Option(help="Default: 127.0.0.1. Others need a key or JWTs.")] = None,
     port: Annotated[int | None, typer.Option(min=0, max=65535, help="Default: 8000. 0 takes any free port.")] = None,
+    user: options.User = None,
+    credential: options.Credentials = None,
     max_runs: options.MaxRuns = options.MAX_RUNS,
     config: options.Config = None,
     flags: AgentFlags,
@@ -80,7 +91,6 @@ def mcp(
     from tooldeck.cli.terminal.turns import how_to_resume
 
     _refuse_to_start_itself()
-    from tooldeck.serve.guards import api_key_for
     from tooldeck.serve.mcp_server import AgentServer
     from tooldeck.serve.mcp_transports import Stdio
 
@@ -88,30 +98,35 @@ def mcp(
         for name in ("mcp.server", "uvicorn"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
     stdio = None if http or host or port is not None else Stdio()
-    host, api_key = host or "127.0.0.1", None
+    host, access = host or "127.0.0.1", None
     if not stdio:
         require_extra("web", "tooldeck mcp --http")
-        api_key = api_key_for(host)
-    agent = flags.make_agent(config)
+        if user is not None or credential:
+            raise ConfigError("--user and --credential are for stdio. Over HTTP, each request says whom it is for.")
+        access = _access(host)
+
+    def commands_for(thread_id: str | None, owner: str | None) -> list[str]:
+        return how_to_resume(thread_id, flags.model, options.OnBehalf(owner, credential))
+
+    behalf, agent = options.OnBehalf(user, credential), flags.make_agent(config)
     with agent, contextlib.suppress(KeyboardInterrupt, SystemExit):  # SIGTERM raises the second
-        server = AgentServer(
-            agent, lambda thread_id: how_to_resume(thread_id, flags.model, options.OnBehalf()), max_runs
-        ).mcp
-        if not stdio:
-            _serve_http(server, host, 8000 if port is None else port, api_key)
+        server = AgentServer(agent, commands_for, max_runs, behalf.options if stdio else None).mcp
+        if access:
+            _serve_http(server, host, 8000 if port is None else port, access)
             return
+        assert stdio
         if sys.stdin.isatty():
             print("Waiting for an MCP client on stdin. To listen on a port instead, add --http.", file=sys.stderr)
         loop.run(stdio.serve(server))
 
 
-def _serve_http(server: "Server", host: str, port: int, api_key: str | None) -> None:
+def _serve_http(server: "Server", host: str, port: int, access: "Access") -> None:
     from tooldeck import loop
     from tooldeck.serve.hosting import address, listen
     from tooldeck.serve.mcp_transports import PATH, Http
 
     with listen(host, port) as listener:
-        transport = Http(server, api_key)
+        transport = Http(server, access)
         serving = loop.submit(transport.serve(listener))
         try:
             print(f"Serving MCP on {address(listener)}{PATH} (Ctrl-C stops it)", file=sys.stderr, flush=True)

@@ -5,12 +5,13 @@ from fastapi.security import HTTPBearer
 
 from tooldeck import __version__
 from tooldeck.serve import errors
+from tooldeck.serve.access import Access
 from tooldeck.serve.guards import Guards
 from tooldeck.serve.routes import catalogue, openai, public, tasks, threads
 from tooldeck.serve.service import Service
 
 
-def create_app(service: Service, api_key: str | None) -> Guards:
+def create_app(service: Service, access: Access) -> Guards:
     """The whole ASGI app."""
     app = FastAPI(
         title="tooldeck",
@@ -24,8 +25,8 @@ def create_app(service: Service, api_key: str | None) -> Guards:
     )
     app.state.service = service
     # This only tells OpenAPI about the token; the guards check it.
-    token = [Depends(HTTPBearer(auto_error=False))] if api_key else []
+    token = [Depends(HTTPBearer(auto_error=False))] if access.needs_token else []
     for group in (tasks, threads, catalogue, openai):
         app.include_router(group.router, dependencies=token)
     public.add_to(app)
-    return Guards(app, api_key, is_public=public.is_public)
+    return Guards(app, access, is_public=public.is_public)

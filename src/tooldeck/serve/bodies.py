@@ -24,25 +24,36 @@ def _shallow(data: JsonObject) -> JsonObject:
 
 ShallowObject = Annotated[JsonObject, AfterValidator(_shallow)]
 ThreadId = Annotated[str, Field(min_length=1, max_length=MAX_ID_LENGTH)]
+Credentials = Annotated[
+    dict[str, str] | None, Field(repr=False, description="Each fills `${user.NAME}` in the config. Never stored.")
+]
 
 
 class _Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True)
 
 
-class _Streamable(_Body):
+class RunBody(_Body):
+    """What a new run and a resumed one both take."""
+
+    user: str | None = None
+    """Whom it is for. With a JWT, that is the token's subject."""
+    credentials: Credentials = None
     questions: bool = False
     """In a stream, send a server's questions as events. Otherwise they are declined."""
-
-
-class _Scoped(_Streamable):
     only: list[str] | None = None
     """Servers' names, or globs over `server__tool`. It narrows the server's own scope."""
     read_only: bool | None = None
     """Use only the tools that are marked read-only."""
+    max_steps: int | None = Field(None, ge=1)
+    """At most the server's own."""
+    timeout: float | None = Field(None, gt=0, allow_inf_nan=False)
+    """Seconds; at most the server's own."""
+    max_total_tokens: int | None = Field(None, ge=1)
+    """At most the server's own."""
 
 
-class Chat(_Scoped):
+class Chat(RunBody):
     model_config = ConfigDict(json_schema_extra={"examples": [{"message": "What is 201 * 419?"}]})
 
     message: str = Field(min_length=1)
@@ -52,7 +63,7 @@ class Chat(_Scoped):
     """Without it, a new thread is started."""
 
 
-class Task(_Scoped):
+class Task(RunBody):
     model_config = ConfigDict(json_schema_extra={"examples": [{"task": "What is 201 * 419?"}]})
 
     task: str | None = None
@@ -65,12 +76,6 @@ class Task(_Scoped):
     """A JSON Schema that `output` must fit."""
     thread_id: ThreadId | None = None
     """Without it, nothing is stored unless the run pauses."""
-    max_steps: int | None = Field(None, ge=1)
-    """At most the server's own."""
-    timeout: float | None = Field(None, gt=0, allow_inf_nan=False)
-    """Seconds; at most the server's own."""
-    max_total_tokens: int | None = Field(None, ge=1)
-    """At most the server's own."""
 
 
 class Edit(_Body):
@@ -79,12 +84,14 @@ class Edit(_Body):
     """The call runs with these in place of its own."""
 
 
-class Decision(_Streamable):
+class Decision(RunBody):
     thread_id: ThreadId
     approve: bool | dict[str, bool | Edit]
     """One decision for every waiting call, or decisions by call id. Calls left out go on waiting."""
     reason: str = ""
     """What the model is told about a denial."""
+    output_schema: ShallowObject | None = None
+    """In place of the one that the run paused with."""
 
 
 class Answer(_Body):

@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from tooldeck.agent.pauses import NothingPending
 from tooldeck.errors import ConfigError, describe
 from tooldeck.jsontypes import JsonObject
-from tooldeck.serve.guards import Refusal
+from tooldeck.serve.refusal import Refusal
 from tooldeck.threads.databases import StoreUnusable
 from tooldeck.threads.store import NoSuchThread, ThreadBusy
 

@@ -8,6 +8,7 @@ import re
 import uuid
 from collections.abc import Callable
 from pathlib import Path
+from typing import cast
 
 from mcp import types
 from mcp.server.lowlevel import Server
@@ -17,11 +18,12 @@ from mcp.shared.context import RequestContext
 from tooldeck import __version__
 from tooldeck.agent.agent import Agent
 from tooldeck.agent.failures import Stopped, classify
-from tooldeck.agent.options import RunOptions
+from tooldeck.agent.options import RunOptions, UserOptions
 from tooldeck.agent.result import Event, Result
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.prompts.template import Template
+from tooldeck.serve.guards import requester_of
 from tooldeck.toolbox.listener import Question
 from tooldeck.toolbox.names import alias
 
@@ -36,12 +38,14 @@ _TASK_SCHEMA = {
     "required": ["task"],
 }
 
+HowToResume = Callable[[str | None, str | None], list[str]]  # a thread of a user
+
 
 class AgentServer:
     """There is no tool to approve a paused call: that is for a person, and the caller is a model."""
 
-    def __init__(self, agent: Agent, how_to_resume: Callable[[str | None], list[str]], max_runs: int) -> None:
-        self._agent, self._how_to_resume = agent, how_to_resume
+    def __init__(self, agent: Agent, how_to_resume: HowToResume, max_runs: int, over_stdio: UserOptions | None) -> None:
+        self._agent, self._how_to_resume, self._over_stdio = agent, how_to_resume, over_stdio
         self._slots = asyncio.Semaphore(max_runs)
         self.mcp = Server("tooldeck", __version__)
         self.mcp.list_tools()(self._list)  # type: ignore[no-untyped-call]
@@ -54,13 +58,21 @@ class AgentServer:
         tools = [_tool_for(name, template) for name, template in templates.items()]
         return [types.Tool(name=RUN_TASK, description=about, inputSchema=_TASK_SCHEMA), *tools]
 
+    def _whose(self) -> UserOptions:
+        """Never from a tool's arguments, which a model writes."""
+        if self._over_stdio is not None:
+            return self._over_stdio
+        http = self.mcp.request_context.request
+        assert http
+        return requester_of(http.scope).options
+
     def _usable_servers(self) -> list[str]:
         return [entry.name for entry in self._agent.toolbox.config.servers if entry.is_usable]
 
     async def _templates(self) -> dict[str, Template]:
         """By tool name. Those that need a server which the config lacks could only fail."""
         usable = set(self._usable_servers())
-        found = await self._agent.templates.all()
+        found = await self._agent.templates_for(cast("RunOptions", self._whose())).all()
         runnable = [template for template in found if template.kind == "task" and usable.issuperset(template.servers)]
         return {_name_of(template): template for template in runnable}
 
@@ -77,7 +89,7 @@ class AgentServer:
         if result.status == "paused":
             calls = ", ".join(f"{call.server}/{call.tool}" for call in result.pending)
             lines = [f"Paused until a person approves {calls}. Tell the user to run, in {Path.cwd()}:"]
-            data["error"] = "\n".join([*lines, *self._how_to_resume(result.thread_id)])
+            data["error"] = "\n".join([*lines, *self._how_to_resume(result.thread_id, self._whose()["user"])])
         text = types.TextContent(type="text", text=result.answer if result.ok else str(data["error"]))
         return types.CallToolResult(content=[text, *_files_in(result)], structuredContent=data, isError=not result.ok)
 
@@ -96,7 +108,7 @@ class AgentServer:
         request, steps = self.mcp.request_context, itertools.count(1)
         token = request.meta.progressToken if request.meta else None
         send_progress = request.session.send_progress_notification
-        options["elicit"] = functools.partial(_pass_question_on, request)
+        options = {**options, **self._whose(), "elicit": functools.partial(_pass_question_on, request)}
         async with contextlib.aclosing(self._agent.astream(task, **options)) as stream:
             async for event in stream:
                 message = _progress_in(event)

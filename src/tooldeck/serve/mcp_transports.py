@@ -6,14 +6,18 @@ import socket
 from collections.abc import AsyncIterator
 from typing import BinaryIO
 
+from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
+from mcp.server.auth.provider import AccessToken
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.types import Receive, Scope, Send
 
 from tooldeck import loop
-from tooldeck.serve.guards import Guards, Refusal
+from tooldeck.serve.access import Access
+from tooldeck.serve.guards import Guards, requester_of
 from tooldeck.serve.hosting import Host
+from tooldeck.serve.refusal import Refusal
 
 PATH = "/mcp"
 
@@ -54,9 +58,9 @@ class Stdio:
 class Http:
     """Streamable HTTP, behind the guards."""
 
-    def __init__(self, server: Server, api_key: str | None) -> None:
+    def __init__(self, server: Server, access: Access) -> None:
         self._sessions = StreamableHTTPSessionManager(server)
-        self._host = Host(Guards(self._route, api_key))
+        self._host = Host(Guards(self._route, access))
 
     async def serve(self, listener: socket.socket) -> None:
         """Until `stop`."""
@@ -70,6 +74,8 @@ class Http:
 
     async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["path"].rstrip("/") == PATH:
-            await self._sessions.handle_request(scope, receive, send)
+            # Told whose a request is, the SDK keeps each session for the user who opened it.
+            bearer = AccessToken(token="", client_id="", scopes=[], subject=requester_of(scope).user)
+            await self._sessions.handle_request({**scope, "user": AuthenticatedUser(bearer)}, receive, send)
         else:
             await Refusal(404, f"The MCP endpoint is {PATH}.").response(PATH)(scope, receive, send)

@@ -10,13 +10,14 @@ from jsonschema.exceptions import best_match
 from tooldeck import loop
 from tooldeck.agent.result import Result
 from tooldeck.jsontypes import JsonObject
-from tooldeck.serve.guards import Refusal
+from tooldeck.serve.refusal import Refusal
 from tooldeck.toolbox.listener import Question
 from tooldeck.validation import Schema
 
 PATIENCE_SECONDS = 600.0
 
 Answer = JsonObject | None
+_Key = tuple[str | None, str]  # the user who was asked, and the question's id
 
 
 @dataclass(frozen=True)
@@ -35,29 +36,32 @@ class Questions:
     """Those that wait for an answer."""
 
     def __init__(self) -> None:
-        self._open: dict[str, tuple[Question, asyncio.Future[Answer]]] = {}
+        self._open: dict[_Key, tuple[Question, asyncio.Future[Answer]]] = {}
         self._closed = False
 
-    async def ask(self, emit: Callable[[Asked], None], run: asyncio.Future[Result], question: Question) -> Answer:
+    async def ask(
+        self, user: str | None, emit: Callable[[Asked], None], run: asyncio.Future[Result], question: Question
+    ) -> Answer:
         """Declines if the run ends first, or nobody answers in time."""
         if self._closed:
             return None
         asked, answer = Asked(uuid.uuid4().hex, question), asyncio.get_running_loop().create_future()
-        self._open[asked.id] = question, answer
+        self._open[user, asked.id] = question, answer
         emit(asked)
         try:
             await asyncio.wait([answer, run], timeout=PATIENCE_SECONDS, return_when=asyncio.FIRST_COMPLETED)
             return answer.result() if answer.done() else None
         finally:
-            self._open.pop(asked.id, None)
+            self._open.pop((user, asked.id), None)
 
-    async def answer(self, question_id: str, answer: Answer) -> None:
+    async def answer(self, user: str | None, question_id: str, answer: Answer) -> None:
         """An answer that does not fit leaves the question open."""
+        key = (user, question_id)
         if answer is not None:
-            question, _ = self._find(question_id)
+            question, _ = self._find(key)
             answer = await loop.in_thread(_completed, answer, question.schema)
-        _, waiting = self._find(question_id)  # it may have closed during the check
-        del self._open[question_id]
+        _, waiting = self._find(key)  # it may have closed during the check
+        del self._open[key]
         waiting.set_result(answer)
 
     def close(self) -> None:
@@ -67,10 +71,10 @@ class Questions:
             waiting.set_result(None)
         self._open.clear()
 
-    def _find(self, question_id: str) -> tuple[Question, asyncio.Future[Answer]]:
-        if question_id not in self._open:
+    def _find(self, key: _Key) -> tuple[Question, asyncio.Future[Answer]]:
+        if key not in self._open:
             raise Refusal(404, "That question is not open: it was answered, or its run has ended.")
-        return self._open[question_id]
+        return self._open[key]
 
 
 def _completed(answer: JsonObject, schema: JsonObject) -> JsonObject:

@@ -13,8 +13,8 @@ from tooldeck import loop
 from tooldeck.agent.result import Event, Result, error_code_for
 from tooldeck.jsontypes import JsonObject
 from tooldeck.serve.errors import refusal_for
-from tooldeck.serve.guards import Refusal
 from tooldeck.serve.questions import Asked
+from tooldeck.serve.refusal import Refusal
 
 HEARTBEAT_SECONDS = 15.0  # proxies drop a connection that is silent for long
 

@@ -6,6 +6,7 @@ import socket
 
 from tooldeck import loop
 from tooldeck.agent.agent import Agent
+from tooldeck.serve.access import Access
 from tooldeck.serve.app import create_app
 from tooldeck.serve.hosting import Host
 from tooldeck.serve.runs import Runs
@@ -18,9 +19,9 @@ _LAST_WORDS_SECONDS = 2.0  # for cancelled runs to tell their clients
 class WebServer:
     """Serves from the moment it is made. `serving` is done once it has stopped."""
 
-    def __init__(self, agent: Agent, listener: socket.socket, *, api_key: str | None, max_runs: int) -> None:
+    def __init__(self, agent: Agent, listener: socket.socket, *, access: Access, max_runs: int) -> None:
         self.service = Service(agent, Runs(max_runs))
-        self._host = Host(create_app(self.service, api_key))
+        self._host = Host(create_app(self.service, access))
         self.serving = loop.submit(self._host.serve([listener]))
 
     async def stop(self, drain_seconds: float = DRAIN_SECONDS) -> None:

@@ -3,37 +3,53 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import AsyncGenerator, Awaitable, Callable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Self
 
-from fastapi import Depends, Request
+from fastapi import Depends, Query, Request
 
 from tooldeck.agent.agent import Agent
-from tooldeck.agent.options import Answers, RunOptions
+from tooldeck.agent.options import Answers, ResumeOptions, RunOptions
 from tooldeck.agent.result import Event, Result
 from tooldeck.errors import ConfigError
-from tooldeck.serve.guards import Refusal
+from tooldeck.jsontypes import JsonObject
+from tooldeck.serve.access import USER_HEADER, Requester
+from tooldeck.serve.guards import requester_of
 from tooldeck.serve.questions import Questions
+from tooldeck.serve.refusal import Refusal
 from tooldeck.serve.runs import Emit, Format, RunResponse, Runs
+from tooldeck.threads.store import Store
 from tooldeck.toolbox.listener import Elicit
-
-if TYPE_CHECKING:
-    from tooldeck.toolbox.inventory import Inventory
+from tooldeck.toolbox.view import View
 
 
 @dataclass(frozen=True)
 class Service:
-    """The Agent, with the runs and questions that requests have open."""
+    """The Agent, with the runs and questions that requests have open. A route is given its requester's copy."""
 
     agent: Agent
     runs: Runs
     questions: Questions = field(default_factory=Questions)
+    requester: Requester = field(default_factory=Requester)
 
-    async def inventory(self) -> "Inventory":
-        """The tools that there are now."""
-        await self.check_servers()
-        return await self.agent.view().inventory()
+    def saying(self, user: str | None, credentials: Mapping[str, str] | None = None) -> Self:
+        """With the user and credentials that a query or a body gives. Raises Refusal."""
+        return replace(self, requester=self.requester.saying(user, credentials))
+
+    @property
+    def store(self) -> Store:
+        """The requester's threads."""
+        return self.agent.store.of(self.requester.user)
+
+    def view(self) -> View:
+        """The servers, with the requester's own sessions. One who names nothing is not told what they lack."""
+        if self.requester == Requester():
+            return self.agent.view()
+        settings = self.agent.settings.reaching(
+            {"user": self.requester.user, "credentials": self.requester.credentials}
+        )
+        return self.agent.toolbox.view(settings.scope, settings.caller())
 
     async def check_servers(self) -> None:
         """Raises Refusal if a required one is down, which is not the client's mistake."""
@@ -46,6 +62,7 @@ class Service:
         self, task: str | None, options: RunOptions, form: Format, *, stream: bool = False, questions: bool = False
     ) -> RunResponse:
         """The response that does a task."""
+        options = {**options, **self.requester.options}
         whole = functools.partial(self.agent.arun, task, **options)
         events = functools.partial(self.agent.astream, task, **options)
         return self._respond(whole, lambda elicit: events(elicit=elicit), form, stream, questions)
@@ -55,14 +72,21 @@ class Service:
         thread_id: str,
         approve: Answers,
         reason: str,
+        output_schema: JsonObject | None,
+        options: ResumeOptions,
         form: Format,
         *,
         stream: bool,
         questions: bool,
     ) -> RunResponse:
         """The response that goes on with a paused thread."""
-        whole = functools.partial(self.agent.aresume, thread_id, approve, reason=reason)
-        events = functools.partial(self.agent.astream_resume, thread_id, approve, reason=reason)
+        options = {**options, **self.requester.options}
+        whole = functools.partial(
+            self.agent.aresume, thread_id, approve, reason=reason, output_type=output_schema, **options
+        )
+        events = functools.partial(
+            self.agent.astream_resume, thread_id, approve, reason=reason, output_type=output_schema, **options
+        )
         return self._respond(whole, lambda elicit: events(elicit=elicit), form, stream, questions)
 
     def _respond(
@@ -78,7 +102,8 @@ class Service:
             if emit is None:
                 return await whole()
             run = asyncio.current_task()
-            elicit = functools.partial(self.questions.ask, emit, run) if run and questions else None
+            user = self.requester.user
+            elicit = functools.partial(self.questions.ask, user, emit, run) if run and questions else None
             async with contextlib.aclosing(events(elicit)) as coming:
                 async for event in coming:
                     if event.result is None:
@@ -89,8 +114,12 @@ class Service:
         return RunResponse(self.runs, work, form, stream=stream)
 
 
-async def _service(request: Request) -> Service:
-    return request.app.state.service  # type: ignore[no-any-return]
+_WHOSE = f"Whom the request is for, as the header {USER_HEADER} also says. With a JWT, it is the token's subject."
+
+
+async def _service(request: Request, user: Annotated[str | None, Query(description=_WHOSE)] = None) -> Service:
+    service: Service = request.app.state.service
+    return replace(service, requester=requester_of(request.scope)).saying(user)
 
 
 Shared = Annotated[Service, Depends(_service)]

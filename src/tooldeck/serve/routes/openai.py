@@ -1,5 +1,6 @@
 """The agent as a model for any OpenAI client. It runs its own tools, and the client keeps the conversation."""
 
+import shlex
 import time
 import uuid
 from typing import Literal
@@ -13,9 +14,9 @@ from tooldeck.agent.options import RunOptions
 from tooldeck.agent.result import Event, Result
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.media.attached import MAX_FILES, NO_TASK
-from tooldeck.serve.bodies import ShallowObject
-from tooldeck.serve.guards import Refusal
+from tooldeck.serve.bodies import Credentials, ShallowObject
 from tooldeck.serve.questions import Asked
+from tooldeck.serve.refusal import Refusal
 from tooldeck.serve.runs import Format, sse
 from tooldeck.serve.service import Shared
 from tooldeck.serve.uploads import Upload, contents_of, earlier_message
@@ -82,12 +83,13 @@ class StreamOptions(BaseModel):
 
 
 class CompletionRequest(BaseModel):
-    """Other fields, such as `model`, `temperature` and `tools`, are accepted and ignored."""
+    """Other fields, such as `model`, `temperature`, `tools` and `user`, are accepted and ignored."""
 
     messages: list[CompletionMessage] = Field(min_length=1, examples=[[{"role": "user", "content": "Hello"}]])
     stream: bool | None = None
     stream_options: StreamOptions | None = None
     response_format: ResponseFormat | None = None
+    credentials: Credentials = None
 
 
 @router.get("/models")
@@ -120,8 +122,8 @@ async def complete(body: CompletionRequest, service: Shared) -> Response:
     if body.response_format and body.response_format.type != "text":
         options["output_type"] = body.response_format.json_schema.schema_
     usage = bool(body.stream_options and body.stream_options.include_usage)
-    form = _Completion(tokens="output_type" not in options, usage=usage)
-    return service.run(said[-1].text, options, form, stream=bool(body.stream))
+    form = _Completion(tokens="output_type" not in options, usage=usage, user=service.requester.user)
+    return service.saying(None, body.credentials).run(said[-1].text, options, form, stream=bool(body.stream))
 
 
 def _history(said: list[CompletionMessage]) -> list[BaseMessage]:
@@ -139,8 +141,8 @@ def _history(said: list[CompletionMessage]) -> list[BaseMessage]:
 
 
 class _Completion(Format):
-    def __init__(self, *, tokens: bool, usage: bool) -> None:
-        self._sends_tokens, self._sends_usage = tokens, usage
+    def __init__(self, *, tokens: bool, usage: bool, user: str | None) -> None:
+        self._sends_tokens, self._sends_usage, self._user = tokens, usage, user
         self._head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": MODEL}
         self._begun = self._in_paragraph = self._has_role = False
 
@@ -149,7 +151,7 @@ class _Completion(Format):
             raise Refusal(502, str(result.error))
 
     def whole(self, result: Result) -> JsonObject:
-        message = {"role": "assistant", "content": _text(result)}
+        message = {"role": "assistant", "content": _text(result, self._user)}
         choice = {"index": 0, "message": message, "finish_reason": _finish_reason(result)}
         return {**self._head, "object": "chat.completion", "choices": [choice], "usage": _usage(result)}
 
@@ -170,7 +172,7 @@ class _Completion(Format):
 
     def last(self, result: Result) -> str:
         self._in_paragraph = self._in_paragraph and bool(result.ok or result.answer)
-        unsaid = "" if self._in_paragraph else self._say(_text(result))
+        unsaid = "" if self._in_paragraph else self._say(_text(result, self._user))
         finish = self._chunk([{"index": 0, "delta": {}, "finish_reason": _finish_reason(result)}])
         usage = self._chunk([], usage=_usage(result)) if self._sends_usage else ""
         return f"{unsaid}{finish}{usage}data: [DONE]\n\n"
@@ -193,11 +195,13 @@ class _Completion(Format):
         return sse({**self._head, "object": "chat.completion.chunk", "choices": choices, **more})
 
 
-def _text(result: Result) -> str:
+def _text(result: Result, user: str | None) -> str:
     if not result.pending:
         return result.answer or result.error or ""
     tools = ", ".join(f"`{call.tool}`" for call in result.pending)
     command = f"tooldeck approve {result.thread_id}"
+    if user is not None:
+        command += f" --user {shlex.quote(user)}"
     return f"Waiting for approval to run {tools}. Decide in tooldeck's web page, or run: `{command}`"
 
 

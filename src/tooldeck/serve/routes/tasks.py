@@ -1,17 +1,18 @@
 """The routes that run the agent. Each has a twin, ending in /stream, that sends the run's events."""
 
 from collections.abc import Awaitable, Callable
+from typing import cast
 
 from fastapi import APIRouter, Request, Response
 
 from tooldeck import loop
-from tooldeck.agent.options import RunOptions
+from tooldeck.agent.options import ResumeOptions, RunOptions
 from tooldeck.agent.result import Result
 from tooldeck.jsontypes import JsonObject
 from tooldeck.serve import bodies
-from tooldeck.serve.guards import Refusal
+from tooldeck.serve.refusal import Refusal
 from tooldeck.serve.runs import Format
-from tooldeck.serve.service import Shared
+from tooldeck.serve.service import Service, Shared
 from tooldeck.serve.uploads import contents_of
 from tooldeck.threads.store import new_id
 
@@ -45,17 +46,8 @@ async def _files_in(body: bodies.Chat | bodies.Task) -> list[tuple[str, bytes]] 
     return await loop.in_thread(contents_of, body.files) if body.files else None
 
 
-@_with_stream("/chat", bodies.ChatResult)
-async def chat(body: bodies.Chat, request: Request, service: Shared) -> Response:
-    """One turn of a conversation."""
-    options: RunOptions = {"thread_id": body.thread_id or new_id(), "only": body.only, "read_only": body.read_only}
-    options["files"] = await _files_in(body)
-    return service.run(body.message, options, _WithContent(), **_delivery(request, body.questions))
-
-
-@_with_stream("/run", bodies.RunResult)
-async def run(body: bodies.Task, request: Request, service: Shared) -> Response:
-    """One task or template."""
+def _options_in(body: bodies.RunBody, service: Service) -> RunOptions:
+    """Those that a resume takes too."""
     limits = service.agent.settings
     for name, asked, most in (
         ("max_steps", body.max_steps, limits.max_steps),
@@ -64,32 +56,58 @@ async def run(body: bodies.Task, request: Request, service: Shared) -> Response:
     ):
         if asked and most and asked > most:
             raise Refusal(400, f"This server allows a {name} of at most {most:.12g}. Ask for no more than that.")
-    options: RunOptions = {
-        "variables": body.variables,
-        "files": await _files_in(body),
-        "output_type": body.output_schema,
-        "thread_id": body.thread_id,
+    return {
         "max_steps": body.max_steps,
         "timeout": body.timeout,
         "max_total_tokens": body.max_total_tokens,
         "only": body.only,
         "read_only": body.read_only,
     }
+
+
+@_with_stream("/chat", bodies.ChatResult)
+async def chat(body: bodies.Chat, request: Request, service: Shared) -> Response:
+    """One turn of a conversation."""
+    service = service.saying(body.user, body.credentials)
+    options: RunOptions = {**_options_in(body, service), "thread_id": body.thread_id or new_id()}
+    options["files"] = await _files_in(body)
+    return service.run(body.message, options, _WithContent(), **_delivery(request, body.questions))
+
+
+@_with_stream("/run", bodies.RunResult)
+async def run(body: bodies.Task, request: Request, service: Shared) -> Response:
+    """One task or template."""
+    service = service.saying(body.user, body.credentials)
+    options: RunOptions = {
+        **_options_in(body, service),
+        "variables": body.variables,
+        "files": await _files_in(body),
+        "output_type": body.output_schema,
+        "thread_id": body.thread_id,
+    }
     if body.template:
         await service.check_servers()
-        options["template"] = (await service.agent.templates_for(options).listed(body.template)).name
+        library = service.agent.templates_for({**options, **service.requester.options})
+        options["template"] = (await library.listed(body.template)).name
     return service.run(body.task, options, Format(), **_delivery(request, body.questions))
 
 
 @_with_stream("/resume", bodies.ChatResult)
 async def resume(body: bodies.Decision, request: Request, service: Shared) -> Response:
-    """Approve or deny the calls that a paused thread waits on, and go on with its run."""
+    """Approve or deny the calls that a paused thread waits on, and go on with its run. Give its credentials again."""
+    service = service.saying(body.user, body.credentials)
     return service.resume(
-        body.thread_id, body.model_dump()["approve"], body.reason, _WithContent(), **_delivery(request, body.questions)
+        body.thread_id,
+        body.model_dump()["approve"],
+        body.reason,
+        body.output_schema,
+        cast("ResumeOptions", _options_in(body, service)),
+        _WithContent(),
+        **_delivery(request, body.questions),
     )
 
 
 @router.post("/questions/{question_id}", status_code=204)
 async def answer_question(question_id: str, body: bodies.Answer, service: Shared) -> None:
     """Answer a `question` event of a stream that is still open."""
-    await service.questions.answer(question_id, body.answer)
+    await service.questions.answer(service.requester.user, question_id, body.answer)

@@ -42,13 +42,13 @@ class WholeThread(ThreadSummary):
 @router.get("/threads", response_model=list[ThreadSummary])
 def list_threads(service: Shared, limit: Annotated[int, Query(ge=1, le=10_000)] = 100) -> Response:
     """The most recently used first."""
-    return json_response([_summary(thread) for thread in service.agent.store.recent(limit)])
+    return json_response([_summary(thread) for thread in service.store.recent(limit)])
 
 
 @router.get("/threads/{thread_id:path}", response_model=WholeThread)
 def read_thread(thread_id: str, service: Shared) -> Response:
     """A thread's messages and tool calls, how each turn ended, and the calls that wait for approval."""
-    thread, rows = service.agent.store.load(thread_id)
+    thread, rows = service.store.load(thread_id)
     messages = to_messages(thread_id, rows)
     shown = [item.to_dict() for item in history.as_shown(messages)]
     turns = [turn.to_dict() for turn in turns_in(thread, messages)]
@@ -59,7 +59,7 @@ def read_thread(thread_id: str, service: Shared) -> Response:
 
 @router.delete("/threads/{thread_id:path}", status_code=204)
 def delete_thread(thread_id: str, service: Shared) -> None:
-    service.agent.store.delete(thread_id)
+    service.store.delete(thread_id)
 
 
 def _summary(thread: Thread) -> JsonObject:
