@@ -12,6 +12,7 @@ from tooldeck.errors import ConfigError
 _PROOF = {
     "anthropic": "langchain_anthropic",
     "bedrock": "langchain_aws",
+    "code": "pydantic_monty",
     "embeddings": "fastembed",
     "gemini": "langchain_google_genai",
     "llamaindex": "llama_index",

@@ -33,6 +33,7 @@ def test_the_result_as_json(model, tmp_path):
         **{"status": "ok", "answer": "84219", "output": None, "error": None, "thread_id": None, "pending": []},
         "error_code": None,
         "warnings": [],
+        "ran_by": "agent",
         "tool_calls": [{**made, "is_error": False}],
         "usage": {"output_tokens": 14, "model_calls": 2, "cached_tokens": 0, "reasoning_tokens": 0, "cost": None},
     }

@@ -81,3 +81,7 @@ def is_alive(pid):
 
 def busy(*args, **keys):
     return {"command": "python", "args": ["-S", str(HERE / "busy_server.py"), *args], **keys}
+
+
+def shop(**keys):
+    return {"command": "python", "args": [str(HERE / "shop_server.py")], **keys}

@@ -4,6 +4,7 @@ import functools
 import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
 from tooldeck import loop
@@ -17,7 +18,9 @@ from tooldeck.agent.options import (
     Settings,
     SharedOptions,
     check_names,
+    code_allowed,
     positive,
+    switch,
     token_limit,
 )
 from tooldeck.agent.output import OutputType
@@ -46,6 +49,7 @@ if TYPE_CHECKING:
     from tooldeck.agent.middleware.twins import Middleware, UserTool
     from tooldeck.agent.node import Task
     from tooldeck.agent.turns import Emit
+    from tooldeck.programs.sandbox import Sandbox
 
 
 class Agent:
@@ -79,6 +83,8 @@ class Agent:
         tool_tokens: int | None = None,
         only: Only | None = None,
         read_only: bool = False,
+        code: bool | None = None,
+        program: bool | None = None,
     ) -> None:
         self._owns_toolbox = not isinstance(config, Toolbox)
         self.toolbox = config if isinstance(config, Toolbox) else Toolbox(config)
@@ -91,6 +97,9 @@ class Agent:
         self.has_middleware = bool(middleware)
         self._tools, self._middleware = list(tools), list(middleware)
         self._graph: AgentGraph | None = None
+        switch("program", program)
+        # If so, a model is needed only by a run that comes to use one.
+        self.expects_programs = self.templates.has_programs() if program is None else program
         positive("max_steps", max_steps)
         positive("timeout", timeout)
         sampling: JsonObject = {
@@ -100,7 +109,7 @@ class Agent:
         }
         sampling["reasoning_effort"] = reasoning_effort
         self.settings = Settings(
-            model=ModelChoice(model, {**sampling, **(extra_body or {})}, streaming),
+            model=ModelChoice(model, {**sampling, **(extra_body or {})}, streaming, required=not self.expects_programs),
             fallback=_fallback(fallback_model, sampling, streaming),
             context_tokens=positive("context_tokens", context_tokens, "TOOLDECK_CONTEXT_TOKENS"),
             tool_tokens=positive("tool_tokens", tool_tokens, "TOOLDECK_TOOL_TOKENS"),
@@ -111,6 +120,8 @@ class Agent:
             approve=approve,
             elicit=elicit or self.toolbox.elicit,
             scope=scope,
+            code=code_allowed(code),
+            uses_programs=program is not False,
         )
 
     def run(self, task: str | None = None, **options: Unpack[RunOptions]) -> Result:
@@ -295,6 +306,13 @@ class Agent:
         return Library(self.toolbox.view(settings.scope, settings.caller()))
 
     @functools.cached_property
+    def sandbox(self) -> "Sandbox":
+        """Internal: where its runs' programs run. Raises ConfigError."""
+        from tooldeck.programs.sandbox import Sandbox
+
+        return Sandbox()
+
+    @functools.cached_property
     def reads_whole_threads(self) -> bool:
         """Internal: whether a middleware sees the messages before they are fitted to the context, to summarise them."""
         return any(node.endswith((".before_agent", ".before_model")) for node in self.graph.nodes)
@@ -304,14 +322,15 @@ class Agent:
         view = self.toolbox.view((settings or self.settings).scope)
         if settings and self._graph is None:
             await view.launch()  # while LangChain is imported
-        await self._load()
+        await self._load(needs_model=settings.program is None if settings else not self.expects_programs)
         await view.insist()
 
-    async def _load(self) -> None:
+    async def _load(self, *, needs_model: bool) -> None:
         if self._graph is None:
             await loop.in_thread(getattr, self, "graph")
         await loop.aload("tooldeck.agent.turns")
-        await self.settings.model.connect()
+        if needs_model:
+            await self.settings.model.connect()
 
     async def _prepare(self, task: str | None, options: RunOptions) -> tuple[str, Settings]:
         """The task's text and the run's settings. Raises ConfigError before anything is sent."""
@@ -325,7 +344,8 @@ class Agent:
         text = await self.templates_for(options, template).task_from(task, template, options.get("variables"))
         choose = functools.partial(self.settings.with_options, options, self.templates, template)
         may_block = template or any(options.get(name) is not None for name in ("prompt", "output_type", "files"))
-        return text, await loop.in_thread(choose) if may_block else choose()
+        settings = await loop.in_thread(choose) if may_block else choose()
+        return text, replace(settings, program=settings.program_for(task, options, template))
 
     async def _start(self, task: str | None, options: RunOptions, emit: "Emit | None") -> Result:
         text, settings = await self._prepare(task, options)
@@ -346,7 +366,7 @@ class Agent:
         check_names(given, ResumeOptions.__annotations__)
         options = cast("RunOptions", {**given, "approve": given.get("approve_later"), "output_type": output_type})
         settings = await loop.in_thread(self.settings.with_options, options, self.templates)
-        await self._load()  # which servers it may start is stored with the pause
+        await self._load(needs_model=not self.expects_programs)  # which servers it may start is stored with the pause
         from tooldeck.agent import turns
 
         return await turns.resume(self, thread_id, approve, reason, settings, options, emit)
@@ -354,6 +374,8 @@ class Agent:
     def _start_closing(self) -> list[Future[None]]:
         closings = [self.toolbox.start_closing()] if self._owns_toolbox else []
         closings += [model.close() for model in (self.settings.model, self.settings.fallback) if model]
+        if "sandbox" in vars(self):
+            closings.append(self.sandbox.pool.close())
         return [*closings, self.store.start_closing()]
 
 

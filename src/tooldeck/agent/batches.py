@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
 from tooldeck import loop
@@ -65,7 +66,9 @@ async def run_all(
 
 async def check_ready(agent: "Agent", template: Template, options: RunOptions) -> None:
     """Raise ConfigError once for what would fail every row."""
-    await agent.get_ready(agent.settings.reaching(options, template))
+    settings = agent.settings.reaching(options, template)
+    any_row: RunOptions = {**options, "variables": dict.fromkeys(template.names, "")}
+    await agent.get_ready(replace(settings, program=settings.program_for(None, any_row, template)))
     await agent.templates_for(options, template).check_servers(template)
 
 

@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.config import patch_config, var_child_runnable_config
 from langgraph._internal._constants import (
@@ -21,7 +21,7 @@ from langgraph._internal._constants import (
     NULL_TASK_ID,
     RESUME,
 )
-from langgraph.checkpoint.base import BaseCheckpointSaver, PendingWrite
+from langgraph.checkpoint.base import BaseCheckpointSaver, CheckpointTuple, PendingWrite
 from langgraph.config import get_config
 from langgraph.types import interrupt
 from pydantic import AfterValidator
@@ -42,7 +42,7 @@ def has_checkpointer(config: RunnableConfig) -> bool:
 
 
 class Checkpoints:
-    """Those of the tool step that is running. With no checkpointer there are none, and nothing is kept."""
+    """Those of the step that is running. With no checkpointer there are none, and nothing is kept."""
 
     def __init__(self, *, is_blocking: bool) -> None:
         self._config, self._is_blocking = get_config(), is_blocking  # a checkpointer may be sync only, or async only
@@ -51,6 +51,16 @@ class Checkpoints:
         self._is_kept = has_checkpointer(self._config)
         self._places: list[Place] = list(self._known[CONFIG_KEY_CHECKPOINT_MAP].items())  # the outermost first
         self._attempt = 0
+
+    @property
+    def latest(self) -> str:
+        """The id of the one that this step began from."""
+        return self._places[-1][1]
+
+    async def messages_at(self, checkpoint_id: str) -> list[BaseMessage]:
+        """Those of our own graph's state then. There are none if that checkpoint is not stored."""
+        stored = await self._get((self._places[-1][0], checkpoint_id))
+        return list(stored.checkpoint["channel_values"].get("messages", ())) if stored else []
 
     @property
     def are_its_own(self) -> bool:
@@ -127,13 +137,15 @@ class Checkpoints:
         """The id of a task that does not exist, so that LangGraph takes no notice of its writes."""
         return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{self._known[CONFIG_KEY_TASK_ID]} {channel} {self._attempt}"))
 
-    async def _read(self, place: Place) -> Sequence[PendingWrite] | None:
+    async def _get(self, place: Place) -> CheckpointTuple | None:
         if not self._is_kept:
             return None
         if self._is_blocking:
-            stored = await loop.in_thread(self._saver.get_tuple, self._config_of(place))
-        else:
-            stored = await self._saver.aget_tuple(self._config_of(place))
+            return await loop.in_thread(self._saver.get_tuple, self._config_of(place))
+        return await self._saver.aget_tuple(self._config_of(place))
+
+    async def _read(self, place: Place) -> Sequence[PendingWrite] | None:
+        stored = await self._get(place)
         if stored is None:
             return None
         return [(str(task), channel, value) for task, channel, value in stored.pending_writes or ()]

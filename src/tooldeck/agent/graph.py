@@ -16,6 +16,7 @@ from langgraph.types import Command, Interrupt
 from tooldeck.agent import checkpoints, decisions, parent
 from tooldeck.agent.middleware.chain import COUNTERS, Tooldeck
 from tooldeck.agent.middleware.twins import Middleware, UserTool, adopt_middleware, adopt_tool
+from tooldeck.agent.programs import journal
 from tooldeck.agent.run import RUN_KEY, Run
 from tooldeck.threads.store import new_id
 
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 # A sync graph's steps share a pool of this size, in which a tool may wait for another. Threads start only as needed.
 _UNPOOLED: RunnableConfig = {"max_concurrency": 10_000}
+# Each of a program's calls may be a step. Its own limit on calls bounds them, as max_steps does the model's.
+_STEPS_WITH_PROGRAMS = 10_000_000
 
 
 class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
@@ -66,6 +69,8 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
             run.parent_state = parent.values_of(state) if not isinstance(state, Command) else {}
         elif run.settings.context is not None:
             options["context"] = run.settings.context
+        has_programs = run.settings.code or run.settings.program or journal.ran_by(run.work)
+        most_steps = _STEPS_WITH_PROGRAMS if has_programs else (config or {}).get("recursion_limit")
         state, config = parent.join(run, state, config)
         with contextlib.ExitStack() as ending:
             if run.thread_id is None:
@@ -74,7 +79,10 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
                 if parents_thread is None:
                     ending.callback(run.end_thread)
             ending.callback(run.end)
-            yield state, merge_configs(config, {"callbacks": [run.meter], "configurable": {RUN_KEY: run}})
+            config = merge_configs(config, {"callbacks": [run.meter], "configurable": {RUN_KEY: run}})
+            if most_steps:  # each merge puts an enclosing graph's limit back
+                config["recursion_limit"] = most_steps
+            yield state, config
 
 
 def build_graph(agent: "Agent", tools: Sequence[UserTool], middleware: Sequence[Middleware]) -> AgentGraph:

@@ -7,6 +7,7 @@ from typing import Literal
 from langchain_core import messages as langchain
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
+from tooldeck.agent.programs.journal import is_running
 from tooldeck.agent.result import ToolCall
 from tooldeck.jsontypes import JsonObject
 from tooldeck.threads.messages import (
@@ -71,7 +72,8 @@ def describe_call(call: langchain.ToolCall, result: ToolMessage) -> ToolCall:
 
 def finished_calls(messages: Sequence[BaseMessage]) -> list[ToolCall]:
     """In the order that the model made them."""
-    return [describe_call(call, result) for call, result in calls_with_results(messages) if result]
+    made = calls_with_results(messages)
+    return [describe_call(call, result) for call, result in made if result and not is_running(result)]
 
 
 def unknown_result(call: langchain.ToolCall, sent: SentCall) -> ToolMessage:
@@ -101,6 +103,8 @@ def as_shown(messages: Sequence[BaseMessage]) -> Iterator[Said | Called]:
             results = results_after(messages, position)
             for call in message.tool_calls:
                 result = results.get(call["id"] or "")
+                if result and is_running(result):
+                    result = None
                 # Only a result records the server, so until then the tool goes by the name that the model used.
                 unfinished = ToolCall(server="", tool=call["name"], arguments=call["args"])
                 yield Called(call["id"], describe_call(call, result) if result else unfinished, result is not None)

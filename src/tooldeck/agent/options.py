@@ -9,6 +9,7 @@ from tooldeck.agent.output import OutputSpec, OutputType
 from tooldeck.agent.result import PendingCall
 from tooldeck.config.callers import Caller
 from tooldeck.errors import ConfigError, did_you_mean
+from tooldeck.extras import require_extra
 from tooldeck.media.attached import Attached, Files, read_files
 from tooldeck.models.choice import ModelChoice
 from tooldeck.prompts.library import Library
@@ -20,6 +21,8 @@ from tooldeck.toolbox.scope import Only, Scope
 if TYPE_CHECKING:
     from langchain_core.messages import MessageLikeRepresentation
     from langchain_core.rate_limiters import BaseRateLimiter
+
+    from tooldeck.programs.program import Program
 
 Decision = bool | str | Mapping[str, object] | None  # yes, no, the reason for a no, or a form that `decisions` reads
 Approve = bool | Callable[[PendingCall], Decision | Awaitable[Decision]]
@@ -50,6 +53,7 @@ class SharedOptions(UserOptions, total=False):
     max_total_tokens: int | None
     only: Only | None  # servers' names, or globs over server__tool
     read_only: bool | None
+    code: bool | None  # offers run_code, unless the Agent or the template says False
     # These replace the Agent's own for this run.
     prompt: str | os.PathLike[str] | None
     max_steps: int | None
@@ -72,6 +76,7 @@ class RunOptions(SharedOptions, total=False):
     thread_id: str | None
     idempotent: bool | None  # a thread that has begun is finished, and the task is not added again
     history: "Sequence[MessageLikeRepresentation] | None"  # the conversation so far, for a run with no thread
+    program: "bool | Program | None"  # False leaves a template's program unused
     output_type: "OutputType | None"
     approve: Approve | None
 
@@ -98,6 +103,9 @@ class Settings:
     servers: tuple[str, ...] = ()  # their tools are offered first when not all fit
     rate_limiter: "BaseRateLimiter | None" = None
     scope: Scope = field(default_factory=Scope)
+    code: bool | None = None
+    uses_programs: bool = True
+    program: "Program | None" = None  # its template's
     user: str | None = None
     credentials: Mapping[str, str] = field(default_factory=dict, repr=False)
     context: object = field(default=None, repr=False)
@@ -113,6 +121,7 @@ class Settings:
             template.max_total_tokens if template else None,
             token_limit("max_total_tokens", given.get("max_total_tokens")),
         )
+        changes["code"] = code_allowed(self.code, template.code if template else None, given.get("code"))
         if "prompt" in given:
             changes["prompt"] = library.system_prompt(given["prompt"])
         if "files" in given:
@@ -121,6 +130,20 @@ class Settings:
         if schema is not None:
             changes["output"] = OutputSpec(schema)
         return replace(self.reaching(options, template), servers=template.servers if template else (), **changes)
+
+    def program_for(self, task: str | None, options: RunOptions, template: Template | None) -> "Program | None":
+        """None if more was said or given than the template, which its program would not see. Raises ConfigError."""
+        chosen = options.get("program")
+        if not self.uses_programs or chosen is False or template is None or task or options.get("files"):
+            return None
+        if not (template.program or chosen):
+            return None
+        from tooldeck.programs.program import Program  # most runs have none
+
+        if isinstance(chosen, Program):  # a batch's row comes with its own
+            return chosen
+        switch("program", chosen)
+        return Program.of(template, options.get("variables") or {}) if template.program else None
 
     def reaching(self, options: RunOptions, template: Template | None = None) -> Self:
         """With just the options that decide what it may reach, and as whom. Raises ConfigError."""
@@ -164,6 +187,24 @@ def token_limit(name: str, value: int | None) -> int | None:
     if value is not None and (isinstance(value, bool) or not isinstance(value, int) or value < 1):
         raise ConfigError(f"{name} must be a whole number above 0.")
     return value
+
+
+def switch(name: str, value: object) -> None:
+    """Raises ConfigError unless it is True, False or None."""
+    if not isinstance(value, bool | None):
+        raise ConfigError(f"{name} must be True or False.")
+
+
+def code_allowed(*choices: bool | None) -> bool | None:
+    """Any may turn it on, and any may forbid it. Raises ConfigError."""
+    for choice in choices:
+        switch("code", choice)
+    if False in choices:
+        return False
+    if True in choices:
+        require_extra("code", "run_code")
+        return True
+    return None
 
 
 def lowest(*limits: int | None) -> int | None:

@@ -60,7 +60,10 @@ class OutputSpec:
 
     def from_call(self, arguments: JsonObject) -> str:
         """The answer as JSON. Raises ValueError, in words for the model."""
-        value = arguments.get("value") if self._is_boxed else arguments
+        return self.from_value(arguments.get("value") if self._is_boxed else arguments)
+
+    def from_value(self, value: Json) -> str:
+        """The answer as JSON. Raises ValueError."""
         return self._checked(json.dumps(fit(value, self.schema), ensure_ascii=False))
 
     def from_text(self, text: str) -> str:

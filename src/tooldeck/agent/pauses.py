@@ -10,8 +10,9 @@ from langchain_core.messages import ToolMessage
 
 from tooldeck import loop
 from tooldeck.agent import decisions
-from tooldeck.agent.options import Answers, Decision, RunOptions, Settings, lowest
+from tooldeck.agent.options import Answers, Decision, RunOptions, Settings, code_allowed, lowest
 from tooldeck.agent.output import OutputSpec
+from tooldeck.agent.programs import journal
 from tooldeck.agent.result import PendingCall
 from tooldeck.agent.run import Run
 from tooldeck.config.entry import ServerEntry, lasting_name
@@ -42,6 +43,8 @@ def describe(run: Run, thread_id: str, pending: Sequence[PendingCall]) -> JsonOb
         "scope": asdict(settings.scope),
         "schema": settings.output.schema if settings.output else None,
         "spent": run.spent,
+        "code": settings.code,
+        "in_program": journal.ran_by(run.work) == "program",
         "max_total_tokens": settings.max_total_tokens,
         "pending": [asdict(call) for call in pending],
         "approved": [asdict(call) for call in run.approved_early],
@@ -53,6 +56,7 @@ async def settings_of(thread: Thread, settings: Settings, options: RunOptions) -
     """The run keeps what it paused with, but for what the options name again."""
     kept = {name: thread.pause[name] for name in _KEPT_SETTINGS if options.get(name) is None}
     kept["max_total_tokens"] = lowest(settings.max_total_tokens, thread.pause.get("max_total_tokens"))
+    kept["code"] = code_allowed(settings.code, thread.pause.get("code"))
     if settings.output is None and thread.pause["schema"] is not None:
         kept["output"] = await loop.in_thread(OutputSpec, thread.pause["schema"])
     kept["scope"] = settings.scope.within(thread.pause.get("scope", {}))

@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 from tooldeck.agent.meters import usage_of
 from tooldeck.agent.result import ErrorCode, Result, Status, Usage
 from tooldeck.jsontypes import Json, JsonObject
-from tooldeck.threads.messages import is_answer, is_task
+from tooldeck.threads.messages import is_answer, is_task, note
 from tooldeck.threads.store import Thread, damaged
 from tooldeck.threads.transcript import Transcript
 
@@ -68,7 +68,8 @@ def turns_in(thread: Thread, messages: Sequence[BaseMessage]) -> list[Turn]:
             raise damaged(thread.id) from None
         if turn is None or (is_last and turn.status != thread.status):  # or it has been resumed since
             status = "ok" if is_answer(messages[end - 1]) else "unfinished"
-            replies = (message for message in messages[start:end] if isinstance(message, AIMessage))
+            models = (message for message in messages[start:end] if "program" not in note(message))
+            replies = (message for message in models if isinstance(message, AIMessage))
             turn = Turn(
                 status=cast("TurnStatus", thread.status if is_last else status),
                 warnings=turn.warnings if turn else [],

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tooldeck.toolbox.tool import McpTool
 
 Status = Literal["ok", "error", "paused", "limit"]
+RanBy = Literal["agent", "program", "both"]
 ErrorCode = Literal[
     "max_steps",
     "timeout",
@@ -29,6 +30,7 @@ ErrorCode = Literal[
     "endless_reply",
     "filtered",
     "model_failed",
+    "diverged",
     "bad_setup",
     "thread_busy",
     "store_failed",
@@ -109,6 +111,7 @@ class Result:
     warnings: list[str] = field(default_factory=list)
     tool_calls: list[ToolCall] = field(default_factory=list)
     usage: Usage = Usage()
+    ran_by: RanBy = "agent"  # or its template's program; both if that handed over
 
     @property
     def ok(self) -> bool:

@@ -17,16 +17,18 @@ from tooldeck.agent import failures, history
 from tooldeck.agent.builtins import Builtins
 from tooldeck.agent.meters import Clock, ModelMeter, usage_of
 from tooldeck.agent.options import Decision, Settings
+from tooldeck.agent.programs import journal
 from tooldeck.agent.result import Event, PendingCall, Result, Status, Usage
 from tooldeck.errors import ConfigError
-from tooldeck.jsontypes import Json
+from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.models.choice import Connected, ModelChoice
-from tooldeck.threads.messages import answer_in, calls_with_results, current_turn, is_answer
+from tooldeck.threads.messages import answer_in, calls_with_results, current_turn, is_answer, note
 from tooldeck.threads.transcript import StoredTranscript, Transcript
 from tooldeck.toolbox.view import View
 
 if TYPE_CHECKING:
     from tooldeck.agent.agent import Agent
+    from tooldeck.agent.programs.playing import Playing
     from tooldeck.media.images import Picture
 
 RUN_KEY = "__tooldeck_run"  # in the graph's config; the underscores keep it out of checkpoints and traces
@@ -87,6 +89,8 @@ class Run:
         self.has_fallen_back = False  # for good, since the chosen model's replies were no use
         self.call_ends: dict[tuple[str | None, str], asyncio.Future[str]] = {}  # by the ids of a reply and its call
         self.sight = Sight()
+        self.playing: Playing | None = None  # the program that stands in for the model
+        self.is_blocking = False  # its graph was called as sync code
         self._start: int | None = None  # where its own work begins in the transcript
         self._tool_tasks: set[asyncio.Task[object]] = set()
         self._has_ended = False
@@ -172,6 +176,8 @@ class Run:
         """From any thread."""
         self._has_ended = True
         self.clock.stop()
+        if self.playing:
+            self.playing.close()
         for task in list(self._tool_tasks):
             with contextlib.suppress(RuntimeError):  # its loop is closed
                 task.get_loop().call_soon_threadsafe(task.cancel)
@@ -203,6 +209,8 @@ class Run:
         calls = history.finished_calls([*self.work, *history.unknown_results(self.work, self.transcript.sent)])
         unknown = [history.warning_of(call.tool) for call in calls if call.outcome_unknown]
         warnings = list(dict.fromkeys([*self.warnings, *unknown]))
+        is_in_program = self.playing is not None and self.playing.program.row is not None
+        details["ran_by"] = journal.ran_by(self.work) or ("program" if is_in_program else "agent")
         return Result(status=status, warnings=warnings, tool_calls=calls, usage=self.meter.usage, **details)
 
     def _pending(self, interrupts: Sequence[Interrupt]) -> list[PendingCall]:
@@ -228,6 +236,9 @@ def current_run() -> Run | None:
 
 def _spent_on(turn: Sequence[BaseMessage]) -> Spent:
     """For a turn whose counters were not stored."""
-    replies = [message for message in turn if isinstance(message, AIMessage)]
-    usage = sum(map(usage_of, replies), Usage())
-    return {"steps": len(replies), "seconds": history.seconds_spent(turn), "usage": asdict(usage)}
+    replies = [message for message in turn if isinstance(message, AIMessage) and "program" not in note(message)]
+    # A template's program notes the counters when it has asked the model, and it comes before any reply.
+    asked: JsonObject = next((note(message)["spent"] for message in reversed(turn) if "spent" in note(message)), {})
+    usage = sum(map(usage_of, replies), Usage(**asked.get("usage", {})))
+    steps = len(replies) + asked.get("steps", 0)
+    return {"steps": steps, "seconds": history.seconds_spent(turn), "usage": asdict(usage)}

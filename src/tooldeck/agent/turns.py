@@ -41,7 +41,7 @@ async def start(agent: "Agent", task: str, settings: Settings, options: RunOptio
         added = [] if run.is_resuming else [*_loose_ends(run, transcript), await task_message(run, task)]
         return await _stored_turn(run, transcript, added, None, options, emit)
 
-    return await _holding(agent, settings, thread_id, take_turn)
+    return await _holding(agent, settings, thread_id, take_turn, may_be_a_program=settings.program is not None)
 
 
 async def resume(
@@ -62,12 +62,14 @@ async def resume(
         if thread.status != "paused":
             nothing = f'Thread "{thread.id}" has no call waiting for approval.'
             raise pauses.NothingPending(" ".join([nothing, *_warnings_about(transcript)]))
+        if not thread.pause.get("in_program"):
+            await settings.model.connect()
         run = Run(agent, await pauses.settings_of(thread, settings, options), transcript)
         await run.view.insist()
         run.is_resuming, run.decisions = True, await pauses.decide(run.view, thread, answers, reason)
         return await _stored_turn(run, transcript, [], thread.pause.get("spent"), options, emit)
 
-    return await _holding(agent, settings, thread_id, take_turn)
+    return await _holding(agent, settings, thread_id, take_turn, may_be_a_program=agent.expects_programs)
 
 
 async def _without_thread(run: Run, task: str, options: RunOptions, emit: Emit | None) -> Result:
@@ -95,9 +97,16 @@ def _warnings_about(transcript: StoredTranscript) -> list[str]:
 
 
 async def _holding(
-    agent: "Agent", settings: Settings, thread_id: str, work: Callable[[StoredTranscript], Awaitable[Result]]
+    agent: "Agent",
+    settings: Settings,
+    thread_id: str,
+    work: Callable[[StoredTranscript], Awaitable[Result]],
+    *,
+    may_be_a_program: bool,
 ) -> Result:
-    tokens = None if agent.reads_whole_threads else (await Run(agent, settings).budgets()).context
+    # A budget needs the model, which a program may never use.
+    reads_all = agent.reads_whole_threads or may_be_a_program
+    tokens = None if reads_all else (await Run(agent, settings).budgets()).context
     try:
         async with StoredTranscript(agent.store.of(settings.user), check_id(thread_id), tokens) as transcript:
             return await work(transcript)

@@ -17,10 +17,11 @@ from tooldeck.agent.options import RunOptions
 from tooldeck.agent.result import Result, ToolCall
 from tooldeck.batch.journal import check_format
 from tooldeck.batch.marks import marks_of
-from tooldeck.batch.plan import Entry
+from tooldeck.batch.plan import Entry, values_in
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
 from tooldeck.media.attached import File, as_uploads
+from tooldeck.programs.program import Program
 from tooldeck.prompts.template import Template
 from tooldeck.threads.databases import StoreUnusable
 from tooldeck.threads.store import NoSuchThread, Store, ThreadBusy
@@ -52,6 +53,7 @@ class Job:
     has_thread: bool  # its thread was kept, since a call in it was approved or waited to be
     limits: JsonObject = field(default_factory=dict)  # the template's
     files: Sequence[File] = ()  # paths here, and their content once it has travelled
+    program: JsonObject | None = None  # the template's, with this row
     format: int = FORMAT
 
     @classmethod
@@ -59,6 +61,12 @@ class Job:
         """A plan's row as a job."""
         thread_id = thread_prefix(batch_id) + entry.digest
         limits = {name: getattr(template, name) for name in _LIMITS if getattr(template, name) not in (None, False)}
+        if template.code is not None:
+            limits["code"] = template.code
+        program = None
+        if template.program and not entry.files:
+            row = values_in(template, entry.input, f"Row {entry.id}", has_files=True)  # the plan has checked it
+            program = Program.of(template, row).to_dict()
         return cls(
             thread_id,
             entry.task,
@@ -68,6 +76,7 @@ class Job:
             entry.has_thread,
             limits,
             entry.files,
+            program,
         )
 
     @classmethod
@@ -101,8 +110,8 @@ class Job:
         is_marked = result.ok and marks_of(result.to_dict())
         if (result.ok and not is_marked) or (result.error_code in _THREAD_NOT_SEEN and not self.has_thread):
             return Ending(replace(result, thread_id=None))
-        calls, has_approved_call = await loop.in_thread(_calls_in, store, self.thread_id)
-        keep = result.pending or self.has_thread or has_approved_call
+        calls, has_lasting_call = await loop.in_thread(_calls_in, store, self.thread_id)
+        keep = result.pending or self.has_thread or has_lasting_call
         if result.ok:
             return Ending(replace(result, thread_id=None), may_redo=not keep)
         # An attempt that failed before it opened the thread knows nothing of those before it.
@@ -115,6 +124,8 @@ class Job:
         template = Template("{task}", self.template_name, servers=self.servers, output=self.schema, **self.limits)
         options: RunOptions = {"template": template, "variables": {"task": self.task}, "thread_id": self.thread_id}
         options["files"] = self.files or None
+        if self.program:
+            options["program"] = Program.from_dict(self.program).anew()
         try:
             if self.has_thread:
                 await loop.in_thread(agent.store.find, self.thread_id)
@@ -153,7 +164,7 @@ def thread_prefix(batch_id: str) -> str:
 
 
 def _calls_in(store: Store, thread_id: str) -> tuple[list[ToolCall], bool]:
-    """The calls that a thread has made, and whether any was approved."""
+    """The calls that a thread has made, and whether any must not be repeated."""
     loop.load("tooldeck.agent.turns")  # these need LangChain, which a submitter does not
     from tooldeck.agent import history
     from tooldeck.threads.messages import note
@@ -167,7 +178,12 @@ def _calls_in(store: Store, thread_id: str) -> tuple[list[ToolCall], bool]:
     except ConfigError:  # it cannot be read, so one may have been
         return [], True
     messages += history.unknown_results(messages, thread.sent or {})
-    return history.finished_calls(messages), any(note(message).get("approved") for message in messages)
+    return history.finished_calls(messages), any(map(_must_stand, map(note, messages)))
+
+
+def _must_stand(result: JsonObject) -> bool:
+    """An approved call, or a program's write, which it would surely make again. Only writes have the key at all."""
+    return bool(result.get("approved") or ("program" in result and "approved" in result))
 
 
 def _tokens_in(store: Store, thread_id: str) -> int:

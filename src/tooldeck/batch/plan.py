@@ -62,8 +62,7 @@ class Plan:
         template, empty = self.template, Counter[str]()
         first_empty: dict[str, str] = {}
         for where, cells in rows:
-            given = values_for(template, cells, where, has_files=bool(file_columns))
-            values = {name: tidy(value) for name, value in given.items()}
+            values = values_in(template, cells, where, has_files=bool(file_columns))
             files = _digests_of(files_in(cells, file_columns, where), source, where)
             if file_columns and not files:
                 empty[file_columns[0]] += 1
@@ -168,6 +167,11 @@ class Plan:
                     json.loads(files),
                 )
             after = page[-1][0]
+
+
+def values_in(template: Template, cells: JsonObject, where: str, *, has_files: bool) -> JsonObject:
+    """A row's variables, as its task and its program get them."""
+    return {name: tidy(value) for name, value in values_for(template, cells, where, has_files=has_files).items()}
 
 
 def _digests_of(cells: Sequence[Json], source: Path, where: str) -> dict[str, str]:

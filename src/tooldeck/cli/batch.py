@@ -124,7 +124,7 @@ def batch(
         if url:
             _carry_out(work, work.on_workers(url))
         else:
-            agent = stack.enter_context(contextlib.closing(flags.make_agent(toolbox)))
+            agent = stack.enter_context(contextlib.closing(flags.make_agent(toolbox, has_program=bool(found.program))))
             _carry_out(work, work.here(agent, jobs or CONCURRENCY))
         tell(work.summary(out))
     if work.has_failures:

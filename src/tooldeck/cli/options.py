@@ -95,6 +95,8 @@ class AgentFlags:
     extra_body: Annotated[str | None, _option(help="A JSON object of more fields for each model request.")] = None
     only: Only = None
     read_only: ReadOnly = False
+    code: Annotated[bool | None, _option("--code/--no-code", help="Let the model write code that calls tools.")] = None
+    program: Annotated[bool | None, _option("--program/--no-program", help="Use a template's program, if any.")] = None
     no_stream: Annotated[bool, _option("--no-stream", help="Ask the model for whole replies.")] = False
     yes: Yes = False
 
@@ -122,11 +124,14 @@ class AgentFlags:
 
         return Scope().narrowed(self.arguments().get("only"), self.read_only)
 
-    def make_agent(self, config: "ConfigSource | Toolbox") -> "Agent":
-        """The Agent that they describe."""
+    def make_agent(self, config: "ConfigSource | Toolbox", *, has_program: bool = False) -> "Agent":
+        """The Agent that they describe. One that is known to have a program needs no model."""
         from tooldeck import Agent
 
-        return Agent(config, **self.arguments())
+        arguments = self.arguments()
+        if has_program:
+            arguments.setdefault("program", True)
+        return Agent(config, **arguments)
 
 
 def names_in(values: list[str]) -> list[str]:

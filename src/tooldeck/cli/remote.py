@@ -12,7 +12,7 @@ from tooldeck.jsontypes import JsonObject
 from tooldeck.net import is_loopback
 from tooldeck.secrets import mask
 
-_SENT_FLAGS = ("only", "read_only", "max_steps", "timeout", "max_total_tokens")
+_SENT_FLAGS = ("only", "read_only", "max_steps", "timeout", "max_total_tokens", "code", "program")
 _GRACE = 30  # seconds past --timeout, after which the server counts as hung
 _MISTAKES = (400, 401, 403, 404, 413, 422)  # the caller's, as against the server's own trouble
 

@@ -76,8 +76,9 @@ def run(
         display.report(result, as_json=as_json, how_to_resume=remote.how_to_resume(url, result, user))
     else:
         from tooldeck.cli.terminal import turns
+        from tooldeck.prompts.template import program_beside
 
-        with flags.make_agent(config) as agent:
+        with flags.make_agent(config, has_program=bool(template and program_beside(Path(template)))) as agent:
             front = turns.front_end(flags, behalf, as_json=as_json, show_text=output_schema is None)
             result = front.run(agent, text, chosen | {"output_type": output_schema})
     raise typer.Exit(options.EXIT_CODES[result.status])
@@ -156,7 +157,7 @@ def _resume(
     own = paused.get("origin", {}).get("config")
     if config is None and own and Path(own).is_file():
         config = Path(own)
-    with flags.make_agent(config) as agent:
+    with flags.make_agent(config, has_program=paused.get("in_program", False)) as agent:
         front = turns.front_end(flags, behalf, as_json=as_json, show_text=paused.get("schema") is None)
         result = front.resume(agent, thread_id, answers, encodable(reason))
     raise typer.Exit(options.EXIT_CODES[result.status])

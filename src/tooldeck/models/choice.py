@@ -44,10 +44,21 @@ class Connected:
 class ModelChoice:
     """A model's name, or the user's own model object. Raises ConfigError for a mistake in either."""
 
-    def __init__(self, model: "str | BaseChatModel | None", settings: JsonObject, streaming: bool | None) -> None:
+    def __init__(
+        self,
+        model: "str | BaseChatModel | None",
+        settings: JsonObject,
+        streaming: bool | None,
+        *,
+        required: bool = True,
+    ) -> None:
+        """Unless one is `required`, the want of any model is an error only when it is connected."""
         settings = {key: value for key, value in settings.items() if value is not None}
         own_prices()  # a mistake in them is told now, rather than after a call has been paid for
-        if model is None or isinstance(model, str):
+        missing = None if required or model else _why_none_is_set_up()
+        if missing:
+            self.name, connect = "no model", functools.partial(_refuse, missing)
+        elif model is None or isinstance(model, str):
             provider = choose_provider(model)
             if provider.name in _EXTRAS:
                 require_extra(*_EXTRAS[provider.name])
@@ -83,6 +94,18 @@ def _vision_setting() -> bool | None:
     if setting not in ("", "on", "off"):
         raise ConfigError('TOOLDECK_VISION must be "on" or "off".')
     return setting == "on" if setting else None
+
+
+def _why_none_is_set_up() -> str | None:
+    try:
+        choose_provider()
+    except ConfigError as error:
+        return str(error)
+    return None
+
+
+def _refuse(why: str) -> Connected:
+    raise ConfigError(why)
 
 
 def _connect(provider: Provider, settings: JsonObject, streaming: bool | None) -> Connected:

@@ -9,7 +9,7 @@ from tooldeck import loop
 from tooldeck.config.locations import bundled
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.jsontypes import JsonObject
-from tooldeck.prompts.template import Template, check_length
+from tooldeck.prompts.template import Template, check_length, program_beside
 from tooldeck.text import encodable
 from tooldeck.toolbox.view import View
 
@@ -34,6 +34,10 @@ class Library:
         if isinstance(name, os.PathLike) or _FILE_NAME.fullmatch(name) or os.path.isfile(name):  # noqa: PTH113
             return Template.read(Path(name).expanduser())
         return None
+
+    def has_programs(self) -> bool:
+        """Whether any of its files has one."""
+        return any(map(program_beside, self._paths().values()))
 
     def system_prompt(self, prompt: str | os.PathLike[str] | None) -> str:
         """A name in the library, a file, or the text itself."""

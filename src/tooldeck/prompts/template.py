@@ -3,6 +3,7 @@
 import functools
 import inspect
 import json
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
@@ -19,7 +20,18 @@ if TYPE_CHECKING:
 MAX_BYTES = 256 * 1024
 MAX_TASK_CHARACTERS = 2_000_000
 _MAX_FRONT_MATTER = 32 * 1024
-_KEYS = ("description", "questions", "variables", "servers", "output", "kind", "only", "read_only", "max_total_tokens")
+_KEYS = (
+    "description",
+    "questions",
+    "variables",
+    "servers",
+    "output",
+    "kind",
+    "only",
+    "read_only",
+    "max_total_tokens",
+    "code",
+)
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$\n?", re.DOTALL | re.MULTILINE)
 _FIELD = re.compile(r"\{(\{[^{}\n\"]{1,80}\})\}|\{([^{}\n\"]{1,80})\}")
 # Other text in braces, such as JSON or code, is left as it is unless a value has that very name.
@@ -43,6 +55,8 @@ class Template:
     max_total_tokens: int | None = None
     only: tuple[str, ...] | None = None
     read_only: bool = False
+    code: bool | None = None
+    program: str = ""  # the source in NAME.py, if that is beside NAME.md
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -55,7 +69,9 @@ class Template:
         if not body:
             raise ConfigError(f"{path} has no text. Write the prompt after the front matter.")
         first_line = text[: found.start(1)].count("\n") + 1 if found else 0
-        return cls(body, path.stem, **(_read_front_matter(found[1], path, first_line) if found else {}))
+        matter = _read_front_matter(found[1], path, first_line) if found else {}
+        beside = program_beside(path)
+        return cls(body, path.stem, **matter, program=read_text(beside, max_bytes=MAX_BYTES) if beside else "")
 
     @property
     def variables(self) -> dict[str, str | None]:
@@ -94,6 +110,11 @@ class Template:
 
 class TaskTooLong(ConfigError):
     """A task is over the limit, or would be once it was filled in."""
+
+
+def program_beside(path: Path) -> Path | None:
+    """The file of a template's program, if it has one."""
+    return path.with_suffix(".py") if path.suffix == ".md" and os.path.isfile(path.with_suffix(".py")) else None  # noqa: PTH113
 
 
 def check_length(characters: int) -> None:
@@ -177,14 +198,16 @@ def _read_front_matter(text: str, path: Path, first_line: int) -> JsonObject:
             raise ConfigError(f'{path}: "{key}" is not a known key.{hint}')
     if not isinstance(parsed.get("output") or {}, dict):
         raise ConfigError(f'{path}: "output" must be a JSON Schema.')
-    if not isinstance(parsed.get("read_only", False), bool):
-        raise ConfigError(f'{path}: "read_only" must be true or false.')
+    for key in ("read_only", "code"):
+        if not isinstance(parsed.get(key, False), bool):
+            raise ConfigError(f'{path}: "{key}" must be true or false.')
     return {
         "description": " ".join(_texts(as_typed, "description", path)).strip(),
         "questions": _texts(as_typed, "questions", path),
         "servers": _names(as_typed, "servers", path),
         "only": _names(as_typed, "only", path) if "only" in as_typed else None,
         "read_only": parsed.get("read_only", False),
+        "code": parsed.get("code"),
         "defaults": _defaults(as_typed, parsed, path),
         "output": parsed.get("output"),
         "kind": "system" if as_typed.get("kind") == "system" else "task",

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from tooldeck.agent.result import ErrorCode, PendingCall, Status, ToolCall, Usage
+from tooldeck.agent.result import ErrorCode, PendingCall, RanBy, Status, ToolCall, Usage
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.serve.uploads import Upload
 from tooldeck.threads.store import MAX_ID_LENGTH
@@ -51,6 +51,8 @@ class RunBody(_Body):
     """Seconds; at most the server's own."""
     max_total_tokens: int | None = Field(None, ge=1)
     """At most the server's own."""
+    code: bool | None = None
+    """Whether the model may write code that calls tools. Only the server or its template can allow that."""
 
 
 class Chat(RunBody):
@@ -72,6 +74,8 @@ class Task(RunBody):
     variables: ShallowObject | None = None
     files: list[Upload] | None = None
     """Images, PDFs, Word and text files."""
+    program: bool | None = None
+    """False leaves the template's program unused."""
     output_schema: ShallowObject | None = None
     """A JSON Schema that `output` must fit."""
     thread_id: ThreadId | None = None
@@ -110,6 +114,7 @@ class RunResult(BaseModel):
     warnings: list[str]
     tool_calls: list[ToolCall]
     usage: Usage
+    ran_by: RanBy
 
 
 class ChatResult(RunResult):

@@ -9,12 +9,12 @@ from concurrent.futures import Future, wait
 from dataclasses import replace
 from typing import Self
 
-from langchain_core.messages import BaseMessage, messages_from_dict
+from langchain_core.messages import BaseMessage, RemoveMessage, messages_from_dict
 
 from tooldeck import loop
 from tooldeck.jsontypes import JsonObject
 from tooldeck.text import count_tokens
-from tooldeck.threads.messages import is_task, open_calls, words_of
+from tooldeck.threads.messages import is_task, note, open_calls, words_of
 from tooldeck.threads.store import NoSuchThread, SentCall, Store, Summary, Thread, damaged
 
 
@@ -52,6 +52,7 @@ class Transcript:
 
     def merge(self, messages: Sequence[BaseMessage]) -> None:
         """Take in the edited messages, and the new ones that follow all those known."""
+        messages = [message for message in messages if type(message) is not RemoveMessage]
         last_known = max((i for i, message in enumerate(messages) if message.id in self._index_by_id), default=-1)
         for i, message in enumerate(messages):
             index = self._index_by_id.get(message.id)
@@ -60,6 +61,12 @@ class Transcript:
             elif index is not None and message is not self.messages[index] and message != self.messages[index]:
                 self.messages[index] = message
                 self._unsaved.add(index)
+
+    def insert(self, messages: Sequence[BaseMessage], *, before: BaseMessage) -> None:
+        """For those that a parent graph's state had lost. A thread loses none."""
+        position = self._index_by_id[before.id]
+        self.messages[position:position] = messages
+        self._index_by_id = {message.id: index for index, message in enumerate(self.messages)}
 
     async def save(self) -> None:
         """Outside a thread there is nowhere to write."""
@@ -150,7 +157,7 @@ class StoredTranscript(Transcript):
         for page in self._store.pages(self.thread.id):
             messages = to_messages(self.thread.id, list(page.values()))
             latest.update(zip(page, messages, strict=True))
-            tokens += sum(4 + count_tokens(message.text) for message in messages)
+            tokens += sum(4 + count_tokens(message.text) for message in messages if "program" not in note(message))
             has_task = has_task or any(map(is_task, messages))
             if has_task and self._tokens is not None and tokens >= self._tokens:
                 self._first_read = min(latest)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from tooldeck.jsontypes import Json, JsonObject
+from tooldeck.toolbox.results import Outcome
 
 log = logging.getLogger("tooldeck")
 
@@ -56,6 +57,7 @@ class Listener:
     model: object = None  # what `sample` asks
     warn: Callable[[str], None] = log.warning  # hears that something was hidden or declined
     on_session: Callable[[str], None] | None = None  # hears the id of the session that the call goes to
+    on_outcome: Callable[[Outcome], None] | None = None  # hears a tool's result before it is made a message
     thread: object = None  # equal for the runs of one conversation
 
 

@@ -36,6 +36,9 @@ class Outcome:
     attachments: list[dict[str, str]] = field(default_factory=list)  # each has `mime_type` and base64 `data`
     stand_in: object = None  # a ToolMessage or Command that an interceptor gave instead
     hides_a_secret: bool = False
+    whole: Json = field(
+        default=None, compare=False, repr=False
+    )  # its blocks and structured content, binary data included
 
 
 def to_outcome(result: JsonObject, secrets: Secrets) -> Outcome:
@@ -52,7 +55,16 @@ def to_outcome(result: JsonObject, secrets: Secrets) -> Outcome:
         return Outcome("The tool ran, but its result is nested too deeply to read.", is_error=True)
     text = encodable("\n".join(filter(None, parts))) or "(no output)"
     shown = secrets.hide(text)
-    return Outcome(shown, bool(result.get("isError")), shown_structure, files.attachments, hides_a_secret=shown != text)
+    whole = [blocks, shown_structure] if shown == text else _without_secrets([blocks, structured], secrets)
+    is_error = bool(result.get("isError"))
+    return Outcome(shown, is_error, shown_structure, files.attachments, hides_a_secret=shown != text, whole=whole)
+
+
+def _without_secrets(data: Json, secrets: Secrets) -> Json:
+    """In its keys too. None if one was a number."""
+    with contextlib.suppress(ValueError):
+        return json.loads(secrets.hide(json.dumps(secrets.hide_in(data), ensure_ascii=False)))
+    return None
 
 
 def placeholder(kind: str, data: str, fate: str = "given to the user, not shown here") -> str:

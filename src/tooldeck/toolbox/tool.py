@@ -81,6 +81,11 @@ class McpTool(BaseTool):
         """Before it was made plain for providers."""
         return self._definition.get("inputSchema")
 
+    @property
+    def output_schema_as_given(self) -> Json:
+        """None if its server gave none."""
+        return self._definition.get("outputSchema")
+
     @functools.cached_property
     def openai_spec(self) -> JsonObject:
         """Made once, as LangChain would convert it again for every model call."""
@@ -127,6 +132,9 @@ class McpTool(BaseTool):
 
     async def _arun(self, /, **arguments: Json) -> tuple[object, JsonObject | None]:
         outcome = await self.outcome_of(arguments)
+        on_outcome = self._toolbox.listener().on_outcome
+        if on_outcome:
+            on_outcome(outcome)
         if outcome.stand_in is not None:
             return outcome.stand_in, None
         if outcome.is_error:

@@ -1,7 +1,7 @@
 """The pieces in their order, composed inside one LangChain middleware, since LangChain traces each of its own."""
 
 import functools
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Annotated, Any, NotRequired
 
 from langchain.agents.middleware import AgentMiddleware, AgentState, ToolCallRequest, TracePolicy, omit_payload
@@ -10,12 +10,14 @@ from langgraph.types import Command
 
 from tooldeck.agent.middleware import (
     approval,
+    code,
     fallback,
     limits,
     listening,
     mending,
     once,
     order,
+    programs,
     record,
     repeats,
     replies,
@@ -37,14 +39,15 @@ from tooldeck.agent.middleware.steps import (
 from tooldeck.agent.middleware.twins import Given, Got, wrap_blocking
 from tooldeck.agent.run import Run, Spent, current_run
 
-# Outermost first. The user's middleware comes after the last, and then the model or the tool.
+# Outermost first, but that `record` and `programs` come before these, since a program may reply instead of the model.
+# The user's middleware comes after the last, and then the model or the tool.
 AROUND_MODEL: tuple[AroundModel, ...] = (
-    record.around_model,
     replies.around_model,
     once.around_model,
     limits.around_model,
     repeats.around_model,
     tools.around_model,
+    code.around_model,
     listening.around_model,
     approval.around_model,
     fallback.around_model,
@@ -63,12 +66,16 @@ AROUND_TOOL: tuple[AroundTool, ...] = (
     limits.around_tool,
     tools.around_tool,
     mending.around_tool,
+    code.around_tool,
+    programs.around_tool,
     once.before_approval,
     approval.around_tool,
     once.before_sending,
     listening.around_tool,
 )
-
+# A program's question has no tools, and its calls are neither cut nor the model's repeats.
+_AROUND_QUESTION = tuple(piece for piece in AROUND_MODEL if piece not in (tools.around_model, code.around_model))
+_AROUND_PROGRAMS_CALL = tuple(piece for piece in AROUND_TOOL if piece not in (repeats.around_tool, window.around_tool))
 
 COUNTERS = "tooldeck_spent"
 
@@ -91,6 +98,9 @@ class Tooldeck(AgentMiddleware[State, Any]):
     def wrap_model_call(
         self, request: ModelRequest, handler: Callable[[ModelRequest], ModelResponse]
     ) -> ExtendedModelResponse[Any]:
+        run = current_run()
+        if run:
+            run.is_blocking = True
         return wrap_blocking(self.awrap_model_call, request, handler)
 
     def wrap_tool_call(
@@ -137,10 +147,18 @@ def _with_parents(run: Run, state: Any) -> Any:
 
 
 async def _model_step(run: Run, request: ModelRequest, handler: AskModel) -> ExtendedModelResponse[Any]:
-    for piece in reversed(AROUND_MODEL):
-        handler = _before(functools.partial(piece, run), handler)
-    response = await handler(request)
+    def ask_as(asker: Run, question: ModelRequest) -> Awaitable[ModelResponse]:
+        return _through(_AROUND_QUESTION, asker, handler)(question)
+
+    stand_in: AroundModel = functools.partial(programs.around_model, ask_as=ask_as)
+    response = await _through([record.around_model, stand_in, *AROUND_MODEL], run, handler)(request)
     return ExtendedModelResponse(response, Command(update={COUNTERS: run.spent}))
+
+
+def _through(pieces: Sequence[AroundModel], run: Run, handler: AskModel) -> AskModel:
+    for piece in reversed(pieces):
+        handler = _before(functools.partial(piece, run), handler)
+    return handler
 
 
 async def _tool_step(first: Call, handler: Callable[[ToolCallRequest], Awaitable[ToolResponse]]) -> ToolResponse:
@@ -149,7 +167,7 @@ async def _tool_step(first: Call, handler: Callable[[ToolCallRequest], Awaitable
         return handler(call.request.override(tool=call.tool))
 
     rest: CallTool = send
-    for piece in reversed(AROUND_TOOL):
+    for piece in reversed(_AROUND_PROGRAMS_CALL if first.program else AROUND_TOOL):
         rest = _before(piece, rest)
     return await rest(first)
 

@@ -114,5 +114,6 @@ def _listener_for(call: Call, heard: _Heard) -> Listener:
         model=run.settings.model,
         warn=warn,
         on_session=on_session,
+        on_outcome=call.outcomes.append,
         thread=run.transcript.identity if isinstance(run.transcript, StoredTranscript) else None,
     )

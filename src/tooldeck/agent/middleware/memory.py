@@ -15,6 +15,7 @@ from langgraph.constants import TAG_NOSTREAM
 from tooldeck.agent.failures import Stopped, classify
 from tooldeck.agent.middleware import fallback, limits, replies
 from tooldeck.agent.middleware.steps import AskModel, ModelRequest, ModelResponse
+from tooldeck.agent.programs import journal
 from tooldeck.agent.run import Run
 from tooldeck.text import count_tokens, start_of
 from tooldeck.threads.messages import answer_in, is_task, note, with_note
@@ -98,7 +99,7 @@ def _noted_in(transcript: Transcript) -> Summary | None:
 def _is_rewritten(transcript: Transcript, messages: Sequence[AnyMessage]) -> bool:
     """A middleware that has removed messages, such as the user's own summariser, decides what is remembered."""
     present = {message.id for message in messages}
-    return any(message.id not in present for message in transcript.messages)
+    return any(message.id not in present and "program" not in note(message) for message in transcript.messages)
 
 
 async def _next_summary(run: Run, request: ModelRequest, ask: AskModel, stop: int, budget: int) -> Summary:
@@ -144,7 +145,7 @@ def _as_text(turn: Sequence[BaseMessage]) -> str:
     if note(turn[-1]).get("turn_refused"):  # the filter would refuse the summary too
         return ""
     lines = []
-    for message in turn:
+    for message in journal.for_model(turn):
         if is_task(message):
             lines.append(f"User: {message.text}")
         elif isinstance(message, ToolMessage):

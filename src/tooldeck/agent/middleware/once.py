@@ -78,6 +78,8 @@ def _note_of(call: Call) -> SentCall:
 
 def _may_have_run(call: Call) -> bool:
     """Whether one that needs approval is the same as an earlier call whose outcome is unknown."""
+    if call.program and not call.is_edited:  # it is stopped before it comes to that, and may have made thousands
+        return False
     return call.needs_approval and any(
         (made["name"], made["args"]) == (call.request.tool_call["name"], call.arguments)
         for made, result in calls_with_results(call.run.work)

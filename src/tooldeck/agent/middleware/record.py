@@ -13,6 +13,7 @@ from langgraph.types import Command
 
 from tooldeck.agent import history
 from tooldeck.agent.middleware.steps import AskModel, Call, CallTool, ModelRequest, ModelResponse, ToolResponse
+from tooldeck.agent.programs import journal
 from tooldeck.agent.result import Event, RunError
 from tooldeck.agent.run import Run
 from tooldeck.errors import ConfigError, describe, report_unexpected
@@ -44,7 +45,8 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
 async def around_tool(call: Call, send: CallTool) -> ToolResponse:
     """Every call gets a result, whatever happens to it."""
     run = call.run
-    earlier = [result for made, result in calls_with_results(run.work) if made["id"] == call.id]
+    work = run.work[journal.last_reply(run.work) :] if call.program else run.work  # a program's may be thousands
+    earlier = [result for made, result in calls_with_results(work) if made["id"] == call.id]
     if earlier and earlier[-1]:  # a parent is retrying its node
         return earlier[-1]
     if call.id in run.transcript.sent:
@@ -74,6 +76,8 @@ async def _record(call: Call, response: ToolMessage) -> ToolMessage:
     facts = {"server": call.server, "tool": call.tool_name, **run.transcript.sent.get(call.id, {})}
     if call.is_edited:
         facts["edited"] = call.arguments
+    if call.program:
+        facts["program"] = call.program
     if call.is_outcome_unknown:
         facts["outcome_unknown"] = True
     result = with_note(response, **facts, seconds=round(time.monotonic() - began, 3))
@@ -83,7 +87,9 @@ async def _record(call: Call, response: ToolMessage) -> ToolMessage:
     # The other calls must finish. The next model step saves again, or fails.
     with contextlib.suppress(StoreUnusable, ThreadBusy):
         await run.transcript.save()
-    run.emit(Event(type="tool_result", call_id=call.id, call=history.describe_call(call.request.tool_call, result)))
+    if not journal.is_running(result):
+        made = history.describe_call(call.request.tool_call, result)
+        run.emit(Event(type="tool_result", call_id=call.id, call=made))
     return result
 
 

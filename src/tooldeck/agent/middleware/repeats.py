@@ -42,6 +42,7 @@ async def around_tool(call: Call, send: CallTool) -> ToolResponse:
 
 
 def _rounds_in(work: Sequence[BaseMessage]) -> list[Round]:
+    work = [message for message in work if "program" not in note(message)]
     starts = [
         position for position, message in enumerate(work) if isinstance(message, AIMessage) and message.tool_calls
     ]

@@ -3,7 +3,7 @@
 import functools
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from langchain.agents import middleware as langchain
@@ -13,9 +13,12 @@ from langchain_core.tools import BaseTool
 from langgraph.types import Command
 
 from tooldeck.agent.checkpoints import Checkpoints
+from tooldeck.agent.programs import journal
 from tooldeck.agent.result import Event, ToolCall
 from tooldeck.agent.run import Run
 from tooldeck.jsontypes import JsonObject
+from tooldeck.threads.messages import note
+from tooldeck.toolbox.results import Outcome
 
 ModelRequest = langchain.ModelRequest[Any]
 ModelResponse = langchain.ModelResponse[Any]
@@ -33,6 +36,7 @@ class Call:
     began: float | None = None
     is_edited: bool = False  # whoever approved it changed its arguments
     is_outcome_unknown: bool = False  # from when it is sent until its server answers
+    outcomes: list[Outcome] = field(default_factory=list)  # its server's, before any middleware saw them
 
     @property
     def id(self) -> str:
@@ -71,6 +75,13 @@ class Call:
         return self.metadata.get("approval") == "ask" or self.id in self.run.decisions
 
     @functools.cached_property
+    def program(self) -> str | None:
+        """The id of the program that made it, if the model did not."""
+        messages = self.request.state["messages"]
+        position = journal.last_reply(messages)
+        return None if position is None else note(messages[position]).get("program")
+
+    @functools.cached_property
     def checkpoints(self) -> Checkpoints:
         """A parent graph's, if it has any."""
         return Checkpoints(is_blocking=self.is_blocking)
@@ -89,6 +100,7 @@ class Call:
 
 
 AskModel = Callable[[ModelRequest], Awaitable[ModelResponse]]
+AskAs = Callable[[Run, ModelRequest], Awaitable[ModelResponse]]  # for that run, with the request's own tools
 CallTool = Callable[[Call], Awaitable[ToolResponse]]
 AroundModel = Callable[[Run, ModelRequest, AskModel], Awaitable[ModelResponse]]
 AroundTool = Callable[[Call, CallTool], Awaitable[ToolResponse]]

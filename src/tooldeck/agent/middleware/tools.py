@@ -12,6 +12,7 @@ from langchain_core.tools import BaseTool
 from tooldeck import loop
 from tooldeck.agent import builtins, output
 from tooldeck.agent.decisions import denial_in
+from tooldeck.agent.middleware import code
 from tooldeck.agent.middleware.steps import AskModel, Call, CallTool, ModelRequest, ModelResponse, ToolResponse
 from tooldeck.agent.run import Run
 from tooldeck.errors import ConfigError
@@ -67,6 +68,8 @@ async def _tool_for(call: Call) -> BaseTool:
     run, name, own = call.run, call.request.tool_call["name"], call.request.tool
     if own and not run.settings.scope.allows(own):
         raise out_of_scope(name)
+    if own is None and name == code.TOOL and run.settings.code:
+        return code.RUN_CODE
     return own or run.builtins.by_name.get(name) or await run.view.find(name)
 
 

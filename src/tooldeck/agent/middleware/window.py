@@ -70,15 +70,19 @@ async def around_tool(call: Call, send: CallTool) -> ToolResponse:
         if not (was_given and call.run.agent.long_results.is_kept_for(call.run.settings.user, key)):
             return call.refused(long_results.not_kept(key))
     result = await send(call)
-    budget = (await call.run.budgets()).result
-    if isinstance(result, ToolMessage) and isinstance(result.content, str) and len(result.content) > budget:
-        kept = call.run.agent.long_results
-        cut = await loop.in_thread(kept.cut, result.content, budget, call.run.settings.user, call.run.thread_id)
-        if cut:
-            digest = hashlib.sha256(result.content.encode(errors="replace")).hexdigest()[:16]
-            page = result.model_copy(update={"content": cut.page})
-            return with_note(page, cut=True, digest=digest, result_id=cut.key)
-    return result
+    return await cut(call.run, result) if isinstance(result, ToolMessage) else result
+
+
+async def cut(run: Run, result: ToolMessage) -> ToolMessage:
+    """Its first page, or itself if it is short."""
+    budget = (await run.budgets()).result
+    if not isinstance(result.content, str) or len(result.content) <= budget:
+        return result
+    first = await loop.in_thread(run.agent.long_results.cut, result.content, budget, run.settings.user, run.thread_id)
+    if first is None:
+        return result
+    digest = hashlib.sha256(result.content.encode(errors="replace")).hexdigest()[:16]
+    return with_note(result.model_copy(update={"content": first.page}), cut=True, digest=digest, result_id=first.key)
 
 
 def fit(messages: list[AnyMessage], budget: int) -> list[AnyMessage]:

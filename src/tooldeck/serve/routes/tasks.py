@@ -6,7 +6,7 @@ from typing import cast
 from fastapi import APIRouter, Request, Response
 
 from tooldeck import loop
-from tooldeck.agent.options import ResumeOptions, RunOptions
+from tooldeck.agent.options import ResumeOptions, RunOptions, code_allowed
 from tooldeck.agent.result import Result
 from tooldeck.jsontypes import JsonObject
 from tooldeck.serve import bodies
@@ -46,6 +46,13 @@ async def _files_in(body: bodies.Chat | bodies.Task) -> list[tuple[str, bytes]] 
     return await loop.in_thread(contents_of, body.files) if body.files else None
 
 
+def _code(asked: bool | None, *own: bool | None) -> bool | None:
+    """A client may turn it off, but not on."""
+    if asked and not code_allowed(*own):
+        raise Refusal(400, "This server does not allow code. Leave that out, or start the server with --code.")
+    return asked
+
+
 def _options_in(body: bodies.RunBody, service: Service) -> RunOptions:
     """Those that a resume takes too."""
     limits = service.agent.settings
@@ -70,7 +77,7 @@ async def chat(body: bodies.Chat, request: Request, service: Shared) -> Response
     """One turn of a conversation."""
     service = service.saying(body.user, body.credentials)
     options: RunOptions = {**_options_in(body, service), "thread_id": body.thread_id or new_id()}
-    options["files"] = await _files_in(body)
+    options["files"], options["code"] = await _files_in(body), _code(body.code, service.agent.settings.code)
     return service.run(body.message, options, _WithContent(), **_delivery(request, body.questions))
 
 
@@ -81,14 +88,18 @@ async def run(body: bodies.Task, request: Request, service: Shared) -> Response:
     options: RunOptions = {
         **_options_in(body, service),
         "variables": body.variables,
+        "program": body.program,
         "files": await _files_in(body),
         "output_type": body.output_schema,
         "thread_id": body.thread_id,
     }
+    template = None
     if body.template:
         await service.check_servers()
         library = service.agent.templates_for({**options, **service.requester.options})
-        options["template"] = (await library.listed(body.template)).name
+        template = await library.listed(body.template)
+        options["template"] = template.name
+    options["code"] = _code(body.code, service.agent.settings.code, template.code if template else None)
     return service.run(body.task, options, Format(), **_delivery(request, body.questions))
 
 
@@ -96,12 +107,13 @@ async def run(body: bodies.Task, request: Request, service: Shared) -> Response:
 async def resume(body: bodies.Decision, request: Request, service: Shared) -> Response:
     """Approve or deny the calls that a paused thread waits on, and go on with its run. Give its credentials again."""
     service = service.saying(body.user, body.credentials)
+    options = {**_options_in(body, service), "code": _code(body.code, service.agent.settings.code)}
     return service.resume(
         body.thread_id,
         body.model_dump()["approve"],
         body.reason,
         body.output_schema,
-        cast("ResumeOptions", _options_in(body, service)),
+        cast("ResumeOptions", options),
         _WithContent(),
         **_delivery(request, body.questions),
     )

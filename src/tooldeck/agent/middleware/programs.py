@@ -1,0 +1,107 @@
+"""Lets a program stand in for the model, and keeps its calls out of what the model is sent. See `agent/programs/`."""
+
+import json
+from collections.abc import Sequence
+
+from langchain_core.messages import BaseMessage, ToolMessage
+
+from tooldeck import loop
+from tooldeck.agent.middleware.steps import (
+    AskAs,
+    AskModel,
+    Call,
+    CallTool,
+    ModelRequest,
+    ModelResponse,
+    ToolResponse,
+)
+from tooldeck.agent.programs import folding, journal
+from tooldeck.agent.run import Run
+from tooldeck.extras import has_extra, install_command, require_extra
+from tooldeck.programs import shapes, values
+from tooldeck.threads.messages import current_turn, note, with_note
+from tooldeck.toolbox.tool import McpTool
+
+
+async def around_model(run: Run, request: ModelRequest, ask: AskModel, *, ask_as: AskAs) -> ModelResponse:
+    """`ask_as` is for a program's own questions."""
+    state: Sequence[BaseMessage] = request.messages
+    if not await _has_a_program(run, state):
+        return await _ask_model(request, state, ask)
+    await loop.aload("tooldeck.agent.programs.standing_in")  # most runs never need the sandbox
+    from tooldeck.agent.programs import standing_in
+
+    reply, has_ended = await standing_in.stand_in(run, request, ask_as)
+    if reply and not has_ended:
+        return ModelResponse(await folding.fold(run, state, reply))
+    await standing_in.cut_handed_over(run)
+    whole = folding.caught_up(state, run.work)
+    if reply:
+        return ModelResponse([*folding.update(state, whole), reply])
+    await run.transcript.save()
+    response = await _ask_model(request, whole, ask)
+    return ModelResponse([*folding.update(state, whole), *response.result], response.structured_response)
+
+
+async def around_tool(call: Call, send: CallTool) -> ToolResponse:
+    """Notes what a program gets of a result. After a hand-over, the model cannot repeat the program's writes."""
+    earlier = None if call.program else _same_by_the_program(call)
+    if earlier:
+        return call.refused(f"Not run: the program had made this same call. Its result was:\n{earlier.text}")
+    result = await send(call)
+    if not (call.program or call.run.settings.code) or not isinstance(result, ToolMessage) or result.status == "error":
+        return result
+    is_quick = len(result.content) < values.QUICK_TO_PARSE and not any(got.attachments for got in call.outcomes)
+    return _with_value(call, result) if is_quick else await loop.in_thread(_with_value, call, result)
+
+
+async def _has_a_program(run: Run, state: Sequence[BaseMessage]) -> bool:
+    """Whether one is to begin, or the graph's latest step was one's."""
+    turn = current_turn(state)
+    position = journal.last_reply(turn)
+    if position is not None:
+        is_under_way = journal.is_round(turn[position]) or any(map(journal.is_running, turn[position:]))
+        if is_under_way and run.playing is None and not has_extra("code"):
+            await loop.in_thread(require_extra, "code", "Going on with a program")
+        return is_under_way
+    program = run.settings.program
+    if program is None or has_extra("code"):
+        return program is not None
+    install = await loop.in_thread(install_command, "code")
+    run.warn(f'The program {program.name}.py was set aside, since it needs the "code" extra. Run: {install}')
+    return False
+
+
+async def _ask_model(request: ModelRequest, messages: Sequence[BaseMessage], ask: AskModel) -> ModelResponse:
+    return await ask(request.override(messages=journal.for_model(messages)))  # type: ignore[arg-type]
+
+
+def _with_value(call: Call, result: ToolMessage) -> ToolMessage:
+    """Where a middleware has changed the text, the program gets that and no more."""
+    whole = next((outcome.whole for outcome in reversed(call.outcomes) if outcome.text == result.content), None)
+    plain = values.of_text(str(result.text))
+    value = values.of_result(*whole) if whole else plain
+    if call.run.settings.code and isinstance(value, dict | list):
+        shape = f"In code, {result.name} gave: {shapes.of_value(value)}"
+        if call.program:
+            result = with_note(result, shape=shape)
+        elif not any(shape in note(message).get("remarks", ()) for message in call.run.work):
+            result = with_note(result, remarks=[*note(result).get("remarks", ()), shape])
+    if not call.program:
+        return result
+    # As text, since a checkpointer cannot store every number.
+    return result if value == plain else with_note(result, value=json.dumps(value))
+
+
+def _same_by_the_program(call: Call) -> ToolMessage | None:
+    """The result of the same call, if that may have had an effect."""
+    work, tool = call.run.work, call.tool
+    hand_over = next(filter(journal.is_hand_over, work), None)
+    if hand_over is None or tool is None or call.metadata.get("annotations", {}).get("readOnlyHint") is True:
+        return None
+    for made, result in journal.calls_of(note(hand_over)["program"], work):
+        if made["name"] == tool.name and result and (result.status != "error" or note(result).get("outcome_unknown")):
+            asked = tool.fitted(made["args"]) if isinstance(tool, McpTool) else made["args"]
+            if call.arguments in (asked, note(result).get("edited")):
+                return result
+    return None

@@ -1,0 +1,116 @@
+"""A program's journal is the conversation itself, so whatever keeps a conversation keeps that too.
+
+A round is a reply that holds the calls which the program waits for, followed by their results. A template's program is
+noted on its first round, and a model's on the result of its `run_code`, which is a placeholder until the program ends.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
+
+from tooldeck.agent.result import RanBy
+from tooldeck.threads.messages import as_it_ran, calls_with_results, note, with_note
+
+Message = TypeVar("Message", bound=BaseMessage)
+Made = tuple[ToolCall, ToolMessage | None]
+
+UNFINISHED = "The program did not finish."
+_FIRST_LISTED, _LAST_LISTED = 5, 15
+_LONGEST_ARGUMENTS = 200
+
+
+def is_round(message: BaseMessage) -> bool:
+    """A reply that holds a program's calls."""
+    return "round" in note(message)
+
+
+def is_running(message: BaseMessage) -> bool:
+    """The placeholder for a `run_code`'s result."""
+    return bool(note(message).get("running"))
+
+
+def is_hand_over(message: BaseMessage) -> bool:
+    """It ends a template's program, and tells the model why."""
+    return note(message).get("ran_by") == "both"
+
+
+def hand_over(program_id: str, why: str) -> HumanMessage:
+    """The message for that."""
+    text = (
+        f"A program began this task, and has handed it over to you: {why}\n"
+        "Any calls above since the task were the program's. Do not repeat them. Finish the task from here."
+    )
+    return with_note(HumanMessage(text), program=program_id, ran_by="both")
+
+
+def ran_by(work: Sequence[BaseMessage]) -> RanBy | None:
+    """None if no template's program has left a mark on it."""
+    return next((note(message)["ran_by"] for message in reversed(work) if "ran_by" in note(message)), None)
+
+
+def last_reply(messages: Sequence[BaseMessage]) -> int | None:
+    """Its position."""
+    return next((i for i in reversed(range(len(messages))) if isinstance(messages[i], AIMessage)), None)
+
+
+def with_programs(messages: Sequence[Message]) -> Iterator[tuple[Message, str | None]]:
+    """Each message, with the id of the program whose round it is part of, if any."""
+    program_id = None
+    for message in messages:
+        if not isinstance(message, ToolMessage):
+            program_id = note(message)["program"] if is_round(message) else None
+        yield message, program_id
+
+
+def rounds_of(program_id: str, messages: Sequence[Message]) -> list[Message]:
+    """The replies and their results."""
+    return [message for message, owner in with_programs(messages) if owner == program_id]
+
+
+def calls_of(program_id: str, messages: Sequence[BaseMessage]) -> list[Made]:
+    """In the order made."""
+    return list(calls_with_results(rounds_of(program_id, messages)))
+
+
+def for_model(messages: Sequence[Message]) -> list[Message]:
+    """Without programs' rounds, but for those that were handed over, whose long results are then cut."""
+    handed_over = {note(message)["program"] for message in messages if is_hand_over(message)}
+    shown = []
+    for message, program_id in with_programs(messages):
+        noted = note(message)
+        if noted.get("running"):  # its turn was cut short
+            made = about_calls(calls_of(noted["begins"]["id"], messages))
+            shown.append(message.model_copy(update={"content": f"{UNFINISHED} {made}", "status": "error"}))
+        elif program_id is None or program_id in handed_over:
+            shown.append(message.model_copy(update={"content": noted["page"]}) if "page" in noted else message)
+    return shown
+
+
+def tally(calls: Sequence[Made]) -> str:
+    """How many calls were made, of which tools."""
+    counts = Counter(f"{call['name']}{_fate(result)}" for call, result in calls)
+    listed = ", ".join(name if count == 1 else f"{name} {count:,} times" for name, count in counts.items())
+    return f"The program called {listed}." if calls else "The program made no calls."
+
+
+def about_calls(calls: Sequence[Made]) -> str:
+    """The tally, and then the calls with the start of their arguments. Their results are not in it."""
+    lines = [f"- {call['name']} {_arguments_of(as_it_ran(call, result))}{_fate(result)}" for call, result in calls]
+    left_out = len(lines) - _FIRST_LISTED - _LAST_LISTED
+    if left_out > 1:
+        lines[_FIRST_LISTED:-_LAST_LISTED] = [f"- ({left_out:,} more)"]
+    return "\n".join([tally(calls), *lines])
+
+
+def _arguments_of(call: ToolCall) -> str:
+    text = json.dumps(call["args"], ensure_ascii=False)
+    return text if len(text) <= _LONGEST_ARGUMENTS else f"{text[:_LONGEST_ARGUMENTS]}..."
+
+
+def _fate(result: ToolMessage | None) -> str:
+    if result is None or note(result).get("outcome_unknown"):
+        return " (outcome unknown)"
+    return " (failed or not run)" if result.status == "error" else ""

@@ -1,0 +1,153 @@
+"""A model step in which a program has a part: it gives the reply, or ends and leaves that to the model."""
+
+import functools
+import logging
+from collections.abc import Sequence
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.tools import BaseTool
+
+from tooldeck import loop
+from tooldeck.agent import history
+from tooldeck.agent.middleware import window
+from tooldeck.agent.middleware.steps import AskAs, ModelRequest
+from tooldeck.agent.programs import asking, folding, journal
+from tooldeck.agent.programs.playing import Playing, diverged
+from tooldeck.agent.result import Event
+from tooldeck.agent.run import Run
+from tooldeck.programs import values
+from tooldeck.programs.functions import Function, Functions
+from tooldeck.programs.program import Program
+from tooldeck.programs.sandbox import Ending
+from tooldeck.threads.messages import calls_with_results, note, results_after, with_note
+
+log = logging.getLogger("tooldeck")
+
+
+async def stand_in(run: Run, request: ModelRequest, ask_as: AskAs) -> tuple[AIMessage | None, bool]:
+    """A program's reply, or None if the model is to give one; and whether any program has ended. Raises Stopped."""
+    has_ended = False
+    while True:
+        playing = await _brought_up_to_date(run, request)
+        if playing is None:
+            return None, has_ended
+        step = await playing.next(functools.partial(asking.ask_all, run, request, ask_as))
+        if isinstance(step, AIMessage):
+            return step, has_ended
+        playing.close()
+        run.playing, has_ended = None, True
+        if playing.program.row is not None:
+            return await _end_template(run, playing.program, step), True
+        await _end_code(run, playing.program, step)
+
+
+async def cut_handed_over(run: Run) -> None:
+    """The results that the model is about to see. They stay whole for the caller."""
+    hand_over = next(filter(journal.is_hand_over, run.work), None)
+    for result in journal.rounds_of(note(hand_over)["program"], run.work) if hand_over else ():
+        if isinstance(result, ToolMessage) and "page" not in note(result):
+            cut = await window.cut(run, result)
+            if cut is not result:
+                run.transcript.merge([with_note(result, **note(cut), page=cut.content)])
+
+
+async def _brought_up_to_date(run: Run, request: ModelRequest) -> Playing | None:
+    """The program whose turn it is, having been given the results of all its calls."""
+    messages = run.transcript.messages
+    position = journal.last_reply(messages)
+    if run.playing and position is not None and run.playing.reply_id == messages[position].id:
+        await run.playing.take(results_after(messages, position))
+        return run.playing
+    if run.playing:
+        run.playing.close()
+    program, rounds = await _unfinished(run)
+    if program is None:
+        return None
+    functions = await _functions_for(run, request)
+    why = None if rounds else program.why_set_aside(functions)
+    if why:
+        run.warn(f"The program {program.name}.py was set aside, since {why}. Compile it again, or correct its header.")
+        return None
+    run.playing = Playing(run, program, functions)
+    await run.playing.begin(rounds)
+    return run.playing
+
+
+async def _unfinished(run: Run) -> tuple[Program | None, list[BaseMessage]]:
+    """With the rounds that it has had."""
+    work = run.work
+    if not work:
+        return run.settings.program, []
+    placeholder = next(filter(journal.is_running, work), None)
+    if placeholder:
+        program = Program.from_dict(note(placeholder)["begins"])
+        return program, await folding.recall(run, program.id)
+    position = journal.last_reply(work)
+    if position is None or not journal.is_round(work[position]) or any(map(journal.is_hand_over, work)):
+        return None, []
+    last = note(work[position])
+    if "ran_by" not in last:  # it was a model's code, which has ended
+        return None, []
+    rounds = await folding.recall(run, last["program"])
+    if "begins" not in note(rounds[0]):
+        raise diverged("Its first calls are no longer among the messages or their checkpoints.")
+    return Program.from_dict(note(rounds[0])["begins"]), rounds
+
+
+async def _functions_for(run: Run, request: ModelRequest) -> Functions:
+    await run.view.wait_for(run.settings.servers)
+    inventory = await run.view.inventory()
+    for warning in [*inventory.warnings, *inventory.mistakes_in_scope(request.tools)]:
+        run.warn(warning)
+    # One that returns directly would end the graph under the program.
+    own = [tool for tool in request.tools if isinstance(tool, BaseTool) and not tool.return_direct]
+    return Functions(map(Function.of, [*inventory.tools.values(), *filter(run.settings.scope.allows, own)]))
+
+
+async def _end_template(run: Run, program: Program, ending: Ending) -> AIMessage | None:
+    """Its answer, or else it hands over."""
+    if ending.printed:
+        log.debug("%s.py printed:\n%s", program.name, ending.printed)
+    why, spec = ending.why, run.settings.output
+    if ending.how == "finished":
+        try:
+            answer = await loop.in_thread(spec.from_value, ending.value) if spec else _answer(run, program, ending)
+            return with_note(AIMessage(answer), program=program.id, ran_by="program", spent=run.spent)
+        except ValueError as error:
+            why = f"Its value does not fit the output schema: {error}"
+    why = why or "It gave no reason."
+    run.warn(f"The program {program.name}.py handed over to the agent: {why}")
+    run.transcript.merge([journal.hand_over(program.id, why)])
+    return None
+
+
+def _answer(run: Run, program: Program, ending: Ending) -> str:
+    text = "" if ending.value is None else values.as_text(ending.value)
+    return text if text.strip() else journal.about_calls(journal.calls_of(program.id, run.work))
+
+
+async def _end_code(run: Run, program: Program, ending: Ending) -> None:
+    """Its result takes the place of the placeholder."""
+    work = run.work
+    placeholder = next(filter(journal.is_running, work))
+    assert isinstance(placeholder, ToolMessage)
+    calls = journal.calls_of(program.id, work)
+    if ending.how == "finished":
+        said = [ending.printed.rstrip(), "" if ending.value is None else values.as_text(ending.value)]
+        remark = journal.tally(calls)
+    else:
+        said = [ending.printed.rstrip(), ending.why]
+        remark = journal.about_calls(calls) + ("\nThose calls stand, so do not repeat their effects." if calls else "")
+    content = "\n".join(filter(None, said)) or "It had no value, and printed nothing."
+    status = "success" if ending.how == "finished" else "error"
+    result = await window.cut(run, placeholder.model_copy(update={"content": content, "status": status}))
+    result = with_note(result, running=False, begins=None, remarks=[remark, *_shapes_in(calls)])
+    run.transcript.merge([result])
+    call = next(call for call, found in calls_with_results(work) if found is placeholder)
+    run.emit(Event(type="tool_result", call_id=result.tool_call_id, call=history.describe_call(call, result)))
+
+
+def _shapes_in(calls: Sequence[journal.Made]) -> list[str]:
+    """The latest of each tool."""
+    shapes = {call["name"]: note(result)["shape"] for call, result in calls if result and "shape" in note(result)}
+    return list(shapes.values())

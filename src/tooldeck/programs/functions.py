@@ -1,0 +1,100 @@
+"""Tools as a program sees them: async functions with keyword arguments."""
+
+import builtins
+import functools
+import keyword
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+from langchain_core.tools import BaseTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
+
+from tooldeck.jsontypes import Json, JsonObject
+from tooldeck.programs import shapes, values
+from tooldeck.toolbox.tool import McpTool
+
+ASK, HAND_OVER = "ask", "hand_over"
+_TAKEN = {ASK, HAND_OVER, "row", "today", *keyword.kwlist, *dir(builtins)}
+
+
+@dataclass(frozen=True)
+class Function:
+    """One tool."""
+
+    tool: str  # as a model calls it, such as `server__tool`
+    own_name: str  # its server's name for it
+    parameters: JsonObject
+    returns: Json = None  # its output schema, if it has one
+    is_write: bool = True  # unless it is marked read-only
+    as_given: Json = None  # its input schema, before it was made plain for providers
+
+    @classmethod
+    def of(cls, tool: BaseTool) -> Self:
+        """From a server's tool, or any of LangChain's."""
+        is_write = (tool.metadata or {}).get("annotations", {}).get("readOnlyHint") is not True
+        if isinstance(tool, McpTool):
+            returns, as_given = tool.output_schema_as_given, tool.input_schema_as_given
+            return cls(tool.name, tool.own_name, tool.args_schema, returns, is_write, as_given)
+        parameters = convert_to_openai_tool(tool)["function"].get("parameters", {})
+        return cls(tool.name, tool.name, parameters, None, is_write, parameters)
+
+    @property
+    def name(self) -> str:
+        """In a program."""
+        name = _identifier(self.tool)
+        return f"{name}_" if name in _TAKEN else name
+
+    @property
+    def contract(self) -> Json:
+        """What a program relies on."""
+        return [self.as_given, self.returns, self.is_write]
+
+    def stub(self, *, typed: bool = True) -> str:
+        """With types it is for a model to read. Without, it lets a checker find wrong names."""
+        fields, required = self.parameters.get("properties") or {}, self.parameters.get("required") or ()
+        plain = [name for name in fields if name.isidentifier() and not keyword.iskeyword(name)]
+        kinds = {name: shapes.of_schema(fields[name], self.parameters) if typed else "Any" for name in plain}
+        listed = [f"{name}: {kind}" if name in required else f"{name}: {kind} = ..." for name, kind in kinds.items()]
+        if listed:
+            listed.insert(0, "*")
+        if len(plain) < len(fields) or not fields or self.parameters.get("additionalProperties"):
+            listed.append("**others")
+        returns = values.inside_wrapper(self.returns) if typed else None
+        return f"async def {self.name}({', '.join(listed)}) -> {shapes.of_schema(returns, returns)}: ..."
+
+
+class Functions:
+    """Those of one program. Each has its full name, and its server's name for it where that is unambiguous."""
+
+    def __init__(self, functions: Iterable[Function]) -> None:
+        self.by_tool = {function.tool: function for function in functions}
+
+    @functools.cached_property
+    def by_name(self) -> dict[str, Function]:
+        """A name that could mean two tools means neither."""
+        full = [(function.name, function) for function in self.by_tool.values()]
+        bare = [(_identifier(function.own_name), function) for function in self.by_tool.values()]
+        reserved = _TAKEN | {name for name, _ in full}
+        named = [*full, *((name, function) for name, function in bare if name not in reserved)]
+        counts = Counter(name for name, _ in named)
+        return {name: function for name, function in named if counts[name] == 1}
+
+    def meant_by(self, name: str) -> list[str]:
+        """The full names of those that share a bare one."""
+        return [function.name for function in self.by_tool.values() if _identifier(function.own_name) == name]
+
+    def stubs_for(self, source: str) -> str:
+        """For checking that source, so only of those that it mentions."""
+        mentioned = [name for name in dict.fromkeys(re.findall(r"\w+", source)) if name in self.by_name]
+        stubs = []
+        for name in mentioned:
+            function = self.by_name[name]
+            stubs.append(function.stub(typed=False).replace(f"def {function.name}(", f"def {name}(", 1))
+        return "\n".join(["from typing import Any", *stubs])
+
+
+def _identifier(name: str) -> str:
+    return re.sub(r"\W|^(?=\d)", "_", name)

@@ -1,0 +1,306 @@
+"""Runs programs in pydantic-monty's worker processes, where they have no files, network or environment.
+
+A program makes no call itself. It stops with the calls that it waits for, and goes on when it is given their replies.
+Those may come from tools, from a journal or from a recording.
+"""
+
+import asyncio
+import contextlib
+import contextvars
+import datetime
+import os
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import pydantic_monty as monty
+
+from tooldeck import loop
+from tooldeck.errors import ConfigError, did_you_mean
+from tooldeck.jsontypes import Json, JsonObject
+from tooldeck.lifetime import Resource
+from tooldeck.programs.functions import ASK, HAND_OVER, Functions
+from tooldeck.programs.limits import Limits
+from tooldeck.programs.program import Program
+from tooldeck.programs.values import as_json
+
+MOST_AT_ONCE = 32  # calls in a round
+_MOST_WORKERS = 2048  # one is held while its program waits for a tool, so a small pool could run dry
+_MOST_PRINTED = 100_000
+_LONGEST_ERROR = 2000
+_LONGEST_SLEEP = 600  # seconds in all
+# The checker's other findings are too often about code that runs well.
+_CERTAIN = re.compile(r"\[(unknown-argument|missing-argument|too-many-positional-arguments|unused-awaitable)]")
+_TEMPLATE_STUBS = """
+row: Any
+today: str
+async def ask(prompt: str, schema: Any = None) -> Any: ...
+def hand_over(why: Any = "") -> Any: ...
+"""
+
+_first_user: list[int] = []  # the process that started Monty's threads, which a fork loses and never starts again
+
+
+@dataclass(frozen=True)
+class Request:
+    """A call of a tool, or with no tool an `ask`, whose arguments are `prompt` and `schema`."""
+
+    tool: str | None
+    arguments: JsonObject
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What came of a Request. An error is raised in the program, as a RuntimeError."""
+
+    value: Json = None
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a program ended."""
+
+    how: Literal["finished", "handed_over", "failed"]
+    value: Json = None
+    why: str = ""
+    printed: str = ""
+
+
+class Sandbox:
+    """A pool of workers, which start when they are first needed. It can be used from any loop."""
+
+    def __init__(self, limits: Limits | None = None) -> None:
+        self.limits = limits or Limits.from_environment()
+        self.pool = Resource(_open_pool, _close_pool)
+
+    async def run(
+        self,
+        program: Program,
+        functions: Functions,
+        answer: Callable[[Request], Awaitable[Reply]],
+        *,
+        check: bool = False,
+    ) -> Ending:
+        """From start to end, with one request answered at a time."""
+        with contextlib.closing(Execution(self, program, functions)) as execution:
+            await execution.start(check=check)
+            while execution.ending is None:
+                await execution.go_on([await answer(request) for request in execution.requests])
+            return execution.ending
+
+
+class Execution:
+    """One program on its way. After each step it has an `ending`, or `requests`: all of them asks, or all calls."""
+
+    def __init__(self, sandbox: Sandbox, program: Program, functions: Functions) -> None:
+        self.program = program
+        self.requests: list[Request] = []
+        self.ending: Ending | None = None
+        self.is_replaying = False  # if so, it does not sleep
+        self._sandbox, self._functions = sandbox, functions
+        self._held = contextlib.AsyncExitStack()
+        self._stopped_at: monty.AsyncFutureSnapshot | None = None
+        self._unanswered: dict[int, Request] = {}
+        self._round: list[int] = []
+        self._calls, self._slept, self._printed = 0, 0.0, ""
+
+    async def start(self, *, check: bool = False) -> None:
+        """With `check`, a wrong argument name or a missing `await` fails it before any call. Raises ConfigError."""
+        pool = await self._sandbox.pool.aget()
+        await loop.call(self._run_from(lambda: self._feed(pool, check=check)))
+
+    async def go_on(self, replies: Sequence[Reply]) -> None:
+        """The replies are in the order of `requests`."""
+        stopped_at, settled = self._stopped_at, dict(zip(self._round, map(_settled, replies), strict=True))
+        assert stopped_at
+        for call_id in self._round:
+            del self._unanswered[call_id]
+        await loop.call(self._run_from(lambda: stopped_at.resume(settled)))
+
+    def stop(self, how: Literal["finished", "handed_over", "failed"], why: str = "", value: Json = None) -> None:
+        """End it in a way that it cannot catch."""
+        self.requests, self.ending = [], Ending(how, value, _shortened(why), self._printed)
+
+    def close(self) -> None:
+        """Give its worker back. From any thread."""
+        contextvars.Context().run(loop.submit, self._held.aclose())
+
+    async def _feed(self, pool: monty.AsyncMonty, *, check: bool) -> monty.AsyncSnapshot:
+        program, limits = self.program, self._sandbox.limits
+        now = datetime.datetime.fromisoformat(program.now)
+        inputs = {"today": now.date().isoformat()} | ({} if program.row is None else {"row": program.row})
+        checkout = pool.checkout(
+            limits={
+                "max_feed_duration_secs": limits.seconds,
+                "max_memory": limits.megabytes * 1024 * 1024,
+                "max_suspensions": 10 * limits.calls + 1000,
+            },
+            os_policy={"datetime": now, "sleep": "call_host", "random_start": {"seed": program.id}},
+            type_check=check,
+            type_check_stubs=self._functions.stubs_for(program.source) + _TEMPLATE_STUBS if check else None,
+            type_check_format="concise",
+        )
+        session = await self._held.enter_async_context(checkout)
+        try:
+            return await session.feed_start(program.source, inputs=inputs, print_callback=self._print)
+        except monty.MontyTypingError as error:
+            if _CERTAIN.search(error.display()):
+                raise
+        return await session.feed_start(program.source, inputs=inputs, print_callback=self._print, skip_type_check=True)
+
+    async def _run_from(self, first: Callable[[], Awaitable[monty.AsyncSnapshot]]) -> None:
+        try:
+            snapshot: monty.AsyncSnapshot | None = await first()
+            while snapshot is not None:
+                snapshot = await self._attend_to(snapshot)
+        except monty.MontyError as error:
+            self.stop("failed", self._explained(error))
+        if self.ending:
+            await self._held.aclose()
+
+    async def _attend_to(self, snapshot: monty.AsyncSnapshot) -> monty.AsyncSnapshot | None:
+        """The next snapshot, or None if the program waits or has ended."""
+        if isinstance(snapshot, monty.AsyncNameLookupSnapshot):
+            name = snapshot.variable_name
+            return await (snapshot.resume(value=_named(name)) if self._has(name) else snapshot.resume())
+        if isinstance(snapshot, monty.AsyncFunctionSnapshot):
+            return await (self._ask_system(snapshot) if snapshot.is_os_function else self._call(snapshot))
+        if isinstance(snapshot, monty.AsyncFutureSnapshot):
+            self._wait_at(snapshot)
+        else:
+            self._finish(snapshot)
+        return None
+
+    def _has(self, name: str) -> bool:
+        return name in self._functions.by_name or (name in (ASK, HAND_OVER) and self.program.row is not None)
+
+    async def _call(self, snapshot: monty.AsyncFunctionSnapshot) -> monty.AsyncSnapshot | None:
+        name, limit = str(snapshot.function_name), self._sandbox.limits.calls
+        if not self._has(name):
+            return await snapshot.resume({"exc_type": "NameError", "message": self._about_unknown(name)})
+        if name == HAND_OVER:
+            self.stop("handed_over", " ".join(map(str, [*snapshot.args, *snapshot.kwargs.values()])))
+            return None
+        try:
+            request = self._request(name, snapshot.args, snapshot.kwargs)
+        except (TypeError, ValueError) as error:
+            return await snapshot.resume({"exc_type": "TypeError", "message": f"{name}(): {error}"})
+        self._calls += 1
+        allowed = self.program.header.writes
+        if self._calls > limit:
+            self.stop("failed", f"A program is limited to {limit:,} calls (TOOLDECK_PROGRAM_CALLS).")
+        elif request.tool and allowed is not None and self._is_write(request.tool) and request.tool not in allowed:
+            self.stop("handed_over", f'It was about to call "{request.tool}", which is not among its header\'s writes.')
+        else:
+            self._unanswered[snapshot.call_id] = request
+            return await snapshot.resume({"future": ...})
+        return None
+
+    def _is_write(self, tool: str) -> bool:
+        return self._functions.by_tool[tool].is_write
+
+    def _request(self, name: str, positional: tuple[object, ...], named: JsonObject) -> Request:
+        if name != ASK:
+            if positional:
+                raise TypeError("give its arguments by name")
+            return Request(self._functions.by_name[name].tool, as_json(named))
+        given = dict(zip(("prompt", "schema"), positional, strict=False)) | named
+        if len(given) < len(positional) + len(named) or given.keys() - {"prompt", "schema"}:
+            raise TypeError("it takes a prompt, and perhaps a schema")
+        if not isinstance(given.get("prompt"), str) or not isinstance(given.get("schema"), dict | None):
+            raise TypeError("the prompt must be text, and a schema must be a dict of JSON Schema")
+        return Request(None, as_json({"schema": None} | given))
+
+    def _about_unknown(self, name: str) -> str:
+        meant = self._functions.meant_by(name)
+        hint = f" Use {' or '.join(meant)}." if meant else did_you_mean(name, self._functions.by_name)
+        return f"name '{name}' is not defined, and no tool in scope has that name.{hint}"
+
+    async def _ask_system(self, snapshot: monty.AsyncFunctionSnapshot) -> monty.AsyncSnapshot | None:
+        """It may sleep, and nothing else."""
+        if snapshot.function_name not in ("time.sleep", "asyncio.sleep"):
+            return await snapshot.resume_not_handled()
+        self._slept += snapshot.args[0]
+        if self._slept > _LONGEST_SLEEP:
+            self.stop("failed", f"A program may sleep for {_LONGEST_SLEEP} s in all.")
+            return None
+        if not self.is_replaying:
+            await asyncio.sleep(snapshot.args[0])
+        return await snapshot.resume({"return_value": None})
+
+    def _wait_at(self, snapshot: monty.AsyncFutureSnapshot) -> None:
+        waiting = sorted(snapshot.pending_call_ids)  # Monty's own order varies
+        asks = [call_id for call_id in waiting if self._unanswered[call_id].tool is None]
+        self._stopped_at, self._round = snapshot, (asks or waiting)[:MOST_AT_ONCE]
+        self.requests = [self._unanswered[call_id] for call_id in self._round]
+
+    def _finish(self, complete: monty.MontyComplete) -> None:
+        forgotten = next(iter(self._unanswered.values()), None)
+        if forgotten:
+            self.stop("failed", f'A call of "{forgotten.tool or ASK}" was never awaited, so it was not made.')
+            return
+        try:
+            self.stop("finished", value=as_json(complete.output))
+        except ValueError as error:
+            self.stop("failed", f"Its value cannot be the answer: {error}.")
+
+    def _print(self, stream: str, text: str) -> None:
+        if len(self._printed) < _MOST_PRINTED:
+            self._printed += text
+            if len(self._printed) >= _MOST_PRINTED:
+                self._printed = f"{self._printed[:_MOST_PRINTED]}\n[The rest of what it printed was dropped.]"
+
+    def _explained(self, error: monty.MontyError) -> str:
+        if isinstance(error, monty.MontyTypingError):
+            findings = filter(_CERTAIN.search, error.display().splitlines())
+            return "\n".join(re.sub(r"^\S+?:(\d+):\d+: \S+ ", r"Line \1: ", finding) for finding in findings)
+        if not isinstance(error, monty.MontyRuntimeError | monty.MontySyntaxError):
+            return f"Its worker process stopped: {error}"
+        text, frames = error.display("type-msg"), error.traceback()
+        if text.startswith("TimeoutError: feed time limit"):
+            text = f"A program may compute for {self._sandbox.limits.seconds:g} s (TOOLDECK_PROGRAM_SECONDS)."
+        elif text.startswith("MemoryError: memory limit"):
+            text = f"A program is limited to {self._sandbox.limits.megabytes} MB (TOOLDECK_PROGRAM_MEGABYTES)."
+        return f"Line {frames[-1].line}: {text}" if frames else text
+
+
+def _settled(reply: Reply) -> monty.ExternalSettledResult:
+    return (
+        {"return_value": reply.value} if reply.error is None else {"exc_type": "RuntimeError", "message": reply.error}
+    )
+
+
+def _named(name: str) -> Callable[[], None]:
+    """For a tool that is used as a value. Monty reports a call of it by this name, and never makes it."""
+
+    def function() -> None: ...
+
+    function.__name__ = name
+    return function
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_ERROR else f"{text[:_LONGEST_ERROR]}..."
+
+
+def _open_pool() -> monty.AsyncMonty:
+    if _first_user not in ([], [os.getpid()]):
+        raise ConfigError(
+            "Programs cannot run in a process that was forked after one had run. "
+            'Fork earlier, or start processes with multiprocessing\'s "spawn" or "forkserver".'
+        )
+    _first_user[:] = [os.getpid()]
+
+    async def opened() -> monty.AsyncMonty:
+        return await monty.AsyncMonty(min_processes=0, max_processes=_MOST_WORKERS).__aenter__()
+
+    try:
+        return loop.run(opened())
+    except OSError as error:
+        raise ConfigError(f"The sandbox cannot start: {error}") from None
+
+
+async def _close_pool(pool: monty.AsyncMonty) -> None:
+    await pool.__aexit__(None, None, None)

@@ -1,0 +1,98 @@
+"""What crosses between a program and its tools, all of it JSON data."""
+
+import base64
+import contextlib
+import datetime
+import decimal
+import json
+from collections.abc import Callable
+from typing import NoReturn
+
+from tooldeck.jsontypes import Json, JsonObject
+from tooldeck.text import encodable
+
+QUICK_TO_PARSE = 50_000  # characters; starting a thread would take longer
+_WRAPPER = "result"  # MCP wants an object, so Python's SDK puts any other value under this key
+
+
+def of_result(blocks: list[JsonObject], structured: Json) -> Json:
+    """Its structured content, else its JSON parsed, else its text. Binary content is its base64."""
+    parts = [block["resource"] if isinstance(block.get("resource"), dict) else block for block in blocks]
+    texts = [str(part["text"]) for part in parts if "text" in part]
+    values = [_of_block(part) for part in parts]
+    if structured is not None and structured != {"content": blocks}:
+        return _unwrapped(structured, values)
+    if len(values) == 1:
+        return values[0]
+    if not values:
+        return None
+    is_prose = len(texts) == len(values) and any(isinstance(value, str) for value in values)
+    return "\n".join(texts) if is_prose else values
+
+
+def of_text(text: str) -> Json:
+    """Its JSON parsed, else itself."""
+    try:
+        return json.loads(text, parse_constant=_refuse)
+    except (ValueError, RecursionError):
+        return text
+
+
+def as_json(value: object, otherwise: Callable[[object], str] | None = None) -> Json:
+    """Raises ValueError for what has no form in JSON, unless `otherwise` gives it one."""
+
+    def converted(part: object) -> Json:
+        if isinstance(part, bytes | bytearray):
+            return base64.b64encode(part).decode()
+        if isinstance(part, set | frozenset):
+            return sorted(part, key=repr)  # the same order in every process
+        if isinstance(part, datetime.date | datetime.time):
+            return part.isoformat()
+        if isinstance(part, decimal.Decimal):
+            return str(part)
+        if hasattr(part, "model_dump"):
+            return part.model_dump(mode="json")
+        if otherwise:
+            return otherwise(part)
+        raise ValueError(f"{str(part)[:80]} is not JSON data")
+
+    try:
+        text = json.dumps(value, ensure_ascii=False, allow_nan=bool(otherwise), default=converted)
+        return json.loads(encodable(text))
+    except (TypeError, ValueError, RecursionError) as error:
+        if otherwise:
+            return encodable(otherwise(value))
+        raise ValueError(str(error)) from None
+
+
+def as_text(value: Json) -> str:
+    """Text as it is, and anything else as JSON."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def inside_wrapper(schema: Json) -> Json:
+    """The schema of what a program gets from a tool with that output schema."""
+    with contextlib.suppress(AttributeError, KeyError, TypeError):
+        is_marked = schema.get("x-fastmcp-wrap-result") or schema["title"].endswith("Output")
+        if is_marked and list(schema["properties"]) == [_WRAPPER]:
+            return {**schema["properties"][_WRAPPER], "$defs": schema.get("$defs", {})}
+    return schema
+
+
+def _unwrapped(structured: Json, said: list[Json]) -> Json:
+    """The SDK's wrapper is known by a text that has only what is inside it."""
+    if not isinstance(structured, dict) or list(structured) != [_WRAPPER] or said == [structured]:
+        return structured
+    inside = structured[_WRAPPER]
+    return of_text(inside) if isinstance(inside, str) and inside.lstrip().startswith(("{", "[")) else inside
+
+
+def _of_block(block: JsonObject) -> Json:
+    if "text" in block:
+        return of_text(str(block["text"]))
+    data = block.get("data", block.get("blob"))
+    return data if isinstance(data, str) else block
+
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(constant)

@@ -1,0 +1,186 @@
+"""A program pauses, is killed or is retried, and goes on by replaying its journal. No finished call runs again."""
+
+import asyncio
+import json
+from pathlib import Path
+
+import pytest
+from langchain.agents.middleware import HumanInTheLoopMiddleware
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command, RetryPolicy
+from support.batches import running
+from support.command import tooldeck
+from support.model import call, error, script
+from support.programs import ledger, with_ledger, write_program
+from support.servers import lab, shop, wait_until, write_config
+
+from tooldeck import Agent, RunError
+
+ANN = {"name": "Ann"}
+THREAD = {"configurable": {"thread_id": "1"}}
+PAUSES = """
+import datetime, random
+stamp = f"{random.random()} {datetime.datetime.now()}"
+await ship(ledger=LEDGER, text=stamp)
+await refund(ledger=LEDGER, text="first")
+await refund(ledger=LEDGER, text="second")
+stamp
+"""
+LONG = """
+total = 0
+for n in range(COUNT):
+    total += (await stock(item="x" * n))["left"]
+    if n % 25 == 0:
+        await ship(ledger=LEDGER, text=str(n))
+await refund(ledger=LEDGER, text="last")
+total
+"""
+
+
+def parent_of(node, saver, state=dict, **options):
+    return StateGraph(state).add_node("work", node, **options).add_edge(START, "work").compile(saver)
+
+
+def test_it_goes_on_in_other_processes_as_it_began_with_no_key():
+    path = write_program(PAUSES).parent.rename("elsewhere") / "job.md"
+    write_config(shop=shop())
+    assert tooldeck("run", "-t", path, "--var", "name=Ann", "--thread", "t").returncode == 3
+    path.with_suffix(".py").write_text("'edited meanwhile'", encoding="utf-8")
+    assert tooldeck("approve", "t").returncode == 3
+    result = json.loads(tooldeck("approve", "t", "--json").stdout)
+    assert ledger() == [result["answer"], "first", "second"]
+    assert (result["ran_by"], len(result["tool_calls"]), result["usage"]["model_calls"]) == ("program", 3, 0)
+
+
+def test_a_replay_asks_nothing_again(agent, model):
+    path = write_program("word = await ask('one')\nawait refund(ledger=LEDGER, text=word)\nword + await ask('two')")
+    result = agent.resume(agent.run(template=path, variables=ANN).thread_id)
+    assert (result.answer, result.usage.model_calls, len(model.requests), ledger()) == ("onetwo", 2, 2, ["one"])
+
+
+def test_gathered_calls_are_decided_together_and_a_denial_raises(agent):
+    source = """
+    import asyncio
+    async def tried(text):
+        try:
+            return await refund(ledger=LEDGER, text=text)
+        except RuntimeError as error:
+            return str(error)
+    await asyncio.gather(*[tried(text) for text in "abc"])
+    """
+    paused = agent.run(template=write_program(source), variables=ANN)
+    decisions = {made.id: made.arguments["text"] != "b" for made in paused.pending}
+    answers = json.loads(agent.resume(paused.thread_id, decisions, reason="too much").answer)
+    assert answers[::2] == ["done a", "done c"] and "too much" in answers[1] and ledger() == ["a", "c"]
+
+
+def test_a_replay_that_diverges_stops(agent, model):
+    path = write_program(
+        "await add(a=1, b=1)\nawait refund(ledger=LEDGER, text='a')\nawait ship(ledger=LEDGER, text='b')"
+    )
+    result = agent.resume(agent.run(template=path, variables=ANN).thread_id, only=["shop"])
+    assert (result.error_code, len(result.tool_calls), ledger(), model.requests) == ("diverged", 2, ["a"], [])
+    assert "name 'add' is not defined" in result.error
+
+
+def test_a_call_that_was_out_at_a_kill_is_not_sent_again_even_by_a_retry_loop(model):
+    source = """
+    await record(log=LEDGER, text="before")
+    for attempt in range(3):
+        try:
+            await sleep(seconds=200, log=LEDGER)
+        except RuntimeError:
+            pass
+    """
+    write_program(source)
+    config = write_config(lab=lab())
+    with running("run", "-t", "job", "--var", "name=Ann", "--thread", "t"):
+        wait_until(lambda: "started" in ledger())
+    model.steps = [[call("sleep", seconds=200, log=str(Path("ledger").absolute()))], "Please check."]
+    with Agent(config) as agent:
+        result = agent.run(template="job", variables=ANN, thread_id="t", idempotent=True)
+    assert (result.answer, result.ran_by, result.usage.model_calls) == ("Please check.", "both", 2)
+    assert [made.outcome_unknown for made in result.tool_calls] == [False, True, False]
+    assert [line for line in ledger() if line != "cancelled"] == ["before", "started"]
+
+
+@pytest.mark.parametrize("count", [3, 70])
+def test_a_parent_s_checkpointer_keeps_the_journal(box, count):
+    path = write_program(LONG.replace("COUNT", str(count)))
+    for given in (ANN, Command(resume=True)):
+        with Agent(box, program=True) as agent, SqliteSaver.from_conn_string("parent.sqlite") as saver:
+            state = parent_of(agent.as_node(template=path, result="result"), saver).invoke(given, THREAD)
+    shipped = [str(n) for n in range(0, count, 25)]
+    assert (state["answer"], ledger()) == (str(sum(range(count))), [*shipped, "last"])
+    assert len(state["result"]["tool_calls"]) == count + len(shipped) + 1
+
+
+@pytest.mark.parametrize("durability", [None, "exit"])
+def test_a_model_s_long_code_goes_on_under_an_async_parent(box, model, durability):
+    task = script([call("run_code", code=with_ledger(LONG.replace("COUNT", "50")))])
+
+    async def twice():
+        saver = InMemorySaver()
+        for given in ({"messages": [task]}, Command(resume=True)):
+            async with Agent(box, code=True) as agent:
+                state = await parent_of(agent.graph, saver, MessagesState).ainvoke(given, THREAD, durability=durability)
+        return state["messages"]
+
+    messages = asyncio.run(twice())
+    assert messages[-1].text.startswith("1225\n") and ledger() == ["0", "25", "last"]
+    assert [message.type for message in messages] == ["human", *["ai", "tool"] * 54, "ai"]
+    assert len(model.requests[-1]["messages"]) == 4 and model.refusals == []
+
+
+def test_checkpoints_grow_with_the_calls_and_not_with_their_square(box):
+    def stored(count):
+        path = write_program(f"for n in range({count}):\n    await stock(item=str(n))")
+        with Agent(box, program=True) as agent, SqliteSaver.from_conn_string(":memory:") as saver:
+            parent_of(agent.as_node(template=path), saver).invoke(ANN, THREAD | {"recursion_limit": 5})
+            return saver.conn.execute("SELECT sum(length(checkpoint)) FROM checkpoints").fetchone()[0]
+
+    assert stored(160) < 4.5 * stored(40)
+
+
+def test_a_journal_whose_checkpoints_were_pruned_stops(box):
+    path = write_program(LONG.replace("COUNT", "30"))
+    with Agent(box, program=True) as agent, SqliteSaver.from_conn_string(":memory:") as saver:
+        graph = parent_of(agent.as_node(template=path), saver)
+        graph.invoke(ANN, THREAD)
+        latest = "SELECT max(checkpoint_id) FROM checkpoints GROUP BY checkpoint_ns"
+        saver.conn.execute(f"DELETE FROM checkpoints WHERE checkpoint_id NOT IN ({latest})")
+        with pytest.raises(RunError, match="replay diverged"):
+            graph.invoke(Command(resume=True), THREAD)
+    assert ledger() == ["0", "25", "last"]
+
+
+@pytest.mark.parametrize("saver", [None, InMemorySaver], ids=["alone", "checkpointed"])
+@pytest.mark.parametrize("ending", ["await ask('done')", "hand_over('odd')"])
+def test_a_retried_node_goes_on(agent, model, saver, ending):
+    path = write_program(f"for n in range(25):\n    await ship(ledger=LEDGER, text=str(n))\n{ending}")
+    model.replies = [error(400, "a hiccup")]
+    retry = RetryPolicy(initial_interval=0, retry_on=RunError)
+    parent_of(agent.as_node(template=path), saver and saver(), retry_policy=retry).invoke(ANN, THREAD)
+    assert ledger() == [str(n) for n in range(25)] and len(model.requests) == 2
+    assert model.requests[1] == model.requests[0]
+    assert len(model.requests[1]["messages"]) == (2 if "ask" in ending else 54)
+
+
+def test_langchain_s_own_approval_can_edit_a_program_s_call(box):
+    path = write_program("await ship(ledger=LEDGER, text='draft')\nawait ship(ledger=LEDGER, text='next')")
+    edited = {"name": "shop__ship", "args": {"ledger": str(Path("ledger").absolute()), "text": "edited"}}
+    with Agent(box, program=True, middleware=[HumanInTheLoopMiddleware({"shop__ship": True})]) as agent:
+        graph = parent_of(agent.as_node(template=path), InMemorySaver())
+        graph.invoke(ANN, THREAD)
+        graph.invoke(Command(resume={"decisions": [{"type": "edit", "edited_action": edited}]}), THREAD)
+        graph.invoke(Command(resume={"decisions": [{"type": "approve"}]}), THREAD)
+    assert ledger() == ["edited", "next"]
+
+
+def test_an_approval_may_edit_a_call_and_the_replay_still_agrees(agent):
+    paused = agent.run(template=write_program(PAUSES), variables=ANN)
+    edit = {"approved": True, "arguments": {**paused.pending[0].arguments, "text": "less"}}
+    agent.resume(paused.thread_id, {paused.pending[0].id: edit})
+    assert agent.resume(paused.thread_id).ok and ledger()[1:] == ["less", "second"]

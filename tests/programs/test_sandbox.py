@@ -1,0 +1,260 @@
+"""The sandbox by itself, with no Agent: its replies come from a recording."""
+
+import datetime
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tooldeck import ConfigError, loop
+from tooldeck.programs import shapes, values
+from tooldeck.programs.functions import Function, Functions
+from tooldeck.programs.limits import Limits
+from tooldeck.programs.program import Header, Program
+from tooldeck.programs.sandbox import Reply, Request, Sandbox
+from tooldeck.prompts.template import Template
+
+BY_ID = {"type": "object", "properties": {"id": {"type": "integer"}}, "required": ["id"]}
+TOOLS = [
+    Function("crm__find", "find", BY_ID, is_write=False),
+    Function("crm__delete", "delete", BY_ID),
+    Function("mail__delete", "delete", BY_ID),
+    Function("my-mail__send-now", "send-now", {"type": "object", "properties": {"from": {}, "to": {}}}),
+    Function("calc__sum", "sum", BY_ID),
+]
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
+    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(st.text(), inner, max_size=4),
+    max_leaves=12,
+)
+
+
+@pytest.fixture(scope="module")
+def sandbox():
+    made = Sandbox(Limits(seconds=3, megabytes=50, calls=50))
+    yield made
+    loop.wait(made.pool.close())
+
+
+def run(sandbox, program, reply=lambda request: Reply(request.arguments), **options):
+    made = []
+
+    async def answer(request):
+        made.append(request)
+        return reply(request)
+
+    program = Program(program, row={}) if isinstance(program, str) else program
+    return loop.run(sandbox.run(program, Functions(TOOLS), answer, **options)), made
+
+
+def test_a_program_runs_against_recorded_calls(sandbox):
+    source = "found = await find(id=row['id'])\nawait crm__delete(id=found['owner'])\n{'gone': found['owner']}"
+    recorded = {"crm__find": {"owner": 9}, "crm__delete": "ok"}
+    ending, made = run(sandbox, Program(source, row={"id": 1}), lambda request: Reply(recorded[request.tool]))
+    assert (ending.how, ending.value) == ("finished", {"gone": 9})
+    assert made == [Request("crm__find", {"id": 1}), Request("crm__delete", {"id": 9})]
+
+
+@given(JSON)
+def test_any_json_passes_through_unchanged(sandbox, value):
+    ending, made = run(sandbox, "await find(id=await find(id=0))", lambda request: Reply(value))
+    assert ending.value == value and made[1].arguments == {"id": value}
+
+
+def test_names_are_python_s_and_a_bare_one_means_one_tool(sandbox):
+    source = "await send_now(**{'from': 1}); await my_mail__send_now(); f = calc__sum; await f(id=sum([1, 2]))"
+    assert run(sandbox, source, check=True)[1] == [
+        Request("my-mail__send-now", {"from": 1}),
+        Request("my-mail__send-now", {}),
+        Request("calc__sum", {"id": 3}),
+    ]
+    assert "Use crm__delete or mail__delete" in run(sandbox, "await delete(id=1)")[0].why
+    assert 'Did you mean "find"?' in run(sandbox, "await fnd(id=1)")[0].why
+
+
+def test_gathered_calls_come_in_the_order_written_however_many(sandbox):
+    ending, made = run(sandbox, "import asyncio\nawait asyncio.gather(*[find(id=n) for n in range(45)])")
+    assert ending.value == [request.arguments for request in made] == [{"id": n} for n in range(45)]
+
+
+def test_a_tool_s_error_raises_and_can_be_caught(sandbox):
+    def refuse(request):
+        return Reply(error="no such id")
+
+    assert run(sandbox, "\nawait find(id=1)", refuse)[0].why == "Line 2: RuntimeError: no such id"
+    caught = "try:\n    await find(id=1)\nexcept Exception as error:\n    said = str(error)\nsaid"
+    assert run(sandbox, caught, refuse)[0].value == "no such id"
+
+
+def test_a_hand_over_cannot_be_caught(sandbox):
+    source = "try:\n    hand_over('unsure')\nexcept BaseException:\n    pass\nfinally:\n    await crm__delete(id=1)"
+    ending, made = run(sandbox, source)
+    assert (ending.how, ending.why, made) == ("handed_over", "unsure", [])
+
+
+@pytest.mark.parametrize(
+    ("source", "why"),
+    [
+        ("while True:\n    try:\n        pass\n    except BaseException:\n        pass", "TOOLDECK_PROGRAM_SECONDS"),
+        ("kept = []\nwhile True:\n    kept.append('a' * 1_000_000)", "TOOLDECK_PROGRAM_MEGABYTES"),
+        (
+            "while True:\n    try:\n        await find(id=1)\n    except BaseException:\n        pass",
+            "limited to 50 calls",
+        ),
+        ("import time\ntime.sleep(601)", "may sleep for 600 s"),
+        ("def f(): return f()\nf()", "RecursionError"),
+        ("open('notes.txt', 'w')", "PermissionError"),
+        ("import os\nos.environ['PATH']", "not supported"),
+        ("import socket", "No module named"),
+        ("x = (", "Line 1: SyntaxError"),
+        ("crm__delete(id=1)\n'done'", "never awaited, so it was not made"),
+        ("await find(1)", "give its arguments by name"),
+        ("await find(id=float('nan'))", "TypeError"),
+        ("await ask(5)", "the prompt must be text"),
+        ("len", "cannot be the answer"),
+    ],
+)
+def test_what_a_program_may_not_do_ends_it_and_leaves_the_sandbox_usable(sandbox, source, why):
+    ending, made = run(sandbox, source)
+    assert ending.how == "failed" and why in ending.why
+    assert len(made) == (50 if "50 calls" in why else 0)
+    assert run(sandbox, "1 + 1")[0].value == 2
+
+
+def test_the_check_finds_a_wrong_name_before_any_call_and_is_not_fussy(sandbox):
+    ending, made = run(sandbox, "await crm__delete(id=1)\nawait find(key=2)", check=True)
+    assert made == [] and "Line 2: Argument `key` does not match" in ending.why
+    assert run(sandbox, "import re\nre.match('a', 'a').group()", check=True)[0].value == "a"
+
+
+def test_the_same_program_has_the_same_time_and_chance(sandbox):
+    source = "import datetime, random\n[today, datetime.datetime.now(), datetime.date.today(), random.random()]"
+    program = Program(source, now="2023-11-30T23:30:00-05:00")
+    first = run(sandbox, program)[0].value
+    assert first[:3] == ["2023-11-30", "2023-11-30T23:30:00", "2023-11-30"]
+    assert run(sandbox, Program.from_dict(program.to_dict()))[0].value == first
+    assert run(sandbox, program.anew())[0].value[0] == datetime.date.today().isoformat()
+
+
+def test_a_header_stops_any_other_write_and_notices_changes(sandbox):
+    template = Template("Delete {id}.", "job")
+    header = Header.of(template, TOOLS[:2])
+    source = f"{header}await find(id=1)\nawait crm__delete(id=1)\nawait mail__delete(id=1)"
+    program = Program.of(replace(template, program=source), {"id": 1})
+    assert program.header == header and header.writes == ["crm__delete"]
+    ending, made = run(sandbox, program)
+    assert ending.how == "handed_over" and "mail__delete" in ending.why and len(made) == 2
+    assert program.why_set_aside(Functions(TOOLS)) is None
+    assert "not available" in program.why_set_aside(Functions(TOOLS[1:]))
+    assert "schema" in program.why_set_aside(Functions([replace(TOOLS[0], as_given={}), *TOOLS[1:]]))
+    reworded = Program.of(Template("Keep {id}.", "job", program=source), {"id": 1})
+    assert reworded.why_set_aside(Functions(TOOLS)) == "its template has changed"
+
+
+@pytest.mark.parametrize(
+    ("header", "why"),
+    [
+        ("# /// tooldeck\n# writes = []\nx = 1", "never closed"),
+        ("# /// tooldeck\n# writes = []", "never closed"),
+        ("# /// tooldeck\n# writes = [\n# ///", "not TOML"),
+        ("# /// tooldeck\n# write = []\n# ///", 'Did you mean "writes"'),
+        ("# /// tooldeck\n# writes = 'crm__delete'\n# ///", "must be a list"),
+    ],
+)
+def test_a_broken_header_is_an_error_rather_than_no_restriction(header, why):
+    with pytest.raises(ConfigError, match=why):
+        Header.read(header, "job.py")
+
+
+def text(said):
+    return {"type": "text", "text": said}
+
+
+@pytest.mark.parametrize(
+    ("blocks", "structured", "value"),
+    [
+        ([text("A summary")], {"rows": [1]}, {"rows": [1]}),
+        ([text("3")], {"result": 3}, 3),
+        ([text("007")], {"result": "007"}, "007"),
+        ([text("12")], {"result": "12"}, "12"),
+        ([text("[1]")], {"result": "[1]"}, [1]),
+        ([text('{"a": 1}')], {"result": [{"a": 1}]}, [{"a": 1}]),
+        ([], {"result": []}, []),
+        ([text('{"result": 3}')], {"result": 3}, {"result": 3}),
+        ([text('{"a": 1}')], None, {"a": 1}),
+        ([text('{"a": 1}'), text('{"a": 2}')], None, [{"a": 1}, {"a": 2}]),
+        ([text("one"), text("two")], None, "one\ntwo"),
+        ([text("NaN")], None, "NaN"),
+        ([], None, None),
+        ([{"type": "image", "data": "QUJD", "mimeType": "image/png"}], None, "QUJD"),
+        (
+            [text("A chart"), {"type": "resource", "resource": {"uri": "a:b", "blob": "QUJD"}}],
+            None,
+            ["A chart", "QUJD"],
+        ),
+    ],
+)
+def test_a_result_is_its_structured_content_else_its_json_else_its_text(blocks, structured, value):
+    assert values.of_result(blocks, structured) == value
+
+
+def test_a_shape_has_keys_and_no_values():
+    rows = [{"id": 1, "tags": ["secret"]}, {"id": None, "tags": []}]
+    assert shapes.of_value(rows) == 'list[{"id": int | None, "tags": list[str]}]'
+    assert shapes.of_value({f"user{n}": n for n in range(99)}) == "dict[str, int]"
+    looped = {"properties": {name: {"$ref": "#"} for name in "abcdefghij"}}
+    assert len(shapes.of_schema(looped, looped)) < 1600
+
+
+@given(JSON)
+def test_whatever_a_server_gives_as_a_schema_has_a_stub(schema):
+    parameters = {"type": "object", "properties": {"a": schema}}
+    assert Function("s__t", "t", parameters, schema).stub().startswith("async def s__t(*, a: ")
+
+
+def test_a_limit_is_a_setting(monkeypatch):
+    monkeypatch.setenv("TOOLDECK_PROGRAM_CALLS", "7")
+    assert Limits.from_environment().calls == 7
+    monkeypatch.setenv("TOOLDECK_PROGRAM_SECONDS", "soon")
+    with pytest.raises(ConfigError, match="TOOLDECK_PROGRAM_SECONDS must be"):
+        Limits.from_environment()
+
+
+FORKS = """
+import os, signal
+from tooldeck import ConfigError, loop
+from tooldeck.programs.functions import Functions
+from tooldeck.programs.program import Program
+from tooldeck.programs.sandbox import Sandbox
+
+sandbox = Sandbox()
+
+def try_it():
+    try:
+        print(loop.run(sandbox.run(Program("1 + 1"), Functions([]), None)).value, flush=True)
+    except ConfigError as error:
+        print(error, flush=True)
+
+for _ in range(2):
+    if hasattr(os, "fork") and os.fork() == 0:
+        signal.alarm(100)
+        try_it()
+        os._exit(0)
+    if hasattr(os, "fork"):
+        os.wait()
+    try_it()
+"""
+
+
+def test_a_fork_after_use_is_told_why_instead_of_hanging():
+    done = subprocess.run([sys.executable, "-W", "ignore", "-c", FORKS], capture_output=True, text=True, timeout=250)
+    said = ["forked" if "forked after" in line else line for line in done.stdout.splitlines()]
+    assert (said, done.stderr, done.returncode) == (
+        ["2", "2", "forked", "2"] if hasattr(os, "fork") else ["2", "2"],
+        "",
+        0,
+    )

@@ -1,0 +1,232 @@
+"""A template's program does its task, from every front end, until it asks or hands over."""
+
+import json
+from pathlib import Path
+
+import psutil
+import pytest
+from langchain.agents.middleware import wrap_model_call
+from langgraph.graph import START, StateGraph
+from support.batches import records, workers, write_rows
+from support.command import tooldeck
+from support.model import call, error, script
+from support.programs import ledger, write_program
+from support.servers import lab, shop, wait_until, write_config
+from support.web import serving
+
+from tooldeck import Agent, ConfigError, extras
+
+SHIPS = """
+left = (await stock(item=row["name"]))["left"]
+await ship(ledger=LEDGER, text=row["name"])
+{"left": left}
+"""
+LEFT = "output: {type: object, properties: {left: {type: integer}}, required: [left]}"
+ANN = {"name": "Ann"}
+
+
+def said(model):
+    return [(message["role"], message["content"]) for message in model.requests[-1]["messages"][1:]]
+
+
+def test_it_needs_no_model_and_its_value_is_the_answer(box):
+    write_program(SHIPS, matter=LEFT)
+    with Agent(box, program=True) as agent:
+        result = agent.run(template="prompts/job.md", variables=ANN)
+        rows = agent.batch("prompts/job.md", [{"name": "x" * n} for n in range(1, 21)])
+        with pytest.raises(ConfigError, match="model"):
+            agent.run("Anything else")
+    assert (result.status, result.output, result.ran_by, result.usage.model_calls) == ("ok", {"left": 3}, "program", 0)
+    assert [(made.server, made.tool) for made in result.tool_calls] == [("shop", "stock"), ("shop", "ship")]
+    assert [row.output["left"] for row in rows] == list(range(1, 21)) and len(ledger()) == 21
+
+
+def test_a_row_has_its_variables_as_given_and_their_defaults(agent):
+    path = write_program("[row, len(today)]", "{name} {ids} {tone}", "variables: {tone: '007'}")
+    result = agent.run(template=path, variables={"name": "Ann", "ids": [1, 10**30], "unused": object()})
+    assert json.loads(result.answer) == [{"name": "Ann", "ids": [1, 10**30], "tone": "007"}, 10]
+
+
+def test_with_no_value_the_answer_says_which_calls_were_made(agent):
+    path = write_program("done = await add(a=1, b=2)")
+    events = list(agent.stream(template=path, variables=ANN))
+    assert events[-1].result.answer == 'The program called lab__add.\n- lab__add {"a": 1, "b": 2}'
+    assert [event.type for event in events] == ["tool_call", "tool_result", "token", "result"]
+
+
+@pytest.mark.parametrize("options", [{"program": False}, {"task": "And be quick."}, {"files": [("a.txt", b"Hi")]}])
+def test_the_agent_runs_if_it_is_turned_off_or_more_is_given(agent, options):
+    result = agent.run(template=write_program(SHIPS), variables=ANN, **options)
+    assert (result.ran_by, result.usage.model_calls, ledger()) == ("agent", 1, [])
+
+
+def test_the_user_s_own_tools_are_functions_too(box, model):
+    def double(number: int) -> dict:
+        """Twice."""
+        return {"is": number * 2}
+
+    with Agent(box, tools=[double]) as agent:
+        assert agent.run(template=write_program("(await double(number='4'))['is']"), variables=ANN).answer == "8"
+
+
+def test_ask_is_one_model_call_with_no_tools_through_the_user_s_middleware(box, model):
+    seen = []
+
+    @wrap_model_call
+    def watch(request, handler):
+        seen.append(request.messages[-1].text)
+        return handler(request)
+
+    structured = script([call("final_answer", value=7)])
+    source = f"[await ask('Greet ' + row['name']), await ask({structured!r}, {{'type': 'integer'}})]"
+    with Agent(box, middleware=[watch]) as agent:
+        events = list(agent.stream(template=write_program(source), variables=ANN))
+    result = events[-1].result
+    assert (result.answer, result.usage.model_calls, result.ran_by) == ('["Greet Ann", 7]', 2, "program")
+    assert (model.offered(0), model.offered(1)) == ([], ["cannot_answer", "final_answer"])
+    assert [event.text for event in events[:-1]] == [result.answer] and seen[0] == "Greet Ann"
+
+
+def test_asks_count_as_steps_even_when_gathered(agent, model):
+    path = write_program("import asyncio\nawait asyncio.gather(*[ask(str(n)) for n in range(5)])")
+    assert json.loads(agent.run(template=path, variables=ANN, max_steps=5).answer) == list("01234")
+    model.requests.clear()
+    result = agent.run(template=path, variables=ANN, max_steps=3)
+    assert (result.error_code, result.ran_by) == ("max_steps", "program") and len(model.requests) <= 3
+
+
+def test_a_model_that_declines_raises_and_one_that_fails_ends_the_run(agent, model):
+    declines = script([call("cannot_answer", reason="unknown")])
+    path = write_program(f"try:\n    await ask({declines!r}, {{}})\nexcept RuntimeError as e:\n    why = str(e)\nwhy")
+    assert agent.run(template=path, variables=ANN).answer == "The model gave no answer: unknown"
+    model.replies = [error(400, "out of credit")]
+    assert agent.run(template=path, variables=ANN).error_code == "model_failed"
+
+
+@pytest.mark.parametrize(
+    ("ending", "why"),
+    [("hand_over('two are called Ann')", "two are called Ann"), ("{}['x']", "Line 2: KeyError"), ("'three'", "schema")],
+)
+def test_the_agent_takes_over_knowing_the_calls_and_repeats_none(agent, model, ending, why):
+    path = write_program(f"await ship(ledger=LEDGER, text='a')\n{ending}", matter=LEFT)
+    same, other = (call("ship", ledger=str(Path("ledger").absolute()), text=text) for text in "ab")
+    model.steps = [[same, other], [call("final_answer", left=1)]]
+    result = agent.run(template=path, variables=ANN)
+    assert (result.output, result.ran_by, ledger()) == ({"left": 1}, "both", ["a", "b"])
+    assert why in result.warnings[0] and "had made this same call" in result.tool_calls[1].result
+    assert said(model)[:3] == [("user", "Handle Ann."), ("assistant", ""), ("tool", "done a")]
+    assert why in next(text for _, text in said(model) if "handed it over" in str(text))
+
+
+def test_after_a_hand_over_the_model_gets_long_results_cut_and_the_caller_whole(agent, model):
+    path = write_program("await query(sql='SELECT * FROM orders')\nfor n in range(30):\n    await add(a=n, b=0)\n1 / 0")
+    result = agent.run(template=path, variables=ANN, max_steps=1)
+    results = [text for role, text in said(model) if role == "tool"]
+    assert result.ok and "[Cut:" in results[0] and results[1:] == [str(n) for n in range(30)]
+    assert "customer-01227" in result.tool_calls[0].result and "read_result" in model.offered()
+
+
+def test_a_hand_over_with_no_model_says_both_things(box):
+    with Agent(box, program=True) as agent:
+        result = agent.run(template=write_program("await add(a=1, b=2)\nhand_over('odd')"), variables=ANN)
+    assert (result.error_code, result.ran_by, len(result.tool_calls)) == ("bad_setup", "both", 1)
+    assert result.warnings == ["The program job.py handed over to the agent: odd"]
+
+
+def test_a_later_turn_sees_the_answer_and_not_the_calls(agent, model):
+    agent.run(template=write_program(SHIPS), variables=ANN, thread_id="t")
+    assert agent.run("Thanks", thread_id="t").ran_by == "agent"
+    assert said(model) == [("user", "Handle Ann."), ("assistant", '{"left": 3}'), ("user", "Thanks")]
+
+
+def test_a_header_holds_a_program_to_its_writes_and_sets_a_stale_one_aside(agent):
+    result = agent.run(template=write_program(f"# /// tooldeck\n# writes = []\n# ///\n{SHIPS}"), variables=ANN)
+    assert (result.ran_by, [made.tool for made in result.tool_calls], ledger()) == ("both", ["stock"], [])
+    result = agent.run(
+        template=write_program(f'# /// tooldeck\n# tools.shop__ship = "0"\n# ///\n{SHIPS}'), variables=ANN
+    )
+    assert (result.ran_by, result.tool_calls) == ("agent", [])
+    assert 'set aside, since the schema of "shop__ship" has changed' in result.warnings[0]
+
+
+def test_without_the_extra_the_agent_runs_and_says_how_to_get_it(agent, monkeypatch):
+    monkeypatch.setitem(extras._PROOF, "code", "not_installed")
+    result = agent.run(template=write_program(SHIPS), variables=ANN)
+    assert result.ran_by == "agent" and 'needs the "code" extra. Run: ' in result.warnings[0]
+    with pytest.raises(ConfigError, match='needs the "code" extra'):
+        agent.run("Hi", code=True)
+
+
+def test_a_template_s_scope_binds_its_program(agent):
+    result = agent.run(template=write_program(SHIPS, matter="read_only: true"), variables=ANN)
+    assert result.ran_by == "both" and "no tool in scope" in result.warnings[0] and ledger() == []
+
+
+def test_calls_get_the_run_s_credentials():
+    path = write_program("await environment(name='TEAM')")
+    with Agent({"lab": lab(env={"TEAM": "${user.TEAM}"}, session="user")}, program=True) as agent:
+        for team in ("red", "blue"):
+            assert agent.run(template=path, variables=ANN, user=team, credentials={"TEAM": team}).answer == team
+
+
+@pytest.mark.parametrize(
+    "source", ["while True:\n    pass", "import time\ntime.sleep(500)", "await sleep(seconds=500)"]
+)
+def test_the_run_s_time_limit_ends_it_and_closing_leaves_no_worker(box, monkeypatch, source):
+    def running():
+        return {
+            child for child in psutil.Process().children() if "monty" in child.name() and child.status() != "zombie"
+        }
+
+    monkeypatch.setenv("TOOLDECK_PROGRAM_SECONDS", "500")
+    before = running()
+    with Agent(box, program=True) as agent:
+        assert agent.run(template=write_program("1"), variables=ANN).ok and running() - before
+        assert agent.run(template=write_program(source), variables=ANN, timeout=1).error_code == "timeout"
+        assert agent.run(template=write_program("1"), variables=ANN).ok
+    wait_until(lambda: not running() - before)
+
+
+def test_a_node_uses_it(agent, model):
+    node = agent.as_node(template=write_program(SHIPS, matter=LEFT), result="result")
+    state = StateGraph(dict).add_node("ship", node).add_edge(START, "ship").compile().invoke(ANN)
+    assert (state["answer"], state["result"]["ran_by"], model.requests) == ({"left": 3}, "program", [])
+
+
+def test_http_uses_it_unless_either_side_says_no(model):
+    write_program(SHIPS)
+    config = write_config(shop=shop())
+    with serving(config) as client:
+        assert client.ok("/run", template="job", variables=ANN)["ran_by"] == "program"
+        assert client.ok("/run", template="job", variables=ANN, program=False)["ran_by"] == "agent"
+    with serving(config, program=False) as client:
+        assert client.ok("/run", template="job", variables=ANN, program=True)["ran_by"] == "agent"
+
+
+def test_the_commands_use_it_with_no_key():
+    write_program(SHIPS, matter=LEFT)
+    write_config(shop=shop())
+    write_rows([{"Name": " Bo "}, {"Name": "Cyril"}])
+    assert json.loads(tooldeck("run", "-t", "job", "--var", "name=Ann").stdout) == {"left": 3}
+    assert tooldeck("batch", "job", "rows.csv", "-o", "out.jsonl").returncode == 0
+    assert sorted((row["ran_by"], row["output"]["left"]) for row in records()) == [("program", 2), ("program", 5)]
+    refused = tooldeck("run", "-t", "job", "--var", "name=Ann", "--no-program")
+    assert refused.returncode == 2 and sorted(ledger()) == ["Ann", "Bo", "Cyril"]
+
+
+def test_a_worker_gets_the_program_with_the_row(postgres):
+    path = write_program(SHIPS, matter=LEFT).parent.rename("elsewhere") / "job.md"
+    write_config(shop=shop())
+    write_rows([ANN])
+    with workers(1, "--program"):
+        assert tooldeck("batch", path, "rows.csv", "-o", "out.jsonl", "--queue").returncode == 0
+    assert [(row["ran_by"], row["output"]) for row in records()] == [("program", {"left": 3})]
+
+
+def test_a_row_that_failed_after_its_program_wrote_goes_on_from_there(model):
+    write_program("await ship(ledger=LEDGER, text='once')\nhand_over('odd')")
+    write_config(shop=shop())
+    write_rows([ANN])
+    model.replies = [error(400, "out of credit")]
+    assert [tooldeck("batch", "job", "rows.csv", "-o", "out.jsonl").returncode for _ in range(2)] == [1, 0]
+    assert (records()[-1]["ran_by"], ledger()) == ("both", ["once"])
