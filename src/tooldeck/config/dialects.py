@@ -147,6 +147,7 @@ def _remember_arguments(words: list[str]) -> None:
 
 
 def _remote(fields: Fields, variables: Variables) -> _EntryFields:
+    variables = replace(variables, own=_plain_values(fields.get("env")))
     url = variables.expand(fields.text("url")).strip()
     if not _is_web_address(url):
         raise ConfigError('its "url" is not an address. Give the whole of it, starting with https:// or http://.')
@@ -166,6 +167,14 @@ def _remote(fields: Fields, variables: Variables) -> _EntryFields:
         if not (name + value).isascii() or not (name + value).isprintable():
             raise ConfigError(f'the header "{name}" has characters that HTTP forbids. Is a placeholder still in it?')
     return {"url": url, "headers": headers, "oauth": _oauth(fields, variables)}
+
+
+def _plain_values(env: object) -> dict[str, str]:
+    """Goose fills a remote entry's variables from its own "envs"."""
+    given = env.items() if isinstance(env, Mapping) else ()
+    values = {str(name): value for name, value in given if isinstance(value, str) and "${" not in value}
+    secrets.remember_named(values)
+    return values
 
 
 def _is_web_address(url: str) -> bool:

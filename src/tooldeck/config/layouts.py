@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote
 
 from tooldeck.config.entry import ServerObject
 from tooldeck.config.fields import Fields, dig
@@ -122,8 +123,14 @@ def _from_fast_agent(entry: JsonObject) -> JsonObject:
     if isinstance(entry.get("sampling"), Mapping):  # it names a model, where we use the run's
         entry["sampling"] = True
     if isinstance(entry.get("roots"), list):
-        entry["roots"] = [str(dig(root, "uri") or root).removeprefix("file://") for root in entry["roots"]]
+        entry["roots"] = [_path_in(str(dig(root, "uri") or root)) for root in entry["roots"]]
     return entry
+
+
+def _path_in(uri: str) -> str:
+    """fast-agent also takes a relative one, as in file://./data."""
+    scheme = re.match(r"file://(/(?=[A-Za-z]:))?", uri)
+    return unquote(uri[scheme.end() :]) if scheme else uri
 
 
 def _from_continue(entry: JsonObject) -> JsonObject:

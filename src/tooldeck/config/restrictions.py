@@ -71,6 +71,8 @@ def client_rules(data: Mapping[str, Json]) -> tuple[tuple[Rule, ...], ...]:
 def unenforced_in(data: Mapping[str, Json]) -> list[str]:
     """The keys outside the entries that restrict servers in ways that tooldeck does not."""
     keys = [".".join(path) for path in _UNENFORCED if dig(data, *path)]
+    if str(data.get("GOOSE_MODE") or "auto") not in ("auto", *_GOOSE_MODES):  # in smart_approve, a model judges
+        keys.append("GOOSE_MODE")
     misplaced = [key for key in _ONLY_IN_AN_ENTRY if data.get(key)]
     keys += [key for key in misplaced if not dig(data, key, "command") and not dig(data, key, "url")]  # not a server
     # As lists, these are an agent's own settings in Kiro and in OpenCode 2.

@@ -9,10 +9,18 @@ from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import Json
 
 _MOST_VALUES = 100_000
+_LAYOUT = re.compile(r"^[- \u00a0]+|:\u00a0+", re.MULTILINE)  # where a web page's no-break spaces mean plain ones
 
 
 class _Loader(yaml.SafeLoader):
     yaml_implicit_resolvers = {}  # noqa: RUF012 - PyYAML's way to start afresh
+
+    def construct_sequence(self, node: yaml.SequenceNode, deep: bool = False) -> list[Json]:
+        """In a list, such as of arguments, even ~ and True are text."""
+        for item in node.value:
+            if isinstance(item, yaml.ScalarNode) and item.value:
+                item.tag = self.DEFAULT_SCALAR_TAG
+        return super().construct_sequence(node, deep)
 
 
 for _tag, _pattern in {"null": "~|null|", "bool": "true|false", "merge": "<<"}.items():
@@ -22,13 +30,15 @@ for _tag, _pattern in {"null": "~|null|", "bool": "true|false", "merge": "<<"}.i
 def parse_yaml(text: str, source: str) -> Json:
     """The value in `text`. Raises ConfigError, saying where it is wrong but not what stands there."""
     text = re.sub(r"^```.*", "", text, flags=re.MULTILINE)  # as it is copied from a README
+    text = _LAYOUT.sub(lambda found: found[0].replace("\u00a0", " "), text)
     try:
         _check(yaml.compose(text, _Loader), source)
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         advice = "Check the indentation and quotes there."
-        raise ConfigError(f"{source}, line {line}: not valid YAML: {error.problem}. {advice}") from None
+        problem = ", ".join(filter(None, [error.context, error.problem]))
+        raise ConfigError(f"{source}, line {line}: not valid YAML: {problem}. {advice}") from None
     except (yaml.YAMLError, ValueError, LookupError, AttributeError, RecursionError):
         raise ConfigError(f"{source} is not valid YAML. Check that it is the right file.") from None
 
