@@ -41,6 +41,7 @@ def test_a_failed_write_changes_nothing():
     assert (Path("a").read_bytes(), drafts()) == (b"old", set())
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no such modes")
 def test_a_file_keeps_the_mode_that_it_was_made_with():
     write("a", b"old", mode=0o600)
     write("a", b"new")

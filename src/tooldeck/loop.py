@@ -23,7 +23,7 @@ T = TypeVar("T")
 Q = TypeVar("Q")
 P = ParamSpec("P")
 
-_WAKE_SECONDS = 0.25  # on Windows, Ctrl-C cannot end an untimed wait
+WAKE_SECONDS = 0.25  # on Windows, Ctrl-C cannot end an untimed wait
 _WIND_DOWN_SECONDS = 5
 
 # In a thread of `in_thread`: done once its caller has stopped waiting for it.
@@ -86,7 +86,7 @@ def wait(future: Future[T]) -> T:
     _refuse_to_block_our_loop()
     done = threading.Event()
     future.add_done_callback(lambda _: done.set())
-    while not done.wait(_WAKE_SECONDS):
+    while not done.wait(WAKE_SECONDS):
         pass
     return future.result()
 
@@ -245,7 +245,7 @@ async def _drain(items: AsyncGenerator[T, None], deliver: Callable[[T], None]) -
 def _next_in(inbox: queue.SimpleQueue[T]) -> T:
     while True:
         with contextlib.suppress(queue.Empty):
-            return inbox.get(timeout=_WAKE_SECONDS)
+            return inbox.get(timeout=WAKE_SECONDS)
 
 
 def _refuse_to_block_our_loop() -> None:

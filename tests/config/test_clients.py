@@ -98,6 +98,42 @@ def test_each_client(name, tmp_path, monkeypatch):
     assert (server.env, server.cwd) == ({"K": "v"}, tmp_path)
 
 
+@pytest.mark.parametrize("name", [name for name in FILES if name.endswith(".yaml")])
+def test_yaml_copied_from_a_web_page(name, monkeypatch):
+    monkeypatch.setenv("K", "v")
+    copied = FILES[name].replace("  ", "\u00a0\u00a0").replace(": ", ":\u00a0").replace("- ", "-\u00a0")
+    assert load(name, copied).servers == load(name, FILES[name]).servers
+
+
+def test_yaml_arguments_stay_as_typed():
+    (server,) = load("a.yaml", "mcpServers:\n  n: {command: x, args: [~, True, null], cwd: ~}").servers
+    assert (server.args, server.cwd) == (("~", "True", "null"), Path.cwd())
+
+
+def test_two_yaml_documents_are_named_as_such():
+    with pytest.raises(ConfigError, match=r"line 2.*expected a single document"):
+        load("a.yaml", "a: 1\n---\nb: 2")
+
+
+def test_goose_fills_a_remote_entry_from_its_envs():
+    entry = "{uri: 'https://${SITE}/mcp', envs: {SITE: a.test, MY_TOKEN: k3y-9f8e7d}, headers: {A: '${MY_TOKEN}'}}"
+    (server,) = load("goose.yaml", f"extensions:\n  n: {entry}").servers
+    assert (server.url, server.headers, mask("k3y-9f8e7d")) == ("https://a.test/mcp", {"A": "k3y-9f8e7d"}, "***")
+
+
+@pytest.mark.parametrize(("mode", "warnings"), [("auto", 0), ("approve", 0), ("smart_approve", 1), ("aprove", 1)])
+def test_a_goose_mode_that_is_not_enforced_is_a_warning(mode, warnings):
+    assert len(git({}, {"GOOSE_MODE": mode}).warnings) == warnings
+
+
+@pytest.mark.parametrize(
+    ("uri", "path"), [("file://./my%20notes", "my notes"), ("file:///C:/a", "C:/a"), ("a%20",) * 2]
+)
+def test_a_root_of_fast_agents_is_a_uri(uri, path):
+    (server,) = load_config({"mcp": {"servers": {"n": {"command": "x", "roots": [{"uri": uri}]}}}}).servers
+    assert server.roots == (Path.cwd() / path,)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "gbk"])
 @pytest.mark.parametrize("name", FILES)
 def test_adding_only_inserts(name, encoding, monkeypatch):
@@ -179,6 +215,14 @@ def test_python_is_the_entrys_own(env, tmp_path):
     python.touch(0o755)
     assert Path(launch.find_program(git({"command": "python", "env": env}).servers[0])) == python
     assert launch.find_program(git({"command": "python"}).servers[0]) == sys.executable
+
+
+def test_on_windows_npx_is_the_batch_file_and_is_given_as_text(tmp_path, monkeypatch):
+    for name in ("npx", "npx.cmd"):
+        Path(name).touch(0o755)
+    monkeypatch.setattr(launch, "sys", SimpleNamespace(platform="win32", executable=sys.executable))
+    entry = git({"command": "npx", "env": {"PATH": str(tmp_path)}}).servers[0]
+    assert launch.find_program(entry) == str(tmp_path / "npx.cmd")
 
 
 def test_windows_command_lines():

@@ -37,6 +37,7 @@ def test_every_server_works_on_every_transport(connect, name, transport, tmp_pat
         assert tool.annotations.destructiveHint is WRITERS.get(tool.name)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send SIGINT to one process")
 def test_it_listens_on_loopback_refuses_other_host_names_and_stops_quietly():
     command = [*CALCULATOR, "--transport", "http", "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, encoding="utf-8") as server:

@@ -113,6 +113,7 @@ def test_a_disk_without_hard_links_is_not_overwritten_either(import_server, monk
     assert contents(tmp_path / "output") == {"a.txt": b"first", "a-2.txt": b"second"}
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no such modes")
 def test_replace_keeps_permissions(client, output):
     (output / "private.txt").touch(mode=0o600)
     client.text("replace_file", path="private.txt", content="new")
@@ -151,7 +152,8 @@ def test_peoples_files_are_read_and_keep_their_encoding(client, output, encoding
     ],
 )
 def test_refusals_say_why(client, output, tool, path, reason):
-    os.mkfifo(output / "pipe")
+    if hasattr(os, "mkfifo"):
+        os.mkfifo(output / "pipe")
     (output / "large.txt").write_bytes(b"x" * 1_000_001)
     (output / "picture.png").write_bytes(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR")
     before = contents(output)

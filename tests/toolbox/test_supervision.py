@@ -152,7 +152,11 @@ except KeyboardInterrupt:
 """
 
 
-@pytest.mark.parametrize("number", [None, signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+# On Windows, SIGTERM is a kill, and the only one of these that can be sent.
+SIGNALS = [signal.SIGTERM] if sys.platform == "win32" else [signal.SIGINT, signal.SIGTERM, signal.SIGKILL]
+
+
+@pytest.mark.parametrize("number", [None, *SIGNALS])
 def test_no_process_outlives_its_host(number):
     write_config(lab=lab())
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}

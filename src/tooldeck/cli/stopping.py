@@ -5,6 +5,8 @@ import logging
 import signal
 from collections.abc import Coroutine
 
+from tooldeck.loop import WAKE_SECONDS
+
 
 def run_until_stopped(work: Coroutine[object, object, None], notice: str = "") -> int | None:
     """The number of the signal that cancelled the work, if one did. A second signal has its usual effect."""
@@ -30,7 +32,9 @@ def run_until_stopped(work: Coroutine[object, object, None], notice: str = "") -
         for number in usual:
             signal.signal(number, stop)
         try:
-            loop.run_until_complete(task)
+            while not task.done():
+                loop.run_until_complete(asyncio.wait([task], timeout=WAKE_SECONDS))
+            task.result()
         except asyncio.CancelledError:
             return received[0]
         finally:

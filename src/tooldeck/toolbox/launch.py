@@ -99,5 +99,5 @@ def _own_folders(entry: ServerEntry) -> list[str]:
 
 def _which(command: str, folders: Sequence[str]) -> str | None:
     names = windows_names(command) if sys.platform == "win32" else [command]
-    found = (shutil.which(Path(folder, name).absolute()) for folder in folders for name in names)
+    found = (shutil.which(str(Path(folder, name).absolute())) for folder in folders for name in names)
     return next(filter(None, found), None)
