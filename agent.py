@@ -9,7 +9,7 @@ HERE = Path(__file__).parent
 
 try:
     load_dotenv(HERE / ".env")
-    agent = Agent(HERE / "servers_config.json")
+    agent = Agent(HERE / "servers_config.json", defer_model_check=True)  # importing it needs no key
     graph = agent.graph  # named in langgraph.json; no server starts until it runs
 
     if __name__ == "__main__":

@@ -72,6 +72,9 @@ def test_installed_it_runs_in_an_empty_folder(source, checkout, wheel, model, tm
     steps = [call("calculate", expression="201 * 419")], [call("write_file", content="{last}", path="a.txt")], "done"
     assert run(command, "run", script(*steps), cwd=empty) == "done\n"
     assert (empty / "output/a.txt").read_text(encoding="utf-8") == "84219"
+    run(command, "init", cwd=empty)
+    required = f"\ntooldeck @ git+{checkout.as_uri()}@" if source == "git" else "Give a URL"
+    assert required in (empty / "requirements.txt").read_text(encoding="utf-8")
     for extra, args in {"web": ["serve"], "rag": ["rag", "index"], "local": ["run", "hi", "--model", "local"]}.items():
         wanted = f"{wheel}[{extra}]" if source == "wheel" else f"tooldeck[{extra}] @ git+{checkout.as_uri()}@"
         assert wanted in run(command, *args, cwd=empty, code=2)

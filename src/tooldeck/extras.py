@@ -8,6 +8,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from tooldeck.errors import ConfigError
+from tooldeck.jsontypes import JsonObject
 
 _PROOF = {
     "anthropic": "langchain_anthropic",
@@ -39,21 +40,39 @@ def require_extra(name: str, purpose: str) -> None:
 
 def install_command(extra: str) -> str:
     """With the installer and from the source of this copy, since the bare name may be someone else's in an index."""
-    copy = next(iter(metadata.distributions(name="tooldeck")), None)
+    copy = _distribution()
     python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
     is_uv = copy is not None and (copy.read_text("INSTALLER") or "").strip() == "uv"
     command = f"uv pip install --python {python}" if is_uv else f"{python} -m pip install"
-    origin = json.loads((copy and copy.read_text("direct_url.json")) or "{}")
-    url = origin.get("url", "")
+    source = installed_from()
+    if isinstance(source, str):
+        return f'{command} "tooldeck[{extra}] @ {source}"'
+    if source is None:
+        return f'{command} ".[{extra}]" (in a clone of tooldeck)'
+    if _origin().get("dir_info", {}).get("editable"):
+        command += " --editable"
+    return f'{command} "{source}[{extra}]"'
+
+
+def installed_from() -> str | Path | None:
+    """This copy's URL, or its folder or file if that is still there."""
+    origin = _origin()
+    url: str = origin.get("url", "")
     if "vcs_info" in origin:
         url = f"{origin['vcs_info']['vcs']}+{url}@{origin['vcs_info']['commit_id']}"
     if url and not url.startswith("file:"):
-        return f'{command} "tooldeck[{extra}] @ {url}"'
+        return url
     from urllib.request import url2pathname  # brings an HTTP client with it
 
     path = url2pathname(urlsplit(url).path)
-    if not path or not Path(path).exists():
-        return f'{command} ".[{extra}]" (in a clone of tooldeck)'
-    if origin.get("dir_info", {}).get("editable"):
-        command += " --editable"
-    return f'{command} "{path}[{extra}]"'
+    return Path(path) if path and Path(path).exists() else None
+
+
+def _distribution() -> metadata.Distribution | None:
+    return next(iter(metadata.distributions(name="tooldeck")), None)
+
+
+def _origin() -> JsonObject:
+    copy = _distribution()
+    origin: JsonObject = json.loads((copy and copy.read_text("direct_url.json")) or "{}")
+    return origin

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support import ROOT
 from support.command import tooldeck
 from support.model import KEY, call, script
 from support.servers import lines, raw, write_config
@@ -100,6 +101,19 @@ def test_prompts():
     assert "weather-report" in done.stdout and "broken.md, line" in done.stderr
     assert json.loads(tooldeck("prompts", "规划去杭州的旅行", "--json").stdout)[0]["name"] == "trip"
     assert "{destination}" in tooldeck("prompts", "trip").stdout
+
+
+def test_the_project_imports_with_no_key_and_names_this_copy_for_an_image():
+    assert tooldeck("init", "mine").returncode == 0
+    code = "from agent import graph; print(list(graph.get_graph().nodes)[1:3]); graph.invoke({'messages': ['Hi']})"
+    done = subprocess.run([sys.executable, "-c", code], cwd="mine", capture_output=True, encoding="utf-8")
+    assert (done.stdout, "RunError: No model is configured" in done.stderr) == ("['model', 'tools']\n", True)
+    done = subprocess.run([sys.executable, "mine/agent.py", "Hi"], capture_output=True, encoding="utf-8")
+    assert done.stderr.startswith("error: No model is configured")
+    clone, project = json.loads(Path("mine/langgraph.json").read_bytes())["dependencies"]
+    assert (clone.startswith("."), Path("mine", clone).resolve(), project) == (True, ROOT.resolve(), ".")
+    assert "langgraph.json" in Path("mine/requirements.txt").read_text(encoding="utf-8")
+    assert "**/.env" in Path("mine/.dockerignore").read_text(encoding="utf-8")
 
 
 def test_init_writes_a_working_project_and_keeps_edits(model):

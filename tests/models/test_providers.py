@@ -62,6 +62,9 @@ def test_choice(settings, spec, expected, monkeypatch):
 def test_mistakes_name_their_setting():
     with pytest.raises(ConfigError, match=r"(?s)OPENAI_API_KEY.*DASHSCOPE_API_KEY.*AZURE.*--model local"):
         Agent({})
+    deferred = Agent({}, model="gemini:g", fallback_model="deepseek:d", defer_model_check=True)
+    with pytest.raises(ConfigError, match="Set GEMINI_API_KEY"):
+        deferred.run("Hi")
     with pytest.raises(ConfigError, match="Set GEMINI_API_KEY"):
         Agent({}, model="gemini:g")
     with pytest.raises(ConfigError, match="--model ollama:NAME"):

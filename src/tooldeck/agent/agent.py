@@ -85,6 +85,7 @@ class Agent:
         read_only: bool = False,
         code: bool | None = None,
         program: bool | None = None,
+        defer_model_check: bool = False,
     ) -> None:
         self._owns_toolbox = not isinstance(config, Toolbox)
         self.toolbox = config if isinstance(config, Toolbox) else Toolbox(config)
@@ -108,9 +109,10 @@ class Agent:
             "max_tokens": positive("max_tokens", max_tokens),
         }
         sampling["reasoning_effort"] = reasoning_effort
+        needs_model = not defer_model_check and (bool(model) or not self.expects_programs)
         self.settings = Settings(
-            model=ModelChoice(model, {**sampling, **(extra_body or {})}, streaming, required=not self.expects_programs),
-            fallback=_fallback(fallback_model, sampling, streaming),
+            model=ModelChoice(model, {**sampling, **(extra_body or {})}, streaming, required=needs_model),
+            fallback=_fallback(fallback_model, sampling, streaming, required=not defer_model_check),
             context_tokens=positive("context_tokens", context_tokens, "TOOLDECK_CONTEXT_TOKENS"),
             tool_tokens=positive("tool_tokens", tool_tokens, "TOOLDECK_TOOL_TOKENS"),
             prompt=self.templates.system_prompt(prompt),
@@ -389,11 +391,17 @@ def _with_own_tools(
     return [*patterns_in(only), *map(name_of, own)]
 
 
-def _fallback(model: "str | BaseChatModel | None", sampling: JsonObject, streaming: bool | None) -> ModelChoice | None:
+def _fallback(
+    model: "str | BaseChatModel | None", sampling: JsonObject, streaming: bool | None, *, required: bool
+) -> ModelChoice | None:
     model = model or os.environ.get("TOOLDECK_FALLBACK_MODEL", "").strip()
     if not model:
         return None
-    return ModelChoice(model, sampling, streaming) if isinstance(model, str) else ModelChoice(model, {}, None)
+    return (
+        ModelChoice(model, sampling, streaming, required=required)
+        if isinstance(model, str)
+        else ModelChoice(model, {}, None)
+    )
 
 
 def _events(run: "Callable[[Emit], Awaitable[Result]]") -> AsyncGenerator[Event, None]:

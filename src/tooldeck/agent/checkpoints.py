@@ -92,14 +92,29 @@ class Checkpoints:
         """For a tool that interrupted the graph itself, and so expects to be called again."""
         await self._write(self._places[-1], self._key(_TAKEN_BACK), _TAKEN_BACK, True)
 
+    async def shown(self, call_id: str) -> dict[str, JsonObject]:
+        """The calls that the graph paused at, by id. If this is not one of them, a bare decision is forgotten."""
+        for place in self._places:
+            written = await self._read(place)
+            if written is None:
+                continue
+            asked = [shown.value for _, channel, interrupts in written if channel == INTERRUPT for shown in interrupts]
+            calls = {
+                value["id"]: value for value in asked if isinstance(value, dict) and "server" in value and "id" in value
+            }
+            if call_id not in calls and any(write[:2] == (NULL_TASK_ID, RESUME) for write in written):
+                await self._write(place, NULL_TASK_ID, RESUME, None)  # or `invoke(None)` would use it again
+            return calls
+        return {}
+
     async def ask(self, review: JsonObject, ids_in_reply: Sequence[str], check: Callable[[object], object]) -> object:
         """LangGraph's `interrupt`, but a decision that names no interrupt counts only for a call that was shown.
 
         Of a list with one for each call that was shown, it gets its own. `check` may block, and raise ValueError.
         """
         scratchpad = self._known[CONFIG_KEY_SCRATCHPAD]
-        waiting = [call_id for call_id in await self._shown(review["id"]) if call_id in ids_in_reply]
-        waiting.sort(key=ids_in_reply.index)
+        shown = await self.shown(review["id"])
+        waiting = [call_id for call_id in ids_in_reply if call_id in shown]
         if review["id"] not in waiting:
             scratchpad = dataclasses.replace(scratchpad, get_null_resume=lambda consume: None)
         elif scratchpad.resume and len(list_in(scratchpad.resume[0])) == len(waiting):
@@ -119,19 +134,6 @@ class Checkpoints:
     async def keep(self, decision: object) -> None:
         """For `ask` to give again when the graph is next resumed. LangGraph keeps one only beside a new interrupt."""
         await self._write(self._places[-1], self._known[CONFIG_KEY_TASK_ID], RESUME, [decision])
-
-    async def _shown(self, call_id: str) -> list[str]:
-        """The ids of the calls that the graph paused at. If this is not one, a bare decision is not for it."""
-        for place in self._places:
-            written = await self._read(place)
-            if written is None:
-                continue
-            asked = [shown.value for _, channel, interrupts in written if channel == INTERRUPT for shown in interrupts]
-            ids = [value["id"] for value in asked if isinstance(value, dict) and "id" in value]
-            if call_id not in ids and any(write[:2] == (NULL_TASK_ID, RESUME) for write in written):
-                await self._write(place, NULL_TASK_ID, RESUME, None)  # or `invoke(None)` would use it again
-            return ids
-        return []
 
     def _key(self, channel: str) -> str:
         """The id of a task that does not exist, so that LangGraph takes no notice of its writes."""

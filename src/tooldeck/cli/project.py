@@ -1,6 +1,7 @@
 """`init` and `prompts`: a project's files."""
 
 import json
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -35,6 +36,7 @@ def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]", show_default=Fa
     sources = [path for pattern in _PROJECT_FILES for path in sorted(bundled().glob(pattern)) if path.is_file()]
     files = {path.relative_to(bundled()): path.read_bytes() for path in sources}
     files[Path(".gitignore")] = _IGNORED.encode()
+    files |= _for_langgraph_build(folder, files[Path("langgraph.json")])
     for name, content in files.items():
         target = folder / name
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -45,6 +47,26 @@ def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]", show_default=Fa
         except FileExistsError:
             print(f"kept  {target}")
     print("Next: copy .env.example to .env, put a key in it, and run: tooldeck doctor", file=sys.stderr)
+
+
+def _for_langgraph_build(folder: Path, settings: bytes) -> dict[Path, bytes]:
+    """An image gets this copy of tooldeck, never whatever has the name in an index. It can reach a folder, or a URL."""
+    from tooldeck.extras import installed_from
+
+    source, written = installed_from(), json.loads(settings)
+    requirement = f"tooldeck @ {source}"
+    if isinstance(source, Path) and source.is_dir() and source.anchor == folder.resolve().anchor:
+        relative = Path(os.path.relpath(source, folder.resolve())).as_posix()
+        written["dependencies"] = list(dict.fromkeys([relative if relative.startswith(".") else f"./{relative}", "."]))
+        requirement = "# tooldeck itself comes from the folder that langgraph.json names."
+    elif not isinstance(source, str):
+        requirement = "# This copy of tooldeck came from a file. Give a URL that the build can reach: tooldeck @ URL"
+    texts = {
+        "langgraph.json": json.dumps(written, indent=2, ensure_ascii=False),
+        "requirements.txt": f"# For `langgraph build`. Add what your servers need.\n{requirement}",
+        ".dockerignore": "**/.env\n.git\n.venv\noutput",
+    }
+    return {Path(name): f"{text}\n".encode() for name, text in texts.items()}
 
 
 def prompts(

@@ -52,12 +52,12 @@ class ModelChoice:
         *,
         required: bool = True,
     ) -> None:
-        """Unless one is `required`, the want of any model is an error only when it is connected."""
+        """Unless one is `required`, the want of a model or of its key is an error only when it is connected."""
         settings = {key: value for key, value in settings.items() if value is not None}
         own_prices()  # a mistake in them is told now, rather than after a call has been paid for
-        missing = None if required or model else _why_none_is_set_up()
+        missing = _why_unusable(model) if not required and isinstance(model, str | None) else None
         if missing:
-            self.name, connect = "no model", functools.partial(_refuse, missing)
+            self.name, connect = str(model or "no model"), functools.partial(_refuse, missing)
         elif model is None or isinstance(model, str):
             provider = choose_provider(model)
             if provider.name in _EXTRAS:
@@ -96,9 +96,9 @@ def _vision_setting() -> bool | None:
     return setting == "on" if setting else None
 
 
-def _why_none_is_set_up() -> str | None:
+def _why_unusable(model: str | None) -> str | None:
     try:
-        choose_provider()
+        choose_provider(model)
     except ConfigError as error:
         return str(error)
     return None

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import cast
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
 from langchain_core.tools import BaseTool
@@ -9,6 +10,7 @@ from langchain_core.tools import BaseTool
 from tooldeck import loop
 from tooldeck.agent import decisions
 from tooldeck.agent.middleware.steps import AskModel, Call, CallTool, ModelRequest, ModelResponse, ToolResponse
+from tooldeck.agent.options import Decision
 from tooldeck.agent.result import PendingCall
 from tooldeck.agent.run import Run
 from tooldeck.threads.messages import as_it_ran, note, results_after
@@ -49,6 +51,22 @@ async def interrupt_for(call: Call, pending: PendingCall, tool: BaseTool) -> obj
     check = functools.partial(decisions.edit_in, call=pending, tool=tool)
     ids = [made["id"] or "" for made in call.calls_of_reply]
     return await call.checkpoints.ask(decisions.review_of(pending, listed), ids, check)
+
+
+async def hold_for_credentials(call: Call) -> None:
+    """A graph that is resumed without the context that a waiting call's server needs can only deny that call."""
+    lacking = {name for name, entry in call.run.view.entries.items() if entry.is_personal and entry.problem}
+    review = (await call.checkpoints.shown(call.id)).get(call.id) if lacking and not call.run.has_replied else None
+    if review is None or review["server"] not in lacking:
+        return
+
+    def check(decision: object) -> None:
+        if len(decisions.list_in(decision)) > 1 or not decisions.denial_in(decision):
+            why = f'Server "{review["server"]}": {call.run.view.entries[review["server"]].problem}'
+            raise decisions.BadDecision(f"{why} Nothing was run. Resume again, with the graph's runtime context.")
+
+    ids = [made["id"] or "" for made in call.calls_of_reply]
+    call.run.decisions[call.id] = cast("Decision", await call.checkpoints.ask(review, ids, check))
 
 
 async def _decision_on(call: Call, pending: PendingCall) -> object:

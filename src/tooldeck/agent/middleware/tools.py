@@ -12,7 +12,7 @@ from langchain_core.tools import BaseTool
 from tooldeck import loop
 from tooldeck.agent import builtins, output
 from tooldeck.agent.decisions import denial_in
-from tooldeck.agent.middleware import code
+from tooldeck.agent.middleware import approval, code
 from tooldeck.agent.middleware.steps import AskModel, Call, CallTool, ModelRequest, ModelResponse, ToolResponse
 from tooldeck.agent.run import Run
 from tooldeck.errors import ConfigError
@@ -59,6 +59,7 @@ async def around_tool(call: Call, send: CallTool) -> ToolResponse:
     try:
         call.tool = await _tool_for(call)
     except ConfigError:
+        await approval.hold_for_credentials(call)
         if not denial_in(call.run.decisions.get(call.id, True)):  # a denial needs no tool
             raise
     return await send(call)
