@@ -15,6 +15,7 @@ BLOCKS = {
     for page in PAGES
     for number, code in enumerate(re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M))
 }
+TESTS = BLOCKS.pop("testing.md-0")
 APPROVALS = [name for name, code in BLOCKS.items() if "resume" in code]
 QUESTIONS = [name for name, code in BLOCKS.items() if "elicit=" in code]
 
@@ -74,6 +75,11 @@ def test_an_example_of_a_question_answers_it(name, model):
     write_config(lab=lab())
     model.steps = [[call("interview")]]
     assert run_example(BLOCKS[name], model) == ("Ann, 30\n", ["ok"], {"Ann, 30"})
+
+
+def test_the_tests_on_the_page_about_testing_pass_with_no_key():
+    Path("test_page.py").write_text(TESTS, encoding="utf-8")
+    assert f"{TESTS.count('def test_')} passed in" in python("-m", "pytest", "-W", "error")
 
 
 def test_the_pages_have_examples_of_each_kind():

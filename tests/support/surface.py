@@ -5,17 +5,21 @@ A line says that something works, so a compatible change only adds lines.
 
 import dataclasses
 import inspect
+import re
 import sys
 import typing
 from pathlib import Path
 
 import typer.main
+from langchain_core.language_models import BaseChatModel
 
 import tooldeck
 import tooldeck.rag.knowledge
+import tooldeck.testing
 from tooldeck.agent.threads import ThreadInfo, Threads, WholeThread
 from tooldeck.cli import app
 from tooldeck.llamaindex import as_tools
+from tooldeck.testing import ScriptedModel
 
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.append(str(ROOT / "tests"))  # when this file is run by itself
@@ -72,6 +76,8 @@ def _python():
         if inspect.isclass(item):
             yield from members(item)
     yield from members(Threads)
+    yield from (f"testing.{name}" for name in tooldeck.testing.__all__)
+    yield from (line for line in members(ScriptedModel) if not hasattr(BaseChatModel, re.split(r"[.(]", line)[1]))
     yield from (f"run option {name}" for name in _run_options())
     yield from (f"Event type {name}" for name in typing.get_args(tooldeck.Event.__annotations__["type"]))
 

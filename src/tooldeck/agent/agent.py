@@ -47,7 +47,7 @@ if TYPE_CHECKING:
 
     from tooldeck.agent.graph import AgentGraph
     from tooldeck.agent.middleware.twins import Middleware, UserTool
-    from tooldeck.agent.node import Task
+    from tooldeck.agent.node import OfState, Task
     from tooldeck.agent.turns import Emit
     from tooldeck.programs.sandbox import Sandbox
 
@@ -253,6 +253,9 @@ class Agent:
         *,
         output: str | None = "answer",
         result: str | None = None,
+        template: "str | os.PathLike[str] | OfState | None" = None,
+        output_type: "OutputType | None" = None,
+        prompt: "str | os.PathLike[str] | OfState | None" = None,
         **options: Any,
     ) -> "Runnable[Any, JsonObject]":
         """A node for any state. The task is filled from the state, and the answer is written to the key `output`.
@@ -264,6 +267,7 @@ class Agent:
         loop.load("tooldeck.agent.node")
         from tooldeck.agent.node import Node
 
+        options |= {"template": template, "output_type": output_type, "prompt": prompt}
         return Node(self, self._prepare, task, output, result, options).runnable
 
     def close(self) -> None:

@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from tooldeck.agent.agent import Agent
 
 Prepare = Callable[[str | None, RunOptions], Awaitable[tuple[str, Settings]]]
-Task = str | Callable[..., str | Awaitable[str]] | None
+OfState = Callable[..., str | Awaitable[str]]
+Task = str | OfState | None
 
 _OWN_STEPS: RunnableConfig = {"recursion_limit": 9999}  # the parent's limit is for its nodes; max_steps bounds these
 _OF_THREADS = ("thread_id", "idempotent")
