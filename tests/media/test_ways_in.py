@@ -20,6 +20,7 @@ from support.servers import lines, wait_until, write_config
 from support.web import serving
 
 from tooldeck import Agent, ConfigError, RunError
+from tooldeck.cli.terminal.editor import _StoredMessages
 
 BATCH = ("batch", "Describe it", "tables/rows.csv", "--file-column", "photo", "-o", "out.jsonl")
 
@@ -68,6 +69,12 @@ def test_chat_sends_a_file_with_the_next_message_only(model):
     done = tooldeck("chat", "-f", "a.png", input="One\n/file gone.png\n/file 'my b.png'\nTwo\nThree\n")
     assert "Cannot read gone.png" in done.stderr
     assert [colours_in(body["messages"][-1]) for body in model.requests] == [[RED], [BLUE], []]
+
+
+def test_chat_recalls_a_messages_words_without_its_files(model):
+    with Agent({}) as agent:
+        agent.run("What is it?", files=[image(), b"Notes"], thread_id="t")
+        assert list(_StoredMessages(agent.store.of(None)).load_history_strings()) == ["What is it?"]
 
 
 @pytest.mark.parametrize("files", ["{photo}", ["{photo}"], lambda state: state["photo"]])

@@ -11,7 +11,10 @@ from prompt_toolkit.history import History
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
 from tooldeck.cli.terminal.display import plain
+from tooldeck.errors import ConfigError
+from tooldeck.threads.messages import is_task, words_of
 from tooldeck.threads.store import NoSuchThread, Store
+from tooldeck.threads.transcript import to_messages
 
 _THREADS_RECALLED = 20
 
@@ -68,10 +71,9 @@ class _StoredMessages(History):
 
     def load_history_strings(self) -> Iterable[str]:
         for thread in self._store.recent(_THREADS_RECALLED):
-            with contextlib.suppress(NoSuchThread):
-                for row in reversed(self._store.load(thread.id)[1]):
-                    if row["type"] == "human" and "response_metadata" not in row["data"]:
-                        yield plain(row["data"]["content"])
+            with contextlib.suppress(NoSuchThread, ConfigError):
+                messages = to_messages(thread.id, self._store.load(thread.id)[1])
+                yield from (plain(words_of(message)) for message in reversed(messages) if is_task(message))
 
     def store_string(self, string: str) -> None:
         """The turn stores it."""
