@@ -10,9 +10,10 @@ from langchain_core.callbacks import BaseCallbackHandler
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from pydantic import SecretStr
+from support.command import tooldeck
 from support.model import call, script
 from support.oauth_server import ProtectedServer, browse
-from support.servers import is_alive, lab, raw, wait_until
+from support.servers import is_alive, lab, lines, raw, wait_until, write_config
 from support.tenants import TenantServer
 
 from tooldeck import Agent, ConfigError, Toolbox, loop, secrets
@@ -212,3 +213,18 @@ def test_a_toolbox_is_quiet_about_the_servers_that_need_a_user(server, caplog):
     with Toolbox({"crm": server.entry(required=True), "db": raw("query")}) as box:
         assert [tool.name for tool in box.tools()] == ["db__query"]
     assert (caplog.text, server.requests) == ("", [])
+
+
+def test_the_commands_that_need_no_model_take_a_user_and_a_scope(model, server, monkeypatch):
+    write_config(crm=server.entry(), db=raw("query", starts="db.log"), tabs=raw("open", entry={"session": "thread"}))
+    monkeypatch.setenv("TOKEN", "ann-0123456789")
+    ann = ["--user", "ann", "--credential", "TOKEN"]
+
+    listed = tooldeck("tools", "--only", "crm__for_*,tabs", *ann)
+    assert [line.split()[0] for line in listed.stdout.splitlines()] == ["crm__for_ann", "tabs__open"]
+    assert lines("db.log") == []
+    assert tooldeck("call", "whose", *ann).stdout == "ann\n"
+    assert 'Server "crm" is left out: it needs TOKEN' in tooldeck("call", "whose").stderr
+    assert [tooldeck("doctor", *flags).returncode for flags in ([], ["--user", "ann"])] == [0, 1]
+    assert tooldeck("run", WHOSE, "--only", "crm", *ann).stdout == "ann\n"
+    assert all(name.startswith("crm__") for name in model.offered())

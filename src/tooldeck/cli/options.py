@@ -20,6 +20,7 @@ from tooldeck.jsontypes import JsonObject
 if TYPE_CHECKING:
     from tooldeck import Agent, Toolbox
     from tooldeck.agent.options import UserOptions
+    from tooldeck.config.callers import Caller
     from tooldeck.config.servers import ConfigSource
     from tooldeck.toolbox.scope import Scope
 
@@ -65,6 +66,15 @@ class OnBehalf:
         self.flags = [] if user is None else ["--user", user]  # for a command that goes on with the thread
         for name in names:
             self.flags += ["--credential", name]
+
+    def caller(self, thread: str = "command") -> "Caller":
+        """For a command that uses servers with no run. Unless it has a thread, it counts as one."""
+        from tooldeck.config.callers import Caller
+        from tooldeck.threads.store import check_user
+
+        if self.user is not None:
+            check_user(self.user)
+        return Caller(self.user, self.options["credentials"] or {}, thread, is_just_looking=not self.flags)
 
 
 def _credential(name: str) -> str:

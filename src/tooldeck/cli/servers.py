@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from tooldeck.cli import options
+from tooldeck.cli.options import OnBehalf
 from tooldeck.cli.terminal.display import plain, print_json, print_rows
 from tooldeck.errors import ConfigError, describe, did_you_mean
 from tooldeck.jsontypes import JsonObject
@@ -56,13 +57,15 @@ def _not_read(place: str) -> str:
 def doctor(
     config: options.Config = None,
     model: options.Model = None,
+    user: options.User = None,
+    credential: options.Credentials = None,
     as_json: options.AsJson = False,
     verbose: options.Verbose = False,
 ) -> None:
     """Start every server and try the model; say what is wrong and how to fix it."""
     from tooldeck import loop
 
-    report = loop.run(_check_servers(config))
+    report = loop.run(_check_servers(config, OnBehalf(user, credential)))
     checked = loop.run(_check_model(model))
     if as_json:
         print_json({**report, "model": checked})
@@ -87,14 +90,15 @@ def doctor(
         raise typer.Exit(1)
 
 
-async def _check_servers(config: options.Config) -> JsonObject:
+async def _check_servers(config: options.Config, behalf: OnBehalf) -> JsonObject:
     from tooldeck import Toolbox
 
     async with contextlib.aclosing(Toolbox(config, lazy=False)) as box:
-        inventory = await box.inventory(insist=False)
+        view = box.view(caller=behalf.caller())
+        inventory = await view.inventory(insist=False)
         unread = [f'Server "{name}": {_not_read(place)}' for name, place in box.config.unread]
         return {
-            "servers": [asdict(status) for status in box.statuses()],
+            "servers": [asdict(status) for status in await view.statuses()],
             "warnings": [*inventory.left_out, *inventory.cautions],
             "notes": [*inventory.notes, *unread],
             "dormant": sorted(inventory.dormant),
@@ -139,6 +143,8 @@ def login(
     ] = None,
     private_key: Annotated[Path | None, typer.Option(help="For --client-credentials: a PEM file to sign with.")] = None,
     forget: Annotated[bool, typer.Option("--forget", help="Delete the stored tokens instead.")] = False,
+    user: options.User = None,
+    credential: options.Credentials = None,
     config: options.Config = None,
     verbose: options.Verbose = False,
 ) -> None:
@@ -146,6 +152,7 @@ def login(
     import webbrowser
 
     from tooldeck import loop
+    from tooldeck.config.callers import entry_for
     from tooldeck.config.servers import load_config
     from tooldeck.toolbox.oauth.login import log_in
     from tooldeck.toolbox.oauth.store import LoginFile, Machine
@@ -159,6 +166,9 @@ def login(
     entry = entries.get(server)
     if not entry:
         raise ConfigError(f'There is no server named "{server}".{did_you_mean(server, entries)} See: tooldeck servers')
+    if user and not entry.is_personal:
+        raise ConfigError(f'All users share the login to "{server}". To give each their own, set "session": "user".')
+    entry = entry_for(entry, OnBehalf(user, credential).caller())
     if entry.problem:
         raise ConfigError(f'Server "{server}": {entry.problem}')
     if forget:

@@ -1,37 +1,43 @@
 """`tools`, `call` and `resources`: what the servers offer, with no model."""
 
 import base64
+import contextlib
 import sys
-from typing import TYPE_CHECKING, Annotated, cast
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tooldeck.agent.result import ToolCall, timed_call
 from tooldeck.cli import options
+from tooldeck.cli.options import AgentFlags, OnBehalf
 from tooldeck.cli.terminal.display import plain, print_json, print_rows, save_attachments, summary
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
 
 if TYPE_CHECKING:
-    from tooldeck import Toolbox
+    from tooldeck.toolbox.inventory import Inventory
     from tooldeck.toolbox.tool import McpTool
+    from tooldeck.toolbox.view import View
 
 
 def tools(
     search: Annotated[str | None, typer.Option(help="Show only the best matches for a request.")] = None,
     k: Annotated[int, typer.Option("-k", help="How many matches.", min=1)] = 5,
+    only: options.Only = None,
+    read_only: options.ReadOnly = False,
+    user: options.User = None,
+    credential: options.Credentials = None,
     config: options.Config = None,
     as_json: options.AsJson = False,
     verbose: options.Verbose = False,
 ) -> None:
     """List the tools: what a call does, what the server says of each, and its arguments."""
-    from tooldeck import Toolbox, loop
     from tooldeck.toolbox.policy import nature_of
 
-    with Toolbox(config) as box:
-        everything = box.tools()  # also warns of the servers that are down
-        found = cast("list[McpTool]", everything if search is None else box.search(search, k))
-        inventory = loop.run(box.inventory())
+    with _opened(config, OnBehalf(user, credential), AgentFlags(only=only, read_only=read_only)) as view:
+        inventory = _with_warnings(view)
+        found = list(inventory.tools.values()) if search is None else inventory.search(search, k)
     if as_json:
         print_json([_details(tool) for tool in found])
     else:
@@ -46,7 +52,7 @@ def tools(
         )
     if inventory.forbidden:
         print(f"note: The config forbids {plain(', '.join(inventory.forbidden))}.", file=sys.stderr)
-    for note in inventory.notes:
+    for note in [*inventory.notes, *inventory.needs_a_user]:
         print(f"note: {plain(note)}", file=sys.stderr)
 
 
@@ -63,19 +69,21 @@ def _arguments(schema: JsonObject) -> str:
 def call(
     tool: Annotated[str, typer.Argument(help="Its name in `tooldeck tools`, or its server's name for it.")],
     arguments: Annotated[str, typer.Argument(metavar="[JSON]", help="The arguments, as a JSON object.")] = "{}",
+    user: options.User = None,
+    credential: options.Credentials = None,
     config: options.Config = None,
     as_json: options.AsJson = False,
     verbose: options.Verbose = False,
 ) -> None:
     """Call one tool. Naming it here is its approval."""
-    from tooldeck import Toolbox, loop
+    from tooldeck import loop
     from tooldeck.config.syntax import parse_json
 
     values = parse_json(arguments, "The arguments")
     if not isinstance(values, dict):
         raise ConfigError("""The arguments must be a JSON object, such as '{"city": "Oslo"}'.""")
-    with Toolbox(config) as box:
-        made = loop.run(_call(box, tool, values))
+    with _opened(config, OnBehalf(user, credential)) as view:
+        made = loop.run(_call(view, tool, values))
     if as_json:
         print_json(made.to_dict())
     elif made.is_error:
@@ -87,32 +95,35 @@ def call(
         raise typer.Exit(1)
 
 
-async def _call(box: "Toolbox", name: str, arguments: JsonObject) -> ToolCall:
+async def _call(view: "View", name: str, arguments: JsonObject) -> ToolCall:
     try:
-        tool = await box.view().find(name)
+        tool = await view.find(name)
     except ConfigError as error:
-        raise ConfigError("\n".join([str(error), *(await box.inventory()).warnings])) from None
+        inventory = await view.inventory()
+        raise ConfigError("\n".join([str(error), *inventory.warnings, *inventory.needs_a_user])) from None
     return await timed_call(tool, arguments, tool.outcome_of(arguments))
 
 
 def resources(
     server: Annotated[str | None, typer.Argument(help="List only this server's.")] = None,
     uri: Annotated[str | None, typer.Argument(help="Read this one.")] = None,
+    user: options.User = None,
+    credential: options.Credentials = None,
     config: options.Config = None,
     as_json: options.AsJson = False,
     verbose: options.Verbose = False,
 ) -> None:
     """List the servers' resources, or read one."""
-    from tooldeck import Toolbox, loop
+    from tooldeck import loop
 
-    with Toolbox(config) as box:
+    with _opened(config, OnBehalf(user, credential)) as view:
         if server and uri:
-            read = loop.run(box.view().read_resource(server, uri))
+            read = loop.run(view.read_resource(server, uri))
             _print_content(read.text, read.attachments, as_json)
             return
         if not server:
-            box.tools()  # warns of the servers that are down
-        found = loop.run(box.view().resources(server))
+            _with_warnings(view)
+        found = loop.run(view.resources(server))
     if as_json:
         print_json(found)
     elif found:
@@ -131,3 +142,20 @@ def _print_content(text: str, attachments: list[dict[str, str]], as_json: bool) 
         sys.stdout.buffer.write(base64.b64decode(attachments[0]["data"] + "=="))
     else:
         sys.stdout.write(f"{plain(text).rstrip()}\n" if sys.stdout.isatty() else text)
+
+
+@contextlib.contextmanager
+def _opened(config: options.Config, behalf: OnBehalf, flags: AgentFlags | None = None) -> "Iterator[View]":
+    from tooldeck import Toolbox
+
+    with contextlib.closing(Toolbox(config)) as box:
+        yield box.view(flags.scope() if flags else None, behalf.caller())
+
+
+def _with_warnings(view: "View") -> "Inventory":
+    from tooldeck import loop
+
+    inventory = loop.run(view.inventory())
+    for warning in [*inventory.warnings, *inventory.mistakes_in_scope([])]:
+        print(f"warning: {plain(warning)}", file=sys.stderr)
+    return inventory

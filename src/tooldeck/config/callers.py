@@ -20,6 +20,7 @@ class Caller:
     user: str | None = None
     credentials: Mapping[str, str] = field(default_factory=dict, repr=False)
     thread: str | None = None
+    is_just_looking: bool = False  # if so, the servers that need a user or credentials are left out quietly
 
 
 def user_variables_in(texts: Iterable[str]) -> tuple[str, ...]:
@@ -27,15 +28,16 @@ def user_variables_in(texts: Iterable[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for text in texts for name in USER_VARIABLE.findall(text)))
 
 
-def entry_for(entry: ServerEntry, caller: Caller | None) -> ServerEntry:
-    """Never raises: what the caller lacks is the entry's `problem`. With no caller, that is only to be expected."""
+def entry_for(entry: ServerEntry, caller: Caller) -> ServerEntry:
+    """Never raises: what the caller lacks is the entry's `problem`."""
     if not (entry.is_personal and entry.is_usable):
         return entry
     try:
-        return _filled(entry, caller or Caller())
+        return _filled(entry, caller)
     except ConfigError as error:
-        is_expected = caller is None or entry.is_optional
-        return replace(entry, problem=str(error), is_dormant=is_expected, required=entry.required and bool(caller))
+        if caller.is_just_looking:
+            return replace(entry, problem=str(error), is_dormant=True, required=False)
+        return replace(entry, problem=str(error), is_dormant=entry.is_optional)
 
 
 def _filled(entry: ServerEntry, caller: Caller) -> ServerEntry:

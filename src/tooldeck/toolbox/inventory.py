@@ -57,6 +57,12 @@ class Inventory:
             *self.cautions,
         ]
 
+    @property
+    def needs_a_user(self) -> list[str]:
+        """Why the servers that serve each user apart were left out, where that is no warning."""
+        entries = [offer.entry for offer in self._offers if offer.entry.is_personal and offer.entry.is_dormant]
+        return [f'Server "{entry.name}" is left out: {entry.problem}' for entry in entries]
+
     def mistakes_in_scope(self, own_tools: Sequence[object]) -> list[str]:
         """Warnings of what in the scope matches nothing, among the servers' tools and the user's own."""
         unlisted = [entry.name for entry in self._config.servers if entry.enabled and entry.name not in self.catalogues]

@@ -111,7 +111,7 @@ class Toolbox:
 
     def view(self, scope: Scope | None = None, caller: Caller | None = None) -> View:
         """Internal: what that caller sees. With none, the servers that serve each caller apart are left out."""
-        return View(self, scope or Scope(), caller)
+        return View(self, scope or Scope(), caller or Caller(is_just_looking=True))
 
     async def inventory(self, *, insist: bool = True) -> "Inventory":
         """Internal: all that is on offer now. With `insist`, raises ConfigError if a required server is down."""

@@ -27,7 +27,7 @@ T = TypeVar("T")
 class View:
     """A server outside the scope is not in it, so nothing here can start or reach one."""
 
-    def __init__(self, toolbox: "Toolbox", scope: Scope, caller: Caller | None) -> None:
+    def __init__(self, toolbox: "Toolbox", scope: Scope, caller: Caller) -> None:
         self.toolbox, self.scope = toolbox, scope
         reached = (entry for entry in toolbox.config.servers if scope.reaches(entry.name))
         self.entries = {entry.name: entry_for(entry, caller) for entry in reached}

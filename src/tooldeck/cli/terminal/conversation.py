@@ -13,6 +13,7 @@ from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.media.attached import File, read_files
 from tooldeck.text import decode
 from tooldeck.threads.store import NoSuchThread, check_id, new_id
+from tooldeck.toolbox.view import View
 
 _LEAVING = ("quit", "exit", "退出", "/quit", "/exit", "/退出")
 _COMMAND = re.compile(r"(/[a-z]+)(?:[ \t]+(.*))?", re.IGNORECASE | re.DOTALL)  # not "/etc/hosts is what?"
@@ -99,16 +100,19 @@ class Conversation:
         # A terminal quotes the path of a file that is dropped on it, or escapes its spaces.
         self.attach(Path(typed.strip("'\"").replace("\\ ", " ")))
 
+    def _view(self) -> View:
+        return self._agent.toolbox.view(self._agent.settings.scope, self._front.behalf.caller(self._thread_id))
+
     def _tools(self, words: str) -> None:
-        inventory = loop.run(self._agent.view().inventory())
+        inventory = loop.run(self._view().inventory())
         found = inventory.search(words, 10) if words else inventory.tools.values()
         print_rows([tool.name, summary(tool.description, 70)] for tool in found)
         if not found:
             tell("No tool matches." if inventory.tools else "There are no tools. /servers says why.")
 
     def _servers(self, _: str) -> None:
-        loop.run(self._agent.view().inventory(insist=False))
-        statuses = loop.run(self._agent.view().statuses())
+        loop.run(self._view().inventory(insist=False))
+        statuses = loop.run(self._view().statuses())
         print_rows(
             [server.name, server.state, server.transport, f"{server.tools} tools", server.problem]
             for server in statuses
