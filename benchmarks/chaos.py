@@ -1,7 +1,7 @@
 """Kills, cancels and times out tasks, approvals, retried nodes and batch rows, and looks for breaches of two rules:
 nothing from one run reaches another, and an approved call runs at most once. Exits with 1 if it finds any.
 
-    python benchmarks/chaos.py [--faults 200] [--seed 1]
+    python benchmarks/chaos.py [--faults 200] [--seed 1] [--programs]
 
 The seed fixes the work and the faults' moments. Where a moment falls also depends on the machine's speed.
 """
@@ -29,17 +29,22 @@ from support.model import ScriptedModel, call, error, script  # noqa: E402
 from support.servers import lines, write_config  # noqa: E402
 
 KINDS = ("task", "approval", "node", "batch", "neighbours")
+PROGRAM_KINDS = ("program", "program_node", "code")
 FAULTS_A_JOB = 3
 JOBS_AT_ONCE = 3
 PATIENCE = 120  # seconds for one process
 # Imported once by the process that forks the victims.
 WARM = ["__main__", "openai.resources.chat", "langchain_openai", "mcp", "jsonschema", "chardet", "filelock"]
 WARM += [f"tooldeck.{name}" for name in ("agent.graph", "agent.turns", "models.compatible", "batch.batch")]
+WARM += ["tooldeck.agent.programs.standing_in"]
 SAYS_UNKNOWN = re.compile(r"outcome is unknown|may have had effects")
 
 
 class Model(ScriptedModel):
-    """Uses the same call ids in every reply, and refuses each request of a node once, so that the node is retried."""
+    """Uses the same call ids in every reply, and refuses each request of a node once, so that the node is retried.
+
+    When a program hands over, it takes no notice of the calls that were made, and begins the task again.
+    """
 
     def __init__(self):
         super().__init__(keep=False)
@@ -53,12 +58,16 @@ class Model(ScriptedModel):
         job = re.search(r"job (\w+) (\d+)", json.dumps(messages))
         if job:
             self.asked[job[0]] += 1
-            if job[1] == "node" and (job[0], len(messages)) not in self.refused:
+            if job[1].endswith("node") and (job[0], len(messages)) not in self.refused:
                 self.refused.add((job[0], len(messages)))
                 return error(400, "a hiccup")
         return super().handle(request)
 
     def compose(self, body):
+        messages = body["messages"]
+        handed = [position for position, said in enumerate(messages) if "handed it over" in str(said["content"])]
+        if handed:
+            body = {**body, "messages": [*messages[:2], *messages[handed[0] + 1 :]]}
         message = super().compose(body)
         for position, made in enumerate(message.get("tool_calls", [])):
             made["id"] = f"call_{position}"
@@ -68,8 +77,8 @@ class Model(ScriptedModel):
 class Job:
     """One piece of work in a folder of its own. It is interrupted a few times, and then left to finish."""
 
-    def __init__(self, number, seed, root, model, processes):
-        self.kind, self.random = KINDS[number % len(KINDS)], random.Random(f"{seed} {number}")
+    def __init__(self, number, kinds, seed, root, model, processes):
+        self.kind, self.random = kinds[number % len(kinds)], random.Random(f"{seed} {number}")
         self.name, self.folder = f"job {self.kind} {number}", root / str(number)
         self.model, self.processes, self.tags = model, processes, itertools.count()
         self.faults, self.breaches = Counter(), []
@@ -83,7 +92,8 @@ class Job:
             self.end(self.start(self.random.random(), faults))
         else:
             tasks = [self.new_task() for _ in range(2 if self.kind == "batch" else 1)]
-            for fault in self.random.choices(["kill", "cancellation", "time-out"], [3, 1, 1], k=FAULTS_A_JOB):
+            weights = [1, 0, 0] if self.kind in PROGRAM_KINDS else [3, 1, 1]
+            for fault in self.random.choices(["kill", "cancellation", "time-out"], weights, k=FAULTS_A_JOB):
                 self.interrupt(tasks, fault)
             self.end(self.start(tasks, None))
         self.faults.update(self.read("faults"))
@@ -95,7 +105,16 @@ class Job:
             return call(tool, tag=f"{tool}-{next(self.tags)}", **waits)
 
         shapes = [["pay"], ["pay"], ["pay", "note"], ["pay", "pay"]]
-        return f"{self.name} " + script(*([*map(step, tools)] for tools in self.random.choices(shapes, k=5)))
+        count = 8 if self.kind in PROGRAM_KINDS else 5
+        steps = [[*map(step, tools)] for tools in self.random.choices(shapes, k=count)]
+        if self.kind == "code":
+            steps = [[call("run_code", code=program_for(steps, catches=True))]]
+        elif self.kind in PROGRAM_KINDS:
+            (self.folder / "job.md").write_text("{task}", encoding="utf-8")
+            (self.folder / "job.py").write_text(
+                program_for(steps, catches=self.random.random() < 0.6), encoding="utf-8"
+            )
+        return f"{self.name} " + script(*steps)
 
     def interrupt(self, tasks, fault):
         """A signal comes a random time after a random sign of life, so it lands among the calls on any machine."""
@@ -156,6 +175,24 @@ class Job:
         return dict(json.loads("".join(self.read("listed")) or "[]"))
 
 
+def program_for(steps, catches):
+    """One that does not catch errors hands over at an unknown outcome. Its reads make it long enough to be folded."""
+    return f"""
+import asyncio
+
+async def make(tool, arguments):
+    try:
+        await (pay if tool == "pay" else note)(**arguments)
+    except RuntimeError:
+        {"pass" if catches else "raise"}
+
+for step in {steps!r}:
+    for _ in range(3):
+        await look()
+    await asyncio.gather(*[make(tool, arguments) for tool, arguments in step])
+"""
+
+
 def process_maker():
     if "forkserver" not in multiprocessing.get_all_start_methods():
         return multiprocessing.get_context("spawn")
@@ -170,7 +207,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--faults", type=int, default=200, help="go on until so many have landed")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--programs", action="store_true", help="kill programs that pause, instead")
     options = parser.parse_args()
+    kinds = PROGRAM_KINDS if options.programs else KINDS
     for name in [name for name in os.environ if name.startswith(("TOOLDECK_", "LANGSMITH_"))]:
         del os.environ[name]
     jobs, faults, began, processes = [], Counter(), time.monotonic(), process_maker()
@@ -178,15 +217,19 @@ def main():
         while faults.total() < options.faults and len(jobs) < options.faults:
             count = max(1, (options.faults - faults.total()) // FAULTS_A_JOB)
             numbers = range(len(jobs), len(jobs) + count)
-            jobs += pool.map(Job.run, [Job(number, options.seed, Path(root), model, processes) for number in numbers])
+            more = [Job(number, kinds, options.seed, Path(root), model, processes) for number in numbers]
+            jobs += pool.map(Job.run, more)
             faults = sum((job.faults for job in jobs), Counter())
         findings = [f"{job.name}: {finding}" for job in jobs for finding in job.findings()]
+        handed_over = sum(job.read("ran_by")[-1:] == ["both"] for job in jobs)
         ran = sum(len(job.read("ledger")) for job in jobs)
         unknown = sum(bool(SAYS_UNKNOWN.search(result)) for job in jobs for result in job.listed().values())
     if faults.total() < options.faults:
         findings.append("too few faults landed")
     print(f"{faults.total()} faults {dict(faults)} in {len(jobs)} jobs, in {time.monotonic() - began:.0f} s")
     print(f"{ran} calls in the ledger; {unknown} reported with an unknown outcome; {len(findings)} breaches")
+    if options.programs:
+        print(f"{handed_over} programs handed over")
     print(*findings, sep="\n")
     return bool(findings)
 

@@ -7,7 +7,7 @@ import time
 import uuid
 from pathlib import Path
 
-TOOLS = {"pay": {"destructiveHint": True}, "note": {}, "chatter": {}, "long": {}}
+TOOLS = {"pay": {"destructiveHint": True}, "note": {}, "chatter": {}, "long": {}, "look": {"readOnlyHint": True}}
 writing = threading.Lock()
 
 
@@ -18,6 +18,8 @@ def send(**message):
 
 def run_tool(name, arguments):
     """It ignores cancellation, as many servers do."""
+    if name == "look":
+        return "seen"
     tag = arguments["tag"]
     time.sleep(arguments.get("before", 0))
     if name == "long":

@@ -17,9 +17,10 @@ from langgraph.types import Command, RetryPolicy
 from support.model import call, script
 from support.servers import lines
 
-from tooldeck import Agent, RunError, cli
+from tooldeck import Agent, Result, RunError, cli
 
 PARENT_THREAD = {"configurable": {"thread_id": "parent"}}
+REPEAT = "the program had made this same call"
 
 
 def write(name, text):
@@ -43,7 +44,9 @@ def finish(calls):
 
 def finish_with(results):
     if all(result["status"] == "ok" for result in results):
-        finish([(made["arguments"]["tag"], made["result"]) for result in results for made in result["tool_calls"]])
+        write("ran_by", results[0]["ran_by"])
+        writes = [made for result in results for made in result["tool_calls"] if "tag" in made["arguments"]]
+        finish([(made["arguments"]["tag"], made["result"]) for made in writes if REPEAT not in made["result"]])
 
 
 def task(tasks, timeout):
@@ -52,9 +55,10 @@ def task(tasks, timeout):
     return timeout and not Path("listed").exists()
 
 
-def approval(tasks, timeout):
+def approval(tasks, timeout, **options):
     with Agent() as agent:
-        result = agent.run(tasks[0], thread_id="t", idempotent=True, timeout=timeout)
+        task = None if "template" in options else tasks[0]
+        result = agent.run(task, thread_id="t", idempotent=True, timeout=timeout, **options)
         while result.pending:
             decisions = {pending.id: approve(pending.arguments) for pending in result.pending}
             result = agent.resume("t", decisions, timeout=timeout)
@@ -62,13 +66,21 @@ def approval(tasks, timeout):
     return result.status == "limit"
 
 
-def node(tasks, timeout):
-    retry = RetryPolicy(initial_interval=0, jitter=False, max_attempts=5, retry_on=RunError)
-    with Agent(timeout=timeout) as agent, SqliteSaver.from_conn_string("parent.sqlite") as saver:
-        builder = StateGraph(MessagesState).add_node("work", agent.graph, retry_policy=retry)
-        graph = builder.add_edge(START, "work").compile(saver)
+def program(tasks, timeout):
+    return approval(tasks, timeout, template="job.md", variables={"task": tasks[0]})
+
+
+def code(tasks, timeout):
+    return approval(tasks, timeout, code=True)
+
+
+def through_parent(work, schema, start):
+    """The last state of a graph that has that one node. Raises RunError."""
+    retry = RetryPolicy(initial_interval=0, jitter=False, max_attempts=12, retry_on=RunError)
+    with SqliteSaver.from_conn_string("parent.sqlite") as saver:
+        graph = StateGraph(schema).add_node("work", work, retry_policy=retry).add_edge(START, "work").compile(saver)
         state = graph.get_state(PARENT_THREAD)
-        given = None if state.created_at else {"messages": [tasks[0]]}
+        given = None if state.created_at else start
         while given or state.next:
             for shown in state.interrupts:
                 write("approved", shown.value["arguments"]["tag"])
@@ -76,13 +88,32 @@ def node(tasks, timeout):
                 given = Command(resume=True)
             elif state.interrupts:
                 given = Command(resume={shown.id: True for shown in state.interrupts})
-            try:
-                graph.invoke(given, PARENT_THREAD)
-            except RunError as error:
-                return error.result.status == "limit"
+            graph.invoke(given, PARENT_THREAD)
             state, given = graph.get_state(PARENT_THREAD), None
+    return state.values
+
+
+def program_node(tasks, timeout):
+    with Agent() as agent:
+        work = agent.as_node(template="job.md", result="result")
+
+        def retried(state):
+            update = work.invoke(state)
+            if update["result"]["status"] != "ok":
+                raise RunError(Result.from_dict(update["result"]))
+            return update
+
+        finish_with([through_parent(retried, dict, {"task": tasks[0]})["result"]])
+
+
+def node(tasks, timeout):
+    with Agent(timeout=timeout) as agent:
+        try:
+            values = through_parent(agent.graph, MessagesState, {"messages": [tasks[0]]})
+        except RunError as error:
+            return error.result.status == "limit"
     tags, calls = {}, []
-    for message in state.values["messages"]:
+    for message in values["messages"]:
         if message.type == "ai":
             tags = {made["id"]: made["args"]["tag"] for made in message.tool_calls}
         elif message.type == "tool":
