@@ -9,7 +9,7 @@ from langchain.agents.middleware import wrap_model_call
 from langgraph.graph import START, StateGraph
 from support.batches import records, workers, write_rows
 from support.command import tooldeck
-from support.model import call, error, script
+from support.model import KEY, call, error, script
 from support.programs import ledger, write_program
 from support.servers import lab, shop, wait_until, write_config
 from support.web import serving
@@ -79,7 +79,7 @@ def test_ask_is_one_model_call_with_no_tools_through_the_user_s_middleware(box, 
 
     structured = script([call("final_answer", value=7)])
     source = f"[await ask('Greet ' + row['name']), await ask({structured!r}, {{'type': 'integer'}})]"
-    with Agent(box, middleware=[watch]) as agent:
+    with Agent(box, middleware=[watch], max_steps=2) as agent:
         events = list(agent.stream(template=write_program(source), variables=ANN))
     result = events[-1].result
     assert (result.answer, result.usage.model_calls, result.ran_by) == ('["Greet Ann", 7]', 2, "program")
@@ -124,6 +124,15 @@ def test_after_a_hand_over_the_model_gets_long_results_cut_and_the_caller_whole(
     results = [text for role, text in said(model) if role == "tool"]
     assert result.ok and "[Cut:" in results[0] and results[1:] == [str(n) for n in range(30)]
     assert "customer-01227" in result.tool_calls[0].result and "read_result" in model.offered()
+
+
+def test_a_provider_gets_a_program_s_calls_as_it_would_another_model_s(box, model, monkeypatch):
+    monkeypatch.setenv("GEMINI_API_KEY", KEY)
+    monkeypatch.setenv("GEMINI_BASE_URL", model.url)
+    with Agent(box, model="gemini:any") as agent:
+        assert agent.run(template=write_program("await add(a=1, b=2)\nhand_over('odd')"), variables=ANN).ok
+    made = model.requests[0]["messages"][2]["tool_calls"][0]
+    assert "skip_thought_signature_validator" in str(made) and len(made["id"]) == 9  # Mistral takes no other length
 
 
 def test_a_hand_over_with_no_model_says_both_things(box):

@@ -37,23 +37,23 @@ class Builtins:
     def __init__(self, view: View, long_results: LongResults) -> None:
         self._view, self._long_results = view, long_results
         tools = [
-            _tool(
+            make_tool(
                 self.find_tools,
                 "Search for more tools: only a few are shown. Name one action a query, such as 'send an email'.",
                 required={"query": "string"},
             ),
-            _tool(
+            make_tool(
                 self.read_result,
                 "Read on in a result that was cut, or search it.",
                 required={"id": "string"},
                 optional={"offset": "integer", "search": "string"},
             ),
-            _tool(
+            make_tool(
                 self.list_resources,
                 "List the documents and data that the servers offer.",
                 optional={"server": "string"},
             ),
-            _tool(
+            make_tool(
                 self.read_resource,
                 "Read one of a server's resources by its URI.",
                 required={"server": "string", "uri": "string"},
@@ -83,12 +83,13 @@ class Builtins:
         return outcome.text, {"attachments": outcome.attachments}
 
 
-def _tool(
+def make_tool(
     work: Callable[..., Awaitable[TextAndArtifact]],
     description: str,
     required: dict[str, str] | None = None,
     optional: dict[str, str] | None = None,
 ) -> BaseTool:
+    """Named after the function. The arguments are given as their names and JSON types."""
     types = {**(required or {}), **(optional or {})}
     properties = {name: {"type": kind} for name, kind in types.items()}
     schema = {"type": "object", "properties": properties, "required": list(required or ())}

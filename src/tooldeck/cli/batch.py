@@ -115,6 +115,8 @@ def batch(
                 for path in entry.files:
                     print(plain(f"[File: {path}]"))
             view = toolbox.view(flags.scope().narrowed(found.only, found.read_only))
+            if found.program and flags.program is not False:
+                tell(f"The rows go to {found.name}.py, which uses no model unless it asks or hands over. Without it:")
             tell(estimate(plan, view, library.system_prompt(flags.prompt), flags.model))
             return
         output = stack.enter_context(Output(out, plan).claimed(redo_changed=redo_changed))

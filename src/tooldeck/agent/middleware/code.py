@@ -1,7 +1,5 @@
 """With `code`, offers the model `run_code`. That tool only takes the code down: the next model step runs it."""
 
-from typing import Literal
-
 from langchain_core.messages import SystemMessage, ToolMessage
 from langchain_core.tools import BaseTool, ToolException
 
@@ -10,7 +8,7 @@ from tooldeck.agent import builtins
 from tooldeck.agent.middleware.steps import AskModel, Call, CallTool, ModelRequest, ModelResponse, ToolResponse
 from tooldeck.agent.programs import journal
 from tooldeck.agent.run import Run
-from tooldeck.jsontypes import Json, JsonObject
+from tooldeck.jsontypes import Json
 from tooldeck.threads.messages import with_note
 
 TOOL = "run_code"
@@ -25,25 +23,16 @@ _DESCRIPTION = (
 )
 
 
-class _RunCode(BaseTool):
-    name: str = TOOL
-    description: str = _DESCRIPTION
-    response_format: Literal["content_and_artifact"] = "content_and_artifact"
-
-    def _run(self, /, code: Json = None, **others: Json) -> tuple[str, JsonObject]:
-        if not isinstance(code, str) or not code.strip():
-            raise ToolException('Give the Python to run as "code".')
-        return journal.UNFINISHED, {"code": code}
-
-    async def _arun(self, /, **arguments: Json) -> tuple[str, JsonObject]:
-        return self._run(**arguments)
+async def run_code(code: Json = None, **others: Json) -> builtins.TextAndArtifact:
+    """A placeholder for its result, and the code."""
+    if not isinstance(code, str) or not code.strip():
+        raise ToolException('Give the Python to run as "code".')
+    return journal.UNFINISHED, {"code": code}
 
 
-RUN_CODE = _RunCode(
-    args_schema={"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"]},
-    # Each call that the code makes is judged by itself.
-    metadata={"server": builtins.SERVER, "tool": TOOL, "annotations": {"readOnlyHint": True}},
-)
+RUN_CODE = builtins.make_tool(run_code, _DESCRIPTION, required={"code": "string"})
+# Each call that the code makes is judged by itself.
+RUN_CODE.metadata = {**(RUN_CODE.metadata or {}), "annotations": {"readOnlyHint": True}}
 
 
 async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelResponse:

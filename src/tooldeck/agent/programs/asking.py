@@ -14,7 +14,7 @@ from tooldeck import loop
 from tooldeck.agent import output
 from tooldeck.agent.failures import Stopped
 from tooldeck.agent.middleware.steps import AskAs, ModelRequest
-from tooldeck.agent.run import Run
+from tooldeck.agent.run import RUN_KEY, Run
 from tooldeck.errors import ConfigError, root_cause
 from tooldeck.programs.sandbox import Reply, Request
 from tooldeck.prompts.languages import in_language_of
@@ -57,7 +57,8 @@ async def _ask(run: Run, request: ModelRequest, ask_as: AskAs, question: Request
         tools=list(spec.tools if spec else ()),
     )
     # For this task alone. The model's words are the program's, and not yet the answer.
-    var_child_runnable_config.set(merge_configs(ensure_config(), {"tags": [TAG_NOSTREAM]}))
+    aside = merge_configs(ensure_config(), {"tags": [TAG_NOSTREAM], "configurable": {RUN_KEY: asker}})
+    var_child_runnable_config.set(aside)
     try:
         reply = (await ask_as(asker, request)).result[-1]
     except Stopped as error:

@@ -85,6 +85,7 @@ class Playing:
             "round": self._round,
             "digest": _digest(execution.requests),
         }
+        facts["model"] = "program"  # so that any model is sent these calls under ids that it accepts
         if answers:
             facts |= {"answers": json.dumps(answers, ensure_ascii=False), "spent": self._run.spent}
         if self.program.row is not None:
