@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -228,3 +229,16 @@ def test_the_commands_that_need_no_model_take_a_user_and_a_scope(model, server, 
     assert [tooldeck("doctor", *flags).returncode for flags in ([], ["--user", "ann"])] == [0, 1]
     assert tooldeck("run", WHOSE, "--only", "crm", *ann).stdout == "ann\n"
     assert all(name.startswith("crm__") for name in model.offered())
+
+
+def test_a_server_that_is_slow_to_end_a_session_never_has_more_than_the_cap(model):
+    class Slow(TenantServer):
+        def handle(self, request):
+            if request.method == "DELETE" and "ann" in request.headers["authorization"]:
+                time.sleep(3)  # longer than a goodbye is otherwise waited for
+            return super().handle(request)
+
+    with Slow() as slow, Agent({"crm": slow.entry(maxSessions=1)}) as agent:
+        for user in ("ann", "bob"):
+            assert agent.run(script([call("whose")]), user=user, credentials={"TOKEN": f"{user}-12345"}).answer == user
+    assert slow.most_sessions == 1

@@ -103,7 +103,7 @@ class Pool:
             return
         server = next((server for server in leaving if not server.is_connected), leaving[0])
         self._admitted.discard(server)
-        await server.disconnect()
+        await server.disconnect(self._entry.startup_timeout)  # until the server lets go, it has one more than the cap
 
     async def _sweep(self) -> None:
         seconds = self._entry.idle_timeout

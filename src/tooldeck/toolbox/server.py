@@ -138,10 +138,10 @@ class Server:
         with self._in_use():
             return await self._list(await self._connected(), method, key)
 
-    async def disconnect(self) -> None:
+    async def disconnect(self, patience: float | None = None) -> None:
         """End its session and keep its catalogue. The next call starts another."""
         if self._session:
-            await self._session.close()
+            await self._session.close(patience)
 
     async def close(self) -> None:
         """For good."""

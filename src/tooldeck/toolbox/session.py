@@ -114,9 +114,11 @@ class Session:
         self._trace("<-", result)
         return result
 
-    async def close(self) -> None:
-        """Returns when the server has been left, and its process has ended."""
+    async def close(self, patience: float | None = None) -> None:
+        """Returns when the server has been left, and its process has ended. It has `patience` seconds to let go."""
         self.lose(_CLOSED)
+        if self.lost == _CLOSED and self._greeting.done():
+            self._scope.deadline = asyncio.get_running_loop().time() + (patience or _PING_SECONDS)
         await asyncio.wait([self._owner])
 
     def lose(self, cause: str | Exception) -> None:
