@@ -47,6 +47,17 @@ def test_tools_caching_usage_and_a_second_turn(kind, is_streamed, reasoning_toke
     assert host.refusals == []
 
 
+@pytest.mark.parametrize("kind", [native.Responses, native.Anthropic, native.Google, native.Bedrock])
+def test_a_summary_is_made_and_sent_in_a_form_that_each_accepts(kind, start_host, lab_box):
+    host = start_host(kind)
+    with Agent(lab_box, model=getattr(host, "spec", None), context_tokens=4000) as agent:
+        run(agent, "word " * 1000, thread_id="t")
+        result = run(agent, ADD, thread_id="t")
+    warnings = " ".join(result.warnings)
+    assert "were summarised" in warnings and "could not be" not in warnings
+    assert (result.answer, host.refusals) == ("3\n北京\n7", [])
+
+
 @streamed_or_not
 def test_responses_gets_its_reasoning_back_and_a_refused_setting_is_told(is_streamed, start_host, lab_box):
     host = start_host(native.Responses)

@@ -11,6 +11,7 @@ from langchain_core.messages import HumanMessage
 from langchain_core.rate_limiters import BaseRateLimiter
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
+from support import set_variables
 from support.command import tooldeck
 from support.loopback import Reply
 from support.model import ScriptedModel, call, error, script
@@ -62,8 +63,7 @@ def whole_reply(text, finish="stop"):
 @pytest.fixture
 def model(monkeypatch):
     with Rememberer() as scripted:
-        for name, value in {**scripted.environment, "TOOLDECK_CONTEXT_TOKENS": str(CONTEXT)}.items():
-            monkeypatch.setenv(name, value)
+        set_variables(monkeypatch, {**scripted.environment, "TOOLDECK_CONTEXT_TOKENS": str(CONTEXT)})
         yield scripted
     assert scripted.context_characters or scripted.refusals == []
     assert all(len(json.dumps(body, ensure_ascii=False)) <= 4 * CONTEXT for body in scripted.requests)
