@@ -1,18 +1,15 @@
-"""Recall and speed of tool search: python benchmarks/tool_search.py DATA_FOLDER [--cross-validate]
+"""Recall and speed of tool search: python benchmarks/tool_search.py DATA_FOLDER [--tasks FILE]
 
 The folder holds LiveMCPBench (icip-cas/LiveMCPBench, Apache-2.0) as two files:
 catalogue.json, {server: [{name, description, inputSchema}]}, and tasks.json, [{question, searches, gold}].
 """
 
 import argparse
-import itertools
 import json
 import os
-import random
 import tempfile
 import time
 from collections.abc import Callable, Iterable
-from functools import cache
 from pathlib import Path
 from statistics import mean, median
 from typing import Any
@@ -28,7 +25,6 @@ from tooldeck.search.embeddings import Embedder
 from tooldeck.search.tools import ToolIndex, ToolText
 
 K = 5
-GRID = {"_KEYWORDS": (1, 2, 4), "_SERVER": (0, 0.25, 0.5), "_ORDER": (0, 0.25, 0.5)}
 
 Search = Callable[[str], Iterable[str]]
 Task = dict[str, Any]
@@ -87,30 +83,14 @@ def report(label: str, build: Callable[[], Search], tasks: list[Task]) -> None:
     print(f"{label:<26}{question:>9.3f}{pooled:>9.3f}{ready:>9.2f}{query * 1000:>10.1f}", flush=True)
 
 
-def cross_validate(search: Search, tasks: list[Task]) -> None:
-    """Choose the weights on one half of the tasks and score them on the other, over many random halves."""
-    from tooldeck.search.vectors import VectorIndex
-
-    results = []
-    with patch.object(VectorIndex, "scores", cache(VectorIndex.scores)):
-        for weights in itertools.product(*GRID.values()):
-            with patch.multiple(ranking, **dict(zip(GRID, weights, strict=True))):
-                results.append(recalls(search, tasks))
-    shuffle, order, held_out = random.Random(0).shuffle, list(range(len(tasks))), []
-    for _ in range(200):
-        shuffle(order)
-        best = max(results, key=lambda rows: sum(sum(rows[at]) for at in order[::2]))
-        held_out.append(average(best[at] for at in order[1::2]))
-    print("{:<26}{:>9.3f}{:>9.3f}".format("hybrid, held-out halves", *average(held_out)))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path, help="the folder with catalogue.json and tasks.json")
-    parser.add_argument("--cross-validate", action="store_true", help="also estimate recall on unseen tasks")
+    parser.add_argument("--tasks", type=Path, help="other tasks, such as a translation")
     options = parser.parse_args()
     try:
-        catalogue, tasks = (json.loads((options.data / name).read_bytes()) for name in ("catalogue.json", "tasks.json"))
+        catalogue = json.loads((options.data / "catalogue.json").read_bytes())
+        tasks = json.loads((options.tasks or options.data / "tasks.json").read_bytes())
     except (OSError, ValueError) as error:
         parser.error(str(error))
     tools = [
@@ -135,8 +115,6 @@ def main() -> None:
             # Each row loads the model, as a new process would.
             ranking._shared_embedder.cache_clear()
             report(label, lambda: tooldeck(tools, "auto"), tasks)
-        if options.cross_validate:
-            cross_validate(tooldeck(tools, "auto"), tasks)
     print(f"model: {model}")
 
 

@@ -12,6 +12,7 @@ from langchain.agents.middleware import dynamic_prompt
 from support import native, providers
 from support.loopback import Reply
 from support.model import KEY, call, script
+from support.servers import raw
 
 import tooldeck
 from tooldeck import Agent, ConfigError, loop
@@ -121,6 +122,20 @@ def test_claude_after_a_tool_search_and_after_midnight(is_streamed, start_host, 
         monkeypatch.setattr("tooldeck.agent.run.datetime", SimpleNamespace(date=tomorrow))
         assert run(agent, script([call("add", a=2, b=2)]), is_streamed, thread_id="t").answer == "4"
     assert (host.refusals, host.thoughts_sent()) == ([], 1)
+
+
+@pytest.mark.parametrize("kind", [native.Responses, native.Anthropic, native.Google, native.Bedrock])
+def test_tools_declared_in_brief_are_accepted_and_called(kind, start_host):
+    host = start_host(kind)
+    lines = {"type": "array", "items": {"type": "object", "properties": {"sum": {"description": "In cents."}}}}
+    schema = {"type": "object", "properties": {"lines": lines, "page": {"type": "integer"}}}
+    tools = [{"name": f"entry{n}", "description": "Edit a ledger.", "inputSchema": schema} for n in range(200)]
+    host.steps = [[call("books__entry20", page=3)]]
+    books = raw(*tools, results={"entry20": {"content": [{"type": "text", "text": "edited"}]}})
+    with Agent({"books": books}, model=getattr(host, "spec", None)) as agent:
+        assert agent.run("ledger").answer == "edited"
+    sent = str(host.requests[0])
+    assert (host.refusals, "books__entry20" in sent, sent.count("In cents.")) == ([], True, 5)
 
 
 def test_claude_behind_a_middleware_that_changes_the_prompt(start_host, lab_box):

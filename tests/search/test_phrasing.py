@@ -20,11 +20,6 @@ def test_addresses_are_named_by_kind(written, searched):
     assert " ".join(phrasing.generalize(written).split()) == searched
 
 
-def test_sentences_in_both_languages():
-    request = phrasing.clip("Convert 9.5 dollars. Thanks! 查询天气？画一张图表。")
-    assert phrasing.sentences(request) == ["Convert 9.5 dollars", "查询天气", "画一张图表"]
-
-
 def test_filler_goes_but_acronyms_stay():
     assert phrasing.without_filler("Can I tell us the US news, please?") == "US news"
 
@@ -33,6 +28,4 @@ def test_filler_goes_but_acronyms_stay():
 def test_any_long_request_is_bounded_and_keeps_its_ends(piece):
     request = phrasing.clip(f"first words. {piece * 5000}. last words")
     assert len(request) <= 2001
-    parts = phrasing.sentences(phrasing.generalize(request))
-    assert len(parts) <= 8
-    assert (parts[0], parts[-1]) == ("first words", "last words")
+    assert request.startswith("first words") and request.endswith("last words")

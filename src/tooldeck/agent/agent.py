@@ -33,7 +33,7 @@ from tooldeck.lifetime import closed
 from tooldeck.media.attached import NO_TASK
 from tooldeck.models.choice import ModelChoice
 from tooldeck.prompts.library import Library
-from tooldeck.prompts.template import Template
+from tooldeck.prompts.template import Template, subject_of
 from tooldeck.threads.store import Store
 from tooldeck.toolbox.listener import Elicit
 from tooldeck.toolbox.scope import Only, Scope, name_of, patterns_in
@@ -351,7 +351,8 @@ class Agent:
         choose = functools.partial(self.settings.with_options, options, self.templates, template)
         may_block = template or any(options.get(name) is not None for name in ("prompt", "output_type", "files"))
         settings = await loop.in_thread(choose) if may_block else choose()
-        return text, replace(settings, program=settings.program_for(task, options, template))
+        subject = subject_of(task, template, has_variables=options.get("variables") is not None)
+        return text, replace(settings, subject=subject, program=settings.program_for(task, options, template))
 
     async def _start(self, task: str | None, options: RunOptions, emit: "Emit | None") -> Result:
         text, settings = await self._prepare(task, options)

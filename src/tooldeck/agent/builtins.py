@@ -39,7 +39,7 @@ class Builtins:
         tools = [
             make_tool(
                 self.find_tools,
-                "Search for more tools: only a few are shown. Name one action a query, such as 'send an email'.",
+                "Get more tools. A query is a tool's name, or one action, such as 'send an email'.",
                 required={"query": "string"},
             ),
             make_tool(

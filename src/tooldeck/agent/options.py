@@ -100,6 +100,7 @@ class Settings:
     max_total_tokens: int | None = None
     output: OutputSpec | None = None
     files: tuple[Attached, ...] = ()
+    subject: str = ""  # chooses the tools and the prompt's language in place of the task, so that rows share them
     servers: tuple[str, ...] = ()  # their tools are offered first when not all fit
     rate_limiter: "BaseRateLimiter | None" = None
     scope: Scope = field(default_factory=Scope)

@@ -40,6 +40,7 @@ def describe(run: Run, thread_id: str, pending: Sequence[PendingCall]) -> JsonOb
     return {
         **{name: getattr(settings, name) for name in _KEPT_SETTINGS},
         "servers": settings.servers,
+        "subject": settings.subject,
         "scope": asdict(settings.scope),
         "schema": settings.output.schema if settings.output else None,
         "spent": run.spent,
@@ -59,6 +60,7 @@ async def settings_of(thread: Thread, settings: Settings, options: RunOptions) -
     kept["code"] = code_allowed(settings.code, thread.pause.get("code"))
     if settings.output is None and thread.pause["schema"] is not None:
         kept["output"] = await loop.in_thread(OutputSpec, thread.pause["schema"])
+    kept["subject"] = thread.pause.get("subject", "")
     kept["scope"] = settings.scope.within(thread.pause.get("scope", {}))
     return replace(settings, servers=tuple(thread.pause["servers"]), **kept)
 

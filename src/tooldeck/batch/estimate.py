@@ -50,12 +50,13 @@ def estimate(plan: Plan, view: View, system_prompt: str, model: str | None) -> s
 
 
 def _offered(all_tools: int) -> int:
-    """Past their budget, a first request has only the best matches."""
+    """Past their budget, a first request has only a shortlist."""
     from tooldeck.agent.run import Budgets  # needs LangGraph, which a submitter does not
+    from tooldeck.agent.shortlist import FIRST_SHARE
 
     context = positive("context_tokens", None, "TOOLDECK_CONTEXT_TOKENS") or HOSTED_CONTEXT
     budget = Budgets.within(context, positive("tool_tokens", None, "TOOLDECK_TOOL_TOKENS")).tools
-    return all_tools if all_tools <= budget else budget // 3
+    return all_tools if all_tools <= budget else round(budget * FIRST_SHARE)
 
 
 def _cost_in_words(calls: list[prices.Tokens], rows: int, model: str | None) -> str:

@@ -54,6 +54,7 @@ class Job:
     limits: JsonObject = field(default_factory=dict)  # the template's
     files: Sequence[File] = ()  # paths here, and their content once it has travelled
     program: JsonObject | None = None  # the template's, with this row
+    subject: str = ""  # the template's, so that every row gets the same tools and prompt
     format: int = FORMAT
 
     @classmethod
@@ -77,6 +78,7 @@ class Job:
             limits,
             entry.files,
             program,
+            template.subject,
         )
 
     @classmethod
@@ -122,6 +124,7 @@ class Job:
     async def _attempt(self, agent: Agent, limiter: BaseRateLimiter | None) -> Result:
         # As a value, the task is not filled in a second time.
         template = Template("{task}", self.template_name, servers=self.servers, output=self.schema, **self.limits)
+        template = replace(template, description=self.subject)
         options: RunOptions = {"template": template, "variables": {"task": self.task}, "thread_id": self.thread_id}
         options["files"] = self.files or None
         if self.program:

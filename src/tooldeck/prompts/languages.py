@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from tooldeck.config.locations import bundled
-from tooldeck.prompts.template import Template
+from tooldeck.prompts.template import Template, without_fields
 from tooldeck.search import phrasing
 
 _KANA_OR_HANGUL = re.compile("[\u3041-\u30fa\uac00-\ud7a3]")
@@ -13,7 +13,8 @@ _KANA_OR_HANGUL = re.compile("[\u3041-\u30fa\uac00-\ud7a3]")
 
 def in_language_of(task: str, prompt: str) -> str:
     """A prompt that anyone has changed is used as it is."""
-    if _is_asked_in_chinese(phrasing.clip(task)) and prompt == _text_of(bundled() / "prompts" / "system.md"):
+    words = without_fields(phrasing.clip(task)).strip()
+    if _is_asked_in_chinese(words) and prompt == _text_of(bundled() / "prompts" / "system.md"):
         return _text_of(Path(__file__).with_name("system.zh.md"))
     return prompt
 

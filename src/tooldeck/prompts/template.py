@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Self, TypeGuard
 
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.jsontypes import JsonObject
-from tooldeck.text import read_text
+from tooldeck.search import phrasing
+from tooldeck.text import encodable, read_text
 
 if TYPE_CHECKING:
     from langchain_core.messages import BaseMessage
@@ -84,6 +85,14 @@ class Template:
         """The variables, and the other text in braces, which a value of that very name would replace."""
         return list(dict.fromkeys([*self.variables, *(name for _, name in _FIELD.findall(self.text) if name)]))
 
+    @property
+    def subject(self) -> str:
+        """Internal: what all its rows are about. Its text, or its description if it has no words of its own."""
+        if self.source:
+            return encodable(phrasing.clip(f"{self.description}\n{self.source[1]}"))
+        has_words = re.search(r"\w", without_fields(self.text))
+        return encodable(phrasing.clip(self.text if has_words else self.description))
+
     def values(self, given: Mapping[str, object]) -> dict[str, str]:
         """Raises ConfigError naming every variable that has no value."""
         names = [*self.variables, *(name for _, name in _FIELD.findall(self.text) if name in given)]
@@ -115,6 +124,20 @@ class TaskTooLong(ConfigError):
 def program_beside(path: Path) -> Path | None:
     """The file of a template's program, if it has one."""
     return path.with_suffix(".py") if path.suffix == ".md" and os.path.isfile(path.with_suffix(".py")) else None  # noqa: PTH113
+
+
+def without_fields(text: str) -> str:
+    """A template's own words."""
+    return _FIELD.sub("", text)
+
+
+def subject_of(task: str | None, template: Template | None, *, has_variables: bool) -> str:
+    """What a run is about whatever its values are. Empty if it has no values, or nothing else."""
+    if template is None:
+        return Template(task).subject if task and has_variables else ""
+    if not (template.subject and task):
+        return template.subject
+    return encodable(phrasing.clip(f"{template.subject}\n\n{task}"))
 
 
 def check_length(characters: int) -> None:

@@ -4,14 +4,12 @@ import re
 import unicodedata
 
 _HEAD, _TAIL = 1500, 500
-_MAX_SENTENCES = 8
 
 # ASCII classes, because Chinese puts no space between a word and an address.
 _URL = re.compile(r"https?://(?:www\.)?([a-zA-Z0-9.-]+)[!-+\--~]*(?<![.?!;)])")
 _PATH = re.compile(
     r"(?<![a-zA-Z0-9_/\\])(?:[a-zA-Z]:|~|\.\.?)?(?:[/\\][\w.-]+)+\.([a-zA-Z][a-zA-Z0-9]{0,4})(?![a-zA-Z0-9])"
 )
-_SENTENCE_END = re.compile(r"[.?!;](?:\s+|$)|[。\n]|(?<=[^\x00-\x7f])[?!;]")
 _WORD = re.compile(r"\w+")
 _HAN = re.compile("[\u3400-\u9fff]")
 
@@ -39,14 +37,6 @@ def _ends(text: str) -> str:
 def generalize(request: str) -> str:
     """Name addresses by their kind: descriptions speak of files and URLs, never of this one."""
     return _PATH.sub(r" a \1 file ", _URL.sub(r" the URL \1 ", request)).strip()
-
-
-def sentences(request: str) -> list[str]:
-    """The sentences that say enough to search for; of many, the first and the last few."""
-    found = [part.strip() for part in _SENTENCE_END.split(request)]
-    found = [part for part in found if len(without_filler(part).split()) + len(han(part)) // 2 > 1]
-    half = _MAX_SENTENCES // 2
-    return found if len(found) <= _MAX_SENTENCES else found[:half] + found[-half:]
 
 
 def without_filler(text: str) -> str:

@@ -1,11 +1,10 @@
 """Finding the tools that suit a request. docs/tool-search.md explains the ranking."""
 
 import logging
-import math
 import os
 import re
 import threading
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -34,8 +33,6 @@ class ToolText:
 # Weights, in standard deviations of similarity by meaning, where a good match scores about 4.
 _GOOD_MATCH = 4.0
 _KEYWORDS = 2.0
-_SERVER = 0.25
-_ORDER = 0.25
 
 _EMBEDDED_CHARACTERS = 500
 _INDEXED_CHARACTERS = 10_000
@@ -58,17 +55,12 @@ class ToolIndex:
 
         texts = [_full_text(tool) for tool in tools]
         self._words = KeywordIndex(texts)
-        self._characters = KeywordIndex([" ".join(phrasing.han(text)) for text in texts])
         self._texts = [text.casefold() for text in texts]
         self._chinese = [phrasing.is_chinese(tool.description[:_INDEXED_CHARACTERS]) for tool in tools]
         self._named: dict[str, list[int]] = defaultdict(list)
-        self._sizes: Counter[str] = Counter()
-        self._lateness = []
         for position, tool in enumerate(tools):
             for name in (tool.name, tool.server + tool.name):
                 self._named[_bare(name)].append(position)
-            self._sizes[tool.server] += 1
-            self._lateness.append(math.log(self._sizes[tool.server]))
 
     def search(self, query: str, k: int) -> list[int]:
         """The positions of up to `k` tools, best first. It blocks, and is thread-safe."""
@@ -77,37 +69,14 @@ class ToolIndex:
             return []
         with self._lock:
             vectors = self._vectors
-        request = phrasing.generalize(query)
-        shares = self._shares(request, vectors)
-        # A request may ask for several things, so its sentences together weigh as much as the whole.
-        parts = phrasing.sentences(request)
-        if len(parts) > 1:
-            for part in parts:
-                for position, share in self._shares(part, vectors).items():
-                    shares[position] = shares.get(position, 0) + share / len(parts)
+        scores = self._matches(phrasing.generalize(query), vectors)
         literal = self._literal_matches(query)
-        return sorted(shares | literal, key=lambda at: (-literal.get(at, 0), -shares.get(at, 0), at))[:k]
-
-    def _shares(self, text: str, vectors: "VectorIndex | None") -> dict[int, float]:
-        """One unit of belief, shared among the tools that may suit the text."""
-        scores = self._matches(text, vectors)
-        totals: dict[str, float] = defaultdict(float)
-        for position, score in scores.items():
-            totals[self._tools[position].server] += score
-        weights = {}
-        for position, score in scores.items():
-            server = self._tools[position].server
-            # One or two tools say little about their server, so its average is pulled towards zero.
-            context = totals[server] / (self._sizes[server] + 2)
-            # Servers tend to list their main tools first.
-            weights[position] = math.exp(score + _SERVER * context - _ORDER * self._lateness[position])
-        total = sum(weights.values())
-        return {position: weight / total for position, weight in weights.items()}
+        return sorted(scores | literal, key=lambda at: (-literal.get(at, 0), -scores.get(at, 0), at))[:k]
 
     def _matches(self, text: str, vectors: "VectorIndex | None") -> dict[int, float]:
         keywords = self._keyword_matches(text)
         if vectors is None:
-            return {position: _GOOD_MATCH * match for position, match in keywords.items()}
+            return keywords
         chinese = phrasing.is_chinese(text)
         scores = {}
         for position, meaning in enumerate(vectors.scores(text)):
@@ -119,10 +88,8 @@ class ToolIndex:
         return scores
 
     def _keyword_matches(self, text: str) -> dict[int, float]:
-        """BM25, as a fraction of the best. Single Chinese characters count for less than pairs."""
+        """BM25, as a fraction of the best."""
         scores = self._words.scores(phrasing.without_filler(text))
-        for position, score in self._characters.scores(" ".join(phrasing.han(text))).items():
-            scores[position] = scores.get(position, 0) + score / 4
         best = max(scores.values(), default=1)
         return {position: score / best for position, score in scores.items()}
 

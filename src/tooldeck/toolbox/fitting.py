@@ -38,6 +38,14 @@ def fit(value: Json, schema: Json) -> Json:
         return value
 
 
+def can_fit(value: Json, schema: Json) -> bool:
+    """Whether it fits once it is fitted. A schema too intricate to follow is given the benefit of the doubt."""
+    try:
+        return _Fitter(schema).fit(value, schema)[1]
+    except (_TooIntricate, RecursionError):
+        return True
+
+
 class _Fitter:
     """Each method gives the value as fitted, and whether it now fits."""
 

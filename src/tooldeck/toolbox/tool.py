@@ -42,6 +42,7 @@ class McpTool(BaseTool):
     _toolbox: "Toolbox" = PrivateAttr()
     _entry: ServerEntry = PrivateAttr()  # says whose session it calls
     _definition: JsonObject = PrivateAttr()
+    _is_brief: bool = PrivateAttr(False)
 
     @classmethod
     def of(cls, toolbox: "Toolbox", entry: ServerEntry, definition: JsonObject) -> Self:
@@ -85,6 +86,33 @@ class McpTool(BaseTool):
     def output_schema_as_given(self) -> Json:
         """None if its server gave none."""
         return self._definition.get("outputSchema")
+
+    @property
+    def is_read_only(self) -> bool:
+        """Its server says so."""
+        return policy.nature_of(self.metadata["annotations"]) == "read-only"
+
+    @property
+    def is_known_to_write(self) -> bool:
+        """Its server says that it changes things, or a call needs approval."""
+        nature = policy.nature_of(self.metadata["annotations"])
+        return nature in ("additive", "destructive") or self.metadata["approval"] == "ask"
+
+    @property
+    def is_brief(self) -> bool:
+        """Whether it is another's `in_brief`."""
+        return self._is_brief
+
+    @functools.cached_property
+    def in_brief(self) -> "McpTool":
+        """The same tool, declared with no prose. Some providers refuse an empty description, so that is its name."""
+        is_alias_whole = self.name == f"{self.server}__{self.own_name}"
+        description = self.own_name if is_alias_whole else f"{self._entry.label or self.server}: {self.own_name}"
+        schema = schemas.outline(self.args_schema)
+        brief = McpTool(name=self.name, description=description, args_schema=schema, metadata=self.metadata)
+        brief._toolbox, brief._entry, brief._definition = self._toolbox, self._entry, self._definition
+        brief._is_brief = True
+        return brief
 
     @functools.cached_property
     def openai_spec(self) -> JsonObject:
