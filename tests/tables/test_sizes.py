@@ -42,6 +42,9 @@ SWOLLEN = {
     "a long text": lambda: workbook(row(2), "x" * 40_000_000),
     "many tags": lambda: workbook("<row/>" * 400_000),
     "many attributes": lambda: workbook('<row a="" b="" c="" d="" e="" f=""/>' * 100_000),
+    "many ranges": lambda: workbook(
+        row(2), replacing={"</sheetData>": f'</sheetData><conditionalFormatting sqref="{"A1 " * 5_000_000}"/>'}
+    ),
     "a far row": lambda: workbook(row(2_000_000_000)),
     "far columns": lambda: workbook("".join(row(number, "XFD") for number in range(2, 2000))),
     "a shared text": lambda: workbook("".join(map(row, range(2, 2000))), "x" * 1_000_000),

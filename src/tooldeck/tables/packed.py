@@ -1,5 +1,6 @@
 """Refuses a zipped document or workbook that would cost far more to read than its size suggests."""
 
+import re
 import zipfile
 from pathlib import Path
 from typing import IO
@@ -10,6 +11,7 @@ from tooldeck.errors import ConfigError
 _FREE_BYTES, _BYTES_PER_BYTE = 32 * 1024**2, 100
 _FREE_TAGS, _TAGS_PER_BYTE = 200_000, 5
 _COSTLY_MARKS = (b"<", b"=", b"\n")  # a reader spends on each tag, attribute and line, however short
+_END_OF_RANGE = re.compile(rb"\d[\s,&]")  # and on each range of cells, of which one attribute can list millions
 _CHUNK = 1024**2
 
 
@@ -27,7 +29,8 @@ def check_packed(file: Path | IO[bytes], source: str, *, max_bytes: int, fix: st
             allowed = spare + _TAGS_PER_BYTE * part.compress_size
             with archive.open(part) as content:
                 while chunk := content.read(_CHUNK):
-                    allowed -= max(map(chunk.count, _COSTLY_MARKS))
+                    chunk = chunk.replace(b"\0", b"")  # XML may be in UTF-16
+                    allowed -= max(*map(chunk.count, _COSTLY_MARKS), len(_END_OF_RANGE.findall(chunk)))
                     if allowed < 0 or (b"<!ENTITY" in chunk and part.filename.endswith(".xml")):
                         raise swollen
             spare = min(spare, allowed)
