@@ -1,6 +1,8 @@
 import asyncio
+import contextlib
 import datetime
 import operator
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, TypedDict
@@ -15,7 +17,7 @@ from langgraph.types import RetryPolicy, Send
 from pydantic import BaseModel
 from support.loopback import Reply
 from support.model import call, error, script
-from support.servers import lab, lines
+from support.servers import RemoteLab, lab, lines
 
 from tooldeck import Agent, ConfigError, Event, RunError
 
@@ -135,6 +137,28 @@ def test_the_parents_checkpointer_governs(agent, model):
         for number, node in enumerate([agent.as_node("{task}"), plain_call]):
             config = {"configurable": {"thread_id": str(number)}}
             assert parent(State, node, saver).invoke({"task": ADD}, config)["answer"] == "It is 3"
+
+
+def test_no_loop_is_blocked_in_a_way_that_langgraph_dev_refuses(model, monkeypatch):
+    blocked = []
+
+    def watch(name):
+        function = getattr(os, name)
+
+        def watched(*args, **options):
+            if asyncio._get_running_loop():
+                blocked.append((name, args))
+            return function(*args, **options)
+
+        monkeypatch.setattr(os, name, watched)
+
+    monkeypatch.setenv("MODEL", "one-that-has-not-been-priced")
+    with RemoteLab("http") as remote, contextlib.closing(Agent({"a": lab(), "b": {"url": remote.url}})) as agent:
+        graph = agent.graph
+        for name in ("access", "getcwd", "mkdir", "readlink", "replace", "scandir", "unlink"):
+            watch(name)
+        state = asyncio.run(graph.ainvoke({"messages": [script([call("a__add", a=1, b=2), call("b__count")])]}))
+        assert (state["messages"][-1].text, blocked) == ("3\n1", [])
 
 
 class Ticket(BaseModel):

@@ -16,9 +16,13 @@ def bundled() -> Path:
 
 def home(*parts: str) -> Path:
     """A state folder under TOOLDECK_HOME, created for its owner alone."""
+    for folder in (in_home(), in_home(*parts)):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
+
+
+def in_home(*parts: str) -> Path:
+    """A path under TOOLDECK_HOME, to read from. It creates nothing, so it may be used on a loop."""
     chosen = os.environ.get("TOOLDECK_HOME")
     root = Path(chosen).expanduser().absolute() if chosen else platformdirs.user_data_path("tooldeck", appauthor=False)
-    root.mkdir(mode=0o700, parents=True, exist_ok=True)
-    folder = root.joinpath(*parts)
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return folder
+    return root.joinpath(*parts)

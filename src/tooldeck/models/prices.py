@@ -11,7 +11,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from tooldeck import loop
-from tooldeck.config.locations import home
+from tooldeck.config.locations import home, in_home
 from tooldeck.errors import ConfigError
 
 _SETTING = "TOOLDECK_PRICES"
@@ -96,9 +96,13 @@ def _is_listed(model: str) -> bool:
 
     if any(seller.find_model(model.lower()) for seller in providers):
         return True
-    with contextlib.suppress(OSError):
-        _note_for(model).touch()
+    loop.start_thread(functools.partial(_note_as_unlisted, _note_for(model).name))
     return False
+
+
+def _note_as_unlisted(name: str) -> None:
+    with contextlib.suppress(OSError):
+        (home("cache", "unpriced") / name).touch()
 
 
 def _is_noted_as_unlisted(model: str) -> bool:
@@ -112,4 +116,4 @@ def _note_for(model: str) -> Path:
     """An upgrade of the list gives it another name."""
     package = find_spec("genai_prices")
     installed = Path(package.origin).stat().st_mtime_ns if package and package.origin else 0
-    return home("cache", "unpriced") / hashlib.sha256(f"{installed} {model}".encode()).hexdigest()[:24]
+    return in_home("cache", "unpriced") / hashlib.sha256(f"{installed} {model}".encode()).hexdigest()[:24]

@@ -1,6 +1,7 @@
 """What a server offers, cached on disk so that it need not start until it is called."""
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
@@ -57,12 +58,10 @@ class CatalogueCache:
     """Only ever a shortcut: a file that is missing, damaged or unwritable costs one server start."""
 
     def __init__(self, entry: ServerEntry) -> None:
-        words = [shutil.which(entry.command) or entry.command, *entry.args]
-        identity = [_FORMAT, words, entry.env, str(entry.cwd), entry.url, entry.headers]
-        self._name = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:32] + ".json"
+        self._entry = entry
         may_differ_by_user = entry.user_variables or (entry.is_personal and entry.url)
         self._is_shareable = not (entry.connection or entry.server or may_differ_by_user)
-        self._stamps = [_stamp(entry.cwd / word) for word in words]
+        self._stamps_of_args = [_stamp(entry.cwd / word) for word in entry.args]  # as they were before it started
 
     def load(self) -> Catalogue | Hang | None:
         """None unless it is fresh and whole."""
@@ -91,8 +90,19 @@ class CatalogueCache:
         with contextlib.suppress(OSError):
             self._path().unlink()
 
+    @functools.cached_property
+    def _program(self) -> str:
+        """Not looked for at first, since a cache is made on a loop."""
+        return shutil.which(self._entry.command) or self._entry.command
+
+    @functools.cached_property
+    def _stamps(self) -> list[list[int] | None]:
+        return [_stamp(self._entry.cwd / self._program), *self._stamps_of_args]
+
     def _path(self) -> Path:
-        return home("cache", "catalogues") / self._name
+        entry = self._entry
+        identity = [_FORMAT, [self._program, *entry.args], entry.env, str(entry.cwd), entry.url, entry.headers]
+        return home("cache", "catalogues") / f"{hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:32]}.json"
 
 
 def _digest(stored: JsonObject) -> str:

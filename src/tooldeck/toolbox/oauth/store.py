@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from tooldeck import files, secrets
 from tooldeck.config.entry import ServerEntry
-from tooldeck.config.locations import home
+from tooldeck.config.locations import home, in_home
 from tooldeck.errors import ConfigError
 from tooldeck.toolbox.diagnosis import login_command
 
@@ -82,7 +82,7 @@ class LoginFile:
         # The URL is part of the name, so a config that reuses a server's name cannot collect its token.
         identity = json.dumps([entry.name, entry.url, entry.oauth.get("client_id"), *filter(None, [entry.user])])
         self._name = hashlib.sha256(identity.encode()).hexdigest()[:32]
-        self.path = home("oauth") / f"{self._name}.json"
+        self.path = in_home("oauth", f"{self._name}.json")
 
     def read(self) -> Login:
         """A damaged file is no login. Raises ConfigError for a newer format."""
@@ -104,7 +104,7 @@ class LoginFile:
     def write(self, login: Login) -> None:
         """Hold `locked`. A secret that the config gives stays there."""
         left_out = {"client": {"client_secret"}} if "client_secret" in self._entry.oauth else None
-        with files.replacing(self.path, mode=0o600) as draft:
+        with files.replacing(home("oauth") / self.path.name, mode=0o600) as draft:
             draft.write_text(login.model_dump_json(exclude=left_out), encoding="utf-8")
 
     def forget(self) -> bool:
