@@ -82,7 +82,9 @@ class Node:
 
     async def _start(self, state: object, config: RunnableConfig) -> _Start:
         channels = parent.channels_written_by(self.runnable, config)
-        self._check_keys(channels)
+        _check_key("result", self._result, channels)
+        if self._output != "answer":  # the default is missed only once there is an answer; a run may fail first
+            _check_key("output", self._output, channels)
         values = parent.values_of(state)
         options = await self._options_for(state, config)
         if options.get("template") or not callable(self._task):
@@ -109,18 +111,6 @@ class Node:
         context = given.get("context", parent.runtime_in(config).context)
         return cast("RunOptions", {**parent.identity_in(context), **given})
 
-    def _check_keys(self, channels: parent.Channels) -> None:
-        """LangGraph drops a key that its state lacks. A Result holds the answer, so beside one that is no loss."""
-        keys = {"result": self._result}
-        if self._result is None or self._output != "answer":
-            keys["output"] = self._output
-        for name, key in keys.items():
-            if channels and key is not None and key not in channels:
-                raise ConfigError(
-                    f'The node writes to "{key}", which its graph\'s state does not have.{did_you_mean(key, channels)} '
-                    f"Add that key, or set {name}= to None or to one of: {', '.join(channels)}."
-                )
-
     def _failed(self, error: RunError) -> JsonObject:
         if self._result is None:
             raise error
@@ -130,12 +120,23 @@ class Node:
         ending = await start.run.result(final)
         if not ending.ok:
             return self._failed(RunError(ending))
+        if self._result is None:  # which would hold the answer
+            _check_key("output", self._output, start.channels)
         update: JsonObject = {}
         if self._output is not None:
             update[self._output] = _answer_for(self._output, start.channels, ending, final["messages"][-1])
         if self._result is not None:
             update[self._result] = ending.to_dict()
         return update
+
+
+def _check_key(option: str, key: str | None, channels: parent.Channels) -> None:
+    """LangGraph drops a key that its state lacks, and says nothing."""
+    if channels and key is not None and key not in channels:
+        raise ConfigError(
+            f'The node writes to "{key}", which its graph\'s state does not have.{did_you_mean(key, channels)} '
+            f"Add that key, or set {option}= to None or to one of: {', '.join(channels)}."
+        )
 
 
 async def _of_state(function: Callable[..., Json], state: object, config: RunnableConfig) -> Json:
