@@ -117,6 +117,15 @@ def test_a_parent_s_checkpointer_keeps_the_journal(box, count):
     assert len(state["result"]["tool_calls"]) == count + len(shipped) + 1
 
 
+def test_results_that_a_parent_stored_in_an_earlier_invocation_reach_the_program(agent, model):
+    source = "import asyncio\nawait asyncio.gather(ship(ledger=LEDGER, text='a'), refund(ledger=LEDGER, text='b'))"
+    graph = parent_of(agent.as_node(template=write_program(source), result="result"), InMemorySaver())
+    graph.invoke(ANN, THREAD)
+    state = graph.invoke(Command(resume=True), THREAD)
+    assert (state["answer"], ledger(), model.requests) == ('["done a", "done b"]', ["a", "b"], [])
+    assert [made["tool"] for made in state["result"]["tool_calls"]] == ["ship", "refund"]
+
+
 @pytest.mark.parametrize("durability", [None, "exit"])
 def test_a_model_s_long_code_goes_on_under_an_async_parent(box, model, durability):
     task = script([call("run_code", code=with_ledger(LONG.replace("COUNT", "50")))])

@@ -9,7 +9,7 @@ from concurrent.futures import Future, wait
 from dataclasses import replace
 from typing import Self
 
-from langchain_core.messages import BaseMessage, RemoveMessage, messages_from_dict
+from langchain_core.messages import BaseMessage, RemoveMessage, ToolMessage, messages_from_dict
 
 from tooldeck import loop
 from tooldeck.jsontypes import JsonObject
@@ -51,12 +51,12 @@ class Transcript:
         return dict(enumerate(self.messages[position:], position))
 
     def merge(self, messages: Sequence[BaseMessage]) -> None:
-        """Take in the edited messages, and the new ones that follow all those known."""
+        """Take in the edited messages, the new ones that follow all those known, and results that it lacks."""
         messages = [message for message in messages if type(message) is not RemoveMessage]
         last_known = max((i for i, message in enumerate(messages) if message.id in self._index_by_id), default=-1)
         for i, message in enumerate(messages):
             index = self._index_by_id.get(message.id)
-            if index is None and i > last_known:
+            if index is None and (i > last_known or self._lacks(message)):
                 self._append(message)
             elif index is not None and message is not self.messages[index] and message != self.messages[index]:
                 self.messages[index] = message
@@ -70,6 +70,12 @@ class Transcript:
 
     async def save(self) -> None:
         """Outside a thread there is nowhere to write."""
+
+    def _lacks(self, message: BaseMessage) -> bool:
+        """A result that a parent graph stored in an earlier invocation comes only after this run's own."""
+        return isinstance(message, ToolMessage) and any(
+            call["id"] == message.tool_call_id for call in open_calls(self.messages)
+        )
 
     def _append(self, message: BaseMessage) -> None:
         message.id = message.id or uuid.uuid4().hex

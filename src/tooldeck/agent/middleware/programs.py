@@ -46,8 +46,8 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel, *, ask_as
 async def around_tool(call: Call, send: CallTool) -> ToolResponse:
     """Notes what a program gets of a result. After a hand-over, the model cannot repeat the program's writes."""
     earlier = None if call.program else _same_by_the_program(call)
-    if earlier:
-        return call.refused(f"Not run: the program had made this same call. Its result was:\n{earlier.text}")
+    if earlier is not None:
+        return call.refused(f"Not run: the program had made this same call. Its result was:\n{earlier}")
     result = await send(call)
     if not (call.program or call.run.settings.code) or not isinstance(result, ToolMessage) or result.status == "error":
         return result
@@ -93,15 +93,17 @@ def _with_value(call: Call, result: ToolMessage) -> ToolMessage:
     return result if value == plain else with_note(result, value=json.dumps(value))
 
 
-def _same_by_the_program(call: Call) -> ToolMessage | None:
+def _same_by_the_program(call: Call) -> str | None:
     """The result of the same call, if that may have had an effect."""
     work, tool = call.run.work, call.tool
     hand_over = next(filter(journal.is_hand_over, work), None)
     if hand_over is None or tool is None or call.metadata.get("annotations", {}).get("readOnlyHint") is True:
         return None
     for made, result in journal.calls_of(note(hand_over)["program"], work):
-        if made["name"] == tool.name and result and (result.status != "error" or note(result).get("outcome_unknown")):
+        noted = note(result) if result else {}
+        has_failed = result and result.status == "error" and not noted.get("outcome_unknown")
+        if made["name"] == tool.name and not has_failed:
             asked = tool.fitted(made["args"]) if isinstance(tool, McpTool) else made["args"]
-            if call.arguments in (asked, note(result).get("edited")):
-                return result
+            if call.arguments in (asked, noted.get("edited")):
+                return str(result.text) if result else "unknown"
     return None
