@@ -94,14 +94,14 @@ def test_a_slow_pattern_in_a_question_holds_up_nothing_else():
     async def answer_slowly():
         open_questions, shown = questions.Questions(), asyncio.Queue()
         question = Question("lab", "Name?", {"properties": {"name": {"pattern": r"^(a|aa)+$"}}})
-        waiting = asyncio.create_task(open_questions.ask(shown.put_nowait, asyncio.current_task(), question))
+        waiting = asyncio.create_task(open_questions.ask(None, shown.put_nowait, asyncio.current_task(), question))
         question_id = (await shown.get()).id
-        checking = asyncio.create_task(open_questions.answer(question_id, {"name": "a" * 80 + "!"}))
+        checking = asyncio.create_task(open_questions.answer(None, question_id, {"name": "a" * 80 + "!"}))
         await asyncio.sleep(0)
         assert not checking.done()
         with pytest.raises(ConfigError, match="Simplify it"):
             await checking
-        await open_questions.answer(question_id, {"name": "aa"})
+        await open_questions.answer(None, question_id, {"name": "aa"})
         return await waiting
 
     assert asyncio.run(answer_slowly()) == {"name": "aa"}
