@@ -104,7 +104,8 @@ def test_mistakes_and_limits_are_error_results(outer, inner):
         assert made.is_error and words in made.result
     # Past the tool, which would fit these to its schema.
     for arguments, words in [({"task": 5}, "is text"), ({"task": "Hi", "thread_id": 5}, "must be text")]:
-        result = loop.run(inner[0].call("helper", {"name": "run_task", "arguments": arguments}, None))
+        (helper,) = inner[0].config.servers
+        result = loop.run(inner[0].call(helper, {"name": "run_task", "arguments": arguments}, None))
         assert result["isError"] and words in result["content"][0]["text"]
 
 
