@@ -71,6 +71,8 @@ def _python():
         if dataclasses.is_dataclass(item):
             names = [field.name for field in dataclasses.fields(item)]
             yield from (f"{item.__name__}.{name}" for name in names if not name.startswith("_"))
+        elif item in (tooldeck.NoSuchThread, tooldeck.ThreadBusy):  # to be caught, not made
+            yield item.__name__
         else:
             yield from calls(item.__name__, item)
         if inspect.isclass(item):

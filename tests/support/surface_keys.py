@@ -17,6 +17,7 @@ import tooldeck as package
 from support import ROOT
 from support.command import tooldeck
 from support.servers import raw, write_config
+from tooldeck.programs.limits import Limits
 
 _SOURCE = Path(package.__file__).parent
 _SETTING = re.compile(r"TOOLDECK_\w+|MODEL|[A-Z_]+_(KEY|TOKEN|URL|ENDPOINT|DEPLOYMENT|DEPLOYMENT_NAME|API_VERSION)")
@@ -48,6 +49,7 @@ def _strings(folder):
 def settings():
     """A name counts where it is a whole string, as it is where it is read, and not where a message mentions it."""
     names = _strings(_SOURCE) | _strings(ROOT / "servers")
+    names = (names - {"TOOLDECK_PROGRAM_"}) | {f"TOOLDECK_PROGRAM_{name.upper()}" for name in vars(Limits())}
     yield from (f"setting {name}" for name in names if _SETTING.fullmatch(name))
     names = re.findall(r"\$\{(\w+)", (ROOT / "servers_config.json").read_text(encoding="utf-8"))
     yield from (f"bundled config reads {name}" for name in names if _SETTING.fullmatch(name))
@@ -83,7 +85,7 @@ def template_keys():
     with empty_project():
         write_config(quick=raw("echo"))
         Path("prompts").mkdir()
-        unset, *given = [listed(value) for value in ("", "system", _MISFIT)]
+        unset, *given = [listed(value) for value in ("", "system", True, 7, _MISFIT)]
     for word in words:
         if any(templates.get(f"key-{word}") != unset.get(f"key-{word}") for templates in given):
             yield f"template key {word}"
