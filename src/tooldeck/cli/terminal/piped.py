@@ -7,7 +7,6 @@ import threading
 from pathlib import Path
 
 from tooldeck.errors import ConfigError
-from tooldeck.loop import WAKE_SECONDS
 from tooldeck.media.formats import MAX_FILE_BYTES, format_of
 from tooldeck.text import decode
 
@@ -41,7 +40,7 @@ def read_piped(*, expected: bool) -> str | bytes:
         print(f"warning: No piped input came, so the task runs without it. {advice}", file=sys.stderr)
         return ""
     while reader.is_alive():
-        reader.join(WAKE_SECONDS)
+        reader.join(0.2)  # on Windows, Ctrl-C cannot end an untimed wait
     if not data:  # decoding loads a detector, which takes a tenth of a second
         return ""
     if format_of(bytes(data)):
