@@ -129,6 +129,7 @@ def test_the_check_finds_a_wrong_name_before_any_call_and_is_not_fussy(sandbox):
     ending, made = run(sandbox, "await crm__delete(id=1)\nawait find(key=2)", check=True)
     assert made == [] and "Line 2: Argument `key` does not match" in ending.why
     assert run(sandbox, "import re\nre.match('a', 'a').group()", check=True)[0].value == "a"
+    assert "calendar" in run(sandbox, "import calendar", check=True)[0].why
 
 
 def test_the_same_program_has_the_same_time_and_chance(sandbox):

@@ -107,6 +107,7 @@ class Settings:
     code: bool | None = None
     uses_programs: bool = True
     program: "Program | None" = None  # its template's
+    is_recorded: bool = False
     user: str | None = None
     credentials: Mapping[str, str] = field(default_factory=dict, repr=False)
     context: object = field(default=None, repr=False)
@@ -123,6 +124,7 @@ class Settings:
             token_limit("max_total_tokens", given.get("max_total_tokens")),
         )
         changes["code"] = code_allowed(self.code, template.code if template else None, given.get("code"))
+        changes["is_recorded"] = bool(template and template.is_recorded)
         if "prompt" in given:
             changes["prompt"] = library.system_prompt(given["prompt"])
         if "files" in given:

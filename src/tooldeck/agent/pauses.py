@@ -45,6 +45,7 @@ def describe(run: Run, thread_id: str, pending: Sequence[PendingCall]) -> JsonOb
         "schema": settings.output.schema if settings.output else None,
         "spent": run.spent,
         "code": settings.code,
+        "is_recorded": settings.is_recorded,
         "in_program": journal.ran_by(run.work) == "program",
         "max_total_tokens": settings.max_total_tokens,
         "pending": [asdict(call) for call in pending],
@@ -58,6 +59,7 @@ async def settings_of(thread: Thread, settings: Settings, options: RunOptions) -
     kept = {name: thread.pause[name] for name in _KEPT_SETTINGS if options.get(name) is None}
     kept["max_total_tokens"] = lowest(settings.max_total_tokens, thread.pause.get("max_total_tokens"))
     kept["code"] = code_allowed(settings.code, thread.pause.get("code"))
+    kept["is_recorded"] = thread.pause.get("is_recorded", False)
     if settings.output is None and thread.pause["schema"] is not None:
         kept["output"] = await loop.in_thread(OutputSpec, thread.pause["schema"])
     kept["subject"] = thread.pause.get("subject", "")

@@ -214,7 +214,7 @@ class Batch:
         # The queue may hold the result of a row that has changed since, or that was recorded just before a crash.
         if entry is None or entry.status == "ok":
             return
-        self.output.journal.append(entry, result, may_redo=ending.may_redo)
+        self.output.journal.append(entry, result, ending.recording, may_redo=ending.may_redo)
         if self.plan.is_chosen(entry):
             self.progress.add(entry.id, result)
         if len(self._warnings) < _MOST_WARNINGS:

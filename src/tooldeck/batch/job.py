@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import contextlib
+import datetime
 import json
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -21,12 +22,14 @@ from tooldeck.batch.plan import Entry, values_in
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
 from tooldeck.media.attached import File, as_uploads
+from tooldeck.programs import values
 from tooldeck.programs.program import Program
 from tooldeck.prompts.template import Template
 from tooldeck.threads.databases import StoreUnusable
 from tooldeck.threads.store import NoSuchThread, Store, ThreadBusy
 
 FORMAT = 2  # 1 had no limits or files
+RECORDED_ROWS = 100  # whole results can be large, and compiling has no use for more
 _LIMITS = ("only", "read_only", "max_total_tokens")
 _WAITS_FOR_THE_STORE = (1, 4, 15, 40)  # seconds: enough for a database to restart
 _THREAD_NOT_SEEN = ("store_failed", "thread_busy")  # it may not exist, and it may have an approved call
@@ -39,6 +42,7 @@ class Ending:
     result: Result  # it has a `thread_id` only if the row cannot go on without that thread
     tokens: int = 0  # of this attempt; the Result's usage also has those of a thread that it went on with
     may_redo: bool = False  # it is marked, and no call in it was approved or waited to be
+    recording: JsonObject = field(default_factory=dict)  # for compiling: its `date`, and perhaps its calls' `values`
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,7 @@ class Job:
     files: Sequence[File] = ()  # paths here, and their content once it has travelled
     program: JsonObject | None = None  # the template's, with this row
     subject: str = ""  # the template's, so that every row gets the same tools and prompt
+    is_recorded: bool = False  # its record gets whole results, as does that of any row that is handed over
     format: int = FORMAT
 
     @classmethod
@@ -79,6 +84,7 @@ class Job:
             entry.files,
             program,
             template.subject,
+            is_recorded=entry.number <= RECORDED_ROWS,
         )
 
     @classmethod
@@ -99,13 +105,16 @@ class Job:
     async def run(self, agent: Agent, limiter: BaseRateLimiter | None) -> Ending:
         """Begin the row, or go on with its thread."""
         spent_before = await loop.in_thread(_tokens_in, agent.store, self.thread_id) if self.has_thread else 0
+        recording: JsonObject = {"date": datetime.date.today().isoformat()}
         result = await self._attempt(agent, limiter)
         for pause in _WAITS_FOR_THE_STORE:
             if result.error_code == "store_failed":
                 await asyncio.sleep(pause)
                 result = await self._attempt(agent, limiter)
         ending = await self.ending_in(result, agent.store)
-        return replace(ending, tokens=max(0, result.usage.total_tokens - spent_before))
+        if result.ok and (result.ran_by == "both" or (result.ran_by == "agent" and self.is_recorded)):
+            recording |= await loop.in_thread(_recording_in, agent.store, self.thread_id)
+        return replace(ending, tokens=max(0, result.usage.total_tokens - spent_before), recording=recording)
 
     async def ending_in(self, result: Result, store: Store) -> Ending:
         """A row that would be begun again keeps its thread if it has an approved call, which must not be repeated."""
@@ -125,6 +134,7 @@ class Job:
         # As a value, the task is not filled in a second time.
         template = Template("{task}", self.template_name, servers=self.servers, output=self.schema, **self.limits)
         template = replace(template, description=self.subject)
+        template = replace(template, is_recorded=self.is_recorded or bool(self.program))
         options: RunOptions = {"template": template, "variables": {"task": self.task}, "thread_id": self.thread_id}
         options["files"] = self.files or None
         if self.program:
@@ -182,6 +192,26 @@ def _calls_in(store: Store, thread_id: str) -> tuple[list[ToolCall], bool]:
         return [], True
     messages += history.unknown_results(messages, thread.sent or {})
     return history.finished_calls(messages), any(map(_must_stand, map(note, messages)))
+
+
+def _recording_in(store: Store, thread_id: str) -> JsonObject:
+    """By the calls' positions, the values that a program could not read off their `result`."""
+    loop.load("tooldeck.agent.turns")
+    from tooldeck.threads.messages import calls_with_results, note
+    from tooldeck.threads.transcript import to_messages
+
+    try:
+        messages = to_messages(thread_id, store.load(thread_id)[1])
+    except ConfigError:
+        return {}
+    found: JsonObject = {"values": {}}
+    for position, result in enumerate(result for _, result in calls_with_results(messages) if result):
+        noted = note(result)
+        if "today" in noted:  # a row may have waited days for an approval
+            found.setdefault("date", noted["today"])
+        if "value" in noted and json.loads(noted["value"]) != values.of_text(str(result.text)):
+            found["values"][str(position)] = json.loads(noted["value"])
+    return found
 
 
 def _must_stand(result: JsonObject) -> bool:

@@ -53,13 +53,13 @@ class Journal:
         if self._file.read(1) not in (b"", b"\n"):
             self._file.write(b"\n")
 
-    def append(self, entry: Entry, result: Result, *, may_redo: bool = False) -> None:
+    def append(self, entry: Entry, result: Result, recording: JsonObject, *, may_redo: bool = False) -> None:
         """Record how a row ended."""
         stamp = {"format": FORMAT, "id": self.batch_id, "template": self._plan.template_digest, "row": entry.digest}
         if may_redo:
             stamp["may_redo"] = True
         record = {"id": entry.id, "input": entry.input, **result.to_dict()}
-        self._append(record | {"tool_marks": marks_of(record), "batch": stamp})
+        self._append(record | {"tool_marks": marks_of(record), "batch": stamp | recording})
 
     def reopen(self, record: Record) -> None:
         """Make a good row unfinished again. Its answer stays until there is a new one."""
@@ -86,7 +86,7 @@ class Journal:
             for entry in self._plan.entries():
                 if entry.offset is not None:
                     file.seek(entry.offset)
-                    record = _parse(file.readline())
+                    record = parse_record(file.readline())
                     if not record or record["batch"]["row"] != entry.digest:
                         raise ConfigError(f"{self.path} was changed while the batch ran. Run the command again.")
                     yield entry, record
@@ -106,7 +106,7 @@ class Journal:
             for number, line in enumerate(lines, 1):
                 if not line.strip():
                     continue
-                record = _parse(line)
+                record = parse_record(line)
                 if record:
                     self._end = file.tell()
                     yield self._end - len(line), record
@@ -151,7 +151,8 @@ def _line(record: Record) -> bytes:
     return json.dumps(record, ensure_ascii=False).translate(_OTHER_LINE_ENDS).encode(errors="replace") + b"\n"
 
 
-def _parse(line: bytes) -> Record | None:
+def parse_record(line: bytes) -> Record | None:
+    """None if it is not one. Raises ConfigError for a newer format."""
     try:
         record: Record = json.loads(line)
         check_format(record["batch"]["format"], "The batch's output")

@@ -52,7 +52,7 @@ class Plan:
     def __init__(self, template: Template, *, id_column: str | None, limit: int | None, settings: object) -> None:
         """`settings` is whatever else makes earlier results out of date when it changes."""
         self.template, self.id_column, self.limit = template, id_column, limit
-        self.template_digest = digest([template.text, template.source, template.output, settings])
+        self.template_digest = template_digest(template, settings)
         self.size = 0
         self._database = sqlite3.connect("", isolation_level=None)
         self._database.executescript(f"PRAGMA journal_mode = OFF; PRAGMA cache_size = -500; {_SCHEMA}")
@@ -187,6 +187,11 @@ def _digests_of(cells: Sequence[Json], source: Path, where: str) -> dict[str, st
         except ConfigError as error:
             raise ConfigError(f"{where}: {error}") from None
     return digests
+
+
+def template_digest(template: Template, settings: object) -> str:
+    """Records that have another are of other work."""
+    return digest([template.text, template.source, template.output, settings])
 
 
 def digest(value: object) -> str:

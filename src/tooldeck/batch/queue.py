@@ -148,7 +148,7 @@ class Queue:
 
     async def record(self, thread_id: str, ending: Ending) -> bool:
         """False if the row was withdrawn meanwhile."""
-        stored = json.dumps(ending.result.to_dict() | {"may_redo": ending.may_redo})
+        stored = json.dumps(ending.result.to_dict() | {"may_redo": ending.may_redo, "recording": ending.recording})
         errors = int(ending.result.status in ("error", "limit"))
         rows = await self._ask(
             """WITH done AS (
@@ -232,7 +232,8 @@ class Queue:
 def _ending_in(stored: str, thread_id: str) -> Ending:
     try:
         data = json.loads(stored)
-        return Ending(Result.from_dict(data), may_redo=data.get("may_redo") is True)
+        recording = dict(data.get("recording", {}))
+        return Ending(Result.from_dict(data), may_redo=data.get("may_redo") is True, recording=recording)
     except (ValueError, TypeError, AttributeError):
         error = "The result of this row was damaged in the queue. Its calls may have run."
         return Ending(Result(status="error", error=error, error_code="store_failed", thread_id=thread_id))

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from tooldeck import __version__
-from tooldeck.cli import add, batch, project, rag, serve, servers, tasks, threads, tools
+from tooldeck.cli import add, batch, compiling, project, rag, serve, servers, tasks, threads, tools
 from tooldeck.cli.terminal.display import plain
 from tooldeck.errors import ConfigError, describe
 
@@ -35,6 +35,7 @@ app.command()(serve.serve)
 app.command()(serve.mcp)
 app.command()(batch.batch)
 app.command()(batch.worker)
+app.command("compile")(compiling.compile_template)
 app.command("eval")(batch.evaluate)
 app.add_typer(rag.app, name="rag")
 

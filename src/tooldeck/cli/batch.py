@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 # An evaluation's records are known by a digest that has these even when they are not given.
 _ALWAYS_UNDER_TEST = ("max_steps", "timeout", "temperature", "top_p", "max_tokens")
+_A_LONG_BATCH = 50  # rows
 
 TemplateArgument = Annotated[str, typer.Argument(help="A template's name, a file, or text with {column} in it.")]
 RowsArgument = Annotated[Path, typer.Argument(help="CSV, TSV, xlsx, JSON or JSON Lines.")]
@@ -123,6 +124,9 @@ def batch(
         work = Batch(plan, output, max_errors=max_errors, rpm=rpm, max_tokens=max_batch_tokens)
         if marks:
             work.reopen(marks)
+        could_be_compiled = not (found.program or found.source or file_column or flags.program is False)
+        if could_be_compiled and work.progress.total - work.progress.ok >= _A_LONG_BATCH:
+            tell(_about_compiling(template if found.name else None, out))
         if url:
             _carry_out(work, work.on_workers(url))
         else:
@@ -214,6 +218,14 @@ def evaluate(
     else:
         print(plain(scores.in_words(report)))
     raise typer.Exit(0 if report["passed"] == report["total"] else 1)
+
+
+def _about_compiling(template: str | None, out: Path) -> str:
+    return (
+        "A program could do such rows with no model. Once about 8 are done, you can stop this, "
+        f"have one written from them, and go on: tooldeck compile {template or 'FILE.md'} {out}"
+        + ("" if template else ", where FILE.md has the template's text")
+    )
 
 
 def _fill(

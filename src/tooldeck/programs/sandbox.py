@@ -254,7 +254,8 @@ class Execution:
 
     def _explained(self, error: monty.MontyError) -> str:
         if isinstance(error, monty.MontyTypingError):
-            findings = filter(_CERTAIN.search, error.display().splitlines())
+            lines = error.display().splitlines()
+            findings = list(filter(_CERTAIN.search, lines)) or lines  # an unknown module cannot be let pass
             return "\n".join(re.sub(r"^\S+?:(\d+):\d+: \S+ ", r"Line \1: ", finding) for finding in findings)
         if not isinstance(error, monty.MontyRuntimeError | monty.MontySyntaxError):
             return f"Its worker process stopped: {error}"

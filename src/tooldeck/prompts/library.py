@@ -39,13 +39,29 @@ class Library:
         """Whether any of its files has one."""
         return any(map(program_beside, self._paths().values()))
 
+    def program_path(self, name: str) -> Path:
+        """Where the program of a template, given by name or path, is to be kept."""
+        path = self._paths().get(name) or Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises for an unknown user)
+        if path.suffix != ".md" or not os.path.isfile(path):  # noqa: PTH113
+            raise ConfigError(
+                f'"{name[:80]}" is not a template\'s name or .md file.{did_you_mean(name, self._paths())} '
+                "A program is kept beside its template, so put the text in a file such as prompts/job.md."
+            )
+        if path.parent == self._folders[1] != self._folders[0]:
+            raise ConfigError(f'The template "{name}" comes with tooldeck. Copy {path} into {self._folders[0]} first.')
+        return path.with_suffix(".py")
+
+    def default_system_prompt(self) -> str:
+        """The one that comes with tooldeck."""
+        return Template.read(self._folders[1] / "system.md").text
+
     def system_prompt(self, prompt: str | os.PathLike[str] | None) -> str:
         """A name in the library, a file, or the text itself."""
         if prompt is None:
             # Someone else's prompts/system.md must not replace ours just because they work in that folder.
             config = self._view.toolbox.config
             own = config.workspace / "prompts" / "system.md"
-            return Template.read(own if config.path and own.is_file() else self._folders[1] / own.name).text
+            return Template.read(own).text if config.path and own.is_file() else self.default_system_prompt()
         template = self.local(prompt)
         if template:
             return template.text

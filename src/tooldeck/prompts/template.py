@@ -58,6 +58,7 @@ class Template:
     read_only: bool = False
     code: bool | None = None
     program: str = ""  # the source in NAME.py, if that is beside NAME.md
+    is_recorded: bool = False  # its run keeps whole results, for `tooldeck compile`
 
     @classmethod
     def read(cls, path: Path) -> Self:

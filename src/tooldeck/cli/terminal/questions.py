@@ -33,6 +33,13 @@ def approve(call: PendingCall, trusted: set[tuple[str, str]], *, is_over: IsOver
     return {"approved": False}
 
 
+def confirm(question: str) -> bool:
+    """Ctrl-D says no."""
+    with contextlib.suppress(EOFError):
+        return _choose(f"{plain(question)} [y]es, [n]o: ", (*YES, *NO), lambda: False) in YES
+    return False
+
+
 def fill_in(question: Question, *, is_over: IsOver) -> JsonObject | None:
     """None declines."""
     _announce(f"{one_line(question.server)} asks", "\n".join(filter(None, [question.message, question.url])))

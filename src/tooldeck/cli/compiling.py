@@ -1,0 +1,100 @@
+"""`tooldeck compile`: a template's program, from recorded runs."""
+
+import contextlib
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tooldeck.cli import options
+from tooldeck.cli.options import AgentFlags, with_agent_flags
+from tooldeck.cli.terminal.display import tell
+from tooldeck.errors import ConfigError
+from tooldeck.extras import require_extra
+
+TemplateArgument = Annotated[str, typer.Argument(help="A template's name, or its .md file.")]
+RunsArgument = Annotated[list[Path], typer.Argument(help="What `tooldeck batch -o` wrote for it: one file or more.")]
+Reads = Annotated[
+    list[str] | None, typer.Option("--reads", help="Tools that only read, though not marked so: a glob, as for --only.")
+]
+Save = Annotated[bool, typer.Option("--yes", "-y", help="Save a program that passes, without asking.")]
+Replace = Annotated[bool, typer.Option("--replace", help="Replace a program that was written or edited by hand.")]
+
+
+@with_agent_flags(without=["max_steps", "only", "read_only", "code", "program", "yes"])
+def compile_template(
+    *,
+    template: TemplateArgument,
+    runs: RunsArgument,
+    reads: Reads = None,
+    save: Save = False,
+    may_replace: Replace = False,
+    schema: options.Schema = None,
+    config: options.Config = None,
+    flags: AgentFlags,
+    verbose: options.Verbose = False,
+) -> None:
+    """Write a template's program from recorded runs, so that its rows need no model.
+
+    No tool is called. The program goes to stdout, and is saved beside the template if you agree. Give --schema and
+    --prompt as the batch had them. Exits with 1 if no program passed, and with 3 if one passed and was not saved.
+    """
+    require_extra("code", "Compiling")
+    from tooldeck import Toolbox, loop
+    from tooldeck.compiler import compiler, report, saving
+    from tooldeck.compiler.drafting import Drafting, ModelFailed
+    from tooldeck.prompts.library import Library
+
+    with contextlib.closing(Toolbox(config)) as toolbox:
+        library = Library(toolbox.view(flags.scope()))
+        path = library.program_path(template)
+        if not may_replace and saving.is_someones_work(path):
+            raise ConfigError(f"{path} was written or edited by hand. Move it away, or add --replace.")
+        found = replace(loop.run(library.find(path.with_suffix(".md"))), program="")
+        found = replace(found, output=options.read_schema(schema)) if schema else found
+        inventory = loop.run(toolbox.view(flags.scope().narrowed(found.only, found.read_only)).inventory())
+        system_prompt = library.system_prompt(flags.prompt)
+    for warning in inventory.warnings:
+        tell(f"warning: {warning}")
+    recordings = compiler.read_recordings(found, flags.prompt and system_prompt, inventory, runs)
+    for line in recordings.about_left_out():
+        tell(line)
+
+    with contextlib.closing(replace(flags, prompt=system_prompt).make_agent({"mcpServers": {}})) as agent:
+        rules = "" if system_prompt == library.default_system_prompt() else system_prompt
+        brief = loop.run(compiler.brief_for(recordings, inventory, agent, rules, options.names_in(reads or [])))
+        drafting = Drafting(agent, recordings, brief)
+        try:
+            draft = loop.run(drafting.best(tell))
+        except ModelFailed as error:
+            tell(f"error: {error}")
+            raise typer.Exit(options.EXIT_CODES["error"]) from None
+
+    text = saving.as_file(draft.header, draft.source)
+    if draft.source:
+        print(text, end="", flush=True)
+        tell(f"\n{report.about_checks(draft, drafting, brief, recordings)}")
+    tell(f"Model calls: {drafting.usage.model_calls:,}. Tokens: {drafting.usage.total_tokens:,}. No tool was called.")
+    if not draft.is_accepted:
+        tell(f"Nothing was saved. {report.why_refused(draft, brief, compiler.unmarked_in(brief, inventory))}")
+        raise typer.Exit(options.EXIT_CODES["error"])
+    if not (save or _is_agreed(path)):
+        raise typer.Exit(options.EXIT_CODES["paused"])
+    saving.save(path, text)
+    tell(f"Saved {path}. The template's runs use it from now on, unless they are given --no-program.")
+
+
+def _is_agreed(path: Path) -> bool:
+    from tooldeck.cli.terminal import keyboard, questions
+
+    if not keyboard.is_there():
+        tell(
+            f"Not saved, since there is no terminal to ask at. To use this very program, put it in {path}. "
+            "With --yes, one that passes is saved unread."
+        )
+        return False
+    is_agreed = questions.confirm(f"{'Replace' if path.exists() else 'Save it as'} {path}?")
+    if not is_agreed:
+        tell("Not saved.")
+    return is_agreed

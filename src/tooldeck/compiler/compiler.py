@@ -1,0 +1,51 @@
+"""Gathers what compiling one template needs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from tooldeck.agent.agent import Agent
+from tooldeck.agent.run import Run
+from tooldeck.batch.plan import template_digest
+from tooldeck.compiler.recordings import Recordings
+from tooldeck.compiler.request import Brief
+from tooldeck.errors import ConfigError, did_you_mean
+from tooldeck.programs.functions import Function, Functions
+from tooldeck.prompts.template import Template
+from tooldeck.toolbox.inventory import Inventory
+from tooldeck.toolbox.policy import nature_of
+from tooldeck.toolbox.scope import Scope
+
+
+def read_recordings(template: Template, prompt: str | None, inventory: Inventory, paths: Sequence[Path]) -> Recordings:
+    """`prompt` is the text of the batch's --prompt. Raises ConfigError."""
+    functions = Functions(map(Function.of, inventory.tools.values()))
+    recordings = Recordings(template, template_digest(template, prompt), functions)
+    recordings.read(paths)
+    return recordings
+
+
+async def brief_for(
+    recordings: Recordings, inventory: Inventory, agent: Agent, rules: str, reads: Sequence[str]
+) -> Brief:
+    """A tool is a write unless its server or the user says otherwise. A name such as `get_ticket` proves nothing."""
+    writes = {function.tool for function in recordings.functions.by_tool.values() if function.is_write}
+    for pattern in reads:
+        matched = {tool.name for tool in filter(Scope().narrowed(pattern).allows, inventory.tools.values())}
+        if not matched:
+            raise ConfigError(f'--reads "{pattern}" matches no tool.{did_you_mean(pattern, inventory.tools)}')
+        writes -= matched
+    used = sorted({tool for run in recordings.runs for tool in run.tools})
+    return Brief(
+        recordings.template,
+        rules,
+        [recordings.functions.by_tool[tool] for tool in used],
+        {tool: inventory.tools[tool].description for tool in used},
+        writes,
+        (await Run(agent, agent.settings).budgets()).context,
+    )
+
+
+def unmarked_in(brief: Brief, inventory: Inventory) -> list[str]:
+    """The runs' tools that count as writes only because their server says nothing of them."""
+    used = [function.tool for function in brief.functions if function.tool in brief.writes]
+    return [tool for tool in used if nature_of(inventory.tools[tool].metadata["annotations"]) == "unmarked"]

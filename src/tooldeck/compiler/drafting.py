@@ -1,0 +1,164 @@
+"""Asks the model for a program, has it mend that from the runs that it has seen, and checks it on the rest."""
+
+import json
+import logging
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from tooldeck.agent.agent import Agent
+from tooldeck.agent.output import OutputSpec
+from tooldeck.agent.result import Result, Usage
+from tooldeck.compiler import request
+from tooldeck.compiler.checks import Check, Checker
+from tooldeck.compiler.recordings import Recording, Recordings
+from tooldeck.errors import ConfigError
+from tooldeck.jsontypes import Json
+from tooldeck.programs.program import Header
+from tooldeck.programs.sandbox import Reply, Request
+
+MOST_DRAFTS = 4
+_ADVICE = {
+    "handed over": "(If no program could be sure of this row, keep that.)",
+    "inconclusive": "(Make the run's own reads instead, if they serve.)",
+}
+
+log = logging.getLogger("tooldeck")
+
+
+class ModelFailed(Exception):
+    """The model could not be asked."""
+
+
+@dataclass
+class Draft:
+    """One reply of the model, and how it fared."""
+
+    source: str = ""
+    header: Header = field(default_factory=Header)
+    contradiction: str = ""  # given in place of a program
+    flaw: str = ""  # why it was not even run
+    seen: list[Check] = field(default_factory=list)
+    unseen: list[Check] = field(default_factory=list)
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether it did something other than what a run did."""
+        return any(check.verdict == "failed" for check in [*self.seen, *self.unseen])
+
+    @property
+    def is_accepted(self) -> bool:
+        """No check failed, and it passed one that the model has not seen."""
+        return not self.has_failed and any(check.verdict == "passed" for check in self.unseen)
+
+
+class Drafting:
+    """The Agent has no servers, so nothing here can call a tool. Its methods raise ModelFailed."""
+
+    def __init__(self, agent: Agent, recordings: Recordings, brief: request.Brief) -> None:
+        self.shown, self.kept_back = recordings.divided()
+        self.shown_late: list[Recording] = []  # kept back at first, until a draft failed on them
+        self.usage, self.count = Usage(), 0
+        self._agent, self._recordings, self._brief = agent, recordings, brief
+        spec = None if brief.template.output is None else OutputSpec(brief.template.output)
+        self._checker = Checker(agent.sandbox, recordings.functions, brief.writes, spec, self._answer_ask)
+        self._asked: dict[str, Reply] = {}
+
+    async def best(self, say: Callable[[str], None]) -> Draft:
+        """The last draft, unless it is worse than one that was only sent back to be improved."""
+        draft, acceptable = Draft(), None
+        troubles: list[str] = []
+        while self.count < MOST_DRAFTS:
+            self.count += 1
+            say(f"Asking for draft {self.count}, from {len(self.shown)} runs.")
+            draft = await self._draft(draft.source, troubles)
+            if draft.contradiction:
+                return draft
+            troubles = self._troubles_with(draft)
+            if draft.source and not draft.flaw and not draft.has_failed:
+                draft.unseen = await self._checks(draft, self.kept_back, self._recordings.runs)
+                troubles = troubles or self._show_a_failure(draft)
+            if draft.is_accepted:
+                acceptable = draft
+            if not troubles:
+                break
+            for trouble in troubles:
+                log.debug("Draft %d: %s", self.count, self._recordings.hide_secrets(trouble))
+        is_still_fair = acceptable and [check.run for check in acceptable.unseen] == self.kept_back
+        return acceptable if acceptable and is_still_fair else draft
+
+    async def _draft(self, last: str, troubles: Sequence[str]) -> Draft:
+        text = self._recordings.hide_secrets(self._brief.request(self.shown, last, troubles))
+        result = await self._run(text, request.INSTRUCTIONS)
+        if not result.ok:
+            raise ModelFailed(result.error)
+        contradiction, source = request.contradiction_in(result.answer), request.program_in(result.answer)
+        if contradiction:
+            return Draft(contradiction=self._recordings.hide_secrets(contradiction))
+        flaw = self._flaw_in(source)
+        if flaw:
+            return Draft(flaw=flaw)
+        draft = Draft(source, self._header_for(source))
+        draft.seen = await self._checks(draft, self.shown, self.shown)  # so nothing kept back is in what it is told
+        return draft
+
+    def _flaw_in(self, source: str) -> str:
+        if not source.strip():
+            return "The reply had no program in a ```python block."
+        if not all(character.isprintable() or character in "\n\t" for character in source):
+            return "The program had characters that a reader cannot see. Write them as escapes."
+        if self._recordings.hide_secrets(source) != source:
+            return "The program had a password, key or token in it. It must get that from `row` or from a tool."
+        return ""
+
+    def _header_for(self, source: str) -> Header:
+        """Of the tools that it names, those that a run used and those that only read."""
+        functions, used = self._recordings.functions, {tool for run in self._recordings.runs for tool in run.tools}
+        named = [functions.by_name[name] for name in re.findall(r"\w+", source) if name in functions.by_name]
+        return Header.of(self._brief.template, (tool for tool in named if tool.tool in used or not tool.is_write))
+
+    async def _checks(self, draft: Draft, runs: Sequence[Recording], others: Sequence[Recording]) -> list[Check]:
+        return [await self._checker.check(draft.source, draft.header, run, others) for run in runs]
+
+    def _troubles_with(self, draft: Draft) -> list[str]:
+        """What is not wrong, but proves nothing, is sent back once, or for as long as no run passes."""
+        if draft.flaw:
+            return [draft.flaw]
+        is_strict = self.count == 1 or not any(check.verdict == "passed" for check in draft.seen)
+        unwanted = ["failed", "raised an error", *(["inconclusive", "handed over"] if is_strict else [])]
+        return [_trouble_in(check) for check in draft.seen if check.verdict in unwanted]
+
+    def _show_a_failure(self, draft: Draft) -> list[str]:
+        """That run is no longer unseen, so another must remain."""
+        failed = next((check for check in draft.unseen if check.verdict == "failed"), None)
+        if failed is None or len(self.kept_back) < 2 or self.count == MOST_DRAFTS:
+            return []
+        self.kept_back.remove(failed.run)
+        self.shown.append(failed.run)
+        self.shown_late.append(failed.run)
+        return [_trouble_in(failed)]
+
+    async def _answer_ask(self, question: Request, run: Recording) -> Reply:
+        """A question that the next draft asks again is not paid for again."""
+        key = json.dumps([question.arguments, run.date], sort_keys=True)
+        if key not in self._asked:
+            prompt, schema = question.arguments["prompt"], question.arguments["schema"]
+            system = f"{self._agent.settings.prompt}\n\nAnswer as if today were {run.date}."
+            try:
+                result = await self._run(self._recordings.hide_secrets(prompt), system, schema)
+            except ConfigError as error:  # the program's prompt is empty, or its schema is none
+                return Reply(error=str(error))
+            if not result.ok and result.error_code not in ("no_answer", "invalid_output"):
+                raise ModelFailed(result.error)
+            self._asked[key] = Reply(result.answer if schema is None else result.output, result.error)
+        return self._asked[key]
+
+    async def _run(self, task: str, system: str, schema: Json = None) -> Result:
+        result = await self._agent.arun(task, prompt=system, output_type=schema)
+        self.usage += result.usage
+        return result
+
+
+def _trouble_in(check: Check) -> str:
+    advice = _ADVICE.get(check.verdict, "")
+    return f"On {json.dumps(check.run.name, ensure_ascii=False)}, {check.verdict}: {check.why} {advice}".strip()

@@ -1,0 +1,220 @@
+"""A batch's records, as the runs that a program is written from and checked on."""
+
+import datetime
+import functools
+import itertools
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tooldeck.agent import builtins
+from tooldeck.agent.result import Result, ToolCall
+from tooldeck.batch import tables
+from tooldeck.batch.job import RECORDED_ROWS
+from tooldeck.batch.journal import Record, parse_record
+from tooldeck.batch.marks import marks_of
+from tooldeck.batch.plan import digest, values_in
+from tooldeck.errors import ConfigError
+from tooldeck.jsontypes import Json, JsonObject
+from tooldeck.programs import values
+from tooldeck.programs.functions import Function, Functions
+from tooldeck.programs.program import Program
+from tooldeck.programs.sandbox import Reply, Request
+from tooldeck.prompts.template import Template
+from tooldeck.secrets import Secrets, is_secret_name
+from tooldeck.text import encodable
+from tooldeck.toolbox.fitting import fit
+from tooldeck.toolbox.names import alias
+from tooldeck.toolbox.tool import MAY_HAVE_RUN
+
+MOST_SHOWN = 6
+_MOST_KEPT_BACK = 40
+_SHORTEST_SECRET = 8
+
+
+@dataclass(frozen=True)
+class Made:
+    """A recorded call."""
+
+    request: Request
+    reply: Reply
+
+
+@dataclass(frozen=True)
+class Recording:
+    """One row that the agent did."""
+
+    name: str  # for people, such as "row 3"
+    row: JsonObject
+    date: str
+    calls: list[Made]
+    answer: str
+    output: Json = None
+    was_handed_over: bool = False
+    is_dated: bool = True  # if not, the date is its file's
+
+    @property
+    def tools(self) -> frozenset[str]:
+        """Those that it called with success."""
+        return frozenset(str(call.request.tool) for call in self.calls if call.reply.error is None)
+
+
+@dataclass
+class Recordings:
+    """The runs of one template that can serve, and why the others cannot."""
+
+    template: Template
+    template_digest: str  # as a batch stamps its records
+    functions: Functions
+    runs: list[Recording] = field(default_factory=list)
+    left_out: Counter[str] = field(default_factory=Counter)  # by reason
+
+    def read(self, paths: Sequence[Path]) -> None:
+        """Raises ConfigError, also if too few can serve."""
+        by_inputs: dict[str, Recording] = {}
+        for path in map(_journal_of, paths):
+            for record in _records_in(path):
+                name = f"row {record['id']} of {path.name}" if len(paths) > 1 else f"row {record['id']}"
+                try:
+                    run = self._run_in(record, name, path)
+                except _Unusable as why:
+                    self.left_out[str(why)] += 1
+                except (LookupError, TypeError, ValueError, AttributeError):
+                    self.left_out["the record is damaged"] += 1
+                else:
+                    if by_inputs.setdefault(json.dumps([run.row, run.date], sort_keys=True), run) is not run:
+                        self.left_out["an earlier run has the same values, so it could not count as unseen"] += 1
+        self.runs = list(by_inputs.values())
+        if len(self.runs) < 2:
+            too_few = f"Compiling needs a run to show the model and another to check on, and has {len(self.runs)}."
+            fix = "Record some: tooldeck batch TEMPLATE ROWS --limit 8 --no-program -o runs.jsonl"
+            raise ConfigError("\n".join([too_few, *self.about_left_out(), fix]))
+
+    def about_left_out(self) -> list[str]:
+        """A line for each reason."""
+        return [f"Left out {count:,}: {why}." for why, count in self.left_out.most_common()]
+
+    def hide_secrets(self, text: str) -> str:
+        """Those of the config and the environment, and those that the runs hold under a secret's name."""
+        return Secrets([text], self._named_secrets).hide(text)
+
+    @functools.cached_property
+    def _named_secrets(self) -> set[str]:
+        data = [[run.row, *([call.request.arguments, call.reply.value] for call in run.calls)] for run in self.runs]
+        return set(_secrets_in(data))
+
+    def divided(self) -> tuple[list[Recording], list[Recording]]:
+        """Those to show and those to keep back. A kind of run that there are two of is among both, if it can be."""
+        kinds = defaultdict(list)
+        for run in self.runs:
+            kinds[run.was_handed_over, run.tools].append(run)
+        groups = sorted(kinds.values(), key=lambda runs: not runs[0].was_handed_over)
+        reserved = [runs.pop() for runs in groups if len(runs) > 1]
+        others = [run for runs in itertools.zip_longest(*groups) for run in runs if run]
+        count = min(MOST_SHOWN, len(self.runs) - max(1, len(self.runs) * 2 // 5))
+        shown, kept_back = others[:count], [*reserved, *others[count:]][:_MOST_KEPT_BACK]
+        return sorted(shown, key=self.runs.index), sorted(kept_back, key=self.runs.index)
+
+    def _run_in(self, record: Record, name: str, path: Path) -> Recording:
+        stamp, result = record["batch"], Result.from_dict(record)
+        if stamp["template"] != self.template_digest:
+            raise _Unusable("it was made with another template, or with a --schema or --prompt that is not given here")
+        if not result.ok or stamp.get("redo"):
+            raise _Unusable("it failed, or is not finished")
+        if result.ran_by == "program":
+            raise _Unusable("a program did it, so it shows nothing new")
+        if "server_down" in marks_of(record):
+            raise _Unusable("a server was unavailable when it ran")
+        variables = values_in(self.template, record["input"], name, has_files=True)
+        if digest([record["id"], encodable(self.template.fill(variables)), self.template_digest]) != stamp["row"]:
+            raise _Unusable("it was given files, which a program does not see, or its input has been edited")
+        calls = [self._made(call, str(position), stamp) for position, call in enumerate(result.tool_calls)]
+        date = stamp.get("date") or datetime.date.fromtimestamp(path.stat().st_mtime).isoformat()
+        return Recording(
+            name,
+            Program.of(self.template, variables).row or {},
+            datetime.date.fromisoformat(date).isoformat(),
+            list(filter(None, calls)),
+            result.answer,
+            result.output,
+            was_handed_over=result.ran_by == "both",
+            is_dated="date" in stamp,
+        )
+
+    def _made(self, call: ToolCall, position: str, stamp: JsonObject) -> Made | None:
+        """None for a call that is no part of the task itself, such as a search for tools."""
+        function = self.functions.by_tool.get(alias(call.server, call.tool))
+        if function is None and call.server == builtins.SERVER and call.tool == "read_resource":
+            raise _Unusable("it read a resource, which a program cannot do")
+        if function is None and (call.is_error or call.server == builtins.SERVER):
+            return None
+        if function is None:
+            raise _Unusable(f'it called "{alias(call.server, call.tool)}", which is not available now')
+        if call.outcome_unknown or (function.is_write and call.is_error and MAY_HAVE_RUN in call.result):
+            raise _Unusable("the outcome of one of its calls is unknown")
+        request = Request(function.tool, as_sent(function, call.arguments))
+        if call.is_error:
+            return Made(request, Reply(error=call.result))
+        if "values" not in stamp and not _text_is_all(function, call):
+            raise _Unusable(
+                f'it has only the text of a result of "{function.tool}", and a program would get more '
+                f"(whole results are kept for a batch's first {RECORDED_ROWS} rows, and were not by 0.1)"
+            )
+        return Made(request, Reply(stamp.get("values", {}).get(position, values.of_text(call.result))))
+
+
+class _Unusable(Exception):
+    """Why a record cannot serve."""
+
+
+def as_sent(function: Function, arguments: JsonObject) -> JsonObject:
+    """In the server's types, and without those that only spell out a default, so that equal calls compare equal."""
+    fitted = fit(arguments, function.as_given)
+    fields, required = function.parameters.get("properties") or {}, function.parameters.get("required") or ()
+    defaults = {name: spec.get("default") for name, spec in fields.items() if name not in required}
+    return {name: value for name, value in fitted.items() if name not in defaults or value != defaults[name]}
+
+
+def _secrets_in(data: Json) -> Iterator[str]:
+    """Such as the token that a login returned. A bare `key` is far more often an id."""
+    if isinstance(data, list):
+        for item in data:
+            yield from _secrets_in(item)
+    elif isinstance(data, dict):
+        for name, value in data.items():
+            looks_it = isinstance(value, str) and len(value) >= _SHORTEST_SECRET and re.search(r"\d", value)
+            if looks_it and name.lower() != "key" and is_secret_name(name):
+                yield value
+            yield from _secrets_in(value)
+
+
+def _text_is_all(function: Function, call: ToolCall) -> bool:
+    is_whole_json_or_prose = values.of_text(call.result) != call.result or not call.result.startswith(("{", "["))
+    was_cut = builtins.READ_RESULT in call.result
+    return is_whole_json_or_prose and not (function.returns or call.attachments or was_cut)
+
+
+def _journal_of(path: Path) -> Path:
+    """A table has too little in it, but its records are beside it."""
+    journal = path.with_name(f"{path.name}.jsonl") if path.suffix.lower() in tables.WRITERS else path
+    if not journal.is_file():
+        raise ConfigError(f"There is no file {journal}. Give what `tooldeck batch -o` wrote, and not its rows.")
+    return journal
+
+
+def _records_in(path: Path) -> Iterator[Record]:
+    """The latest of each row. A batch that is running, or was killed, may have left several, and half of one."""
+    offsets = {}
+    with path.open("rb") as file:
+        for number, line in enumerate(iter(file.readline, b""), 1):
+            record = parse_record(line)
+            if record:
+                offsets[record["batch"]["id"], record["batch"]["row"]] = file.tell() - len(line)
+            elif line.strip() and (line.endswith(b"\n") or not offsets):
+                raise ConfigError(f"{path}, line {number}, is not a record. Give what `tooldeck batch -o` wrote.")
+        for offset in offsets.values():
+            file.seek(offset)
+            yield parse_record(file.readline()) or {}
