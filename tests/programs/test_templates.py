@@ -14,7 +14,10 @@ from support.programs import ledger, write_program
 from support.servers import lab, shop, wait_until, write_config
 from support.web import serving
 
-from tooldeck import Agent, ConfigError, extras
+from tooldeck import Agent, ConfigError, extras, loop
+from tooldeck.programs.functions import Function
+from tooldeck.programs.program import Header
+from tooldeck.prompts.template import Template
 
 SHIPS = """
 left = (await stock(item=row["name"]))["left"]
@@ -156,6 +159,17 @@ def test_a_header_holds_a_program_to_its_writes_and_sets_a_stale_one_aside(agent
     )
     assert (result.ran_by, result.tool_calls) == ("agent", [])
     assert 'set aside, since the schema of "shop__ship" has changed' in result.warnings[0]
+
+
+def test_a_header_made_from_the_real_tools_holds_until_the_template_changes(agent):
+    tools = loop.run(agent.view().inventory()).tools
+    header = Header.of(
+        Template.read(write_program(SHIPS)), [Function.of(tools[f"shop__{n}"]) for n in ("stock", "ship")]
+    )
+    source = str(header) + SHIPS
+    assert agent.run(template=write_program(source), variables=ANN).ran_by == "program"
+    result = agent.run(template=write_program(source, "Cancel {name}."), variables=ANN)
+    assert (result.ran_by, ledger()) == ("agent", ["Ann"]) and "its template has changed" in result.warnings[0]
 
 
 def test_without_the_extra_the_agent_runs_and_says_how_to_get_it(agent, monkeypatch):
