@@ -225,6 +225,33 @@ def test_a_limit_is_a_setting(monkeypatch):
         Limits.from_environment()
 
 
+EXITS = """
+import gc, os, sys
+from tooldeck import loop
+from tooldeck.programs.functions import Functions
+from tooldeck.programs.program import Program
+from tooldeck.programs.sandbox import Sandbox
+
+def use():
+    sandbox = Sandbox()
+    loop.submit(sandbox.run(Program("while True: pass"), Functions([]), None))
+    loop.run(sandbox.run(Program("1"), Functions([]), None))
+    sys.exit()
+
+gc.freeze()
+for _ in range(20 if hasattr(os, "fork") else 0):
+    if os.fork() == 0:
+        use()
+    assert os.wait()[1] == 0
+use()
+"""
+
+
+def test_a_process_may_exit_at_once_even_while_a_program_computes():
+    done = subprocess.run([sys.executable, "-W", "ignore", "-c", EXITS], capture_output=True, text=True, timeout=250)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 FORKS = """
 import os, signal
 from tooldeck import ConfigError, loop

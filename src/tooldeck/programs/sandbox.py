@@ -4,11 +4,8 @@ A program makes no call itself. It stops with the calls that it waits for, and g
 Those may come from tools, from a journal or from a recording.
 """
 
-import asyncio
 import contextlib
-import contextvars
 import datetime
-import os
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -17,16 +14,16 @@ from typing import Literal
 import pydantic_monty as monty
 
 from tooldeck import loop
-from tooldeck.errors import ConfigError, did_you_mean
+from tooldeck.errors import did_you_mean
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.lifetime import Resource
 from tooldeck.programs.functions import ASK, HAND_OVER, Functions
 from tooldeck.programs.limits import Limits
 from tooldeck.programs.program import Program
 from tooldeck.programs.values import as_json
+from tooldeck.programs.workers import Pool, Worker
 
 MOST_AT_ONCE = 32  # calls in a round
-_MOST_WORKERS = 2048  # one is held while its program waits for a tool, so a small pool could run dry
 _MOST_PRINTED = 100_000
 _LONGEST_ERROR = 2000
 _LONGEST_SLEEP = 600  # seconds in all
@@ -38,8 +35,6 @@ today: str
 async def ask(prompt: str, schema: Any = None) -> Any: ...
 def hand_over(why: Any = "") -> Any: ...
 """
-
-_first_user: list[int] = []  # the process that started Monty's threads, which a fork loses and never starts again
 
 
 @dataclass(frozen=True)
@@ -73,7 +68,7 @@ class Sandbox:
 
     def __init__(self, limits: Limits | None = None) -> None:
         self.limits = limits or Limits.from_environment()
-        self.pool = Resource(_open_pool, _close_pool)
+        self.pool = Resource(Pool, Pool.close)
 
     async def run(
         self,
@@ -100,8 +95,8 @@ class Execution:
         self.ending: Ending | None = None
         self.is_replaying = False  # if so, it does not sleep
         self._sandbox, self._functions = sandbox, functions
-        self._held = contextlib.AsyncExitStack()
-        self._stopped_at: monty.AsyncFutureSnapshot | None = None
+        self._worker = Worker()
+        self._stopped_at: monty.FutureSnapshot | None = None
         self._unanswered: dict[int, Request] = {}
         self._round: list[int] = []
         self._calls, self._slept, self._printed = 0, 0.0, ""
@@ -109,7 +104,8 @@ class Execution:
     async def start(self, *, check: bool = False) -> None:
         """With `check`, a wrong argument name or a missing `await` fails it before any call. Raises ConfigError."""
         pool = await self._sandbox.pool.aget()
-        await loop.call(self._run_from(lambda: self._feed(pool, check=check)))
+        pool.add(self._worker)
+        await loop.in_thread(self._step, lambda: self._feed(pool.monty, check=check))
 
     async def go_on(self, replies: Sequence[Reply]) -> None:
         """The replies are in the order of `requests`."""
@@ -117,7 +113,7 @@ class Execution:
         assert stopped_at
         for call_id in self._round:
             del self._unanswered[call_id]
-        await loop.call(self._run_from(lambda: stopped_at.resume(settled)))
+        await loop.in_thread(self._step, lambda: stopped_at.resume(settled))
 
     def stop(self, how: Literal["finished", "handed_over", "failed"], why: str = "", value: Json = None) -> None:
         """End it in a way that it cannot catch."""
@@ -125,9 +121,10 @@ class Execution:
 
     def close(self) -> None:
         """Give its worker back. From any thread."""
-        contextvars.Context().run(loop.submit, self._held.aclose())
+        if not self._worker.closing.is_set():
+            loop.start_thread(self._worker.close)
 
-    async def _feed(self, pool: monty.AsyncMonty, *, check: bool) -> monty.AsyncSnapshot:
+    def _feed(self, pool: monty.Monty, *, check: bool) -> monty.SyncSnapshot:
         program, limits = self.program, self._sandbox.limits
         now = datetime.datetime.fromisoformat(program.now)
         inputs = {"today": now.date().isoformat()} | ({} if program.row is None else {"row": program.row})
@@ -142,32 +139,37 @@ class Execution:
             type_check_stubs=self._functions.stubs_for(program.source) + _TEMPLATE_STUBS if check else None,
             type_check_format="concise",
         )
-        session = await self._held.enter_async_context(checkout)
+        session = self._worker.take(checkout)
         try:
-            return await session.feed_start(program.source, inputs=inputs, print_callback=self._print)
+            return session.feed_start(program.source, inputs=inputs, print_callback=self._print)
         except monty.MontyTypingError as error:
             if _CERTAIN.search(error.display()):
                 raise
-        return await session.feed_start(program.source, inputs=inputs, print_callback=self._print, skip_type_check=True)
+        return session.feed_start(program.source, inputs=inputs, print_callback=self._print, skip_type_check=True)
 
-    async def _run_from(self, first: Callable[[], Awaitable[monty.AsyncSnapshot]]) -> None:
-        try:
-            snapshot: monty.AsyncSnapshot | None = await first()
-            while snapshot is not None:
-                snapshot = await self._attend_to(snapshot)
-        except monty.MontyError as error:
-            self.stop("failed", self._explained(error))
-        if self.ending:
-            await self._held.aclose()
+    def _step(self, first: Callable[[], monty.SyncSnapshot]) -> None:
+        """Blocks until it waits or ends."""
+        closing = self._worker.closing
+        with self._worker.working():
+            try:
+                snapshot = None if closing.is_set() else first()
+                while snapshot is not None and not closing.is_set():
+                    snapshot = self._attend_to(snapshot)
+            except monty.MontyError as error:
+                self.stop("failed", self._explained(error))
+            if closing.is_set():
+                self.stop("failed", "Its sandbox was closed.")
+            if self.ending:
+                self._worker.close()
 
-    async def _attend_to(self, snapshot: monty.AsyncSnapshot) -> monty.AsyncSnapshot | None:
+    def _attend_to(self, snapshot: monty.SyncSnapshot) -> monty.SyncSnapshot | None:
         """The next snapshot, or None if the program waits or has ended."""
-        if isinstance(snapshot, monty.AsyncNameLookupSnapshot):
+        if isinstance(snapshot, monty.NameLookupSnapshot):
             name = snapshot.variable_name
-            return await (snapshot.resume(value=_named(name)) if self._has(name) else snapshot.resume())
-        if isinstance(snapshot, monty.AsyncFunctionSnapshot):
-            return await (self._ask_system(snapshot) if snapshot.is_os_function else self._call(snapshot))
-        if isinstance(snapshot, monty.AsyncFutureSnapshot):
+            return snapshot.resume(value=_named(name)) if self._has(name) else snapshot.resume()
+        if isinstance(snapshot, monty.FunctionSnapshot):
+            return self._ask_system(snapshot) if snapshot.is_os_function else self._call(snapshot)
+        if isinstance(snapshot, monty.FutureSnapshot):
             self._wait_at(snapshot)
         else:
             self._finish(snapshot)
@@ -176,17 +178,17 @@ class Execution:
     def _has(self, name: str) -> bool:
         return name in self._functions.by_name or (name in (ASK, HAND_OVER) and self.program.row is not None)
 
-    async def _call(self, snapshot: monty.AsyncFunctionSnapshot) -> monty.AsyncSnapshot | None:
+    def _call(self, snapshot: monty.FunctionSnapshot) -> monty.SyncSnapshot | None:
         name, limit = str(snapshot.function_name), self._sandbox.limits.calls
         if not self._has(name):
-            return await snapshot.resume({"exc_type": "NameError", "message": self._about_unknown(name)})
+            return snapshot.resume({"exc_type": "NameError", "message": self._about_unknown(name)})
         if name == HAND_OVER:
             self.stop("handed_over", " ".join(map(str, [*snapshot.args, *snapshot.kwargs.values()])))
             return None
         try:
             request = self._request(name, snapshot.args, snapshot.kwargs)
         except (TypeError, ValueError) as error:
-            return await snapshot.resume({"exc_type": "TypeError", "message": f"{name}(): {error}"})
+            return snapshot.resume({"exc_type": "TypeError", "message": f"{name}(): {error}"})
         self._calls += 1
         allowed = self.program.header.writes
         if self._calls > limit:
@@ -195,7 +197,7 @@ class Execution:
             self.stop("handed_over", f'It was about to call "{request.tool}", which is not among its header\'s writes.')
         else:
             self._unanswered[snapshot.call_id] = request
-            return await snapshot.resume({"future": ...})
+            return snapshot.resume({"future": ...})
         return None
 
     def _is_write(self, tool: str) -> bool:
@@ -218,19 +220,19 @@ class Execution:
         hint = f" Use {' or '.join(meant)}." if meant else did_you_mean(name, self._functions.by_name)
         return f"name '{name}' is not defined, and no tool in scope has that name.{hint}"
 
-    async def _ask_system(self, snapshot: monty.AsyncFunctionSnapshot) -> monty.AsyncSnapshot | None:
+    def _ask_system(self, snapshot: monty.FunctionSnapshot) -> monty.SyncSnapshot | None:
         """It may sleep, and nothing else."""
         if snapshot.function_name not in ("time.sleep", "asyncio.sleep"):
-            return await snapshot.resume_not_handled()
+            return snapshot.resume_not_handled()
         self._slept += snapshot.args[0]
         if self._slept > _LONGEST_SLEEP:
             self.stop("failed", f"A program may sleep for {_LONGEST_SLEEP} s in all.")
             return None
         if not self.is_replaying:
-            await asyncio.sleep(snapshot.args[0])
-        return await snapshot.resume({"return_value": None})
+            self._worker.closing.wait(snapshot.args[0])
+        return snapshot.resume({"return_value": None})
 
-    def _wait_at(self, snapshot: monty.AsyncFutureSnapshot) -> None:
+    def _wait_at(self, snapshot: monty.FutureSnapshot) -> None:
         waiting = sorted(snapshot.pending_call_ids)  # Monty's own order varies
         asks = [call_id for call_id in waiting if self._unanswered[call_id].tool is None]
         self._stopped_at, self._round = snapshot, (asks or waiting)[:MOST_AT_ONCE]
@@ -284,24 +286,3 @@ def _named(name: str) -> Callable[[], None]:
 
 def _shortened(text: str) -> str:
     return text if len(text) <= _LONGEST_ERROR else f"{text[:_LONGEST_ERROR]}..."
-
-
-def _open_pool() -> monty.AsyncMonty:
-    if _first_user not in ([], [os.getpid()]):
-        raise ConfigError(
-            "Programs cannot run in a process that was forked after one had run. "
-            'Fork earlier, or start processes with multiprocessing\'s "spawn" or "forkserver".'
-        )
-    _first_user[:] = [os.getpid()]
-
-    async def opened() -> monty.AsyncMonty:
-        return await monty.AsyncMonty(min_processes=0, max_processes=_MOST_WORKERS).__aenter__()
-
-    try:
-        return loop.run(opened())
-    except OSError as error:
-        raise ConfigError(f"The sandbox cannot start: {error}") from None
-
-
-async def _close_pool(pool: monty.AsyncMonty) -> None:
-    await pool.__aexit__(None, None, None)
