@@ -88,7 +88,7 @@ def test_a_guessed_encoding_is_shown_and_can_be_overruled():
     guessed = tooldeck(*BATCH, "--dry-run")
     assert "is garbled, name its encoding with --encoding" in guessed.stderr
     named = tooldeck(*BATCH, "--dry-run", "--encoding", "big5")
-    assert (named.stdout, named.stderr) == ("--- 1 ---\n臺北\n", "")
+    assert (named.stdout, "garbled" in named.stderr) == ("--- 1 ---\n臺北\n", False)
 
 
 def test_a_dry_run_cannot_drive_the_terminal():

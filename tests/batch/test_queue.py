@@ -168,7 +168,9 @@ def test_a_submitter_that_freezes_holds_no_row_that_a_worker_has(postgres):
 
     async def submit():
         async with Queue.opened(postgres) as queue:
-            await queue.submit("b", [Watched("row", "hi", "", (), None, False)], max_errors=None, rpm=None)
+            await queue.submit(
+                "b", [Watched("row", "hi", "", (), None, False)], max_errors=None, rpm=None, max_tokens=None
+            )
 
     asyncio.run(submit())
     asyncio.run(submit())
