@@ -21,6 +21,21 @@ def test_results_are_in_order_and_at_most_so_many_run_at_once(model):
         assert [it.answer for it in running.result(60)] == ["Row 0", "Row 1", "Row 2", "Row 3", "", "Row 5"]
 
 
+def test_a_nested_column_fills_its_fields(model):
+    rows = [
+        {"Ticket": {"id": 7, "tags": ["late", "vip"]}, "notes": "plain"},
+        {"ticket": {"id": None, "tags": [0]}},
+        {"ticket": None},
+        {"ticket": {"id": 1, "tags": ["new"]}, "ticket.id": "its own"},
+    ]
+    with Agent() as agent:
+        answers = [result.answer for result in agent.batch("<{ticket.id}|{ticket.tags.-1}> {notes.txt}", rows)]
+        assert answers == [f"<{fields}> {{notes.txt}}" for fields in ("7|vip", "|0", "|", "its own|new")]
+        with pytest.raises(ConfigError, match=r'Row 2 has nothing in "ticket" for \{ticket.id\}'):
+            agent.batch("{ticket.id}", [{"ticket": {"id": 1}}, {"ticket": {"key": 2}}])
+    assert len(model.requests) == len(rows)
+
+
 def test_rows_may_be_a_cursor_and_output_typed(model):
     class Answer(BaseModel):
         n: int

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.jsontypes import Json
-from tooldeck.prompts.template import Template
+from tooldeck.prompts.template import Template, field_at, has_fields, root_of
 from tooldeck.tables import fold
 
 _MOST_COLUMNS_NAMED = 30
@@ -19,6 +19,17 @@ def values_for(template: Template, row: Mapping[str, Json], where: str, *, has_f
         column = find_column(name, row, where)
         if column is not None:
             values[name] = row[column]
+            continue
+        root = root_of(name)
+        column = find_column(root, row, where) if root else None
+        if column is not None and has_fields(row[column]):
+            try:
+                values[name] = field_at(name, row[column])
+            except LookupError:
+                if variables.get(name) is None:
+                    advice = "Check the template, or give the row that field, which may be null."
+                    raise ConfigError(f'{where} has nothing in "{column}" for {{{name}}}. {advice}') from None
+                values[name] = None
     missing = [name for name, default in variables.items() if default is None and name not in values]
     if missing:
         raise no_column(missing, row, where)

@@ -147,23 +147,44 @@ def check_length(characters: int) -> None:
         raise TaskTooLong(f"A task is limited to {MAX_TASK_CHARACTERS:,} characters. Put the rest in a file.")
 
 
+def root_of(name: str) -> str | None:
+    """The `ticket` of `ticket.id`. None for a name that is not such a path."""
+    return name.partition(".")[0] if _PATH.fullmatch(name) else None
+
+
+def has_fields(value: object) -> bool:
+    """Beside a plain value `notes`, the text `{notes.txt}` is still only text."""
+    return not isinstance(value, str | int | float)
+
+
+def field_at(path: str, root: object) -> object:
+    """What a path such as `ticket.id` leads to from `ticket`. Every field of None is None. Raises LookupError."""
+    return functools.reduce(_field_in, path.split(".")[1:], root)
+
+
 def _fields_of(given: Mapping[str, object], names: Sequence[str]) -> dict[str, object]:
-    """For names such as `ticket.id`. Beside a plain value `notes`, the text `{notes.txt}` is still only text."""
+    """For names such as `ticket.id`. One that leads nowhere is None."""
     found = {}
-    for name in filter(_PATH.fullmatch, names):
-        root, *steps = name.split(".")
-        if root in given and not isinstance(given[root], str | int | float):
-            found[name] = functools.reduce(_field_in, steps, given[root])
+    for name in names:
+        root = root_of(name)
+        if root is not None and root in given and has_fields(given[root]):
+            try:
+                found[name] = field_at(name, given[root])
+            except LookupError:
+                found[name] = None
     return found
 
 
 def _field_in(value: object, name: str) -> object:
+    if value is None:
+        return None
     if isinstance(value, Mapping):
-        return value.get(name)
+        return dict(value)[name]  # a copy, since a defaultdict would grow
     if isinstance(value, list | tuple) and name.removeprefix("-").isdecimal():
-        return value[int(name)] if -len(value) <= int(name) < len(value) else None
-    found = None if name.startswith("_") else getattr(value, name, None)
-    return None if inspect.isroutine(found) else found
+        return value[int(name)]
+    if name.startswith("_") or not hasattr(value, name) or inspect.isroutine(getattr(value, name)):
+        raise KeyError(name)
+    return getattr(value, name)
 
 
 def _as_text(value: object) -> str:
