@@ -193,8 +193,13 @@ class TestWhatItWrites:
         parts = graph.stream({"messages": []}, stream_mode="messages", subgraphs=subgraphs)
         assert "".join((part[1] if subgraphs else part)[0].text for part in parts) == "Hello there"
 
-    def test_a_list_that_is_added_to_gets_one_more_item(self, agent, invoke):
-        assert invoke(parent(Desk, agent.as_node("new", output="notes")), {"notes": ["old"]})["notes"] == ["old", "new"]
+    @pytest.mark.parametrize("reducer", [operator.add, operator.iadd, operator.concat, operator.iconcat])
+    def test_a_list_that_is_added_to_gets_one_more_item(self, reducer, agent, invoke):
+        class Notes(TypedDict):
+            notes: Annotated[list[str], reducer]
+
+        graph = parent(Notes, agent.as_node("new", output="notes"))
+        assert invoke(graph, {"notes": ["old"]})["notes"] == ["old", "new"]
 
     @pytest.mark.parametrize("schema", [State, Typed, Plain])
     @pytest.mark.parametrize("keys", [{"output": "anser"}, {"result": "anser"}, {"output": "anser", "result": "task"}])
@@ -206,7 +211,7 @@ class TestWhatItWrites:
     def test_so_it_is_under_send(self, agent, invoke):
         builder = StateGraph(MessagesState).add_node("one", agent.as_node("{task}"))
         builder.add_conditional_edges(START, lambda _: [Send("one", {"task": "hi"})])
-        with pytest.raises(ConfigError, match='writes to "answer"'):
+        with pytest.raises(ConfigError, match=r'writes to "answer".*has been carried out'):
             invoke(builder.compile(), {"messages": []})
 
     def test_an_answer_that_goes_elsewhere_needs_no_key(self, agent, invoke):

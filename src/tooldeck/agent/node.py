@@ -32,6 +32,7 @@ _OWN_STEPS: RunnableConfig = {"recursion_limit": 9999}  # the parent's limit is 
 _OF_THREADS = ("thread_id", "idempotent")
 _FROM_DISK = ("prompt", "files")  # an earlier node may write them
 _CALLABLE_OPTIONS = ("approve", "elicit", "output_type", "context")  # in any other, a function is one of the state
+_JOINS_LISTS = (operator.add, operator.iadd, operator.concat, operator.iconcat)
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ class Node:
         if not ending.ok:
             return self._failed(RunError(ending))
         if self._result is None:  # which would hold the answer
-            _check_key("output", self._output, start.channels)
+            _check_key("output", self._output, start.channels, remark=" The task has been carried out all the same.")
         update: JsonObject = {}
         if self._output is not None:
             update[self._output] = _answer_for(self._output, start.channels, ending, final["messages"][-1])
@@ -130,12 +131,12 @@ class Node:
         return update
 
 
-def _check_key(option: str, key: str | None, channels: parent.Channels) -> None:
+def _check_key(option: str, key: str | None, channels: parent.Channels, remark: str = "") -> None:
     """LangGraph drops a key that its state lacks, and says nothing."""
     if channels and key is not None and key not in channels:
         raise ConfigError(
             f'The node writes to "{key}", which its graph\'s state does not have.{did_you_mean(key, channels)} '
-            f"Add that key, or set {option}= to None or to one of: {', '.join(channels)}."
+            f"Add that key, or set {option}= to None or to one of: {', '.join(channels)}.{remark}"
         )
 
 
@@ -179,5 +180,5 @@ def _answer_for(key: str, channels: parent.Channels, ending: Result, reply: Base
     if reducer is add_messages or (key == "messages" and getattr(channel, "typ", None) is not str):
         return [AIMessage(ending.answer, id=reply.id)]  # under the id that it was streamed with
     answer = ending.answer if ending.output is None else ending.output
-    is_list = channel and reducer is operator.add and channel.is_available() and isinstance(channel.get(), list)
+    is_list = channel and reducer in _JOINS_LISTS and channel.is_available() and isinstance(channel.get(), list)
     return [answer] if is_list and not isinstance(answer, list) else answer
