@@ -5,6 +5,7 @@ import json
 import threading
 
 import pytest
+from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -134,6 +135,32 @@ def test_an_edit_cannot_repeat_a_call_whose_outcome_is_unknown(model, log):
         first, second = agent.run(task).tool_calls
     assert (first.arguments, first.outcome_unknown) == ({"log": log}, True)
     assert (second.result.startswith("Not run: this same call"), lines(log)) == (True, ["crashed"])
+
+
+@pytest.mark.parametrize("parallel", [False, True])
+@pytest.mark.parametrize("texts", ["ab", "abc"])
+def test_a_client_may_answer_the_list_it_was_shown_though_a_call_has_ended_since(model, log, parallel, texts):
+    with Agent({"lab": lab(parallel=parallel)}) as agent:
+        graph = agent.graph.copy({"checkpointer": InMemorySaver()})
+        waiting = graph.invoke({"messages": [erase(log, *texts)]}, CONFIG)["__interrupt__"]
+        first = next(asked for asked in waiting if asked.value["arguments"]["text"] == "a")
+        waiting = graph.invoke(Command(resume={first.id: True}), CONFIG)["__interrupt__"]
+        shown = [action["args"]["text"] for action in waiting[0].value["action_requests"]]
+        answer = {"decisions": [REJECT if text == "c" else langchains(log=log, text=text.upper()) for text in shown]}
+        assert "__interrupt__" not in graph.invoke(Command(resume=answer), CONFIG)
+    assert lines(log) == ["a", "B"]
+
+
+@pytest.mark.parametrize("is_node", [False, True])
+def test_langchains_middleware_lets_a_parent_take_one_list_with_no_ids(model, log, is_node):
+    asks_once = HumanInTheLoopMiddleware({"lab__erase": True})
+    with Agent({"lab": lab(approval={"erase": "allow"})}, middleware=[asks_once]) as agent:
+        node = agent.as_node("{messages.0}", output="messages") if is_node else agent.graph
+        graph = StateGraph(MessagesState).add_node("work", node).add_edge(START, "work").compile(InMemorySaver())
+        assert len(graph.invoke({"messages": [erase(log, "a", "b", "c")]}, CONFIG)["__interrupt__"]) == 1
+        assert lines(log) == []
+        graph.invoke(Command(resume={"decisions": [APPROVE, REJECT, langchains(log=log, text="C")]}), CONFIG)
+    assert lines(log) == ["a", "C"]
 
 
 @pytest.mark.parametrize("way", ["root", "graph", "node"])

@@ -8,6 +8,7 @@ from dataclasses import asdict, replace
 from langchain_core.messages import ToolCall
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
+from langgraph.types import Interrupt
 
 from tooldeck import loop
 from tooldeck.agent.options import Approve
@@ -28,11 +29,29 @@ class BadDecision(ConfigError, ValueError):
 def review_of(call: PendingCall, listed: Sequence[ToolCall]) -> JsonObject:
     """An interrupt's value: the call, and what LangChain's clients need to offer buttons for those `listed`."""
     names = dict.fromkeys(made["name"] for made in listed)
-    return {
+    review = {
         **asdict(call),
         "action_requests": [{"name": made["name"], "args": made["args"]} for made in listed],
         "review_configs": [{"action_name": name, "allowed_decisions": ["approve", "edit", "reject"]} for name in names],
     }
+    if len(listed) > 1:
+        review["call_ids"] = [made["id"] for made in listed]
+    return review
+
+
+def by_interrupt(listed: Sequence[Json], waiting: Sequence[Interrupt]) -> JsonObject:
+    """A client decides each call that an interrupt lists, though some may have ended since. Empty if none fit.
+
+    Otherwise there may be one decision for each interrupt. Those are in the order of their calls.
+    """
+    reviews = {asked.id: asked.value for asked in waiting if isinstance(asked.value, dict)}
+    for review in reviews.values():
+        if len(review.get("call_ids", ())) == len(listed):
+            by_call = dict(zip(review["call_ids"], listed, strict=True))
+            return {key: by_call[shown["id"]] for key, shown in reviews.items() if shown.get("id") in by_call}
+    if len(listed) != len(waiting):
+        return {}
+    return {asked.id: decision for asked, decision in zip(waiting, listed, strict=True)}
 
 
 async def ask(approve: Approve, call: PendingCall) -> object:

@@ -102,11 +102,9 @@ def _has_several_decisions(given: object) -> bool:
 
 
 def _by_interrupt(command: Command[Any], waiting: Sequence[Interrupt]) -> Command[Any]:
-    """LangGraph refuses one answer to several interrupts. They are in the order of their calls."""
-    listed = decisions.list_in(command.resume)
-    if len(listed) != len(waiting):
-        return command
-    return replace(command, resume={asked.id: decision for asked, decision in zip(waiting, listed, strict=True)})
+    """LangGraph refuses one answer to several interrupts."""
+    answers = decisions.by_interrupt(decisions.list_in(command.resume), waiting)
+    return replace(command, resume=answers) if answers else command
 
 
 def _run_within(agent: "Agent", context: object) -> Run:
