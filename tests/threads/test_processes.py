@@ -1,6 +1,7 @@
 """Threads shared by several processes, on both databases."""
 
 import contextlib
+import re
 import subprocess
 
 import pytest
@@ -45,7 +46,7 @@ def test_processes_that_begin_at_once_on_a_new_store_lose_no_turn(database, mode
         outputs = [process.communicate(timeout=120) for process in processes]
     answered = [out.strip() for out, _ in outputs if out]
     assert answered and all(out or "is busy" in err for out, err in outputs)
-    shown = tooldeck("threads", "show", "t").stdout.split()[1::2]
+    shown = re.findall(r"(?m) ([abc])$", tooldeck("threads", "show", "t").stdout)
     assert shown[::2] == shown[1::2] and sorted(shown[::2]) == answered
 
 

@@ -57,7 +57,8 @@ def test_a_required_server_is_fatal(model):
     fail_second = "import os,sys,time\n"
     fail_second += "while not (os.path.exists(sys.argv[1]) and os.path.getsize(sys.argv[1])): time.sleep(.01)"
     db = {"command": "python", "args": ["-c", fail_second, str(Path("starts").absolute())], "required": True}
-    with pytest.raises(ConfigError, match='required server "db"'), Agent({"good": raw("t", starts="starts"), "db": db}):
+    other = raw("t", starts="starts", entry={"required": True})
+    with pytest.raises(ConfigError, match='required server "db"'), Agent({"good": other, "db": db}):
         pass
     (good,) = lines("starts")
     assert not is_alive(good)
