@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from support.batches import records, running, workers, write_rows
 from support.command import tooldeck
+from support.media import image
 from support.model import call, script
 from support.servers import lab, raw, wait_until, write_config
 
@@ -97,3 +98,15 @@ def test_a_cost_needs_no_key_and_is_never_0_for_unknown(flags, said):
     write_config(quick=raw("echo"))
     write_rows(["Oslo"])
     assert re.search(said, tooldeck(*BATCH, "--dry-run", *flags).stderr)
+
+
+def test_a_dry_run_counts_the_rows_files_as_they_would_be_sent(monkeypatch):
+    monkeypatch.setenv("TOOLDECK_CONTEXT_TOKENS", "10000")
+    write_config(quick=raw("echo"))
+    files = {"a.png": image(size=(1000, 750)), "b.txt": b"word" * 3000, "long.txt": b"word" * 9000, "bad": b"\0\1"}
+    for name, data in files.items():
+        Path(name).write_bytes(data)
+    write_rows([{"text": "Read", "file": name} for name in [*files, ""]])
+    without, counted = (tooldeck(*BATCH, "--dry-run", *flags).stderr for flags in ([], ["--file-column", "file"]))
+    assert estimated(counted) - estimated(without) == 2 * (1000 + 3000 + 2000)  # in both of a row's requests
+    assert 'Row 4 would fail: "bad" is binary' in counted

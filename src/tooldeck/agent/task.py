@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from langchain_core.messages import HumanMessage
 
 from tooldeck import loop
-from tooldeck.agent.run import Run
+from tooldeck.agent.run import Budgets, Run
 from tooldeck.jsontypes import JsonObject
 from tooldeck.media.attached import Attached
+from tooldeck.models import images
 from tooldeck.text import count_tokens
 from tooldeck.threads.messages import FILES
 
@@ -16,8 +17,7 @@ async def task_message(run: Run, task: str) -> HumanMessage:
     """Documents may fill half of the context. Of a longer one the model gets the start, and a tool for the rest."""
     if not run.settings.files:
         return HumanMessage(task)
-    budgets = await run.budgets()
-    return await loop.in_thread(_fitted, run, task, budgets.context // 2, budgets.result)
+    return await loop.in_thread(_fitted, run, task, await run.budgets())
 
 
 def message_with(task: str, files: Sequence[Attached]) -> HumanMessage:
@@ -25,14 +25,22 @@ def message_with(task: str, files: Sequence[Attached]) -> HumanMessage:
     return _message(task, [(file, file.text, {}) for file in files]) if files else HumanMessage(task)
 
 
-def _fitted(run: Run, task: str, room: int, page_tokens: int) -> HumanMessage:
+def tokens_sent(files: Sequence[Attached], budgets: Budgets) -> int:
+    """About what they add to a request."""
+    sizes = [count_tokens(file.text) for file in files]
+    share = _share_of(budgets, sizes)
+    in_text = sum(size if size <= share else min(share, budgets.result) for size in sizes)
+    return in_text + sum(images.tokens_of(file.image) for file in files if file.image)
+
+
+def _fitted(run: Run, task: str, budgets: Budgets) -> HumanMessage:
     files, kept = run.settings.files, run.agent.long_results
-    share = _share_of(room, [count_tokens(file.text) for file in files])
+    share = _share_of(budgets, [count_tokens(file.text) for file in files])
     run.warnings += [file.warning for file in files if file.warning]
     parts: list[tuple[Attached, str, JsonObject]] = []
     for file in files:
         is_long = count_tokens(file.text) > share
-        cut = kept.cut(file.text, min(share, page_tokens), run.settings.user, run.thread_id) if is_long else None
+        cut = kept.cut(file.text, min(share, budgets.result), run.settings.user, run.thread_id) if is_long else None
         if cut:
             run.warnings.append(
                 f'"{file.name}" is too long for the context, so the model was given its start and a tool for the rest.'
@@ -41,8 +49,9 @@ def _fitted(run: Run, task: str, room: int, page_tokens: int) -> HumanMessage:
     return _message(task, parts)
 
 
-def _share_of(room: int, sizes: Sequence[int]) -> int:
+def _share_of(budgets: Budgets, sizes: Sequence[int]) -> int:
     """The most that one file may have. What the short ones leave goes to the others."""
+    room = budgets.context // 2
     for position, size in enumerate(sorted(sizes)):
         share = room // (len(sizes) - position)
         if size > share:

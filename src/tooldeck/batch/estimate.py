@@ -1,20 +1,32 @@
 """What a batch would use, worked out with no model."""
 
+import itertools
 import json
+import logging
+import math
 import os
+import statistics
+from typing import TYPE_CHECKING
 
 from tooldeck import loop
 from tooldeck.agent.options import positive
-from tooldeck.batch.plan import Plan, rows_in_words
+from tooldeck.batch.plan import Entry, Plan, rows_in_words
 from tooldeck.errors import ConfigError
+from tooldeck.media.attached import read_files
 from tooldeck.models import prices
 from tooldeck.models.choice import HOSTED_CONTEXT
 from tooldeck.models.providers import Provider, choose_provider
 from tooldeck.text import count_tokens
 from tooldeck.toolbox.view import View
 
+if TYPE_CHECKING:
+    from tooldeck.agent.run import Budgets
+
+_ROWS_READ = 20  # for their files, which are slow to read
 # Guesses, in tokens, of what cannot be known before a run.
 _CALL, _RESULT, _ANSWER = 50, 500, 150
+
+log = logging.getLogger("tooldeck")
 
 
 def estimate(plan: Plan, view: View, system_prompt: str, model: str | None) -> str:
@@ -24,11 +36,11 @@ def estimate(plan: Plan, view: View, system_prompt: str, model: str | None) -> s
         return "No row would be run."
     task = round(sum(count_tokens(entry.task) for entry in plan.chosen()) / rows)
     inventory = loop.run(view.inventory(insist=False))
-    tools = _offered(inventory.tokens)
+    tools, files = _offered(inventory.tokens), _in_files(plan)
     prompt = count_tokens(system_prompt) + sum(map(count_tokens, inventory.instructions.values()))
     if plan.template.output:
         prompt += count_tokens(json.dumps(plan.template.output, ensure_ascii=False))
-    first = task + prompt + tools
+    first = task + files + prompt + tools
     if tools:
         calls = [prices.Tokens(input=first, output=_CALL), prices.Tokens(input=first + _CALL + _RESULT, output=_ANSWER)]
         guess = f"one tool call with a result of {_RESULT} tokens, a second request, and an answer of {_ANSWER}"
@@ -41,22 +53,51 @@ def estimate(plan: Plan, view: View, system_prompt: str, model: str | None) -> s
         + _cost_in_words(calls, rows, model),
         f"Method: a row's first request has about {first:,} tokens: {task:,} of task, {prompt:,} of instructions and "
         f"{tools:,} of tools, at four ASCII characters or one Chinese to a token. Then it is taken to have {guess}. "
-        "More steps, thoughts and files add to that, and a provider's cache lowers the cost. "
+        "More steps and thoughts add to that, and a provider's cache lowers the cost. "
         "To measure it, run a few rows with --limit.",
     ]
+    if files:
+        lines.append(
+            f"Of that request, {files:,} tokens are its files, going by up to {_ROWS_READ} rows that have any."
+        )
     if inventory.unavailable:
         lines.append(f"Not counted, since they are unavailable: the tools of {', '.join(inventory.unavailable)}.")
     return "\n".join(lines)
 
 
-def _offered(all_tools: int) -> int:
-    """Past their budget, a first request has only a shortlist."""
+def _budgets() -> "Budgets":
     from tooldeck.agent.run import Budgets  # needs LangGraph, which a submitter does not
-    from tooldeck.agent.shortlist import FIRST_SHARE
 
     context = positive("context_tokens", None, "TOOLDECK_CONTEXT_TOKENS") or HOSTED_CONTEXT
-    budget = Budgets.within(context, positive("tool_tokens", None, "TOOLDECK_TOOL_TOKENS")).tools
+    return Budgets.within(context, positive("tool_tokens", None, "TOOLDECK_TOOL_TOKENS"))
+
+
+def _offered(all_tools: int) -> int:
+    """Past their budget, a first request has only a shortlist."""
+    from tooldeck.agent.shortlist import FIRST_SHARE  # needs LangChain, which a submitter does not
+
+    budget = _budgets().tools
     return all_tools if all_tools <= budget else round(budget * FIRST_SHARE)
+
+
+def _in_files(plan: Plan) -> int:
+    """The mean for a row, from a sample that is spread over the table."""
+    with_files = sum(1 for entry in plan.chosen() if entry.files)
+    if not with_files:
+        return 0
+    entries = (entry for entry in plan.chosen() if entry.files)
+    sample = [_in_files_of(entry) for entry in itertools.islice(entries, 0, None, math.ceil(with_files / _ROWS_READ))]
+    return round(statistics.mean(sample) * with_files / plan.counts().total())
+
+
+def _in_files_of(entry: Entry) -> int:
+    from tooldeck.agent.task import tokens_sent  # needs LangGraph, which a submitter does not
+
+    try:
+        return tokens_sent(read_files(entry.files), _budgets())
+    except ConfigError as error:
+        log.warning("Row %s would fail: %s", entry.id, error)
+        return 0
 
 
 def _cost_in_words(calls: list[prices.Tokens], rows: int, model: str | None) -> str:
