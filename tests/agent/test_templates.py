@@ -118,9 +118,22 @@ def test_the_system_prompt(model):
         ("What does 谢谢 mean in English?", None, "You are"),
         ("Summarise this: 贾宝玉是荣国府的嫡孙，与林黛玉青梅竹马。", None, "You are"),
         ("東京の天気を教えて", None, "You are"),
+        ("Who is 林黛玉?", None, "You are"),
+        ("Weather in 乌鲁木齐?", None, "You are"),
+        ("Translate 今天天气很好", None, "You are"),
+        ("Python 怎么读取文件？", None, "你是"),
+        ("请总结 https://example.com/a/very/long/path/to/some/page.html", None, "你是"),
+        ("1. 计算 3+4\n2. 保存", None, "你是"),
         ("请计算 356 乘以 742。", "Be terse.", "Be terse."),
     ],
 )
 def test_the_default_system_prompt_is_in_the_tasks_language(task, prompt, start, model):
     tooldeck.run(task, {}, prompt=prompt)
     assert model.requests[0]["messages"][0]["content"].startswith(start)
+
+
+def test_a_reply_with_no_words_keeps_the_conversation_s_language(model):
+    with tooldeck.Agent({}) as agent:
+        for task in ("给我三个选项", "2", "In English, please"):
+            agent.run(task, thread_id="t")
+    assert [body["messages"][0]["content"][:2] for body in model.requests] == ["你是", "你是", "Yo"]

@@ -45,6 +45,11 @@ def without_filler(text: str) -> str:
     return " ".join(word for word in words if word.lower() not in _FILLER or (word.isupper() and len(word) > 1))
 
 
+def has_filler(text: str) -> bool:
+    """Whether it has any of the little words of an English sentence."""
+    return without_filler(text).split() != _WORD.findall(text)
+
+
 def han(text: str) -> list[str]:
     """The text's Chinese characters."""
     return _HAN.findall(text)

@@ -1,5 +1,7 @@
 """Chooses the tools and the system prompt of a model call, and finds the tool that a call names."""
 
+import itertools
+
 from langchain_core.messages import SystemMessage
 from langchain_core.tools import BaseTool
 
@@ -33,8 +35,8 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
         run.warn(warning)
     own = run.builtins.by_name
     offered = list(filter(run.settings.scope.allows, request.tools))
-    tasks = filter(is_task, reversed(request.messages))
-    subject = run.settings.subject or next(map(words_of, tasks), "")
+    tasks = map(words_of, filter(is_task, reversed(request.messages)))
+    subject = run.settings.subject or next(tasks, "")
     shortlist = None
     if len(inventory.tools) + len(offered) > _MOST_TOOLS or inventory.tokens > budget:
         chooser = Chooser(inventory, run.settings.servers, budget, places=_MOST_TOOLS - len(offered))
@@ -50,7 +52,8 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
         offered.append(own[builtins.READ_RESULT])
     if run.settings.output:
         offered += run.settings.output.tools
-    prompt = SystemMessage(_system_prompt(run, subject, inventory, shortlist))
+    opening = in_language_of(itertools.chain([subject], tasks), run.settings.prompt)
+    prompt = SystemMessage(_system_prompt(run, opening, inventory, shortlist))
     return await ask(request.override(tools=offered, system_message=prompt))
 
 
@@ -74,9 +77,9 @@ async def _tool_for(call: Call) -> BaseTool:
     return own or run.builtins.by_name.get(name) or await run.view.find(name)
 
 
-def _system_prompt(run: Run, subject: str, inventory: Inventory, shortlist: Shortlist | None) -> str:
+def _system_prompt(run: Run, opening: str, inventory: Inventory, shortlist: Shortlist | None) -> str:
     """`shortlist` is None when every tool is offered."""
-    parts = [in_language_of(subject, run.settings.prompt)]
+    parts = [opening]
     if shortlist:
         parts.append(_directory(inventory, shortlist))
     if inventory.unavailable:

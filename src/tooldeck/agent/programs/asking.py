@@ -47,7 +47,7 @@ async def _ask(run: Run, request: ModelRequest, ask_as: AskAs, question: Request
     run.steps += 1
     counted = run.steps
     system = [
-        in_language_of(prompt, run.settings.prompt),
+        in_language_of([prompt], run.settings.prompt),
         f"Today is {run.today:%A, %Y-%m-%d}.",
         output.INSTRUCTION if spec else "",
     ]
