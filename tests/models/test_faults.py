@@ -111,6 +111,18 @@ def test_the_fallback_takes_over_from_flawed_replies_but_not_from_a_filter(finis
     assert any("replies were empty" in warning for warning in result.warnings) == result.ok
 
 
+def test_a_fallback_that_has_taken_over_goes_on_after_a_pause_and_none_does_at_max_steps(model, lab_box, tmp_path):
+    model.replies = [event_stream(delta("stop"), "[DONE]") for _ in range(12)]
+    with (
+        ScriptedModel() as spare,
+        Agent(lab_box, fallback_model=chat_openai(base_url=spare.url), streaming=True) as agent,
+    ):
+        spare.steps = [[call("erase", log=str(tmp_path / "log"))], "Done."]
+        assert (agent.resume(agent.run("Erase").thread_id).answer, len(model.requests)) == ("Done.", 4)
+        stopped = agent.run("Erase", max_steps=4)
+    assert (stopped.error_code, stopped.warnings) == ("empty_reply", [])
+
+
 def test_a_context_that_is_too_long_is_trimmed_and_retried(model, lab_box):
     model.context_characters = 6000
     with Agent(lab_box) as agent:

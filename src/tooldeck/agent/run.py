@@ -6,7 +6,7 @@ import datetime
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Self, TypedDict
+from typing import TYPE_CHECKING, NotRequired, Self, TypedDict
 
 from langchain_core.messages import AIMessage, BaseMessage
 from langgraph.config import get_config, get_stream_writer
@@ -43,6 +43,7 @@ class Spent(TypedDict):
     steps: int
     seconds: float
     usage: dict[str, Json]
+    has_fallen_back: NotRequired[bool]
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,8 @@ class Run:
     @property
     def spent(self) -> Spent:
         """Its counters now."""
-        return {"steps": self.steps, "seconds": self.clock.seconds, "usage": asdict(self.meter.usage)}
+        spent: Spent = {"steps": self.steps, "seconds": self.clock.seconds, "usage": asdict(self.meter.usage)}
+        return {**spent, "has_fallen_back": True} if self.has_fallen_back else spent
 
     def observe(self, messages: Sequence[BaseMessage], spent: Spent | None = None) -> None:
         """Take in the graph's messages. If the first that it sees end in an unfinished turn, it takes that turn up."""
@@ -226,6 +228,7 @@ class Run:
         self.steps += spent["steps"]
         self.clock.add(spent["seconds"])
         self.meter.add(Usage(**spent["usage"]))
+        self.has_fallen_back = spent.get("has_fallen_back", False)
 
 
 def current_run() -> Run | None:

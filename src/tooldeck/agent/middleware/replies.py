@@ -164,6 +164,8 @@ def _falls_back(run: Run, flaw: Flaw) -> bool:
     fallback = run.settings.fallback
     if fallback is None or run.has_fallen_back or flaw.code not in _SLIPS:
         return False
+    if run.steps >= run.settings.max_steps:  # it could not be asked, and the limit would hide the cause
+        return False
     run.has_fallen_back = True
     run.warn(f"The fallback model {fallback.name} was used. {flaw.error}")
     return True
