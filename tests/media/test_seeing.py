@@ -9,6 +9,7 @@ from langchain_core.tools import tool
 from support import native, providers
 from support.media import BLUE, GREEN, RED, camera, colours_in, encoded, image, pdf, pictures_in, word
 from support.model import ScriptedModel, call, chat_openai, error, script
+from support.servers import raw
 
 import tooldeck
 from tooldeck import Agent, Toolbox
@@ -201,14 +202,6 @@ def test_images_outlast_a_pause_and_come_from_a_parents_messages_too(model):
     assert model.requests[-1]["messages"][-1]["content"][1] == shown
 
 
-def test_a_thread_with_images_is_summarised_without_them(model, box):
-    with Agent(box, context_tokens=4000) as agent:
-        task = "Some words. " * 200 + script([call("red")], "Seen.")
-        results = [agent.run(task, thread_id="t", files=[image(BLUE, (600, 600))]) for _ in range(8)]
-    assert all(result.ok for result in results) and any("summar" in str(result.warnings) for result in results)
-    assert pictures_in(model.requests) and colours_in(model.requests[-1])[-2:] == [BLUE, RED]
-
-
 def test_a_request_has_at_most_twenty_images_and_they_leave_in_tens(model, box):
     steps = [[call("red", n=step, m=shot) for shot in range(4)] for step in range(7)]
     assert tooldeck.run(script(*steps, "Done."), box).ok
@@ -221,3 +214,17 @@ def test_an_image_that_a_refusal_quotes_is_not_in_the_error_or_the_log(model, ca
         model.replies.append(error(400, f"Invalid image: data:image/png;base64,{encoded(image())}"))
         result = tooldeck.run("What is it?", {}, model=chosen, files=[image()])
         assert "Invalid image" in result.error and "iVBOR" not in result.error + caplog.text
+
+
+@pytest.mark.parametrize("kind", [ScriptedModel, native.Responses, native.Anthropic])
+def test_a_call_that_failed_keeps_its_image(kind, start_host):
+    host, shot = start_host(kind), {"type": "image", "mimeType": "image/png", "data": encoded(image(RED))}
+    failure = {"content": [{"type": "text", "text": "No such button"}, shot], "isError": True}
+    with Agent({"page": raw("click", results={"click": failure})}, model=getattr(host, "spec", None)) as agent:
+        result = agent.run(script([call("click")], "Seen."))
+        assert (result.warnings, host.refusals, colours_in(host.requests[-1])) == ([], [], [RED])
+        blocking = agent.graph.invoke({"messages": [script([call("click")], "Seen.")]})["messages"][2]
+    attachments = [{"mime_type": "image/png", "data": shot["data"]}]
+    assert (result.tool_calls[0].is_error, result.tool_calls[0].attachments) == (True, attachments)
+    assert (blocking.status, blocking.artifact) == ("error", {"attachments": attachments})
+    assert ("This call failed" in last_sent(host)) == (kind is native.Anthropic)

@@ -160,6 +160,8 @@ class Anthropic(_Native):
                 for inner in _blocks(block) if block["type"] == "tool_result" else [block]:
                     if inner["type"] == "image" and inner.keys() - {"type", "source", "cache_control"}:
                         yield f"messages.{position}: Extra inputs are not permitted"
+                    if block.get("is_error") and inner["type"] != "text":
+                        yield f"messages.{position}: all content must be type `text` if `is_error` is true"
                 if block["type"] == "thinking" and block["signature"] != self.signature(body, position):
                     yield "Invalid `signature` in `thinking` block. The block is bound to a different conversation."
 

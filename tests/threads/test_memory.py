@@ -14,6 +14,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from support import set_variables
 from support.command import tooldeck
 from support.loopback import Reply
+from support.media import BLUE, RED, camera, colours_in, image, pictures_in
 from support.model import ScriptedModel, call, error, script
 from support.servers import raw, write_config
 
@@ -247,3 +248,55 @@ def test_other_middleware_sees_the_whole_thread_and_can_redact_what_is_summarise
     with Agent({}, middleware=[watch, redact]) as agent:
         assert [agent.run("Recall", thread_id="t").answer.split() for _ in range(2)] == [facts(30)[1:]] * 2
     assert seen == [61, 63] and "FACT-0 " not in json.dumps(model.requests)
+
+
+def test_a_chat_node_summarises_each_turn_once(model):
+    config = {"configurable": {"thread_id": "1"}}
+    with Agent({}) as agent:
+        node = agent.as_node("{messages.-1}", history=lambda state: state["messages"][:-1], output="messages")
+        graph = StateGraph(MessagesState).add_node("chat", node).add_edge(START, "chat").compile(InMemorySaver())
+        tasks = [f"{text} {script('Fine.')}" for text in said(45)[::2]]
+        tasks[30] += FILLER * 12  # so that all before it is summarised
+        for task in [*tasks, "Recall"]:
+            messages = graph.invoke({"messages": [task]}, config)["messages"]
+    shown = re.findall(r"User: (FACT-\d+)", "".join(model.summarised))
+    assert (len(messages), messages[-1].text.split(), shown) == (92, facts(45), facts(len(shown)))
+
+
+def test_a_node_that_can_keep_no_summary_pays_for_none(model):
+    history = [(("user", "ai")[n % 2], text) for n, text in enumerate(said(30))]
+    with Agent({}) as agent:
+        result = agent.as_node("Recall", history=history, result="result").invoke({})["result"]
+    assert "left out" in result["warnings"][0] and model.summarised == []
+
+
+def test_the_summary_that_is_asked_for_fits_max_tokens(model):
+    store_thread(said(30))
+    with Agent({}, max_tokens=300) as agent:
+        agent.run("Go on", thread_id="t")
+    assert model.summarised[0].endswith("at most 150 words.")
+
+
+def test_a_warning_says_when_the_task_s_own_results_are_shortened(model, lab_box):
+    steps = [[call("echo", text=f"word{number} ", times=800)] for number in range(6)]
+    with Agent(lab_box) as agent:
+        assert agent.run(script(steps[0], "Done.")).warnings == []
+        (warning,) = agent.run(script(*steps, "Done.")).warnings
+    assert "the oldest were shortened" in warning and "removed to fit" in json.dumps(model.requests[-1])
+
+
+def test_a_thread_with_images_is_summarised_without_them(model):
+    with Agent({"camera": camera(red=image(RED))}, context_tokens=4000) as agent:
+        task = FILLER * 2 + script([call("red")], "Seen.")
+        results = [agent.run(task, thread_id="t", files=[image(BLUE, (600, 600))]) for _ in range(8)]
+    assert {warning for result in results for warning in result.warnings} == {SUMMARISED}
+    assert not pictures_in(model.summarised) and colours_in(model.requests[-1])[-2:] == [BLUE, RED]
+
+
+def test_a_model_that_cannot_see_is_still_told_once_its_first_image_is_summarised(model, monkeypatch):
+    monkeypatch.setenv("TOOLDECK_VISION", "off")
+    with Agent({"camera": camera(red=image(RED))}, context_tokens=4000) as agent:
+        for _ in range(8):
+            agent.run(FILLER * 2 + script([call("red")], "Seen."), thread_id="t")
+            assert json.dumps(model.requests[-1]).count("You cannot be shown images") == 1
+    assert "GIST" in json.dumps(model.requests[-1])

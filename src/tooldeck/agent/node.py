@@ -14,6 +14,7 @@ from langgraph.graph import add_messages
 
 from tooldeck import loop
 from tooldeck.agent import parent
+from tooldeck.agent.middleware import memory
 from tooldeck.agent.options import RunOptions, Settings, check_names
 from tooldeck.agent.result import Result, RunError
 from tooldeck.agent.run import Run
@@ -97,6 +98,8 @@ class Node:
         text, settings = await self._prepare(task, options)
         run = Run(self._agent, settings)
         run.parent_state = values
+        if not _takes_messages(self._output, channels):
+            run.summary_calls_left = 0  # with nowhere to keep a summary, every visit would pay for it again
         opening = _with_ids([*convert_to_messages(options.get("history") or ()), await task_message(run, text)])
         messages = parent.first_messages(self, state, opening, config)
         graph = self._agent.graph.builder
@@ -125,7 +128,8 @@ class Node:
             _check_key("output", self._output, start.channels, remark=" The task has been carried out all the same.")
         update: JsonObject = {}
         if self._output is not None:
-            update[self._output] = _answer_for(self._output, start.channels, ending, final["messages"][-1])
+            said = AIMessage(ending.answer, id=final["messages"][-1].id)  # under the id that it was streamed with
+            update[self._output] = _answer_for(self._output, start.channels, ending, memory.passed_on(start.run, said))
         if self._result is not None:
             update[self._result] = ending.to_dict()
         return update
@@ -173,12 +177,18 @@ def _with_ids(messages: list[BaseMessage]) -> list[BaseMessage]:
     return [message.model_copy(update={"id": message.id or f"given-{i}"}) for i, message in enumerate(messages)]
 
 
+def _takes_messages(key: str | None, channels: parent.Channels) -> bool:
+    channel = channels.get(key or "")
+    has_their_reducer = getattr(channel, "operator", None) is add_messages
+    return has_their_reducer or (key == "messages" and getattr(channel, "typ", None) is not str)
+
+
 def _answer_for(key: str, channels: parent.Channels, ending: Result, reply: BaseMessage) -> Json:
     """In the form that the key takes: as a message, as one more item of a list, or as it is."""
+    if _takes_messages(key, channels):
+        return [reply]
     channel = channels.get(key)
     reducer = getattr(channel, "operator", None)
-    if reducer is add_messages or (key == "messages" and getattr(channel, "typ", None) is not str):
-        return [AIMessage(ending.answer, id=reply.id)]  # under the id that it was streamed with
     answer = ending.answer if ending.output is None else ending.output
     is_list = channel and reducer in _JOINS_LISTS and channel.is_available() and isinstance(channel.get(), list)
     return [answer] if is_list and not isinstance(answer, list) else answer

@@ -54,6 +54,8 @@ class ModelChoice:
     ) -> None:
         """Unless one is `required`, the want of a model or of its key is an error only when it is connected."""
         settings = {key: value for key, value in settings.items() if value is not None}
+        max_tokens = settings.get("max_tokens", getattr(model, "max_tokens", None))
+        self.max_tokens = max_tokens if isinstance(max_tokens, int) else None  # of one reply
         own_prices()  # a mistake in them is told now, rather than after a call has been paid for
         missing = _why_unusable(model) if not required and isinstance(model, str | None) else None
         if missing:

@@ -3,8 +3,9 @@
 import functools
 import json
 from dataclasses import replace
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
+from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool, ToolException
 from pydantic import BaseModel, PrivateAttr
 
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 
 MAY_HAVE_RUN = "The call was not repeated; if it had begun, it may have had effects."  # ends such a result
 _LONGEST_DESCRIPTION = 1024  # OpenAI and Azure refuse more
+_FAILED = "tooldeck_failed"  # in an artifact, since LangChain gives none to the result of a ToolException
 _QUICK_TO_CHECK = 2000  # characters; starting a thread would take longer
 
 
@@ -154,6 +156,14 @@ class McpTool(BaseTool):
             return replace(outcome, text=f"{outcome.text}\n[This result does not match the tool's own output schema.]")
         return outcome
 
+    def run(self, *given: Any, **options: Any) -> Any:
+        """As LangChain's, but a failure keeps its attachments."""
+        return _with_status(super().run(*given, **options))
+
+    async def arun(self, *given: Any, **options: Any) -> Any:
+        """`run`, for async callers."""
+        return _with_status(await super().arun(*given, **options))
+
     # `self` is positional-only, and nothing else is named, so that any argument name gets through.
     def _run(self, /, **arguments: Json) -> tuple[object, JsonObject | None]:
         return loop.run(self._arun(**arguments))
@@ -165,6 +175,8 @@ class McpTool(BaseTool):
             on_outcome(outcome)
         if outcome.stand_in is not None:
             return outcome.stand_in, None
+        if outcome.is_error and outcome.attachments and self.handle_tool_error is True:
+            return outcome.text, {"attachments": outcome.attachments, _FAILED: True}
         if outcome.is_error:
             raise ToolException(outcome.text)
         return outcome.text, {"structured_content": outcome.structured, "attachments": outcome.attachments}
@@ -197,3 +209,9 @@ class McpTool(BaseTool):
         from tooldeck.validation import Schema
 
         return Schema(self._definition["outputSchema"])
+
+
+def _with_status(result: object) -> object:
+    if isinstance(result, ToolMessage) and isinstance(result.artifact, dict) and result.artifact.pop(_FAILED, False):
+        result.status = "error"
+    return result

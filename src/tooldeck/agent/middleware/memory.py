@@ -81,18 +81,24 @@ def with_summary_noted(run: Run, response: ModelResponse) -> ModelResponse:
     summary = transcript.summary
     if summary is None or isinstance(transcript, StoredTranscript) or summary == _noted_in(transcript):
         return response
-    noted = {"text": summary["text"], "until": transcript.messages[summary["until"]].id}
+    noted = {"text": summary["text"], "through": transcript.messages[summary["until"] - 1].id}
     made = [with_note(each, summary=noted) if isinstance(each, AIMessage) else each for each in response.result]
     return ModelResponse(made, response.structured_response)
 
 
+def passed_on(run: Run, answer: AIMessage) -> AIMessage:
+    """With the summary that the run made, if any, for a node that keeps its other messages to itself."""
+    made = [note(message)["summary"] for message in run.work if "summary" in note(message)]
+    return with_note(answer, summary=made[-1]) if made else answer
+
+
 def _noted_in(transcript: Transcript) -> Summary | None:
-    """The latest, unless the parent has since removed the message that it leads up to."""
+    """The latest, unless the parent has since removed the last message that it covers."""
     for message in reversed(transcript.messages):
         noted = note(message).get("summary")
         if noted:
-            until = transcript.position_of(noted["until"])
-            return None if until is None else Summary(text=noted["text"], until=until)
+            last = transcript.position_of(noted["through"])
+            return None if last is None else Summary(text=noted["text"], until=last + 1)
     return None
 
 
@@ -107,7 +113,8 @@ async def _next_summary(run: Run, request: ModelRequest, ask: AskModel, stop: in
     transcript = run.transcript
     text = _within(run, transcript.summary["text"], budget // 2) if transcript.summary else ""
     longest = min(budget // 4, _LONGEST_SUMMARY)
-    instruction = _INSTRUCTION.format(words=longest // 2)
+    longest_reply = run.settings.model.max_tokens or longest  # a summary that is cut off is of no use
+    instruction = _INSTRUCTION.format(words=min(longest, longest_reply) // 2)
     room = budget - max(longest, count_tokens(text)) - count_tokens(instruction)
     turns, until = await _next_turns(transcript, stop, room)
     pieces = list(_pieces_of(turns, room))

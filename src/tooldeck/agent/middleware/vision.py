@@ -15,7 +15,7 @@ from tooldeck.agent.middleware.steps import AskModel, ModelRequest, ModelRespons
 from tooldeck.agent.run import Run
 from tooldeck.errors import ConfigError, describe
 from tooldeck.jsontypes import JsonObject
-from tooldeck.models import causes, images
+from tooldeck.models import causes, claude, images
 from tooldeck.models.choice import ModelChoice
 from tooldeck.threads.messages import files_of, is_task, note
 from tooldeck.toolbox.results import placeholder
@@ -25,8 +25,10 @@ if TYPE_CHECKING:
 
 MOST_IMAGES = 20  # in one request
 _DROPPED_TOGETHER = 10  # so that the start of a request stays the same for many steps, which providers' caches need
+_UNSEEN = "tooldeck_unseen"  # in response_metadata, but not in the note, which marks a message as not the user's
 _REMOVED = "\n[This image is no longer shown.]"
 _NOT_SHOWN = "\n[This image is not shown.]"
+_FAILED = "\n[This call failed.]"
 _CANNOT_SEE = "\n[You cannot be shown images here. Never guess at one: work from text, or say that you cannot.]"
 
 
@@ -74,12 +76,14 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
 
 async def around_request(run: Run, request: ModelRequest, ask: AskModel) -> ModelResponse:
     """Puts the tools' images where this provider takes them."""
-    messages = request.messages
+    messages = _with_blindness_told(request.messages)
     if messages and isinstance(messages[-1], ToolMessage) and _REMOVED in messages[-1].text:
         run.warn("A tool's image was left out, since it did not fit in the request. See TOOLDECK_CONTEXT_TOKENS.")
     if not any(isinstance(message, ToolMessage) and images.images_in(message) for message in messages):
-        return await ask(request)
+        return await ask(request.override(messages=messages))
     if not run.sight.needs_turns:
+        if claude.is_claude(request.model):
+            messages = [_with_failure_in_words(message) for message in messages]
         placed = messages if images.takes_images_in_results(request.model) else images.after_results(messages)
         try:
             return await ask(request.override(messages=placed))
@@ -119,7 +123,6 @@ def _with_images(run: Run, messages: Sequence[AnyMessage], most: int) -> list[An
     allowed = max(min(most, 1), most - needed)
     step = _DROPPED_TOGETHER if allowed > _DROPPED_TOGETHER else 1
     to_drop = math.ceil(max(0, others - allowed) / step) * step
-    has_been_told = most > 0
     sent = []
     for position, message in enumerate(messages):
         dropped = 0 if position == task else min(to_drop, _count_in(message))
@@ -129,10 +132,20 @@ def _with_images(run: Run, messages: Sequence[AnyMessage], most: int) -> list[An
             message = images.without_first(message, dropped, _REMOVED if most else _NOT_SHOWN)
         if isinstance(message, ToolMessage) and _attached_to(message):
             message = _with_attachments(run, message, _attached_to(message)[max(0, dropped - own) :])
-        if dropped and not has_been_told:
-            message, has_been_told = _with_blocks(message, [{"type": "text", "text": _CANNOT_SEE}]), True
+        if dropped and not most:
+            message = message.model_copy(update={"response_metadata": {**message.response_metadata, _UNSEEN: True}})
         sent.append(images.as_text_if_possible(message) if dropped else _plain(message))
     return sent
+
+
+def _with_blindness_told(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
+    """At the first image that it is not shown, of those that are left once the conversation has been fitted."""
+    told = list(messages)
+    for position, message in enumerate(messages):
+        if _UNSEEN in message.response_metadata:
+            told[position] = images.as_text_if_possible(_with_blocks(message, [{"type": "text", "text": _CANNOT_SEE}]))
+            break
+    return told
 
 
 def _with_attachments(run: Run, result: ToolMessage, attachments: Sequence[dict[str, str]]) -> ToolMessage:
@@ -168,6 +181,13 @@ def _picture_of(run: Run, data: str) -> "Picture | str":
 def _with_blocks(message: images.Message, blocks: Sequence[JsonObject]) -> images.Message:
     own = [{"type": "text", "text": message.content}] if isinstance(message.content, str) else message.content
     return message.model_copy(update={"content": [*own, *blocks]})
+
+
+def _with_failure_in_words(message: AnyMessage) -> AnyMessage:
+    """Claude refuses an image in a result that is marked as an error."""
+    if not (isinstance(message, ToolMessage) and message.status == "error" and images.images_in(message)):
+        return message
+    return _with_blocks(message, [{"type": "text", "text": _FAILED}]).model_copy(update={"status": "success"})
 
 
 def _plain(message: AnyMessage) -> AnyMessage:

@@ -18,6 +18,7 @@ from tooldeck.threads.messages import is_task, kept_texts, tokens_in, with_note
 _DROPPED = "[The rest of this result was removed to fit the context.]"
 _REFUSED = "The conversation was too long for the model, so its oldest parts were left out or summarised."
 _LEFT_OUT = "The conversation does not fit the model's context, so some earlier turns were left out of the request."
+_SHORTENED = "This task's tool results do not all fit the model's context, so the oldest were shortened in the request."
 _TOKENS_OF_OTHER_TOOLS = 100  # only MCP tools know their own size
 
 
@@ -51,6 +52,8 @@ async def _remembered(run: Run, request: ModelRequest, ask: AskModel, budget: in
         messages, is_whole = _fitted(run, request, budget)
     if not is_whole:
         run.warn(_LEFT_OUT)
+    if any(isinstance(message, ToolMessage) and message.text.endswith(_DROPPED) for message in messages):
+        run.warn(_SHORTENED)
     return messages
 
 
