@@ -28,6 +28,7 @@ def test_the_table_and_the_summary_mark_them_and_only_those_named_are_redone(mod
     write_rows([GOOD, FAILING, "chat"])
     done = tooldeck(*command)
     assert done.returncode == 0 and "1 failed_calls, 1 no_calls, 3 server_down" in done.stderr
+    assert "which repeats their calls, add: --redo failed_calls,no_calls,server_down" in done.stderr
     assert marks() == ["server_down", "failed_calls, server_down", "no_calls, server_down"]
     write_config(lab=lab())
     assert tooldeck(*command, "--redo", "failed-calls,no_calls").returncode == 0

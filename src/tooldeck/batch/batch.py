@@ -106,7 +106,8 @@ class Batch:
         if marked:
             counts = ", ".join(f"{marked[mark]:,} {mark}" for mark in MARKS if marked[mark])
             lines.append(
-                f"Marks on rows that are ok: {counts}. To run those again, add: --redo {','.join(sorted(marked))}"
+                f"Marks on rows that are ok: {counts}. "
+                f"To run those again, which repeats their calls, add: --redo {','.join(sorted(marked))}"
             )
         paused = next((entry for entry in self.plan.unfinished() if entry.status == "paused"), None)
         if paused:
