@@ -9,6 +9,7 @@ from langchain.agents.middleware import wrap_tool_call
 from langchain_core.messages import ToolMessage
 from support import ROOT
 from support.command import tooldeck
+from support.media import GREEN, RED, camera, colours_in, image
 from support.model import call, script
 from support.programs import ledger, with_ledger
 from support.servers import lab, raw, shop, write_config
@@ -206,3 +207,12 @@ def test_a_summary_is_still_made_and_has_none_of_a_program_s_results(box, model)
         model.steps = ["Fine."]
         warnings = [agent.run("word " * 1500, thread_id="t").warnings for _ in range(6)]
     assert "oldest turns were summarised" in str(warnings) and "customer-00001" not in json.dumps(model.requests)
+
+
+def test_an_image_that_the_program_returns_is_seen_and_the_others_are_not(model):
+    model.steps = [[call("run_code", code="await red()\n{'shot': await green()}")]]
+    with Agent({"camera": camera(red=image(RED), green=image(GREEN))}, code=True) as agent:
+        result = agent.run("Look", thread_id="t")
+        assert "bytes: attached]" in result.answer and colours_in(model.requests[-1]) == [GREEN]
+        model.steps = []
+        assert agent.run("Again", thread_id="t").ok and colours_in(model.requests[-1]) == [GREEN]

@@ -197,7 +197,8 @@ def _plain(message: AnyMessage) -> AnyMessage:
 def _attached_to(message: AnyMessage) -> list[dict[str, str]]:
     artifact = message.artifact if isinstance(message, ToolMessage) else None
     attachments = artifact.get("attachments") if isinstance(artifact, dict) else None
-    if not (isinstance(attachments, list) and note(message).get("server")):  # a user's own tool may keep anything there
+    is_ours = note(message).get("server") or note(message).get("has_files")  # a user's own tool may keep anything there
+    if not (isinstance(attachments, list) and is_ours):
         return []
     return [attachment for attachment in attachments if _is_image(attachment)]
 

@@ -20,6 +20,7 @@ from tooldeck.programs.functions import Function, Functions
 from tooldeck.programs.program import Program
 from tooldeck.programs.sandbox import Ending
 from tooldeck.threads.messages import calls_with_results, note, results_after, with_note
+from tooldeck.toolbox import results
 
 log = logging.getLogger("tooldeck")
 
@@ -140,11 +141,27 @@ async def _end_code(run: Run, program: Program, ending: Ending) -> None:
         remark = journal.about_calls(calls) + ("\nThose calls stand, so do not repeat their effects." if calls else "")
     content = "\n".join(filter(None, said)) or "It had no value, and printed nothing."
     status = "success" if ending.how == "finished" else "error"
-    result = await window.cut(run, placeholder.model_copy(update={"content": content, "status": status}))
+    result = placeholder.model_copy(update={"content": content, "status": status})
+    result = await window.cut(run, await loop.in_thread(_with_files_attached, result, calls))
     result = with_note(result, running=False, begins=None, remarks=[remark, *_shapes_in(calls)])
     run.transcript.merge([result])
     call = next(call for call, found in calls_with_results(work) if found is placeholder)
     run.emit(Event(type="tool_result", call_id=result.tool_call_id, call=history.describe_call(call, result)))
+
+
+def _with_files_attached(result: ToolMessage, calls: Sequence[journal.Made]) -> ToolMessage:
+    """A tool's file that the program returns or prints reaches the model as that tool's would, and not as base64."""
+    of_servers = [history.describe_call(call, made) for call, made in calls if made and note(made).get("server")]
+    text, attachments = str(result.text), []
+    for file in (file for call in of_servers for file in call.attachments):
+        if file["data"] and file["data"] in text:
+            text = text.replace(file["data"], results.placeholder(file["mime_type"], file["data"]))
+            attachments.append(file)
+    if not attachments:
+        return result
+    return with_note(result, has_files=True).model_copy(
+        update={"content": text, "artifact": {"attachments": attachments}}
+    )
 
 
 def _shapes_in(calls: Sequence[journal.Made]) -> list[str]:
