@@ -1,23 +1,26 @@
 """A template's program does its task, from every front end, until it asks or hands over."""
 
 import json
+import re
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
 import pytest
 from langchain.agents.middleware import wrap_model_call
 from langgraph.graph import START, StateGraph
+from mcp.server.fastmcp import FastMCP
 from support.batches import records, workers, write_rows
 from support.command import tooldeck
 from support.model import KEY, call, error, script
-from support.programs import ledger, write_program
+from support.programs import ledger, with_ledger, write_program
 from support.servers import lab, shop, wait_until, write_config
 from support.web import serving
 
 from tooldeck import Agent, ConfigError, extras, loop
 from tooldeck.programs.functions import Function
-from tooldeck.programs.program import Header
-from tooldeck.prompts.template import Template
+from tooldeck.programs.program import Header, Program
+from tooldeck.prompts.template import MAX_BYTES, Template
 
 SHIPS = """
 left = (await stock(item=row["name"]))["left"]
@@ -253,3 +256,74 @@ def test_a_row_that_failed_after_its_program_wrote_goes_on_from_there(model):
     model.replies = [error(400, "out of credit")]
     assert [tooldeck("batch", "job", "rows.csv", "-o", "out.jsonl").returncode for _ in range(2)] == [1, 0]
     assert (records()[-1]["ran_by"], ledger()) == ("both", ["once"])
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "# To do",
+        "import os.path\ndef tidy(rows):\n    return [os.path.basename(row) for row in rows]\nLIMIT = 5",
+        "def main():\n    print('Hello')\nif __name__ == '__main__':\n    main()",
+        "from tooldeck import Agent\nprint(Agent().run(template='job').answer)",
+        "async def main():\n    await ship(ledger=LEDGER, text=row['name'])",
+    ],
+)
+def test_a_file_that_is_no_program_does_not_stand_for_the_task(agent, model, source):
+    result = agent.run(template=write_program(source), variables=ANN)
+    assert (result.ran_by, said(model)) == ("agent", [("user", "Handle Ann.")])
+    assert "job.py was set aside" in result.warnings[0]
+
+
+def test_a_program_may_find_that_a_row_needs_nothing(agent):
+    result = agent.run(template=write_program("if row['name'] == 'Bob':\n    await add(a=1, b=2)"), variables=ANN)
+    assert (result.ran_by, result.answer) == ("program", "The program made no calls.")
+
+
+def test_a_file_that_cannot_be_read_leaves_the_template_usable(agent, caplog):
+    result = agent.run(template=write_program("#" * (MAX_BYTES + 1)), variables=ANN)
+    assert (result.status, result.ran_by) == ("ok", "agent") and "job.py is over the limit" in caplog.text
+
+
+def test_the_model_s_code_cannot_repeat_a_write_after_a_hand_over(agent, model):
+    ships = "await ship(ledger=LEDGER, text='{}')\n".format
+    model.steps = [[call("run_code", code=with_ledger(ships("b") + ships("b") + ships("a")))], "Done."]
+    result = agent.run(template=write_program(ships("a") + "hand_over('unsure')"), variables=ANN, code=True)
+    assert (result.answer, ledger()) == ("Done.", ["a", "b", "b"])
+    assert "the program had made this same call" in said(model)[-1][1]
+
+
+def test_a_later_turn_is_told_the_calls_of_a_program_that_did_not_finish(agent, model):
+    path = write_program("await ship(ledger=LEDGER, text='a')\nawait refund(ledger=LEDGER, text='b')")
+    assert agent.run(template=path, variables=ANN, thread_id="left").status == "paused"
+    agent.run("Do it another way.", thread_id="left")
+    assert [role for role, _ in said(model)] == ["user", "assistant", "user"]
+    assert "did not finish. The program called shop__ship, shop__refund (failed or not run)." in said(model)[1][1]
+
+
+def test_ask_is_told_the_program_s_day_after_a_pause(agent, model):
+    path = write_program("await refund(ledger=LEDGER, text='a')\nawait ask('Which day is it?')\ntoday")
+    program = replace(Program.of(Template.read(path), ANN), now="2020-02-29T23:59:59+08:00")
+    agent.run(template=path, variables=ANN, program=program, thread_id="overnight")
+    assert agent.resume("overnight", approve=True).answer == "2020-02-29"
+    assert "Today is Saturday, 2020-02-29." in model.requests[-1]["messages"][0]["content"]
+
+
+def test_every_tool_has_a_name_whatever_providers_allow(model):
+    def server(*names):
+        made = FastMCP("names")
+        for name in names:
+            made.add_tool(lambda 名字="": 名字, name=name)
+        return made
+
+    def called(*names):
+        path = write_program("\n".join(f"await {name}(名字='a')" for name in names))
+        result = agent.run(template=path, variables=ANN)
+        return [f"{made.server} {made.tool}" for made in result.tool_calls], " ".join(result.warnings)
+
+    long = "x" * 70
+    with Agent({"crm": server("查询", "a.b", "m²", long, "get-it", "get_it"), "客户": server("查询")}) as agent:
+        made, warnings = called("crm__查询", "客户__查询", "crm__a_b", "m2", f"crm__{long}")
+        assert (warnings, made) == ("", ["crm 查询", "客户 查询", "crm a.b", "crm m²", f"crm {long}"])
+        assert "Use crm__查询 or 客户__查询." in called("查询")[1]
+        suggested = re.findall(r"(\w+) \(for", called("crm__get_it")[1])
+        assert sorted(called(*suggested)[0]) == ["crm get-it", "crm get_it"]

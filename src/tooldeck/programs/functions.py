@@ -4,6 +4,8 @@ import builtins
 import functools
 import keyword
 import re
+import unicodedata
+import zlib
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -30,6 +32,7 @@ class Function:
     returns: Json = None  # its output schema, if it has one
     is_write: bool = True  # unless it is marked read-only
     as_given: Json = None  # its input schema, before it was made plain for providers
+    server: str = ""
 
     @classmethod
     def of(cls, tool: BaseTool) -> Self:
@@ -37,15 +40,22 @@ class Function:
         is_write = (tool.metadata or {}).get("annotations", {}).get("readOnlyHint") is not True
         if isinstance(tool, McpTool):
             returns, as_given = tool.output_schema_as_given, tool.input_schema_as_given
-            return cls(tool.name, tool.own_name, tool.args_schema, returns, is_write, as_given)
+            return cls(tool.name, tool.own_name, tool.args_schema, returns, is_write, as_given, tool.server)
         parameters = convert_to_openai_tool(tool)["function"].get("parameters", {})
         return cls(tool.name, tool.name, parameters, None, is_write, parameters)
 
     @property
     def name(self) -> str:
-        """In a program."""
-        name = _identifier(self.tool)
+        """In a program. Python allows more than providers do, such as Chinese, so it may not be as `tool` has it."""
+        whole = f"{self.server}__{self.own_name}"
+        name = whole if self.server and _identifier(whole) == whole else _identifier(self.tool)
         return f"{name}_" if name in _TAKEN else name
+
+    @property
+    def other_names(self) -> set[str]:
+        """Those that it has too, unless something else does."""
+        spellings = [self.tool, self.own_name, f"{self.server}__{self.own_name}" if self.server else self.tool]
+        return set(map(_identifier, spellings)) - {self.name}
 
     @property
     def contract(self) -> Json:
@@ -76,15 +86,24 @@ class Functions:
     def by_name(self) -> dict[str, Function]:
         """A name that could mean two tools means neither."""
         full = [(function.name, function) for function in self.by_tool.values()]
-        bare = [(_identifier(function.own_name), function) for function in self.by_tool.values()]
+        others = [(name, function) for function in self.by_tool.values() for name in function.other_names]
         reserved = _TAKEN | {name for name, _ in full}
-        named = [*full, *((name, function) for name, function in bare if name not in reserved)]
+        named = [*full, *self._told_apart, *((name, function) for name, function in others if name not in reserved)]
         counts = Counter(name for name, _ in named)
         return {name: function for name, function in named if counts[name] == 1}
 
+    @functools.cached_property
+    def _told_apart(self) -> list[tuple[str, Function]]:
+        """Names for those that share even their full one, as `get-it` and `get_it` do."""
+        counts = Counter(function.name for function in self.by_tool.values())
+        alike = [function for function in self.by_tool.values() if counts[function.name] > 1]
+        return [(f"{function.name}_{zlib.crc32(function.tool.encode()):08x}", function) for function in alike]
+
     def meant_by(self, name: str) -> list[str]:
-        """The full names of those that share a bare one."""
-        return [function.name for function in self.by_tool.values() if _identifier(function.own_name) == name]
+        """What to write for each of those that share a name."""
+        instead = {function.tool: f'{longer} (for "{function.tool}")' for longer, function in self._told_apart}
+        sharing = [function for function in self.by_tool.values() if name in (function.name, *function.other_names)]
+        return [instead.get(function.tool, function.name) for function in sharing]
 
     def stubs_for(self, source: str) -> str:
         """For checking that source, so only of those that it mentions."""
@@ -97,4 +116,4 @@ class Functions:
 
 
 def _identifier(name: str) -> str:
-    return re.sub(r"\W|^(?=\d)", "_", name)
+    return re.sub(r"\W|^(?=\d)", "_", unicodedata.normalize("NFKC", name))  # as Python reads a name

@@ -91,6 +91,11 @@ class Program:
         read: JsonObject = {"row": json.loads(data["row"]), "header": Header(**data["header"])}
         return cls(**data | read)
 
+    @property
+    def today(self) -> datetime.date:
+        """The day on which it began."""
+        return datetime.datetime.fromisoformat(self.now).date()
+
     def to_dict(self) -> JsonObject:
         """The row is text, since a checkpointer cannot store every number."""
         return asdict(replace(self, row=None)) | {"row": json.dumps(self.row, ensure_ascii=False)}

@@ -17,10 +17,10 @@ from tooldeck import loop
 from tooldeck.errors import did_you_mean
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.lifetime import Resource
+from tooldeck.programs import reading, values
 from tooldeck.programs.functions import ASK, HAND_OVER, Functions
 from tooldeck.programs.limits import Limits
 from tooldeck.programs.program import Program
-from tooldeck.programs.values import as_json
 from tooldeck.programs.workers import Pool, Worker
 
 MOST_AT_ONCE = 32  # calls in a round
@@ -103,6 +103,10 @@ class Execution:
 
     async def start(self, *, check: bool = False) -> None:
         """With `check`, a wrong argument name or a missing `await` fails it before any call. Raises ConfigError."""
+        mistake = await loop.in_thread(reading.forgotten_await, self.program.source)
+        if mistake:
+            self.stop("failed", mistake)
+            return
         pool = await self._sandbox.pool.aget()
         pool.add(self._worker)
         await loop.in_thread(self._step, lambda: self._feed(pool.monty, check=check))
@@ -127,7 +131,7 @@ class Execution:
     def _feed(self, pool: monty.Monty, *, check: bool) -> monty.SyncSnapshot:
         program, limits = self.program, self._sandbox.limits
         now = datetime.datetime.fromisoformat(program.now)
-        inputs = {"today": now.date().isoformat()} | ({} if program.row is None else {"row": program.row})
+        inputs = {"today": program.today.isoformat()} | ({} if program.row is None else {"row": program.row})
         checkout = pool.checkout(
             limits={
                 "max_feed_duration_secs": limits.seconds,
@@ -207,13 +211,20 @@ class Execution:
         if name != ASK:
             if positional:
                 raise TypeError("give its arguments by name")
-            return Request(self._functions.by_name[name].tool, as_json(named))
+            return Request(self._functions.by_name[name].tool, self._as_json(named))
         given = dict(zip(("prompt", "schema"), positional, strict=False)) | named
         if len(given) < len(positional) + len(named) or given.keys() - {"prompt", "schema"}:
             raise TypeError("it takes a prompt, and perhaps a schema")
         if not isinstance(given.get("prompt"), str) or not isinstance(given.get("schema"), dict | None):
             raise TypeError("the prompt must be text, and a schema must be a dict of JSON Schema")
-        return Request(None, as_json({"schema": None} | given))
+        return Request(None, self._as_json({"schema": None} | given))
+
+    def _as_json(self, value: object) -> Json:
+        """Raises ValueError. A part that is there many times is small in the sandbox, and would not be here."""
+        megabytes = self._sandbox.limits.megabytes
+        if values.size_written_out(value) > megabytes * 1024 * 1024:
+            raise ValueError(f"as JSON it would be over {megabytes} MB (TOOLDECK_PROGRAM_MEGABYTES)")
+        return values.as_json(value)
 
     def _about_unknown(self, name: str) -> str:
         meant = self._functions.meant_by(name)
@@ -244,7 +255,7 @@ class Execution:
             self.stop("failed", f'A call of "{forgotten.tool or ASK}" was never awaited, so it was not made.')
             return
         try:
-            self.stop("finished", value=as_json(complete.output))
+            self.stop("finished", value=self._as_json(complete.output))
         except ValueError as error:
             self.stop("failed", f"Its value cannot be the answer: {error}.")
 

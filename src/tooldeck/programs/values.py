@@ -65,6 +65,26 @@ def as_json(value: object, otherwise: Callable[[object], str] | None = None) -> 
         raise ValueError(str(error)) from None
 
 
+def size_written_out(value: object) -> int:
+    """Roughly, in characters. It takes no longer for a part that is there many times."""
+    sizes: dict[int, int] = {}
+
+    def measure(part: object) -> int:
+        if isinstance(part, str | bytes | bytearray):
+            return len(part) + 2
+        if not isinstance(part, dict | list | tuple | set | frozenset):
+            return 2
+        if id(part) not in sizes:
+            members = [*part, *part.values()] if isinstance(part, dict) else part
+            sizes[id(part)] = 2 + sum(map(measure, members))
+        return sizes[id(part)]
+
+    try:
+        return measure(value)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+
+
 def as_text(value: Json) -> str:
     """Text as it is, and anything else as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import json
+import logging
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -17,6 +18,8 @@ from tooldeck.text import encodable, read_text
 
 if TYPE_CHECKING:
     from langchain_core.messages import BaseMessage
+
+log = logging.getLogger("tooldeck")
 
 MAX_BYTES = 256 * 1024
 MAX_TASK_CHARACTERS = 2_000_000
@@ -72,8 +75,7 @@ class Template:
             raise ConfigError(f"{path} has no text. Write the prompt after the front matter.")
         first_line = text[: found.start(1)].count("\n") + 1 if found else 0
         matter = _read_front_matter(found[1], path, first_line) if found else {}
-        beside = program_beside(path)
-        return cls(body, path.stem, **matter, program=read_text(beside, max_bytes=MAX_BYTES) if beside else "")
+        return cls(body, path.stem, **matter, program=_read_program(path))
 
     @property
     def variables(self) -> dict[str, str | None]:
@@ -160,6 +162,16 @@ def has_fields(value: object) -> bool:
 def field_at(path: str, root: object) -> object:
     """What a path such as `ticket.id` leads to from `ticket`. Every field of None is None. Raises LookupError."""
     return functools.reduce(_field_in, path.split(".")[1:], root)
+
+
+def _read_program(path: Path) -> str:
+    """A file that cannot be one must not cost the template its use."""
+    beside = program_beside(path)
+    try:
+        return read_text(beside, max_bytes=MAX_BYTES) if beside else ""
+    except ConfigError as error:
+        log.warning("%s is used with no program. %s", path.name, error)
+        return ""
 
 
 def _fields_of(given: Mapping[str, object], names: Sequence[str]) -> dict[str, object]:

@@ -44,8 +44,8 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel, *, ask_as
 
 
 async def around_tool(call: Call, send: CallTool) -> ToolResponse:
-    """Notes what a program gets of a result. After a hand-over, the model cannot repeat the program's writes."""
-    earlier = None if call.program else _same_by_the_program(call)
+    """Notes what a program gets of a result. After a hand-over, neither the model nor its code repeats a write."""
+    earlier = _same_by_the_program(call)
     if earlier is not None:
         return call.refused(f"Not run: the program had made this same call. Its result was:\n{earlier}")
     result = await send(call)
@@ -95,9 +95,14 @@ def _with_value(call: Call, result: ToolMessage) -> ToolMessage:
 
 def _same_by_the_program(call: Call) -> str | None:
     """The result of the same call, if that may have had an effect."""
-    work, tool = call.run.work, call.tool
-    hand_over = next(filter(journal.is_hand_over, work), None)
-    if hand_over is None or tool is None or call.metadata.get("annotations", {}).get("readOnlyHint") is True:
+    tool, playing = call.tool, call.run.playing
+    if tool is None or call.metadata.get("annotations", {}).get("readOnlyHint") is True:
+        return None
+    if playing and playing.program.row is not None:  # it has not handed over, and may have made thousands
+        return None
+    work = call.run.work
+    hand_over = journal.hand_over_in(work)
+    if hand_over is None:
         return None
     for made, result in journal.calls_of(note(hand_over)["program"], work):
         noted = note(result) if result else {}

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import datetime
 import json
 from collections.abc import Sequence
 from dataclasses import replace
@@ -24,17 +25,19 @@ from tooldeck.threads.transcript import Transcript
 _THE_PROGRAMS_TO_CATCH = ("no_answer", "invalid_output")  # any other failure of the model ends the run
 
 
-async def ask_all(run: Run, request: ModelRequest, ask_as: AskAs, questions: Sequence[Request]) -> list[Reply]:
-    """Together, as the program gathered them."""
+async def ask_all(
+    run: Run, request: ModelRequest, ask_as: AskAs, today: datetime.date, questions: Sequence[Request]
+) -> list[Reply]:
+    """Together, as the program gathered them. `today` is the program's, which may have paused since."""
     try:
         async with asyncio.TaskGroup() as group:
-            asked = [group.create_task(_ask(run, request, ask_as, question)) for question in questions]
+            asked = [group.create_task(_ask(run, request, ask_as, today, question)) for question in questions]
     except ExceptionGroup as errors:
         raise root_cause(errors) from None
     return [task.result() for task in asked]
 
 
-async def _ask(run: Run, request: ModelRequest, ask_as: AskAs, question: Request) -> Reply:
+async def _ask(run: Run, request: ModelRequest, ask_as: AskAs, today: datetime.date, question: Request) -> Reply:
     prompt, schema = question.arguments["prompt"], question.arguments["schema"]
     try:
         spec = None if schema is None else await loop.in_thread(output.OutputSpec, schema)
@@ -48,7 +51,7 @@ async def _ask(run: Run, request: ModelRequest, ask_as: AskAs, question: Request
     counted = run.steps
     system = [
         in_language_of([prompt], run.settings.prompt),
-        f"Today is {run.today:%A, %Y-%m-%d}.",
+        f"Today is {today:%A, %Y-%m-%d}.",
         output.INSTRUCTION if spec else "",
     ]
     request = request.override(

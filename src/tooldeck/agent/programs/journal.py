@@ -46,6 +46,16 @@ def hand_over(program_id: str, why: str) -> HumanMessage:
     return with_note(HumanMessage(text), program=program_id, ran_by="both")
 
 
+def hand_over_in(work: Sequence[BaseMessage]) -> BaseMessage | None:
+    """It comes before any reply of the model's, so the search ends there."""
+    for message in work:
+        if is_hand_over(message):
+            return message
+        if isinstance(message, AIMessage) and not is_round(message):
+            break
+    return None
+
+
 def ran_by(work: Sequence[BaseMessage]) -> RanBy | None:
     """None if no template's program has left a mark on it."""
     return next((note(message)["ran_by"] for message in reversed(work) if "ran_by" in note(message)), None)
@@ -76,14 +86,22 @@ def calls_of(program_id: str, messages: Sequence[BaseMessage]) -> list[Made]:
 
 
 def for_model(messages: Sequence[Message]) -> list[Message]:
-    """Without programs' rounds, but for those that were handed over, whose long results are then cut."""
+    """Without programs' rounds, but for those that were handed over, whose long results are then cut.
+
+    A program whose turn was cut short leaves a list of its calls, so that a later turn does not make them again.
+    """
     handed_over = {note(message)["program"] for message in messages if is_hand_over(message)}
+    accounted_for = {note(message)["program"] for message in messages if _ends_a_template_s_program(message)}
     shown = []
     for message, program_id in with_programs(messages):
         noted = note(message)
-        if noted.get("running"):  # its turn was cut short
+        if noted.get("running"):
             made = about_calls(calls_of(noted["begins"]["id"], messages))
             shown.append(message.model_copy(update={"content": f"{UNFINISHED} {made}", "status": "error"}))
+        elif program_id and "ran_by" in noted and program_id not in accounted_for:
+            accounted_for.add(program_id)
+            made = about_calls(calls_of(program_id, messages))
+            shown.append(message.model_copy(update={"content": f"{UNFINISHED} {made}", "tool_calls": []}))
         elif program_id is None or program_id in handed_over:
             shown.append(message.model_copy(update={"content": noted["page"]}) if "page" in noted else message)
     return shown
@@ -103,6 +121,11 @@ def about_calls(calls: Sequence[Made]) -> str:
     if left_out > 1:
         lines[_FIRST_LISTED:-_LAST_LISTED] = [f"- ({left_out:,} more)"]
     return "\n".join([tally(calls), *lines])
+
+
+def _ends_a_template_s_program(message: BaseMessage) -> bool:
+    """Its answer, or its hand-over."""
+    return "ran_by" in note(message) and not is_round(message)
 
 
 def _arguments_of(call: ToolCall) -> str:

@@ -15,7 +15,7 @@ from tooldeck.agent.programs import asking, folding, journal
 from tooldeck.agent.programs.playing import Playing, diverged
 from tooldeck.agent.result import Event
 from tooldeck.agent.run import Run
-from tooldeck.programs import values
+from tooldeck.programs import reading, values
 from tooldeck.programs.functions import Function, Functions
 from tooldeck.programs.program import Program
 from tooldeck.programs.sandbox import Ending
@@ -32,7 +32,7 @@ async def stand_in(run: Run, request: ModelRequest, ask_as: AskAs) -> tuple[AIMe
         playing = await _brought_up_to_date(run, request)
         if playing is None:
             return None, has_ended
-        step = await playing.next(functools.partial(asking.ask_all, run, request, ask_as))
+        step = await playing.next(functools.partial(asking.ask_all, run, request, ask_as, playing.program.today))
         if isinstance(step, AIMessage):
             return step, has_ended
         playing.close()
@@ -44,7 +44,7 @@ async def stand_in(run: Run, request: ModelRequest, ask_as: AskAs) -> tuple[AIMe
 
 async def cut_handed_over(run: Run) -> None:
     """The results that the model is about to see. They stay whole for the caller."""
-    hand_over = next(filter(journal.is_hand_over, run.work), None)
+    hand_over = journal.hand_over_in(run.work)
     for result in journal.rounds_of(note(hand_over)["program"], run.work) if hand_over else ():
         if isinstance(result, ToolMessage) and "page" not in note(result):
             cut = await window.cut(run, result)
@@ -109,6 +109,10 @@ async def _end_template(run: Run, program: Program, ending: Ending) -> AIMessage
     """Its answer, or else it hands over."""
     if ending.printed:
         log.debug("%s.py printed:\n%s", program.name, ending.printed)
+    if _was_no_program(run, program, ending):
+        why = f"it cannot run in the sandbox ({ending.why})" if ending.why else "it made no call and gave no answer"
+        run.warn(f"{program.name}.py was set aside, since {why}. Rename it if it is not the template's program.")
+        return None
     why, spec = ending.why, run.settings.output
     if ending.how == "finished":
         try:
@@ -120,6 +124,12 @@ async def _end_template(run: Run, program: Program, ending: Ending) -> AIMessage
     run.warn(f"The program {program.name}.py handed over to the agent: {why}")
     run.transcript.merge([journal.hand_over(program.id, why)])
     return None
+
+
+def _was_no_program(run: Run, program: Program, ending: Ending) -> bool:
+    """A module or a script may have its template's name. That it ran to its end does not make the task done."""
+    did_nothing = ending.value is None if ending.how == "finished" else "ModuleNotFoundError" in ending.why
+    return did_nothing and not run.work and reading.is_ordinary_python(program.source)
 
 
 def _answer(run: Run, program: Program, ending: Ending) -> str:
