@@ -17,6 +17,7 @@ from tooldeck.jsontypes import Json
 HIDDEN = "***"
 _SHORTEST = 6  # hiding shorter values would blank out ordinary words and numbers
 _LONGEST_WORD = 15
+_BEGINNING = 32  # characters
 
 _SECRET_NAME = re.compile(
     r"(key|token|secret|passw(or)?d|passphrase|credentials?|authorization|auth|cookie|signature)$|(^|[_-])(pat|pass|sig|ak)$",
@@ -158,7 +159,8 @@ def _is_setting(name: str, value: str) -> bool:
 
 def _without(values: Iterable[str], text: str) -> str:
     for value in sorted(values, key=len, reverse=True):
-        if _surest_part(value) in text:  # a pattern is slow to make, and a service has thousands of secrets
+        # A pattern is slow to make, a long one takes seconds, and a service has thousands of secrets.
+        if _surest_part(value) in text and _any_spelling(value[:_BEGINNING]).search(text):
             text = _any_spelling(value).sub(HIDDEN, text)
     return text
 

@@ -182,3 +182,24 @@ def test_a_server_is_left_off_only_if_none_of_its_tools_could_be_allowed(pattern
 
     scope = Scope().narrowed([pattern])
     assert scope.covers(server) <= scope.allows(Tool()) <= (scope.reaches(server) or Tool().name != f"{server}__{name}")
+
+
+def test_an_agents_own_tool_does_not_let_in_the_server_of_the_same_name(model, config):
+    @tool
+    def files() -> str:
+        """The user's own."""
+        return "mine"
+
+    with Agent(config, only=["db__query"], tools=[files]) as agent:
+        result = agent.run(script([call("files__write_file")]))
+    assert (model.offered(), lines("files.log"), result.warnings) == (["files", "db__query"], [], [])
+    assert "outside the scope" in result.tool_calls[0].result
+
+
+def test_a_scope_survives_a_pause_that_an_idempotent_run_takes_up(model, config):
+    task = script([call("files__wipe")], [call("db__insert")])
+    with Agent(config) as agent:
+        assert agent.run(task, thread_id="t", only=["files"]).status == "paused"
+        result = agent.run(task, thread_id="t", idempotent=True, approve=True)
+    assert "outside the scope" in result.tool_calls[-1].result
+    assert lines("db.log") == []

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import httpx
 import pytest
+from mcp.shared.memory import create_connected_server_and_client_session
 from support.command import tooldeck
 from support.model import call, script
-from support.servers import write_config
+from support.servers import raw, write_config
 from support.tenants import TenantServer
 from support.web import API_KEY, Client
 
@@ -204,3 +205,22 @@ def test_the_command_line_gives_credentials_here_to_a_server_and_over_stdio(serv
         assert tool.invoke({"task": WHOSE, "thread_id": "stdio"}).startswith("ann")
     assert [thread["id"] for thread in api.get("/threads?user=ann").json()] == ["stdio", "there", "here"]
     assert "for stdio" in tooldeck("mcp", "--port", "0", *flags).stderr
+
+
+def test_a_required_server_outside_a_requests_scope_does_not_refuse_it(serve):
+    with Toolbox({"db": raw("query"), "down": {"command": "no-such-program"}}) as box:
+        api = serve(box)
+        down = box.config.servers[1]
+        object.__setattr__(down, "required", True)  # as if it had gone down since the start
+        assert api.post("/run", json={"task": "hello"}).status_code == 503
+        assert api.post("/run", json={"task": "hello", "only": ["db"]}).json()["status"] == "ok"
+
+
+@pytest.mark.anyio
+async def test_the_agent_as_a_server_names_nothing_outside_its_scope(model):
+    async with Agent({"db": raw("query"), "weather": raw("query_weather")}, only=["db"]) as agent:
+        server = AgentServer(agent, lambda thread, user: [], 1, {})
+        async with create_connected_server_and_client_session(server.mcp) as session:
+            tools = (await session.list_tools()).tools
+    assert tools[0].description.endswith("from: db.")
+    assert [tool.name for tool in tools if "weather" in tool.name] == []

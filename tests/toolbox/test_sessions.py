@@ -1,10 +1,12 @@
 """Each user's credentials, and the sessions that users and threads have apart."""
 
+import asyncio
 import logging
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from urllib.parse import quote
 
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
@@ -20,7 +22,9 @@ from support.tenants import TenantServer
 from tooldeck import Agent, ConfigError, Toolbox, loop, secrets
 from tooldeck.config.callers import Caller, entry_for
 from tooldeck.config.servers import load_config
+from tooldeck.toolbox.catalogue import Catalogue
 from tooldeck.toolbox.oauth.login import log_in
+from tooldeck.toolbox.oauth.store import LoginFile
 
 WHOSE, COUNT, PID = (script([call(name)]) for name in ("whose", "count", "pid"))
 
@@ -242,3 +246,70 @@ def test_a_server_that_is_slow_to_end_a_session_never_has_more_than_the_cap(mode
         for user in ("ann", "bob"):
             assert agent.run(script([call("whose")]), user=user, credentials={"TOKEN": f"{user}-12345"}).answer == user
     assert slow.most_sessions == 1
+
+
+@pytest.mark.anyio
+async def test_a_crowd_far_over_the_cap_all_get_their_tools(server):
+    names = [f"user{number}" for number in range(25)]
+    async with Toolbox({"crm": server.entry(maxSessions=1)}) as box:
+        views = [box.view(caller=Caller(**being(name))) for name in names]
+        inventories = await asyncio.gather(*(view.inventory() for view in views))
+    assert [name for name, own in zip(names, inventories, strict=True) if f"crm__for_{name}" not in own.tools] == []
+    assert server.most_sessions == 1
+
+
+def test_a_session_that_has_ended_takes_no_room(model):
+    async def use_after_its_end(box):
+        fleet, entry = box.fleet(), box.view(caller=Caller(thread="old")).entries["lab"]
+        ended = fleet.server_for(entry)
+        await fleet.end_thread(None, "old")
+        await asyncio.sleep(0)
+        ended.catalogue = Catalogue()  # as from the cache
+        await ended.verify()
+
+    with Agent({"lab": lab(session="thread", maxSessions=1)}) as agent:
+        loop.run(use_after_its_end(agent.toolbox))
+        assert agent.run(COUNT, timeout=30).answer == "1"
+
+
+def test_a_node_for_another_user_does_not_take_the_contexts_credentials(model, server):
+    with Agent({"crm": server.entry()}) as agent:
+
+        def result_as(user):
+            node = agent.as_node(lambda state: WHOSE, user=user, result="result")
+            graph = StateGraph(dict).add_node("a", node).add_edge(START, "a").compile()
+            return graph.invoke({}, context=being("ann"))["result"]
+
+        assert result_as("ann")["answer"] == "ann"
+        assert "needs TOKEN" in result_as("bob")["warnings"][0]
+
+
+def test_a_long_credential_of_symbols_costs_no_long_pattern_until_it_is_seen(monkeypatch):
+    spelt, spell = [], secrets._spellings_of
+    monkeypatch.setattr(secrets, "_spellings_of", lambda character: spelt.append(character) or spell(character))
+    credential = "!#" * 100
+    hidden = secrets.Secrets(credentials=[credential])
+    assert hidden.hide("hello") == "hello"
+    assert 0 < len(spelt) < 50
+    assert hidden.hide(f"a {quote(credential)} b") == "a *** b"
+
+
+def test_a_login_is_renewed_without_blocking_a_loop(model, monkeypatch):
+    on_the_loop, mkdir = [], os.mkdir
+
+    def watched(path, *args, **options):
+        if loop.is_ours():
+            on_the_loop.append(path)
+        mkdir(path, *args, **options)
+
+    with ProtectedServer() as notes:
+        entry = load_config({"notes": notes.entry()}).servers[0]
+        loop.run(log_in(entry, browse))
+        file = LoginFile(entry)
+        stale = file.read().model_copy(update={"renew_at": 0})
+        file.write(stale)
+        monkeypatch.setattr(os, "mkdir", watched)
+        with Agent({"notes": notes.entry()}) as agent:
+            assert agent.run(script([call("whoami")])).tool_calls[0].result == "You are ***"
+    assert file.read().access_token != stale.access_token
+    assert on_the_loop == []

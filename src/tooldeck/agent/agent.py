@@ -36,7 +36,7 @@ from tooldeck.prompts.library import Library
 from tooldeck.prompts.template import Template, subject_of
 from tooldeck.threads.store import Store
 from tooldeck.toolbox.listener import Elicit
-from tooldeck.toolbox.scope import Only, Scope, name_of, patterns_in
+from tooldeck.toolbox.scope import Only, Scope, pattern_for, patterns_in
 from tooldeck.toolbox.toolbox import Toolbox
 from tooldeck.toolbox.view import View
 
@@ -393,7 +393,7 @@ def _with_own_tools(
     if only is None:
         return None
     own = [*tools, *(tool for piece in middleware for tool in getattr(piece, "tools", ()))]
-    return [*patterns_in(only), *map(name_of, own)]
+    return [*patterns_in(only), *map(pattern_for, own)]
 
 
 def _fallback(

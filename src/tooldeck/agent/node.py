@@ -113,7 +113,10 @@ class Node:
             if callable(value) and name not in _CALLABLE_OPTIONS:
                 given[name] = await _of_state(value, state, config)
         context = given.get("context", parent.runtime_in(config).context)
-        return cast("RunOptions", {**parent.identity_in(context), **given})
+        identity = parent.identity_in(context)
+        if "user" in identity and given.get("user", identity["user"]) != identity["user"]:
+            identity = {}  # its credentials are someone else's
+        return cast("RunOptions", {**identity, **given})
 
     def _failed(self, error: RunError) -> JsonObject:
         if self._result is None:

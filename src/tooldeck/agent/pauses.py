@@ -22,6 +22,7 @@ from tooldeck.jsontypes import JsonObject
 from tooldeck.threads.messages import with_note
 from tooldeck.threads.store import Thread
 from tooldeck.toolbox.names import alias
+from tooldeck.toolbox.scope import Scope
 from tooldeck.toolbox.view import View
 
 _KEPT_SETTINGS = ("prompt", "max_steps", "timeout")
@@ -63,8 +64,13 @@ async def settings_of(thread: Thread, settings: Settings, options: RunOptions) -
     if settings.output is None and thread.pause["schema"] is not None:
         kept["output"] = await loop.in_thread(OutputSpec, thread.pause["schema"])
     kept["subject"] = thread.pause.get("subject", "")
-    kept["scope"] = settings.scope.within(thread.pause.get("scope", {}))
+    kept["scope"] = scope_of(thread, settings)
     return replace(settings, servers=tuple(thread.pause["servers"]), **kept)
+
+
+def scope_of(thread: Thread, settings: Settings) -> Scope:
+    """However a paused run is taken up, it stays within the scope that it paused with."""
+    return settings.scope.within(thread.pause.get("scope", {}))
 
 
 async def decide(view: View, thread: Thread, answers: Answers, reason: str) -> dict[str, Decision]:

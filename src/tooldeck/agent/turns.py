@@ -36,8 +36,10 @@ async def start(agent: "Agent", task: str, settings: Settings, options: RunOptio
         return await _without_thread(Run(agent, settings), task, options, emit)
 
     async def take_turn(transcript: StoredTranscript) -> Result:
-        run = Run(agent, settings, transcript)
-        run.is_resuming = bool(options.get("idempotent") and transcript.messages)
+        is_resuming = bool(options.get("idempotent") and transcript.messages)
+        scope = pauses.scope_of(transcript.thread, settings) if is_resuming else settings.scope
+        run = Run(agent, replace(settings, scope=scope), transcript)
+        run.is_resuming = is_resuming
         added = [] if run.is_resuming else [*_loose_ends(run, transcript), await task_message(run, task)]
         return await _stored_turn(run, transcript, added, None, options, emit)
 

@@ -67,10 +67,11 @@ class AgentServer:
         return requester_of(http.scope).options
 
     def _usable_servers(self) -> list[str]:
-        return [entry.name for entry in self._agent.toolbox.config.servers if entry.is_usable]
+        entries, scope = self._agent.toolbox.config.servers, self._agent.settings.scope
+        return [entry.name for entry in entries if entry.is_usable and scope.reaches(entry.name)]
 
     async def _templates(self) -> dict[str, Template]:
-        """By tool name. Those that need a server which the config lacks could only fail."""
+        """By tool name. Those that need a server which the config or the scope lacks could only fail."""
         usable = set(self._usable_servers())
         found = await self._agent.templates_for(cast("RunOptions", self._whose())).all()
         runnable = [template for template in found if template.kind == "task" and usable.issuperset(template.servers)]

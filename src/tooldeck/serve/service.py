@@ -10,7 +10,7 @@ from typing import Annotated, Self
 from fastapi import Depends, Query, Request
 
 from tooldeck.agent.agent import Agent
-from tooldeck.agent.options import Answers, ResumeOptions, RunOptions
+from tooldeck.agent.options import Answers, ResumeOptions, RunOptions, SharedOptions
 from tooldeck.agent.result import Event, Result
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
@@ -51,10 +51,12 @@ class Service:
         )
         return self.agent.toolbox.view(settings.scope, settings.caller())
 
-    async def check_servers(self) -> None:
-        """Raises Refusal if a required one is down, which is not the client's mistake."""
+    async def check_servers(self, options: SharedOptions | None = None) -> None:
+        """Raises Refusal if a required one in scope is down, which is not the client's mistake."""
+        options = options or {}
+        scope = self.agent.settings.scope.narrowed(options.get("only"))
         try:
-            await self.agent.view().insist()
+            await self.agent.toolbox.view(scope).insist()
         except ConfigError as error:
             raise Refusal(503, str(error)) from None
 
@@ -65,7 +67,7 @@ class Service:
         options = {**options, **self.requester.options}
         whole = functools.partial(self.agent.arun, task, **options)
         events = functools.partial(self.agent.astream, task, **options)
-        return self._respond(whole, lambda elicit: events(elicit=elicit), form, stream, questions)
+        return self._respond(whole, lambda elicit: events(elicit=elicit), options, form, stream, questions)
 
     def resume(
         self,
@@ -87,18 +89,19 @@ class Service:
         events = functools.partial(
             self.agent.astream_resume, thread_id, approve, reason=reason, output_type=output_schema, **options
         )
-        return self._respond(whole, lambda elicit: events(elicit=elicit), form, stream, questions)
+        return self._respond(whole, lambda elicit: events(elicit=elicit), options, form, stream, questions)
 
     def _respond(
         self,
         whole: Callable[[], Awaitable[Result]],
         events: Callable[[Elicit | None], AsyncGenerator[Event, None]],
+        options: SharedOptions,
         form: Format,
         stream: bool,
         questions: bool,
     ) -> RunResponse:
         async def work(emit: Emit | None) -> Result:
-            await self.check_servers()
+            await self.check_servers(options)
             if emit is None:
                 return await whole()
             run = asyncio.current_task()

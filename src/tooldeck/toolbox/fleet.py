@@ -2,8 +2,8 @@
 
 import asyncio
 import threading
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, TypeVar
 
 from tooldeck import loop
 from tooldeck.config.entry import ServerEntry
@@ -13,6 +13,8 @@ from tooldeck.toolbox.server import Server, ServerStatus
 
 if TYPE_CHECKING:
     from langchain_mcp_adapters.client import MultiServerMCPClient
+
+T = TypeVar("T")
 
 _PARALLEL_STARTS = 16  # more would only share the CPU until all of them time out
 
@@ -33,8 +35,16 @@ class Fleet:
             return self._shared[entry.name]
         return self._pools[entry.name].server_for(entry) if entry.is_usable else self._new_server(entry)
 
+    async def use(self, entries: Sequence[ServerEntry], work: Callable[[list[Server]], Awaitable[T]]) -> T:
+        """From any loop. A Pool may drop an idle Server at any await, so they are found in the step that uses them."""
+
+        async def begin() -> T:
+            return await work([self.server_for(entry) for entry in entries])
+
+        return await loop.call(begin())
+
     async def servers_for(self, entries: Sequence[ServerEntry]) -> list[Server]:
-        """`server_for`, from any loop."""
+        """`server_for`, from any loop. They are only to be looked at."""
 
         async def look_up() -> list[Server]:
             return [self.server_for(entry) for entry in entries]

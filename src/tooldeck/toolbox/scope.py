@@ -11,6 +11,7 @@ from tooldeck.toolbox import names
 
 Only = str | Sequence[str] | Set[str]
 
+_EXACTLY = "tool:"
 _MOST_PATTERNS = 500
 _LONGEST_PATTERN = 200
 
@@ -79,11 +80,18 @@ def name_of(tool: object) -> str:
     return str(getattr(tool, "name", None) or getattr(tool, "__name__", ""))
 
 
+def pattern_for(tool: object) -> str:
+    """It matches that tool, and no server, as a bare name would."""
+    return _EXACTLY + name_of(tool)
+
+
 def _metadata_of(tool: object) -> JsonObject:
     return getattr(tool, "metadata", None) or {}
 
 
 def _matches(pattern: str, tool: object) -> bool:
+    if pattern == pattern_for(tool):
+        return True
     known, spellings = _metadata_of(tool), [name_of(tool)]
     if "server" in known and "tool" in known:
         if _names_all_of(pattern, known["server"]):

@@ -222,6 +222,8 @@ class Server:
         return self._starting
 
     async def _attempt(self) -> None:
+        if self._closed:  # it would take a place in its Pool, and never give it back
+            return
         await self.disconnect()
         await asyncio.sleep(self._retry_at - time.monotonic())
         async with self._admit(self):
@@ -242,8 +244,6 @@ class Server:
 
     async def _open(self) -> None:
         entry = self.entry
-        if self._closed:
-            raise ServerError(CLOSED)
         session = self._session = Session(entry, self._client, self._list_changed)
         try:
             greeting = await session.open()

@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import Callable, Coroutine, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from tooldeck import loop
 from tooldeck.config.callers import Caller, entry_for
+from tooldeck.config.entry import ServerEntry
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.jsontypes import JsonObject
 from tooldeck.toolbox.diagnosis import ServerError
@@ -37,7 +38,7 @@ class View:
         """Start whatever must start, without waiting for it."""
         servers = await self._servers()
         if not all(server.is_settled for server in servers):
-            await loop.call(_launch(servers, lazy=self.toolbox.is_lazy))
+            await self._use(functools.partial(_launch, lazy=self.toolbox.is_lazy))
 
     async def insist(self) -> None:
         """Start the required servers, and no others. Raises ConfigError if one is down."""
@@ -65,7 +66,7 @@ class View:
         """Let these servers finish starting. One that hung before is not otherwise waited for."""
         for name in names:
             if name in (await self.inventory()).unavailable:
-                await loop.call((await self._server(name)).finish_starting())
+                await self._use_one(name, Server.finish_starting)
 
     async def find(self, name: str) -> "McpTool":
         """A tool by any of its names. A miss may be the cache's fault, so it first starts those servers."""
@@ -73,7 +74,7 @@ class View:
         with contextlib.suppress(ConfigError):
             return inventory.find(name)
         if not inventory.is_out_of_scope(name):
-            await loop.call(_verify(await self._servers()))
+            await self._use(_verify)
         return (await self.inventory()).find(name)
 
     async def search(self, query: str, k: int) -> "list[McpTool]":
@@ -83,11 +84,10 @@ class View:
     async def problem_with(self, name: str) -> str | None:
         """Why the server does not answer now, if it does not."""
         await self.inventory()
-        server = await self._server(name)
-        if not server.entry.is_usable:
-            return server.problem
+        if not self.entries[name].is_usable:
+            return self.entries[name].problem
         try:
-            await loop.call(server.list_all("tools/list", "tools"))
+            await self._use_one(name, lambda server: server.list_all("tools/list", "tools"))
         except ServerError as error:
             return str(error)
         return None
@@ -123,29 +123,34 @@ class View:
             self.toolbox.listener().warn(about_hidden(f'{what} of "{server}"'))
         return outcome
 
-    async def _ask(self, name: str, question: Callable[[Server], Coroutine[object, object, T]]) -> T:
+    async def _ask(self, name: str, question: Callable[[Server], Awaitable[T]]) -> T:
         await self.inventory()
         if not self.scope.covers(name):
             raise ConfigError(f'The resources and prompts of "{name}" are outside the scope of this run.')
         if name not in self.entries or not self.entries[name].is_usable:
             raise ConfigError(f'There is no usable server named "{name}".{did_you_mean(name, self.entries)}')
         try:
-            return await loop.call(question(await self._server(name)))
+            return await self._use_one(name, question)
         except ServerError as error:
             raise ConfigError(f'Server "{name}": {error}') from None
 
-    async def _settled(self, names: Iterable[str] | None = None) -> list[Server]:
+    async def _settled(self, names: Sequence[str] | None = None) -> list[Server]:
         servers = await self._servers(names)
-        if not all(server.is_settled for server in servers):
-            await loop.call(_settle(servers, lazy=self.toolbox.is_lazy))
-        return servers
+        if all(server.is_settled for server in servers):
+            return servers
+        return await self._use(functools.partial(_settle, lazy=self.toolbox.is_lazy), names)
 
-    async def _servers(self, names: Iterable[str] | None = None) -> list[Server]:
-        entries = [self.entries[name] for name in (self.entries if names is None else names)]
-        return await self.toolbox.fleet().servers_for(entries)
+    async def _servers(self, names: Sequence[str] | None = None) -> list[Server]:
+        return await self.toolbox.fleet().servers_for(self._entries_of(names))
 
-    async def _server(self, name: str) -> Server:
-        return (await self._servers([name]))[0]
+    async def _use(self, work: Callable[[list[Server]], Awaitable[T]], names: Sequence[str] | None = None) -> T:
+        return await self.toolbox.fleet().use(self._entries_of(names), work)
+
+    async def _use_one(self, name: str, work: Callable[[Server], Awaitable[T]]) -> T:
+        return await self._use(lambda servers: work(servers[0]), [name])
+
+    def _entries_of(self, names: Sequence[str] | None) -> list[ServerEntry]:
+        return [self.entries[name] for name in (self.entries if names is None else names)]
 
 
 def _check_required(servers: Sequence[Server]) -> None:
@@ -159,9 +164,10 @@ async def _launch(servers: Sequence[Server], *, lazy: bool) -> None:
         server.launch(lazy=lazy)
 
 
-async def _settle(servers: Sequence[Server], *, lazy: bool) -> None:
+async def _settle(servers: list[Server], *, lazy: bool) -> list[Server]:
     await _launch(servers, lazy=lazy)
     await asyncio.gather(*(server.settle() for server in servers))
+    return servers
 
 
 async def _verify(servers: Sequence[Server]) -> None:

@@ -95,7 +95,7 @@ async def run(body: bodies.Task, request: Request, service: Shared) -> Response:
     }
     template = None
     if body.template:
-        await service.check_servers()
+        await service.check_servers(options)
         library = service.agent.templates_for({**options, **service.requester.options})
         template = await library.listed(body.template)
         options["template"] = template.name

@@ -1,15 +1,19 @@
 """Signs a remote server's requests with its stored login, and renews that. It never opens a browser."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Coroutine
+from typing import TypeVar
 from urllib.parse import urlsplit
 
 import httpx
 
+from tooldeck import loop
 from tooldeck.config.entry import ServerEntry
 from tooldeck.errors import ConfigError, describe
 from tooldeck.toolbox.oauth import grants
 from tooldeck.toolbox.oauth.store import Login, LoginFile
+
+T = TypeVar("T")
 
 
 def has_own_key(entry: ServerEntry) -> bool:
@@ -42,25 +46,19 @@ class StoredLogin(httpx.Auth):
         """Sign the request, and once more with a renewed token if it is refused."""
         login = self._file.read()
         if login.is_due:
-            login = await self._renew(login, "")
+            login = await _to_its_end(self._renew(login, ""))
         response = yield _signed(request, login)
         challenge = _challenge_in(response)
         if challenge is None:
             return
         if response.status_code == 401 or login.machine:
-            renewed = await self._renew(login, challenge)
+            renewed = await _to_its_end(self._renew(login, challenge))
             if renewed.access_token not in (None, login.access_token):
                 challenge = _challenge_in((yield _signed(request, renewed)))
         if challenge:
-            await self._note(challenge)
+            await _to_its_end(self._note(challenge))
 
     async def _renew(self, stale: Login, challenge: str) -> Login:
-        # Shielded: once the server has replaced the refresh token, the new one must be stored.
-        renewal = asyncio.create_task(self._renew_once(stale, challenge))
-        renewal.add_done_callback(lambda done: done.cancelled() or done.exception())
-        return await asyncio.shield(renewal)
-
-    async def _renew_once(self, stale: Login, challenge: str) -> Login:
         entry = self._entry
         async with self._file.locked():
             login = self._file.read()
@@ -76,7 +74,7 @@ class StoredLogin(httpx.Auth):
                     return login
             except Exception as error:
                 raise ConfigError(f"it got no OAuth token: {describe(error)}") from None
-            self._file.write(login)
+            await loop.in_thread(self._file.write, login)
             return login
 
     async def _note(self, challenge: str) -> None:
@@ -84,7 +82,14 @@ class StoredLogin(httpx.Auth):
         async with self._file.locked():
             login = self._file.read()
             if login.challenge != challenge and (_wants_more(challenge) or not _wants_more(login.challenge)):
-                self._file.write(login.model_copy(update={"challenge": challenge}))
+                await loop.in_thread(self._file.write, login.model_copy(update={"challenge": challenge}))
+
+
+async def _to_its_end(change: Coroutine[object, object, T]) -> T:
+    """Even if its request is cancelled: a new refresh token must be stored, and under the lock."""
+    task = asyncio.create_task(change)
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return await asyncio.shield(task)
 
 
 def _signed(request: httpx.Request, login: Login) -> httpx.Request:

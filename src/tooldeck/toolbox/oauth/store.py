@@ -11,7 +11,7 @@ from pathlib import Path
 from mcp.shared.auth import OAuthClientInformationFull, OAuthMetadata, OAuthToken, ProtectedResourceMetadata
 from pydantic import BaseModel
 
-from tooldeck import files, secrets
+from tooldeck import files, loop, secrets
 from tooldeck.config.entry import ServerEntry
 from tooldeck.config.locations import home, in_home
 from tooldeck.errors import ConfigError
@@ -102,7 +102,7 @@ class LoginFile:
         return login
 
     def write(self, login: Login) -> None:
-        """Hold `locked`. A secret that the config gives stays there."""
+        """Blocks. Hold `locked`. A secret that the config gives stays there."""
         left_out = {"client": {"client_secret"}} if "client_secret" in self._entry.oauth else None
         with files.replacing(home("oauth") / self.path.name, mode=0o600) as draft:
             draft.write_text(login.model_dump_json(exclude=left_out), encoding="utf-8")
@@ -116,10 +116,14 @@ class LoginFile:
     @contextlib.asynccontextmanager
     async def locked(self) -> AsyncIterator[None]:
         """A refresh token may work only once, and using it twice may end the login."""
-        with contextlib.ExitStack() as held:
+        path = await loop.in_thread(home, "locks") / f"oauth-{self._name}"
+        held = contextlib.ExitStack()
+        try:
             while True:
                 with contextlib.suppress(files.Locked):
-                    held.enter_context(files.locked(home("locks") / f"oauth-{self._name}", patience=0))
+                    await loop.in_thread(held.enter_context, files.locked(path, patience=0))
                     break
                 await asyncio.sleep(0.02)
             yield
+        finally:
+            await loop.in_thread(held.close)
