@@ -17,6 +17,7 @@ from tooldeck.jsontypes import Json
 HIDDEN = "***"
 _SHORTEST = 6  # hiding shorter values would blank out ordinary words and numbers
 _LONGEST_WORD = 15
+_MOST_TOKENS = 2048
 _BEGINNING = 32  # characters
 
 _SECRET_NAME = re.compile(
@@ -42,6 +43,7 @@ _NAMING_KEYWORDS = ("name", "required", "$ref")
 _known: frozenset[str] = frozenset()
 _own: frozenset[str] = frozenset()
 _borrowed: Counter[str] = Counter()
+_tokens: tuple[str, ...] = ()  # the latest used first
 _adding = threading.Lock()
 
 
@@ -59,6 +61,15 @@ def remember(value: str | None, *, own: bool = False) -> None:
             _known |= {value}
             if own:
                 _own |= {value}
+
+
+def remember_token(value: str | None) -> None:
+    """For a login's token, each time that it is sent. Users and renewals never end, so only the latest are kept."""
+    global _tokens
+    token = _key_in(value or "")
+    if token:
+        with _adding:
+            _tokens = (token, *(other for other in _tokens if other != token))[:_MOST_TOKENS]
 
 
 def borrow(credentials: Iterable[str]) -> None:
@@ -101,7 +112,7 @@ def remember_url(url: str) -> None:
 
 def mask(text: str) -> str:
     """For diagnostics: hide known secrets and whatever is shaped like one."""
-    text = _without([*_known, *_borrowed], text)
+    text = _without([*_known, *_borrowed, *_tokens], text)
     for pattern in (_QUERY_VALUE, _URL_PASSWORD, _BEARER):
         text = pattern.sub(rf"\g<1>{HIDDEN}", text)
     return text
@@ -113,7 +124,7 @@ class Secrets:
     def __init__(self, settings: Iterable[str] = (), credentials: Iterable[str] = ()) -> None:
         given = "\n".join(settings)
         given += "\n" + unquote(given)
-        found = _own | {secret for secret in _known if secret in given}
+        found = _own | set(_tokens) | {secret for secret in _known if secret in given}
         self._values = [secret for secret in found if len(secret) > _LONGEST_WORD or not secret.isalpha()]
         self._values += filter(None, map(_key_in, credentials))
 

@@ -313,3 +313,11 @@ def test_a_login_is_renewed_without_blocking_a_loop(model, monkeypatch):
             assert agent.run(script([call("whoami")])).tool_calls[0].result == "You are ***"
     assert file.read().access_token != stale.access_token
     assert on_the_loop == []
+
+
+def test_login_tokens_are_hidden_while_they_are_in_use_and_do_not_pile_up(monkeypatch):
+    monkeypatch.setattr(secrets, "_tokens", ())
+    for number in range(2100):
+        secrets.remember_token(f"renewed-{number:04}")
+        secrets.remember_token("still-in-use")
+    assert secrets.Secrets().hide("renewed-0000 renewed-2099 still-in-use") == "renewed-0000 *** ***"

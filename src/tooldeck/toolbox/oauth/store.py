@@ -52,8 +52,8 @@ class Login(BaseModel, defer_build=True):
 
     def hide_secrets(self) -> None:
         """Keep its tokens out of all output."""
-        secrets.remember(self.access_token, own=True)
-        secrets.remember(self.tokens.refresh_token if self.tokens else None, own=True)
+        secrets.remember_token(self.access_token)
+        secrets.remember_token(self.tokens.refresh_token if self.tokens else None)
         secrets.remember(self.client.client_secret if self.client else None)
 
     async def get_tokens(self) -> OAuthToken | None:
