@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
@@ -51,6 +51,31 @@ def test_a_row_has_its_variables_as_given_and_their_defaults(agent):
     path = write_program("[row, len(today)]", "{name} {ids} {tone}", "variables: {tone: '007'}")
     result = agent.run(template=path, variables={"name": "Ann", "ids": [1, 10**30], "unused": object()})
     assert json.loads(result.answer) == [{"name": "Ann", "ids": [1, 10**30], "tone": "007"}, 10]
+
+
+def test_a_field_of_a_value_keeps_its_type_and_a_dataclass_is_data(agent):
+    @dataclass
+    class Ticket:
+        id: int
+        tags: list
+
+    path = write_program("row", "{ticket} {ticket.id} {ticket.tags}")
+    result = agent.run(template=path, variables={"ticket": Ticket(7, ["new"])})
+    assert json.loads(result.answer) == {"ticket": {"id": 7, "tags": ["new"]}, "ticket.id": 7, "ticket.tags": ["new"]}
+
+
+def test_an_own_tool_s_empty_list_and_picture_reach_the_program(box, model):
+    def search() -> list:
+        """Finds nothing."""
+        return []
+
+    def draw() -> list:
+        """A picture."""
+        return [{"type": "image", "base64": "QUJD", "mime_type": "image/png"}]
+
+    with Agent(box, tools=[search, draw]) as agent:
+        result = agent.run(template=write_program("[await search(), await draw()]"), variables=ANN)
+    assert json.loads(result.answer) == [[], "QUJD"]
 
 
 def test_with_no_value_the_answer_says_which_calls_were_made(agent):

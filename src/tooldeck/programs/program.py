@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Self
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.programs.values import as_json
-from tooldeck.prompts.template import Template
+from tooldeck.prompts.template import Template, as_data
 
 if TYPE_CHECKING:
     from tooldeck.programs.functions import Function, Functions
@@ -79,10 +79,7 @@ class Program:
     def of(cls, template: Template, variables: Mapping[str, object]) -> Self:
         """The template's, for one row. Raises ConfigError."""
         header = Header.read(template.program, f"{template.name}.py")
-        row = {
-            name: as_json(text if variables.get(name) is None else variables[name], otherwise=str)
-            for name, text in template.values(variables).items()
-        }
+        row = {name: as_json(value, otherwise=as_data) for name, value in template.chosen_from(variables).items()}
         return cls(template.program, template.name, row, header, header.template not in (None, _digest_of(template)))
 
     @classmethod

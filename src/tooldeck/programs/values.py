@@ -38,7 +38,7 @@ def of_text(text: str) -> Json:
         return text
 
 
-def as_json(value: object, otherwise: Callable[[object], str] | None = None) -> Json:
+def as_json(value: object, otherwise: Callable[[object], object] | None = None) -> Json:
     """Raises ValueError for what has no form in JSON, unless `otherwise` gives it one."""
 
     def converted(part: object) -> Json:
@@ -61,7 +61,7 @@ def as_json(value: object, otherwise: Callable[[object], str] | None = None) -> 
         return json.loads(encodable(text))
     except (TypeError, ValueError, RecursionError) as error:
         if otherwise:
-            return encodable(otherwise(value))
+            return encodable(str(value))
         raise ValueError(str(error)) from None
 
 
@@ -110,7 +110,7 @@ def _unwrapped(structured: Json, said: list[Json]) -> Json:
 def _of_block(block: JsonObject) -> Json:
     if "text" in block:
         return of_text(str(block["text"]))
-    data = block.get("data", block.get("blob"))
+    data = block.get("data", block.get("blob", block.get("base64")))  # the last is LangChain's name
     return data if isinstance(data, str) else block
 
 

@@ -97,7 +97,11 @@ class Template:
         return encodable(phrasing.clip(self.text if has_words else self.description))
 
     def values(self, given: Mapping[str, object]) -> dict[str, str]:
-        """Raises ConfigError naming every variable that has no value."""
+        """As text. Raises ConfigError naming every variable that has no value."""
+        return {name: _as_text(value) for name, value in self.chosen_from(given).items()}
+
+    def chosen_from(self, given: Mapping[str, object]) -> dict[str, object]:
+        """Internal: `values`, each in the type that it was given in."""
         names = [*self.variables, *(name for _, name in _FIELD.findall(self.text) if name in given)]
         chosen = {name: self.defaults.get(name) if given.get(name) is None else given[name] for name in names}
         chosen |= _fields_of(given, [name for name in self.names if name not in chosen])
@@ -106,7 +110,7 @@ class Template:
             what = f'The template "{self.name}"' if self.name else "The task"
             hint = did_you_mean(missing[0], (str(name) for name in given if name not in chosen))
             raise ConfigError(f"{what} needs a value for: {', '.join(missing)}.{hint}")
-        return {name: _as_text(value) for name, value in chosen.items()}
+        return chosen
 
     def fill(self, given: Mapping[str, object]) -> str:
         """Values are inserted once, as text. `{{name}}` gives a literal `{name}`. Raises TaskTooLong first."""
@@ -207,13 +211,13 @@ def _as_text(value: object) -> str:
 
         return get_buffer_string(value)
     if hasattr(value, "model_dump") or is_dataclass(value):
-        value = _as_data(value)
+        value = as_data(value)
     if isinstance(value, dict | list):
-        return json.dumps(value, ensure_ascii=False, default=_as_data)
+        return json.dumps(value, ensure_ascii=False, default=as_data)
     return str(value)
 
 
-def _as_data(value: object) -> object:
+def as_data(value: object) -> object:
     """What JSON has no form for, in one that it has."""
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json")

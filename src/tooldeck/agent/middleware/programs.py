@@ -80,7 +80,13 @@ def _with_value(call: Call, result: ToolMessage) -> ToolMessage:
     """Where a middleware has changed the text, the program gets that and no more."""
     whole = next((outcome.whole for outcome in reversed(call.outcomes) if outcome.text == result.content), None)
     plain = values.of_text(str(result.text))
-    value = values.of_result(*whole) if whole else plain
+    if whole:
+        value = values.of_result(*whole)
+    elif isinstance(result.content, list):  # the user's own tool gave content blocks, or an empty list
+        blocks = [block if isinstance(block, dict) else {"text": block} for block in result.content]
+        value = values.of_result(blocks, None) if blocks else []
+    else:
+        value = plain
     if call.run.settings.code and isinstance(value, dict | list):
         shape = f"In code, {result.name} gave: {shapes.of_value(value)}"
         if call.program:
