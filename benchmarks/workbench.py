@@ -34,6 +34,7 @@ from support.model import ScriptedModel, error, text_of
 from typer.testing import CliRunner
 from workbench_reads import READS, TODAY
 
+from tooldeck import ConfigError
 from tooldeck.cli import app
 from tooldeck.prompts.template import Template
 
@@ -111,7 +112,8 @@ def as_counted(calls):
 def outcome_of(record, row, write_tools):
     made = as_counted(call for call in record["tool_calls"] if call["tool"] in write_tools)
     wanted = as_counted(row["writes"])
-    if record["status"] == "ok" and record["ran_by"] == "program":
+    if record["ran_by"] != "both":
+        assert (record["status"], record["ran_by"]) == ("ok", "program"), f"The program did not run: {record}"
         return "right" if made == wanted else "wrong"
     return "handed over" if made <= wanted else "wrong"
 
@@ -131,7 +133,12 @@ def measure(number, template, data, options, stand_in, environment):
     stand_in.teach(number, template["template"], recorded)
     batch("recorded", recorded, environment if options.record_with_model else stand_in.environment)
     stand_in.teach(number, template["template"], [])
-    if tooldeck("compile", "task", "recorded.jsonl", "--yes", environment=environment).exit_code:
+    compiled = tooldeck("compile", "task", "recorded.jsonl", "--yes", environment=environment)
+    # A real agent may leave too few good runs. Any other refusal says nothing about programs.
+    expected = SystemExit | ConfigError if options.record_with_model else SystemExit
+    if compiled.exception and not isinstance(compiled.exception, expected):
+        raise compiled.exception
+    if compiled.exit_code:
         return Counter({"no program": len(others)})
     write_tools = {write["tool"] for each in data["templates"] for row in each["rows"] for write in row["writes"]}
     records = batch("others", others, stand_in.environment)
