@@ -82,6 +82,17 @@ def test_a_brief_tool_runs_at_once_and_leaves_the_prefix_alone(box, model):
     assert len(model.requests) == 2 and len(prefixes(model.requests)) == 1
 
 
+def test_a_servers_notes_are_given_once_its_brief_tool_is_used(model):
+    books = raw(*(tool(f"entry{number}", "Edit a ledger.") for number in range(10)))
+    config = {"books": books, "bank": raw(tool("pay", "Edit a ledger."), instructions="Amounts are in cents.")}
+    config["other"] = raw(*(tool(f"do{number}", "Handle it.") for number in range(200)))
+    model.steps = [[call("bank__pay", account=1)]]
+    with Agent(config) as agent:
+        assert agent.run("ledger").ok
+    assert not any(is_in_full(request, "bank__pay") for request in model.requests)
+    assert ["in cents." in request["messages"][0]["content"] for request in model.requests] == [False, True]
+
+
 def test_a_named_tool_runs_when_called_and_is_found_by_its_name(box, model):
     model.steps = [[call(NAMED, account=1)], [call("find_tools", query="entry160")]]
     with Agent(box) as agent:

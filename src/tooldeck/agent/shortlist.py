@@ -31,7 +31,7 @@ class Shortlist:
 
     declared: list[McpTool]  # in full or in brief
     named: list[McpTool]
-    chief_servers: set[str]  # those of the best matches, and of the tools found since
+    chief_servers: set[str]  # those of the best matches, and of the tools found or used since
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,9 @@ class Chooser:
         shown = {tool.name: tool for tool in next_best} | kept
         in_order = _distinct(itertools.chain(*earlier, opening, *later))
         declared = [shown[tool.name] for tool in in_order if tool.name in shown]
-        return Shortlist(declared, named, {tool.server for tool in kept.values()})
+        called = {result.name for result in turns[-1] if isinstance(result, ToolMessage)}
+        chief = [tool for tool in declared if tool.name in kept or tool.name in called]
+        return Shortlist(declared, named, {tool.server for tool in chief})
 
     def _ranking(self, text: str) -> list[McpTool]:
         tools = self.inventory.tools.values()
