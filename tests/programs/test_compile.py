@@ -388,3 +388,126 @@ def test_the_benchmarks_relay_keeps_a_request_until_its_reply_is_there(author, m
         assert 'row = {"name": "Ann"}' in asked.read_text(encoding="utf-8")
         Path(str(asked).replace(".request.", ".reply.")).write_text(f"```python\n{RIGHT}```", encoding="utf-8")
         assert (compiled(author).exit_code, relay.waiting) == (0, [asked])
+
+
+def test_a_draft_that_did_not_pass_stays_off_stdout_which_may_be_its_file(author):
+    record(author)
+    done = compiled(author, RIGHT + SHIP, flags=())
+    assert (done.exit_code, done.stdout) == (1, "")
+    assert RIGHT + SHIP in done.stderr
+
+
+def test_a_draft_that_passed_is_kept_though_a_later_one_was_shown_a_run(author):
+    record(author)
+    cautious = f'{LOOK}if left == 3:\n    hand_over("few")\n{SHIP}'
+    done = compiled(author, cautious, LOOK + "left = min(left, 5)\n" + SHIP)
+    assert (done.exit_code, done.stdout.endswith(cautious)) == (0, True)
+    assert "did not see: 2 passed." in done.stderr
+    assert "was then shown" not in done.stderr
+
+
+def test_the_same_work_on_another_day_is_not_an_unseen_run(author):
+    def record_on(day, plan, out):
+        with time_machine.travel(datetime.datetime(2031, 3, day, 12).astimezone()):
+            record(author, plan, ["Ann"], out=out)
+
+    record_on(1, ships, "monday.jsonl")
+    record_on(2, ships, "tuesday.jsonl")
+    with pytest.raises(ConfigError, match="Left out 1: an earlier run has the same values"):
+        compiled(author, flags=["tuesday.jsonl"], runs="monday.jsonl")
+
+    record_on(3, lambda name: [ships(name)[0], [call("ship", ledger="ledger", text="other")]], "wednesday.jsonl")
+    assert "did not see: 1 failed" in compiled(author, flags=["wednesday.jsonl"], runs="monday.jsonl").stderr
+
+
+def test_runs_with_nothing_to_compare_are_refused_before_the_model_is_asked(author):
+    record(author, lambda name: [f"Hello, {name}."])
+    with pytest.raises(ConfigError, match="output schema"):
+        compiled(author, '"Anything."')
+    assert author.briefs == []
+
+
+def test_a_write_that_the_agent_could_not_make_does_not_excuse_leaving_it_out(author):
+    def plan(name):
+        return [[call("stock", item=name)], [call("ship", ledger="ledger" if len(name) < 6 else ".", text=name)]]
+
+    record(author, plan)
+    done = compiled(author, f'{LOOK}if left < 6:\n    await ship(ledger="ledger", text=row["name"])')
+    assert 'passed: {"name": "Eleanor"}' not in done.stderr
+    assert 'inconclusive: {"name": "Eleanor"}' in done.stderr
+
+
+def test_what_a_program_puts_around_prose_is_compared(author):
+    def plan(task):
+        if task.startswith("Write"):
+            return ["A note in quite other words."]
+        return [[call("ship", ledger="ledger", text=f"SET note = 'It is on its way to you.' WHERE name = '{task}'")]]
+
+    record(author, plan)
+    draft = """note = await ask(f"Write to {row['name']}")
+await ship(ledger="ledger", text=f"SET note = '{note}' WHERE name = '{row['name']}'")"""
+    assert "saw: 3 failed." in compiled(author, draft.replace("name = ", "name != ")).stderr
+    assert compiled(author, draft).exit_code == 0
+
+
+def test_a_read_that_is_moved_past_a_write_is_not_called_checked(author):
+    record(author)
+    assert "on the other side of a write" not in compiled(author).stderr
+    late = "await ship(ledger='ledger', text=f\"{row['name']} {len(row['name'])}\")\n" + LOOK
+    assert "on the other side of a write" in compiled(author, late).stderr
+
+
+def test_reads_cannot_excuse_a_tool_that_says_it_writes_and_is_reported(author):
+    record(author, lambda name: [*ships(name), [call("refund", ledger="ledger", text=name)]], NAMES, "--yes")
+    flags = ["--yes", "--reads", "shop__*"]
+    assert "did not make these recorded writes: shop__refund" in compiled(author, flags=flags).stderr
+    with pytest.raises(ConfigError, match="known to write"):
+        compiled(author, flags=["--reads", "shop__refund"])
+    done = compiled(author, LOOK + 'await refund(ledger="ledger", text=row["name"])', flags=flags)
+    assert "shop__ship, which --reads" in done.stderr.partition("Not checked:")[2]
+
+
+def test_a_password_of_words_is_hidden_and_so_is_a_secret_that_a_cut_would_halve(author):
+    def plan(task):
+        name = task.split()[1]
+        return [[call("ship", ledger="ledger", text=f"{name:.<{cut}}Zq7-t0ken-{'9' * 80}")] for cut in (430, 3990)]
+
+    Path("prompts/job.md").write_text("Ship {name} {password} {api_token}", encoding="utf-8")
+    author.plan = plan
+    write_rows([{"name": name, "password": "correct-horse", "api_token": f"Zq7-t0ken-{'9' * 80}"} for name in NAMES])
+    tooldeck("batch", "job", "rows.csv", "-o", "out.jsonl")
+    done = compiled(author, '"Done."')
+    said = "".join(author.briefs) + done.output
+    assert ("did not make" in said, "horse" in said, "Zq7" in said) == (True, False, False)
+
+
+def test_runs_in_which_the_agent_used_code_serve(author):
+    def plan(name):
+        code = f"rows = await query(sql='SELECT {len(name)} AS n')\nrows"
+        return [[call("run_code", code=code)], *ships(name)]
+
+    record(author, plan, NAMES, "--code")
+    draft = """left = (await query(sql=f"SELECT {len(row['name'])} AS n"))[0]["n"]\n""" + SHIP
+    assert "did not see: 2 passed." in compiled(author, draft).stderr
+
+
+def test_a_changed_schema_sets_the_compiled_program_aside(author):
+    def configure(**properties):
+        write_config(plain=raw({"name": "note", "inputSchema": {"type": "object", "properties": properties}}))
+
+    def notes(name):
+        return [[call("note", text=name)]]
+
+    configure(text={"type": "string"})
+    record(author, notes)
+    assert compiled(author, 'await note(text=row["name"])').exit_code == 0
+    configure(text={"type": "string"}, to={"type": "string"})
+    assert 'the schema of "plain__note" has changed' in record(author, notes, ["Zed"], out="later.jsonl").stderr
+    assert records("later.jsonl")[0]["ran_by"] == "agent"
+
+
+def test_the_command_that_a_long_batch_mentions_has_its_options(author):
+    Path("my rules.md").write_text("Be brief.", encoding="utf-8")
+    names, flags = [f"name{n}" for n in range(50)], ["--prompt", "my rules.md"]
+    said = record(author, lambda name: ["Done."], names, *flags, out="my runs.jsonl").stderr
+    assert "tooldeck compile job 'my runs.jsonl' --prompt 'my rules.md'" in said

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import os
-from collections.abc import Coroutine, Generator, Sequence
+from collections.abc import Coroutine, Generator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -12,7 +12,7 @@ import typer
 
 from tooldeck.cli import options
 from tooldeck.cli.options import AgentFlags, with_agent_flags
-from tooldeck.cli.terminal.display import plain, print_json, tell
+from tooldeck.cli.terminal.display import plain, print_json, quoted, tell
 from tooldeck.errors import ConfigError
 from tooldeck.extras import require_extra
 
@@ -126,7 +126,8 @@ def batch(
             work.reopen(marks)
         could_be_compiled = not (found.program or found.source or file_column or flags.program is False)
         if could_be_compiled and work.progress.total - work.progress.ok >= _A_LONG_BATCH:
-            tell(_about_compiling(template if found.name else None, out))
+            needed = {"--schema": schema, "--prompt": flags.prompt, "--config": config}
+            tell(_about_compiling(template if found.name else None, out, needed))
         if url:
             _carry_out(work, work.on_workers(url))
         else:
@@ -220,10 +221,14 @@ def evaluate(
     raise typer.Exit(0 if report["passed"] == report["total"] else 1)
 
 
-def _about_compiling(template: str | None, out: Path) -> str:
+def _about_compiling(template: str | None, out: Path, needed: Mapping[str, object]) -> str:
+    words = [template or "FILE.md", str(out)]
+    for flag, value in needed.items():
+        if value:
+            words += [flag, str(value)]
     return (
         "A program could do such rows with no model. Once about 8 are done, you can stop this, "
-        f"have one written from them, and go on: tooldeck compile {template or 'FILE.md'} {out}"
+        f"have one written from them, and go on: tooldeck compile {quoted(words)}"
         + ("" if template else ", where FILE.md has the template's text")
     )
 

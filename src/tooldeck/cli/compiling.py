@@ -1,6 +1,7 @@
 """`tooldeck compile`: a template's program, from recorded runs."""
 
 import contextlib
+import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -73,8 +74,9 @@ def compile_template(
 
     text = saving.as_file(draft.header, draft.source)
     if draft.source:
-        print(text, end="", flush=True)
-        tell(f"\n{report.about_checks(draft, drafting, brief, recordings)}")
+        # Stdout may be redirected to the program's own file.
+        print(text, end="", flush=True, file=sys.stdout if draft.is_accepted else sys.stderr)
+        tell(f"\n{report.about_checks(draft, brief, recordings)}")
     tell(f"Model calls: {drafting.usage.model_calls:,}. Tokens: {drafting.usage.total_tokens:,}. No tool was called.")
     if not draft.is_accepted:
         tell(f"Nothing was saved. {report.why_refused(draft, brief, compiler.unmarked_in(brief, inventory))}")

@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import re
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, field
@@ -43,6 +44,7 @@ class Checker:
     writes: Collection[str]  # the tools whose calls must be the recorded ones
     spec: OutputSpec | None
     ask: Callable[[Request, Recording], Awaitable[Reply]]
+    hide_secrets: Callable[[str], str]
 
     async def check(self, source: str, header: Header, run: Recording, others: Sequence[Recording]) -> Check:
         """`others` may answer a read that this run did not make."""
@@ -87,16 +89,25 @@ class _Replay:
             raise _Ended("handed over" if ending.how == "handed_over" else "raised an error", ending.why)
         missing = [call.request for position, call in self._writes() if position not in self.used and _stood(call)]
         if missing:
-            raise _Ended("failed", f"It did not make these recorded writes: {_listed(missing)}")
+            raise _Ended("failed", f"It did not make these recorded writes: {self._listed(missing)}")
         if self.checker.spec:
             await self._compare_output(self.checker.spec, ending.value)
         elif self.run.calls and not (self.used or self.reads):
             raise _Ended("inconclusive", "It made none of the recorded calls, so there was nothing to compare.")
+        self._check_last_write()
         if self.used != sorted(self.used):
             self.gaps.add("The order of its writes, which is not the recorded one.")
         made = [self.run.calls[position].request for position in self.used if _stood(self.run.calls[position])]
         answer = "" if ending.value is None else values.as_text(ending.value)
         return Check(self.run, "passed", writes=made, answer=answer, gaps=self.gaps)
+
+    def _check_last_write(self) -> None:
+        """An agent that gave up on a write, or was denied it, does not show that none was needed."""
+        made = [self.run.calls[position].request for position in self.used]
+        tried = [call.request for _, call in self._writes()]
+        if tried and tried[-1] not in made:
+            why = f"The run's last write failed, and the program did not try it: {self._listed(tried[-1:])}"
+            raise _Ended("inconclusive", why)
 
     async def _compare_output(self, spec: OutputSpec, value: Json) -> None:
         try:
@@ -104,7 +115,8 @@ class _Replay:
         except ValueError as error:
             raise _Ended("raised an error", f"Its value does not fit the output schema: {error}") from None
         if not self._matches(output, self.run.output):
-            raise _Ended("failed", f"Its output was {_quoted(output)}, and the run's was {_quoted(self.run.output)}.")
+            given, recorded = (self._short(json.dumps(one, ensure_ascii=False)) for one in (output, self.run.output))
+            raise _Ended("failed", f"Its output was {given}, and the run's was {recorded}.")
 
     def _writes(self) -> list[tuple[int, Made]]:
         return [(at, call) for at, call in enumerate(self.run.calls) if call.request.tool in self.checker.writes]
@@ -116,8 +128,8 @@ class _Replay:
             if call.request.tool == request.tool and self._matches(request.arguments, call.request.arguments):
                 self.used.append(position)
                 return call.reply
-        expected = _listed([call.request for _, call in left if _stood(call)])
-        raise _Ended("failed", f"It called {_listed([request])}. The run's remaining writes were: {expected or 'none'}")
+        expected = self._listed([call.request for _, call in left if _stood(call)]) or "none"
+        raise _Ended("failed", f"It called {self._listed([request])}. The run's remaining writes were: {expected}")
 
     def _read(self, request: Request) -> Reply:
         """A read that was made several times is answered as it was after as many writes, and then in order."""
@@ -129,6 +141,8 @@ class _Replay:
         if not by_writes:
             by_writes[0] = [self._borrowed(request)]
         stage = max((before for before in by_writes if before <= len(self.used)), default=min(by_writes))
+        if stage != len(self.used):
+            self.gaps.add("What its reads would give, where it makes one on the other side of a write than the run.")
         replies = [reply for reply in by_writes[stage] if reply.error is None] or by_writes[stage]
         key = json.dumps([stage, request.tool, request.arguments], sort_keys=True)
         self.reads[key] += 1
@@ -139,7 +153,7 @@ class _Replay:
         calls = [call for other in self.others if other.date == self.run.date for call in other.calls]
         replies = [call.reply for call in calls if call.request == request]
         if not replies or any(reply != replies[0] for reply in replies):
-            raise _Ended("inconclusive", f"No recording says what this read would give: {_listed([request])}")
+            raise _Ended("inconclusive", f"No recording says what this read would give: {self._listed([request])}")
         return replies[0]
 
     def _matches(self, made: Json, recorded: Json) -> bool:
@@ -149,10 +163,26 @@ class _Replay:
             return len(made) == len(recorded) and all(map(self._matches, made, recorded))
         if made == recorded:
             return isinstance(made, bool) == isinstance(recorded, bool)
-        if isinstance(made, str) and _is_prose(recorded) and any(text in made for text in self.prose):
+        if isinstance(made, str) and _is_prose(recorded) and self._differs_only_in_prose(made, str(recorded)):
             self.gaps.add("The wording of the text that it asks the model for.")
             return True
         return False
+
+    def _differs_only_in_prose(self, made: str, recorded: str) -> bool:
+        """What the program itself puts around it, such as the rest of an SQL statement, must be the run's."""
+        if not self.prose:
+            return False
+        own_parts = re.split("|".join(map(re.escape, self.prose)), made)
+        pattern = ".+".join(re.escape(part.strip()) for part in own_parts)
+        return len(own_parts) > 1 and re.fullmatch(pattern, recorded.strip(), re.DOTALL) is not None
+
+    def _listed(self, requests: Sequence[Request]) -> str:
+        return self._short("; ".join(map(as_call, requests)))
+
+    def _short(self, text: str) -> str:
+        """Half of a secret could not be found afterwards."""
+        text = self.checker.hide_secrets(text)
+        return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
 
 
 def as_call(request: Request) -> str:
@@ -168,15 +198,3 @@ def _stood(call: Made) -> bool:
 
 def _is_prose(value: Json) -> bool:
     return isinstance(value, str) and len(value) >= _SHORTEST_PROSE and (" " in value.strip() or not value.isascii())
-
-
-def _listed(requests: Sequence[Request]) -> str:
-    return _short("; ".join(map(as_call, requests)))
-
-
-def _quoted(value: Json) -> str:
-    return _short(json.dumps(value, ensure_ascii=False))
-
-
-def _short(text: str) -> str:
-    return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."

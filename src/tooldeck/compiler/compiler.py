@@ -14,6 +14,7 @@ from tooldeck.prompts.template import Template
 from tooldeck.toolbox.inventory import Inventory
 from tooldeck.toolbox.policy import nature_of
 from tooldeck.toolbox.scope import Scope
+from tooldeck.toolbox.tool import McpTool
 
 
 def read_recordings(template: Template, prompt: str | None, inventory: Inventory, paths: Sequence[Path]) -> Recordings:
@@ -30,10 +31,13 @@ async def brief_for(
     """A tool is a write unless its server or the user says otherwise. A name such as `get_ticket` proves nothing."""
     writes = {function.tool for function in recordings.functions.by_tool.values() if function.is_write}
     for pattern in reads:
-        matched = {tool.name for tool in filter(Scope().narrowed(pattern).allows, inventory.tools.values())}
+        matched = list(filter(Scope().narrowed(pattern).allows, inventory.tools.values()))
         if not matched:
             raise ConfigError(f'--reads "{pattern}" matches no tool.{did_you_mean(pattern, inventory.tools)}')
-        writes -= matched
+        may_only_read = {tool.name for tool in matched if _nature_of(tool) in ("unmarked", "read-only")}
+        if not may_only_read:
+            raise ConfigError(f'--reads "{pattern}" matches only tools that are known to write. Leave it out.')
+        writes -= may_only_read
     used = sorted({tool for run in recordings.runs for tool in run.tools})
     return Brief(
         recordings.template,
@@ -48,4 +52,8 @@ async def brief_for(
 def unmarked_in(brief: Brief, inventory: Inventory) -> list[str]:
     """The runs' tools that count as writes only because their server says nothing of them."""
     used = [function.tool for function in brief.functions if function.tool in brief.writes]
-    return [tool for tool in used if nature_of(inventory.tools[tool].metadata["annotations"]) == "unmarked"]
+    return [tool for tool in used if _nature_of(inventory.tools[tool]) == "unmarked"]
+
+
+def _nature_of(tool: McpTool) -> str:
+    return nature_of(tool.metadata["annotations"])

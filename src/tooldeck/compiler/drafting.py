@@ -40,6 +40,7 @@ class Draft:
     flaw: str = ""  # why it was not even run
     seen: list[Check] = field(default_factory=list)
     unseen: list[Check] = field(default_factory=list)
+    shown_late: Sequence[Recording] = ()  # kept back at first, until an earlier draft failed on them
 
     @property
     def has_failed(self) -> bool:
@@ -57,11 +58,13 @@ class Drafting:
 
     def __init__(self, agent: Agent, recordings: Recordings, brief: request.Brief) -> None:
         self.shown, self.kept_back = recordings.divided()
-        self.shown_late: list[Recording] = []  # kept back at first, until a draft failed on them
+        self._shown_late: list[Recording] = []
         self.usage, self.count = Usage(), 0
         self._agent, self._recordings, self._brief = agent, recordings, brief
         spec = None if brief.template.output is None else OutputSpec(brief.template.output)
-        self._checker = Checker(agent.sandbox, recordings.functions, brief.writes, spec, self._answer_ask)
+        self._checker = Checker(
+            agent.sandbox, recordings.functions, brief.writes, spec, self._answer_ask, recordings.hide_secrets
+        )
         self._asked: dict[str, Reply] = {}
 
     async def best(self, say: Callable[[str], None]) -> Draft:
@@ -84,11 +87,11 @@ class Drafting:
                 break
             for trouble in troubles:
                 log.debug("Draft %d: %s", self.count, self._recordings.hide_secrets(trouble))
-        is_still_fair = acceptable and [check.run for check in acceptable.unseen] == self.kept_back
-        return acceptable if acceptable and is_still_fair else draft
+        return acceptable or draft
 
     async def _draft(self, last: str, troubles: Sequence[str]) -> Draft:
-        text = self._recordings.hide_secrets(self._brief.request(self.shown, last, troubles))
+        shown = list(map(self._recordings.without_secrets, self.shown))
+        text = self._recordings.hide_secrets(self._brief.request(shown, last, troubles))
         result = await self._run(text, request.INSTRUCTIONS)
         if not result.ok:
             raise ModelFailed(result.error)
@@ -98,7 +101,7 @@ class Drafting:
         flaw = self._flaw_in(source)
         if flaw:
             return Draft(flaw=flaw)
-        draft = Draft(source, self._header_for(source))
+        draft = Draft(source, self._header_for(source), shown_late=tuple(self._shown_late))
         draft.seen = await self._checks(draft, self.shown, self.shown)  # so nothing kept back is in what it is told
         return draft
 
@@ -135,7 +138,7 @@ class Drafting:
             return []
         self.kept_back.remove(failed.run)
         self.shown.append(failed.run)
-        self.shown_late.append(failed.run)
+        self._shown_late.append(failed.run)
         return [_trouble_in(failed)]
 
     async def _answer_ask(self, question: Request, run: Recording) -> Reply:

@@ -7,7 +7,7 @@ import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tooldeck.agent import builtins
@@ -33,6 +33,7 @@ from tooldeck.toolbox.tool import MAY_HAVE_RUN
 MOST_SHOWN = 6
 _MOST_KEPT_BACK = 40
 _SHORTEST_SECRET = 8
+_SURELY_SECRET = re.compile("pass|secret", re.IGNORECASE)  # a token or a signature may be a mere word
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,11 @@ class Recording:
         """Those that it called with success."""
         return frozenset(str(call.request.tool) for call in self.calls if call.reply.error is None)
 
+    def repeats(self, other: "Recording") -> bool:
+        """Of one with the same values. Another day makes it new if the agent did otherwise, or if there are none."""
+        requests, others = ([call.request for call in run.calls] for run in (self, other))
+        return self.date == other.date or (bool(self.row) and requests == others and self.output == other.output)
+
 
 @dataclass
 class Recordings:
@@ -74,7 +80,7 @@ class Recordings:
 
     def read(self, paths: Sequence[Path]) -> None:
         """Raises ConfigError, also if too few can serve."""
-        by_inputs: dict[str, Recording] = {}
+        by_values: defaultdict[str, list[Recording]] = defaultdict(list)
         for path in map(_journal_of, paths):
             for record in _records_in(path):
                 name = f"row {record['id']} of {path.name}" if len(paths) > 1 else f"row {record['id']}"
@@ -85,13 +91,21 @@ class Recordings:
                 except (LookupError, TypeError, ValueError, AttributeError):
                     self.left_out["the record is damaged"] += 1
                 else:
-                    if by_inputs.setdefault(json.dumps([run.row, run.date], sort_keys=True), run) is not run:
+                    alike = by_values[json.dumps(run.row, sort_keys=True)]
+                    if any(map(run.repeats, alike)):
                         self.left_out["an earlier run has the same values, so it could not count as unseen"] += 1
-        self.runs = list(by_inputs.values())
+                    else:
+                        alike.append(run)
+                        self.runs.append(run)
         if len(self.runs) < 2:
             too_few = f"Compiling needs a run to show the model and another to check on, and has {len(self.runs)}."
             fix = "Record some: tooldeck batch TEMPLATE ROWS --limit 8 --no-program -o runs.jsonl"
             raise ConfigError("\n".join([too_few, *self.about_left_out(), fix]))
+        if self.template.output is None and not any(run.tools for run in self.runs):
+            raise ConfigError(
+                "These runs used no tool, and answers in words are not compared, so any program would pass. "
+                "Give the template an output schema, and record again."
+            )
 
     def about_left_out(self) -> list[str]:
         """A line for each reason."""
@@ -100,6 +114,21 @@ class Recordings:
     def hide_secrets(self, text: str) -> str:
         """Those of the config and the environment, and those that the runs hold under a secret's name."""
         return Secrets([text], self._named_secrets).hide(text)
+
+    def without_secrets(self, run: Recording) -> Recording:
+        """For abridging, after which half of a secret could not be found."""
+
+        def hidden(data: Json) -> Json:
+            return Secrets([values.as_text(data)], self._named_secrets).hide_in(data)
+
+        calls = [
+            Made(
+                Request(call.request.tool, hidden(call.request.arguments)),
+                Reply(hidden(call.reply.value), hidden(call.reply.error)),
+            )
+            for call in run.calls
+        ]
+        return replace(run, row=hidden(run.row), calls=calls, answer=hidden(run.answer), output=hidden(run.output))
 
     @functools.cached_property
     def _named_secrets(self) -> set[str]:
@@ -185,7 +214,8 @@ def _secrets_in(data: Json) -> Iterator[str]:
             yield from _secrets_in(item)
     elif isinstance(data, dict):
         for name, value in data.items():
-            looks_it = isinstance(value, str) and len(value) >= _SHORTEST_SECRET and re.search(r"\d", value)
+            is_long = isinstance(value, str) and len(value) >= _SHORTEST_SECRET
+            looks_it = is_long and (re.search(r"\d", value) or _SURELY_SECRET.search(name))
             if looks_it and name.lower() != "key" and is_secret_name(name):
                 yield value
             yield from _secrets_in(value)

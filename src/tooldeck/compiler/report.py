@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from tooldeck.compiler.checks import Check, as_call
-from tooldeck.compiler.drafting import Draft, Drafting
+from tooldeck.compiler.drafting import Draft
 from tooldeck.compiler.recordings import Recording, Recordings
 from tooldeck.compiler.request import Brief
 from tooldeck.programs.values import as_text
@@ -14,17 +14,17 @@ _MOST_WRITES_LISTED = 3
 _LONGEST_LINE = 500
 
 
-def about_checks(draft: Draft, drafting: Drafting, brief: Brief, recordings: Recordings) -> str:
+def about_checks(draft: Draft, brief: Brief, recordings: Recordings) -> str:
     """The runs are in it, since a program that copies the agent's mistake passes every check."""
-    lines = (" ".join(recordings.hide_secrets(line).splitlines()) for line in _lines_about(draft, drafting, brief))
+    lines = (" ".join(recordings.hide_secrets(line).splitlines()) for line in _lines_about(draft, brief))
     return "\n".join(line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}..." for line in lines)
 
 
-def _lines_about(draft: Draft, drafting: Drafting, brief: Brief) -> Iterator[str]:
+def _lines_about(draft: Draft, brief: Brief) -> Iterator[str]:
     yield from _about_runs("Runs that the model saw", draft.seen, brief)
     yield from _about_runs("Runs that it did not see", draft.unseen, brief)
-    if drafting.shown_late:
-        names = ", ".join(run.name for run in drafting.shown_late)
+    if draft.shown_late:
+        names = ", ".join(run.name for run in draft.shown_late)
         yield f"An earlier draft failed on {names}, which the model was then shown. That no longer counts as unseen."
     if draft.is_accepted:
         yield "Not checked:"
@@ -83,6 +83,9 @@ def _gaps(draft: Draft, brief: Brief) -> Iterator[str]:
     unproven = [tool for tool in draft.header.writes or () if tool in brief.writes and tool not in proven]
     if unproven:
         yield f"Its calls of {', '.join(unproven)}, on any unseen run."
+    excused = [function.tool for function in brief.functions if function.is_write and function.tool not in brief.writes]
+    if excused:
+        yield f"Whether it leaves out or repeats calls of {', '.join(excused)}, which --reads names."
     if brief.template.output is None:
         yield "Its answer, which is compared only if the template has an output schema."
     yield from sorted({gap for check in checks for gap in check.gaps})

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tooldeck import Agent, loop
 from tooldeck.cli.terminal import turns
-from tooldeck.cli.terminal.display import print_rows, summary, tell
+from tooldeck.cli.terminal.display import print_rows, quoted, summary, tell
 from tooldeck.cli.threads import print_conversation, row_of
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.media.attached import File, read_files
@@ -75,7 +75,7 @@ class Conversation:
             except EOFError:
                 break
         if self._exists():
-            tell(f"To go on later: tooldeck chat --thread {turns.quoted([self._thread_id, *self._front.behalf.flags])}")
+            tell(f"To go on later: tooldeck chat --thread {quoted([self._thread_id, *self._front.behalf.flags])}")
 
     def attach(self, path: Path) -> None:
         """For the next message. Raises ConfigError now if it cannot be read."""

@@ -1,7 +1,10 @@
 """Results, calls and tables as plain text, which reads the same in a terminal and in a pipe."""
 
 import json
+import os
 import re
+import shlex
+import subprocess
 import sys
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -14,6 +17,11 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 def one_line(text: str, length: int = 300) -> str:
     """A summary that is safe to print, of text of any size."""
     return plain(summary(text[: 10 * length], length))
+
+
+def quoted(words: list[str]) -> str:
+    """The words as this platform's shell needs them."""
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
 def name_of(call: ToolCall | PendingCall) -> str:

@@ -3,9 +3,6 @@
 import asyncio
 import contextlib
 import functools
-import os
-import shlex
-import subprocess
 import sys
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from concurrent.futures import Future, InvalidStateError
@@ -40,12 +37,7 @@ def how_to_resume(thread_id: str | None, model: str | None, behalf: OnBehalf) ->
     given = [*behalf.flags, "--model", model] if model else behalf.flags
     thread_id = thread_id or ""
     words = [*given, "--", thread_id] if thread_id.startswith("-") else [thread_id, *given]
-    return [f"To allow:  tooldeck approve {quoted(words)}", f"To refuse: tooldeck deny {quoted(words)}"]
-
-
-def quoted(words: list[str]) -> str:
-    """The words as this platform's shell needs them."""
-    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+    return [f"To allow:  tooldeck approve {display.quoted(words)}", f"To refuse: tooldeck deny {display.quoted(words)}"]
 
 
 @dataclass
