@@ -20,17 +20,6 @@ pytestmark = pytest.mark.usefixtures("model")
 
 
 @pytest.fixture
-def log(tmp_path):
-    return str(tmp_path / "log")
-
-
-@pytest.fixture
-def agent(model, lab_box):
-    with Agent(lab_box) as made:
-        yield made
-
-
-@pytest.fixture
 def mixed(log):
     """Two calls that need no approval, one of them slow, beside one that does."""
     return script([call("record", log=log, text="safe"), call("erase", log=log), call("sleep", seconds=0.2, log=log)])

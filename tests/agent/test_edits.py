@@ -20,17 +20,6 @@ CONFIG = {"configurable": {"thread_id": "parent"}}
 APPROVE, REJECT = {"type": "approve"}, {"type": "reject", "message": "not that one"}
 
 
-@pytest.fixture
-def log(tmp_path):
-    return str(tmp_path / "log")
-
-
-@pytest.fixture
-def agent(model, lab_box):
-    with Agent(lab_box) as made:
-        yield made
-
-
 def erase(log, *texts):
     return script([call("erase", log=log, text=text) for text in texts])
 

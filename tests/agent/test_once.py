@@ -50,11 +50,6 @@ def agent(box, model):
     assert model.refusals == []
 
 
-@pytest.fixture
-def log(tmp_path):
-    return str(tmp_path / "log")
-
-
 def parent_of(node, saver):
     return StateGraph(MessagesState).add_node("work", node).add_edge(START, "work").compile(saver)
 
