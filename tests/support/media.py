@@ -83,7 +83,7 @@ def pictures_in(body):
 
 def opened(kind, data):
     """Fails for what the strictest provider would refuse."""
-    picture = Image.open(io.BytesIO(base64.urlsafe_b64decode(data)))
+    picture = Image.open(io.BytesIO(base64.b64decode(data.replace("-", "+").replace("_", "/"))))  # as Google writes it
     picture.load()
     assert kind == picture.get_format_mimetype() and picture.format in ("PNG", "JPEG")
     assert len(data) <= 5_000_000 and max(picture.size) <= 2000

@@ -28,7 +28,7 @@ class BridgedModel(BaseChatModel):
     def _generate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: object = None, **options: Any
     ) -> ChatResult:
-        return loop.run(self._complete(messages, stop, options))
+        return loop.run(loop.call(self._complete(messages, stop, options)))  # so that no timer holds on to the run
 
     async def _agenerate(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: object = None, **options: Any
@@ -38,7 +38,7 @@ class BridgedModel(BaseChatModel):
     def _stream(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: object = None, **options: Any
     ) -> Iterator[ChatGenerationChunk]:
-        return loop.iterate(self._chunks(messages, stop, options))
+        return loop.iterate(loop.aiterate(self._chunks(messages, stop, options)))
 
     def _astream(
         self, messages: list[BaseMessage], stop: list[str] | None = None, run_manager: object = None, **options: Any

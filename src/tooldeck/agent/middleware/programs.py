@@ -78,7 +78,7 @@ async def _ask_model(request: ModelRequest, messages: Sequence[BaseMessage], ask
 
 def _with_value(call: Call, result: ToolMessage) -> ToolMessage:
     """Where a middleware has changed the text, the program gets that and no more."""
-    whole = next((outcome.whole for outcome in reversed(call.outcomes) if outcome.text == result.content), None)
+    whole = call.whole_of(result)
     plain = values.of_text(str(result.text))
     if whole:
         value = values.of_result(*whole)

@@ -16,7 +16,7 @@ async def around_tool(call: Call, send: CallTool) -> ToolResponse:
     if call.program or not call.run.settings.is_recorded or not isinstance(result, ToolMessage):
         return result
     result = with_note(result, today=call.run.today.isoformat())
-    whole = call.outcomes[-1].whole if call.outcomes else None
+    whole = call.whole_of(result)
     if result.status == "error" or not whole:
         return result
     # As text, since a checkpointer cannot store every number.

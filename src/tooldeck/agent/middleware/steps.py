@@ -16,7 +16,7 @@ from tooldeck.agent.checkpoints import Checkpoints
 from tooldeck.agent.programs import journal
 from tooldeck.agent.result import Event, ToolCall
 from tooldeck.agent.run import Run
-from tooldeck.jsontypes import JsonObject
+from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.threads.messages import note
 from tooldeck.toolbox.results import Outcome
 
@@ -93,6 +93,10 @@ class Call:
             shown = ToolCall(server=self.server, tool=self.tool_name, arguments=self.arguments)
             self.run.emit(Event(type="tool_call", call_id=self.id, call=shown))
         return self.began
+
+    def whole_of(self, result: ToolMessage) -> Json:
+        """All that its server sent. None if a middleware has changed the text, as one that redacts it does."""
+        return next((outcome.whole for outcome in reversed(self.outcomes) if outcome.text == result.content), None)
 
     def refused(self, why: str) -> ToolMessage:
         """An error result, for the model to read."""
