@@ -1,7 +1,7 @@
 // One tool call, as a card that opens to its arguments, log and result.
 
+import { attachment } from "./attachment.js";
 import { button, form, h, icon, say } from "./dom.js";
-import { word } from "./words.js";
 
 const MOST_LOG_LINES = 200;
 const ICONS = {
@@ -74,19 +74,4 @@ export class CallCard {
     const choices = form(() => decide(false, reason.value), reason, say("button", "deny"), approve);
     this.#foot.append(Object.assign(choices, { className: "approval" }));
   }
-}
-
-/** Made only from the bytes that the tool sent, never from an address. */
-function attachment({ mime_type: type, data }) {
-  const [, kind, format] = /^(image|audio)\/([\w.+-]+)$/.exec(type) ?? [];
-  const src = `data:${kind}/${format};base64,${data}`;
-  if (kind === "image") return h("img", { src, alt: word("image") });
-  if (kind === "audio") return h("audio", { src, controls: true });
-  const download = type === "application/pdf" ? "attachment.pdf" : "attachment";
-  return h(
-    "a",
-    { href: `data:application/octet-stream;base64,${data}`, download },
-    say("span", "download"),
-    ` (${type})`,
-  );
 }
