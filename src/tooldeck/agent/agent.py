@@ -4,7 +4,6 @@ import functools
 import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
 from tooldeck import loop
@@ -15,7 +14,6 @@ from tooldeck.agent.options import (
     Approve,
     ResumeOptions,
     RunOptions,
-    Settings,
     SharedOptions,
     check_names,
     code_allowed,
@@ -25,15 +23,14 @@ from tooldeck.agent.options import (
 )
 from tooldeck.agent.output import OutputType
 from tooldeck.agent.result import Event, Result
+from tooldeck.agent.settings import Settings, prepare
 from tooldeck.agent.threads import Threads
 from tooldeck.config.servers import ConfigSource
-from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.lifetime import closed
-from tooldeck.media.attached import NO_TASK
 from tooldeck.models.choice import ModelChoice
 from tooldeck.prompts.library import Library
-from tooldeck.prompts.template import Template, subject_of
+from tooldeck.prompts.template import Template
 from tooldeck.threads.store import Store
 from tooldeck.toolbox.listener import Elicit
 from tooldeck.toolbox.scope import Only, Scope, pattern_for, patterns_in
@@ -107,8 +104,8 @@ class Agent:
             "temperature": temperature,
             "top_p": top_p,
             "max_tokens": positive("max_tokens", max_tokens),
+            "reasoning_effort": reasoning_effort,
         }
-        sampling["reasoning_effort"] = reasoning_effort
         needs_model = not defer_model_check and (bool(model) or not self.expects_programs)
         self.settings = Settings(
             model=ModelChoice(model, {**sampling, **(extra_body or {})}, streaming, required=needs_model),
@@ -268,7 +265,7 @@ class Agent:
         from tooldeck.agent.node import Node
 
         options |= {"template": template, "output_type": output_type, "prompt": prompt}
-        return Node(self, self._prepare, task, output, result, options).runnable
+        return Node(self, task, output, result, options).runnable
 
     def close(self) -> None:
         """End its servers and connections. A Toolbox that was passed in stays open."""
@@ -338,24 +335,8 @@ class Agent:
         if needs_model:
             await self.settings.model.connect()
 
-    async def _prepare(self, task: str | None, options: RunOptions) -> tuple[str, Settings]:
-        """The task's text and the run's settings. Raises ConfigError before anything is sent."""
-        check_names(options, RunOptions.__annotations__)
-        if options.get("history") and options.get("thread_id") is not None:
-            raise ConfigError("A thread has its own history. Give history or thread_id, not both.")
-        wanted = options.get("template")
-        if options.get("files") and not (task or wanted):
-            task = NO_TASK
-        template = await self.templates_for(options).find(wanted) if wanted else None
-        text = await self.templates_for(options, template).task_from(task, template, options.get("variables"))
-        choose = functools.partial(self.settings.with_options, options, self.templates, template)
-        may_block = template or any(options.get(name) is not None for name in ("prompt", "output_type", "files"))
-        settings = await loop.in_thread(choose) if may_block else choose()
-        subject = subject_of(task, template, has_variables=options.get("variables") is not None)
-        return text, replace(settings, subject=subject, program=settings.program_for(task, options, template))
-
     async def _start(self, task: str | None, options: RunOptions, emit: "Emit | None") -> Result:
-        text, settings = await self._prepare(task, options)
+        text, settings = await prepare(self, task, options)
         await self.get_ready(settings)
         from tooldeck.agent import turns
 
@@ -402,11 +383,9 @@ def _fallback(
     model = model or os.environ.get("TOOLDECK_FALLBACK_MODEL", "").strip()
     if not model:
         return None
-    return (
-        ModelChoice(model, sampling, streaming, required=required)
-        if isinstance(model, str)
-        else ModelChoice(model, {}, None)
-    )
+    if isinstance(model, str):
+        return ModelChoice(model, sampling, streaming, required=required)
+    return ModelChoice(model, {}, None)
 
 
 def _events(run: "Callable[[Emit], Awaitable[Result]]") -> AsyncGenerator[Event, None]:

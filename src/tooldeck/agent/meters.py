@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import threading
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -95,17 +96,14 @@ class ModelMeter(BaseCallbackHandler):
     ignore_chain = ignore_agent = ignore_retriever = ignore_custom_event = True
 
     def __init__(self) -> None:
-        self._used: list[Usage] = []  # appended to from any thread
+        self.usage = Usage()
+        self._adding = threading.Lock()  # it hears from any thread
         self._requests: dict[UUID, tuple[Sequence[BaseMessage], object]] = {}  # the messages and tools of open calls
-
-    @property
-    def usage(self) -> Usage:
-        """The total."""
-        return sum(self._used, Usage())
 
     def add(self, usage: Usage) -> None:
         """Count what the run used before it was paused or retried."""
-        self._used.append(usage)
+        with self._adding:
+            self.usage += usage
 
     def on_chat_model_start(
         self,

@@ -15,9 +15,10 @@ from langgraph.graph import add_messages
 from tooldeck import loop
 from tooldeck.agent import parent
 from tooldeck.agent.middleware import memory
-from tooldeck.agent.options import RunOptions, Settings, check_names
+from tooldeck.agent.options import RunOptions, check_names
 from tooldeck.agent.result import Result, RunError
 from tooldeck.agent.run import Run
+from tooldeck.agent.settings import prepare
 from tooldeck.agent.task import task_message
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.jsontypes import Json, JsonObject
@@ -25,7 +26,6 @@ from tooldeck.jsontypes import Json, JsonObject
 if TYPE_CHECKING:
     from tooldeck.agent.agent import Agent
 
-Prepare = Callable[[str | None, RunOptions], Awaitable[tuple[str, Settings]]]
 OfState = Callable[..., str | Awaitable[str]]
 Task = str | OfState | None
 
@@ -49,9 +49,7 @@ class _Start:
 class Node:
     """`output` and `result` are keys of the parent's state. Raises ConfigError for a mistake in the options."""
 
-    def __init__(
-        self, agent: "Agent", prepare: Prepare, task: Task, output: str | None, result: str | None, options: JsonObject
-    ) -> None:
+    def __init__(self, agent: "Agent", task: Task, output: str | None, result: str | None, options: JsonObject) -> None:
         check_names(options, RunOptions.__annotations__)
         if task is None and options.get("template") is None and options.get("files") is None:
             raise ConfigError('as_node needs a task, such as "Weather in {city}?", or a template.')
@@ -59,7 +57,7 @@ class Node:
             raise ConfigError(f'A node takes no "{name}". Compile its graph with a checkpointer, which keeps its work.')
         fixed = {name: value for name, value in options.items() if not callable(value) and name not in _FROM_DISK}
         agent.settings.with_options(cast("RunOptions", fixed), agent.templates)  # so that mistakes are told now
-        self._agent, self._prepare, self._task, self._options = agent, prepare, task, options
+        self._agent, self._task, self._options = agent, task, options
         self._output, self._result = output, result
         graph = agent.graph
 
@@ -95,7 +93,7 @@ class Node:
         if isinstance(self._options.get("files"), str | list):
             options["files"] = _files_from(options["files"], values)
         task = await _of_state(self._task, state, config) if callable(self._task) else self._task
-        text, settings = await self._prepare(task, options)
+        text, settings = await prepare(self._agent, task, options)
         run = Run(self._agent, settings)
         run.parent_state = values
         if not _takes_messages(self._output, channels):

@@ -10,11 +10,12 @@ from langchain_core.messages import ToolMessage
 
 from tooldeck import loop
 from tooldeck.agent import decisions
-from tooldeck.agent.options import Answers, Decision, RunOptions, Settings, code_allowed, lowest
+from tooldeck.agent.options import Answers, Decision, RunOptions, code_allowed, lowest
 from tooldeck.agent.output import OutputSpec
 from tooldeck.agent.programs import journal
 from tooldeck.agent.result import PendingCall
 from tooldeck.agent.run import Run
+from tooldeck.agent.settings import Settings
 from tooldeck.config.entry import ServerEntry, lasting_name
 from tooldeck.config.servers import Config, as_released
 from tooldeck.errors import ConfigError

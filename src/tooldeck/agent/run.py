@@ -16,9 +16,10 @@ from tooldeck import loop
 from tooldeck.agent import failures, history
 from tooldeck.agent.builtins import Builtins
 from tooldeck.agent.meters import Clock, ModelMeter, usage_of
-from tooldeck.agent.options import Decision, Settings
+from tooldeck.agent.options import Decision
 from tooldeck.agent.programs import journal
 from tooldeck.agent.result import Event, PendingCall, Result, Status, Usage
+from tooldeck.agent.settings import Settings
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.models.choice import Connected, ModelChoice

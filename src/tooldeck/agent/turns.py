@@ -12,9 +12,10 @@ from langchain_core.runnables.config import var_child_runnable_config
 from tooldeck import loop
 from tooldeck.agent import history, pauses, records
 from tooldeck.agent.narration import Narrator
-from tooldeck.agent.options import Answers, RunOptions, Settings
+from tooldeck.agent.options import Answers, RunOptions
 from tooldeck.agent.result import Event, Result, RunError
 from tooldeck.agent.run import Run, Spent
+from tooldeck.agent.settings import Settings
 from tooldeck.agent.task import task_message
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import Json, JsonObject
