@@ -17,7 +17,8 @@ from tooldeck.agent.pauses import _is_as_it_was
 from tooldeck.config.editing import with_entry
 from tooldeck.config.servers import load_config
 from tooldeck.secrets import mask
-from tooldeck.toolbox import launch, policy
+from tooldeck.toolbox import policy
+from tooldeck.toolbox.transports import launch
 
 URL = "http://127.0.0.1:9/mcp"
 TOOLS = [

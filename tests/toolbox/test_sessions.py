@@ -22,9 +22,9 @@ from support.tenants import TenantServer
 from tooldeck import Agent, ConfigError, Toolbox, loop, secrets
 from tooldeck.config.callers import Caller, entry_for
 from tooldeck.config.servers import load_config
-from tooldeck.toolbox.catalogue import Catalogue
 from tooldeck.toolbox.oauth.login import log_in
 from tooldeck.toolbox.oauth.store import LoginFile
+from tooldeck.toolbox.supervision.catalogue import Catalogue
 
 WHOSE, COUNT, PID = (script([call(name)]) for name in ("whose", "count", "pid"))
 

@@ -9,7 +9,7 @@ from tooldeck.config.servers import Config
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.toolbox.offer import Offer
 from tooldeck.toolbox.scope import Scope
-from tooldeck.toolbox.server import Server
+from tooldeck.toolbox.supervision.server import Server
 from tooldeck.toolbox.tool import McpTool
 
 _INDEXES_KEPT = 16

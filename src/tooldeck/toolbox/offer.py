@@ -6,7 +6,7 @@ from tooldeck.jsontypes import JsonObject
 from tooldeck.toolbox import policy
 from tooldeck.toolbox.hiding import about_hidden
 from tooldeck.toolbox.schemas import MAX_CHARACTERS, SchemaTooLarge
-from tooldeck.toolbox.server import Server
+from tooldeck.toolbox.supervision.server import Server
 from tooldeck.toolbox.tool import McpTool
 
 if TYPE_CHECKING:

@@ -16,10 +16,10 @@ from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
 from tooldeck.lifetime import Resource, closed
 from tooldeck.toolbox.diagnosis import NotDelivered
-from tooldeck.toolbox.fleet import Fleet
 from tooldeck.toolbox.listener import Elicit, Listener, current_listener
 from tooldeck.toolbox.scope import Scope
-from tooldeck.toolbox.server import CLOSED, Server, ServerStatus
+from tooldeck.toolbox.supervision.fleet import Fleet
+from tooldeck.toolbox.supervision.server import CLOSED, Server, ServerStatus
 from tooldeck.toolbox.view import View
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from tooldeck.toolbox.diagnosis import ServerError
 from tooldeck.toolbox.hiding import about_hidden, secrets_of
 from tooldeck.toolbox.results import Outcome, to_outcome
 from tooldeck.toolbox.scope import Scope
-from tooldeck.toolbox.server import RESOURCE_LISTS, Server, ServerStatus
+from tooldeck.toolbox.supervision.server import RESOURCE_LISTS, Server, ServerStatus
 
 if TYPE_CHECKING:
     from tooldeck.toolbox.inventory import Inventory

@@ -7,7 +7,7 @@ from tooldeck.prompts.library import Library
 from tooldeck.serve.bodies import ERRORS
 from tooldeck.serve.runs import json_response
 from tooldeck.serve.service import Shared
-from tooldeck.toolbox.server import ServerStatus
+from tooldeck.toolbox.supervision.server import ServerStatus
 
 router = APIRouter(tags=["Catalogue"], responses=ERRORS)
 

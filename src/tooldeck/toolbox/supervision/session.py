@@ -17,12 +17,12 @@ from tooldeck.errors import describe
 from tooldeck.jsontypes import JsonObject
 from tooldeck.secrets import mask
 from tooldeck.toolbox import diagnosis
-from tooldeck.toolbox.calls import Calls
 from tooldeck.toolbox.diagnosis import HttpRefusal, NotDelivered, Rejected, ServerError
 from tooldeck.toolbox.hiding import secrets_of
 from tooldeck.toolbox.listener import Listener, OnProgress
-from tooldeck.toolbox.stdio import Stdio
-from tooldeck.toolbox.transport import Transport
+from tooldeck.toolbox.supervision.calls import Calls
+from tooldeck.toolbox.transports.interface import Transport
+from tooldeck.toolbox.transports.stdio import Stdio
 
 if TYPE_CHECKING:
     from langchain_mcp_adapters.client import MultiServerMCPClient
@@ -184,11 +184,12 @@ class Session:
     async def _converse(self, transport: Transport) -> None:
         # The SDK takes half a second to import, which a run with no call to make is spared.
         await loop.aload("tooldeck.toolbox.sdk")
-        await loop.aload("tooldeck.toolbox.requests")
-        from tooldeck.toolbox import requests, sdk
+        await loop.aload("tooldeck.toolbox.supervision.requests")
+        from tooldeck.toolbox import sdk
+        from tooldeck.toolbox.supervision.requests import Requests
 
         client = self._client or sdk.new_client()
-        options = requests.Requests(self.entry, self._calls, client.callbacks, self._on_list_changed).session_options()
+        options = Requests(self.entry, self._calls, client.callbacks, self._on_list_changed).session_options()
         seconds = self.entry.startup_timeout
         alarm = asyncio.get_running_loop().call_later(seconds, self.lose, self._silence(seconds, "startupTimeout"))
         try:
@@ -238,12 +239,12 @@ async def _transport_for(entry: ServerEntry) -> Transport:
     if entry.transport == "stdio":
         return Stdio(entry)
     if entry.server:
-        await loop.aload("tooldeck.toolbox.in_process")
-        from tooldeck.toolbox.in_process import InProcess
+        await loop.aload("tooldeck.toolbox.transports.in_process")
+        from tooldeck.toolbox.transports.in_process import InProcess
 
         return InProcess(entry.server)
-    await loop.aload("tooldeck.toolbox.http")
-    from tooldeck.toolbox.http import Http
+    await loop.aload("tooldeck.toolbox.transports.http")
+    from tooldeck.toolbox.transports.http import Http
 
     return Http(entry)
 

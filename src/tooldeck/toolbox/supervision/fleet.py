@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, TypeVar
 from tooldeck import loop
 from tooldeck.config.entry import ServerEntry
 from tooldeck.config.servers import Config
-from tooldeck.toolbox.pool import Pool
-from tooldeck.toolbox.server import Server, ServerStatus
+from tooldeck.toolbox.supervision.pool import Pool
+from tooldeck.toolbox.supervision.server import Server, ServerStatus
 
 if TYPE_CHECKING:
     from langchain_mcp_adapters.client import MultiServerMCPClient

@@ -12,12 +12,12 @@ from tooldeck.config.entry import ServerEntry, TransportName
 from tooldeck.errors import describe
 from tooldeck.jsontypes import JsonObject
 from tooldeck.toolbox.allowance import Allowance
-from tooldeck.toolbox.catalogue import Catalogue, CatalogueCache, Hang, has_name
 from tooldeck.toolbox.diagnosis import NotDelivered, Rejected, ServerError
 from tooldeck.toolbox.hiding import secrets_of
 from tooldeck.toolbox.listener import Listener
 from tooldeck.toolbox.policy import approval_for
-from tooldeck.toolbox.session import Session
+from tooldeck.toolbox.supervision.catalogue import Catalogue, CatalogueCache, Hang, has_name
+from tooldeck.toolbox.supervision.session import Session
 
 if TYPE_CHECKING:
     from langchain_mcp_adapters.client import MultiServerMCPClient

@@ -19,7 +19,7 @@ from tooldeck.secrets import mask
 from tooldeck.toolbox import sdk
 from tooldeck.toolbox.diagnosis import HttpRefusal, Rejected, ServerError, explain
 from tooldeck.toolbox.oauth.signing import auth_for
-from tooldeck.toolbox.transport import Watcher
+from tooldeck.toolbox.transports.interface import Watcher
 
 # Calls have deadlines of their own, and an idle event stream is no fault.
 _TIMEOUT = httpx.Timeout(30, read=None, pool=None)

@@ -15,8 +15,9 @@ from tooldeck.config.locations import home
 from tooldeck.jsontypes import JsonObject
 from tooldeck.secrets import mask
 from tooldeck.text import detect_encoding
-from tooldeck.toolbox import children, diagnosis, names
-from tooldeck.toolbox.transport import Watcher
+from tooldeck.toolbox import diagnosis, names
+from tooldeck.toolbox.transports import children
+from tooldeck.toolbox.transports.interface import Watcher
 
 if TYPE_CHECKING:
     from langchain_mcp_adapters.client import MultiServerMCPClient

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from tooldeck import loop, secrets
 from tooldeck.config.entry import ServerEntry
 from tooldeck.errors import ConfigError
-from tooldeck.toolbox.server import CLOSED, Server
+from tooldeck.toolbox.supervision.server import CLOSED, Server
 
 if TYPE_CHECKING:
     from langchain_mcp_adapters.client import MultiServerMCPClient

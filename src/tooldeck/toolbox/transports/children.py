@@ -13,7 +13,7 @@ import psutil
 
 from tooldeck import loop
 from tooldeck.config.entry import ServerEntry
-from tooldeck.toolbox import launch, watchdog
+from tooldeck.toolbox.transports import launch, watchdog
 
 # Its own group keeps the terminal's Ctrl-C from reaching a child.
 _DETACHED: dict[str, Any] = {"start_new_session": True}

@@ -18,7 +18,7 @@ from tooldeck.errors import report_unexpected
 from tooldeck.jsontypes import JsonObject
 from tooldeck.lifetime import Resource
 from tooldeck.toolbox import sdk
-from tooldeck.toolbox.transport import Watcher
+from tooldeck.toolbox.transports.interface import Watcher
 
 if TYPE_CHECKING:
     from langchain_mcp_adapters.client import MultiServerMCPClient

@@ -13,10 +13,10 @@ from tooldeck.config.entry import ServerEntry
 from tooldeck.errors import describe, report_unexpected
 from tooldeck.jsontypes import JsonObject
 from tooldeck.secrets import mask
-from tooldeck.toolbox.calls import Calls
 from tooldeck.toolbox.hiding import about_hidden, secrets_of
 from tooldeck.toolbox.listener import Answer, Question
 from tooldeck.toolbox.results import to_outcome
+from tooldeck.toolbox.supervision.calls import Calls
 
 Context = RequestContext[ClientSession, object]
 

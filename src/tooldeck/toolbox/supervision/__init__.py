@@ -1,0 +1,1 @@
+"""Keeps servers running: a Fleet of Servers, each with one Session at a time."""
