@@ -90,10 +90,25 @@ def test_a_tool_s_error_raises_and_can_be_caught(sandbox):
     assert run(sandbox, caught, refuse)[0].value == "no such id"
 
 
-def test_a_hand_over_cannot_be_caught(sandbox):
-    source = "try:\n    hand_over('unsure')\nexcept BaseException:\n    pass\nfinally:\n    await crm__delete(id=1)"
-    ending, made = run(sandbox, source)
-    assert (ending.how, ending.why, made) == ("handed_over", "unsure", [])
+@pytest.mark.parametrize("then", ["await crm__delete(id=1)", "'done'", "1 / 0", "hand_over('another reason')"])
+@pytest.mark.parametrize(
+    "hands_over",
+    [
+        "hand_over('unsure')",
+        "print = sys = None; hand_over(why='unsure')",
+        "list(map(hand_over, ['unsure']))",
+        "sorted([1, 2], key=lambda n: hand_over('unsure'))",
+    ],
+)
+def test_a_hand_over_cannot_be_caught(sandbox, hands_over, then):
+    ending, made = run(sandbox, f"try:\n    {hands_over}\nexcept BaseException:\n    pass\nfinally:\n    {then}")
+    assert (ending.how, ending.why, ending.printed, made) == ("handed_over", "unsure", "", [])
+
+
+def test_a_hand_over_is_apart_from_what_was_printed(sandbox):
+    source = "import sys\nprint(row['text'])\nprint('b', file=sys.stderr)\nhand_over('why' * 100_000)"
+    ending, _ = run(sandbox, Program(source, row={"text": "\ufdd0a\ufdd0"}), check=True)
+    assert (ending.how, ending.why[:6], ending.printed) == ("handed_over", "whywhy", "\ufdd0a\ufdd0\nb\n")
 
 
 @pytest.mark.parametrize(

@@ -18,8 +18,8 @@ from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.programs import shapes, values
 from tooldeck.toolbox.tool import McpTool
 
-ASK, HAND_OVER = "ask", "hand_over"
-_TAKEN = {ASK, HAND_OVER, "row", "today", *keyword.kwlist, *dir(builtins)}
+ASK = "ask"
+_TAKEN = {ASK, "hand_over", "row", "today", *keyword.kwlist, *dir(builtins)}
 
 
 @dataclass(frozen=True)

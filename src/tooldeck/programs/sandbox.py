@@ -18,7 +18,7 @@ from tooldeck.errors import did_you_mean
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.lifetime import Resource
 from tooldeck.programs import reading, values
-from tooldeck.programs.functions import ASK, HAND_OVER, Functions
+from tooldeck.programs.functions import ASK, Functions
 from tooldeck.programs.limits import Limits
 from tooldeck.programs.program import Program
 from tooldeck.programs.workers import Pool, Worker
@@ -34,6 +34,14 @@ row: Any
 today: str
 async def ask(prompt: str, schema: Any = None) -> Any: ...
 def hand_over(why: Any = "") -> Any: ...
+"""
+# Inside `map` or a `key=`, a call of ours raises an error that the program could catch. Printing always gets through.
+_AROUND_WHY = "\ufdd0"  # a noncharacter
+_HAND_OVER = f"""
+def hand_over(*why, _print=print, **named):
+    import sys
+    _print("{_AROUND_WHY}", *why, *named.values(), "{_AROUND_WHY}", file=sys.stderr)
+    _return_to_the_host()
 """
 
 
@@ -100,6 +108,7 @@ class Execution:
         self._unanswered: dict[int, Request] = {}
         self._round: list[int] = []
         self._calls, self._slept, self._printed = 0, 0.0, ""
+        self._since_hand_over = ""  # what it has printed
 
     async def start(self, *, check: bool = False) -> None:
         """With `check`, a wrong argument name or a missing `await` fails it before any call. Raises ConfigError."""
@@ -144,6 +153,8 @@ class Execution:
             type_check_format="concise",
         )
         session = self._worker.take(checkout)
+        if program.row is not None:
+            session.feed_run(_HAND_OVER, skip_type_check=True)
         try:
             return session.feed_start(program.source, inputs=inputs, print_callback=self._print)
         except monty.MontyTypingError as error:
@@ -157,10 +168,12 @@ class Execution:
         with self._worker.working():
             try:
                 snapshot = None if closing.is_set() else first()
-                while snapshot is not None and not closing.is_set():
+                while snapshot is not None and not (closing.is_set() or self._since_hand_over):
                     snapshot = self._attend_to(snapshot)
             except monty.MontyError as error:
                 self.stop("failed", self._explained(error))
+            if self._since_hand_over:
+                self.stop("handed_over", self._since_hand_over.split(_AROUND_WHY)[1].strip())
             if closing.is_set():
                 self.stop("failed", "Its sandbox was closed.")
             if self.ending:
@@ -180,15 +193,12 @@ class Execution:
         return None
 
     def _has(self, name: str) -> bool:
-        return name in self._functions.by_name or (name in (ASK, HAND_OVER) and self.program.row is not None)
+        return name in self._functions.by_name or (name == ASK and self.program.row is not None)
 
     def _call(self, snapshot: monty.FunctionSnapshot) -> monty.SyncSnapshot | None:
         name, limit = str(snapshot.function_name), self._sandbox.limits.calls
         if not self._has(name):
             return snapshot.resume({"exc_type": "NameError", "message": self._about_unknown(name)})
-        if name == HAND_OVER:
-            self.stop("handed_over", " ".join(map(str, [*snapshot.args, *snapshot.kwargs.values()])))
-            return None
         try:
             request = self._request(name, snapshot.args, snapshot.kwargs)
         except (TypeError, ValueError) as error:
@@ -260,6 +270,12 @@ class Execution:
             self.stop("failed", f"Its value cannot be the answer: {error}.")
 
     def _print(self, stream: str, text: str) -> None:
+        if self._since_hand_over:
+            self._since_hand_over = (self._since_hand_over + text)[:_MOST_PRINTED]
+            return
+        if stream == "stderr":
+            text, mark, why = text.partition(_AROUND_WHY)
+            self._since_hand_over = mark + why
         if len(self._printed) < _MOST_PRINTED:
             self._printed += text
             if len(self._printed) >= _MOST_PRINTED:
