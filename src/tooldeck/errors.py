@@ -25,6 +25,12 @@ class ScriptError(AssertionError):
     """A ScriptedModel's script does not fit what happened. Unlike any other failure, it is raised out of the run."""
 
 
+def check_format(version: object, what: object, newest: int) -> None:
+    """Raise ConfigError for stored data that only a newer release can read."""
+    if not isinstance(version, int) or version > newest:
+        raise ConfigError(f"{what} is in format {version}, from a newer tooldeck. Upgrade tooldeck.")
+
+
 def root_cause(error: BaseException) -> BaseException:
     """Unwrap the task groups that anyio puts around a failure."""
     while isinstance(error, BaseExceptionGroup):

@@ -1,5 +1,7 @@
 """Turns bytes into text, as people really save them, and measures text."""
 
+import hashlib
+import json
 import logging
 import re
 from bisect import bisect_right
@@ -76,6 +78,16 @@ def read_text(path: Path, *, max_bytes: int, western: bool = True, drop_nuls: bo
 def encodable(text: str) -> str:
     """Half of an emoji, as JavaScript's slicing leaves it, cannot be sent or stored."""
     return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def shortened(text: str, length: int) -> str:
+    """Its first so many characters, and three dots if there are more."""
+    return text if len(text) <= length else f"{text[:length]}..."
+
+
+def digest_of(data: object) -> str:
+    """The SHA-256 of its JSON. Users' files and caches hold these, so it must never change."""
+    return hashlib.sha256(json.dumps(data, sort_keys=True, default=str).encode()).hexdigest()
 
 
 def count_tokens(text: str) -> int:

@@ -151,6 +151,11 @@ def test_the_check_finds_a_wrong_name_before_any_call_and_is_not_fussy(sandbox):
     assert "calendar" in run(sandbox, "import calendar", check=True)[0].why
 
 
+def test_a_header_of_a_newer_format_is_refused_whatever_its_keys():
+    with pytest.raises(ConfigError, match="format 2, from a newer tooldeck"):
+        Header.read("# /// tooldeck\n# reads = []\n# format = 2\n# ///\n", "job.py")
+
+
 def test_the_same_program_has_the_same_time_and_chance(sandbox):
     source = "import datetime, random\n[today, datetime.datetime.now(), datetime.date.today(), random.random()]"
     program = Program(source, now="2023-11-30T23:30:00-05:00")

@@ -212,7 +212,7 @@ class Run:
         calls = history.finished_calls([*self.work, *history.unknown_results(self.work, self.transcript.sent)])
         unknown = [history.warning_of(call.tool) for call in calls if call.outcome_unknown]
         warnings = list(dict.fromkeys([*self.warnings, *unknown]))
-        is_in_program = self.playing is not None and self.playing.program.row is not None
+        is_in_program = self.playing is not None and self.playing.program.has_template
         details["ran_by"] = journal.ran_by(self.work) or ("program" if is_in_program else "agent")
         return Result(status=status, warnings=warnings, tool_calls=calls, usage=self.meter.usage, **details)
 

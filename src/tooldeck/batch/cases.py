@@ -14,9 +14,11 @@ from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.prompts.columns import is_empty
 from tooldeck.tables import Row, fold
+from tooldeck.text import shortened
 
 KEYS = ("id", "task", "tools", "answer")
 _CALL_KEYS = {"tool", "arguments", "result"}
+_LONGEST_QUOTE = 120
 _PATTERN = re.compile(r"re:(.*)", re.DOTALL)
 _THOUSANDS = re.compile(r"(?<![\d.,])\d{1,3}(,\d{3})+(?!\d)")
 _DECIMAL = re.compile(r"(?<![\d.])\d++\.\d++(?!\.\d)")
@@ -47,7 +49,8 @@ class Expected:
 
     def __str__(self) -> str:
         arguments = f" with {_shown(self.arguments)}" if self.arguments else ""
-        return f"{self.tool}{arguments}{'' if self.result is None else f' giving {_shown(self.result)}'}"
+        result = "" if self.result is None else f" giving {_shown(self.result)}"
+        return f"{self.tool}{arguments}{result}"
 
 
 @dataclass(frozen=True)
@@ -194,5 +197,4 @@ def _call_in_words(call: ToolCall) -> str:
 
 
 def _shown(value: Json) -> str:
-    text = json.dumps(value, ensure_ascii=False)
-    return text if len(text) <= 120 else f"{text[:117]}..."
+    return shortened(json.dumps(value, ensure_ascii=False), _LONGEST_QUOTE)

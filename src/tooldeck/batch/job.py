@@ -16,10 +16,9 @@ from tooldeck.agent.agent import Agent
 from tooldeck.agent.failures import classify
 from tooldeck.agent.options import RunOptions
 from tooldeck.agent.result import Result, ToolCall
-from tooldeck.batch.journal import check_format
 from tooldeck.batch.marks import marks_of
 from tooldeck.batch.plan import Entry, values_in
-from tooldeck.errors import ConfigError
+from tooldeck.errors import ConfigError, check_format
 from tooldeck.jsontypes import JsonObject
 from tooldeck.media.attached import File, as_uploads
 from tooldeck.programs import values

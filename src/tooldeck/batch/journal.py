@@ -10,7 +10,7 @@ from typing import IO
 from tooldeck.agent.result import Result
 from tooldeck.batch.marks import marks_of
 from tooldeck.batch.plan import Entry, Plan, rows_in_words
-from tooldeck.errors import ConfigError
+from tooldeck.errors import ConfigError, check_format
 from tooldeck.files import replacing
 from tooldeck.jsontypes import JsonObject
 
@@ -141,12 +141,6 @@ def not_ours(path: Path) -> ConfigError:
     return ConfigError(f"{path} exists, and is not as a batch left it. Move it away, or choose another -o.")
 
 
-def check_format(version: object, what: object, newest: int = FORMAT) -> None:
-    """Raise ConfigError for stored data that only a newer release can read."""
-    if not isinstance(version, int) or version > newest:
-        raise ConfigError(f"{what} is in format {version}, from a newer tooldeck. Upgrade tooldeck.")
-
-
 def _line(record: Record) -> bytes:
     return json.dumps(record, ensure_ascii=False).translate(_OTHER_LINE_ENDS).encode(errors="replace") + b"\n"
 
@@ -155,7 +149,7 @@ def parse_record(line: bytes) -> Record | None:
     """None if it is not one. Raises ConfigError for a newer format."""
     try:
         record: Record = json.loads(line)
-        check_format(record["batch"]["format"], "The batch's output")
+        check_format(record["batch"]["format"], "The batch's output", FORMAT)
         stamp = record["batch"]
         texts = (record["status"], stamp["id"], stamp["template"], stamp["row"])
         return record if "id" in record and all(isinstance(text, str) for text in texts) else None

@@ -24,6 +24,8 @@ def marks_of(record: JsonObject) -> list[str]:
 def chosen_marks(typed: Iterable[str]) -> set[str]:
     """Those that --redo names. Raises ConfigError."""
     names = {name.strip().replace("-", "_") for value in typed for name in value.split(",")}
-    for name in sorted(names - {*MARKS, "all"}):
+    unknown = names - {*MARKS, "all"}
+    if unknown:
+        name = min(unknown)
         raise ConfigError(f'--redo takes {", ".join(MARKS)} or all, not "{name}".{did_you_mean(name, MARKS)}')
     return set(MARKS) if "all" in names else names

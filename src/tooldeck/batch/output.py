@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Self
 
 from tooldeck.batch import tables
-from tooldeck.batch.journal import FORMAT, Journal, check_format, not_ours
+from tooldeck.batch.journal import Journal, not_ours
 from tooldeck.batch.plan import Plan
 from tooldeck.config.locations import home
-from tooldeck.errors import ConfigError
+from tooldeck.errors import ConfigError, check_format
 from tooldeck.files import Locked, locked, replacing
 from tooldeck.threads.databases import unwritable_home
 
+_STATE_FORMAT = 1
 _JSON_LINES = (".jsonl", ".ndjson")
 
 
@@ -27,14 +28,14 @@ class State:
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
     queued: bool = False  # the workers may still hold rows
     tables: list[str] = field(default_factory=list)  # checksums of the table, as this batch wrote it
-    format: int = FORMAT
+    format: int = _STATE_FORMAT
 
     @classmethod
     def read(cls, path: Path) -> Self:
         """Raises ConfigError for a file that is not a batch's state."""
         try:
             data = json.loads(path.read_bytes())
-            check_format(data["format"], path)
+            check_format(data["format"], path, _STATE_FORMAT)
             return cls(**data)
         except (ValueError, LookupError, TypeError):
             raise not_ours(path) from None
@@ -50,7 +51,7 @@ class Output:
         if self._suffix == ".xlsx" and plan.size > tables.MAX_SHEET_ROWS:
             raise ConfigError(f"A sheet holds {tables.MAX_SHEET_ROWS:,} rows at most. Choose a .csv or .jsonl output.")
         self._is_table = self._suffix in tables.WRITERS
-        self.journal = Journal(self.path.with_name(f"{self.path.name}.jsonl") if self._is_table else self.path, plan)
+        self.journal = Journal(journal_beside(self.path) if self._is_table else self.path, plan)
         self._state_path = self.path.with_name(f".{self.path.name}.tooldeck")
         self.state = State()
 
@@ -74,15 +75,16 @@ class Output:
             self._check_table()
             self.journal.load(was_begun=was_begun, redo_changed=redo_changed)
             # With no journal it is a new batch, unless workers have rows of the old one.
-            known = self.state.queued or self.journal.path.exists()
-            self.state.id = self.journal.batch_id = self.journal.batch_id or (self.state if known else State()).id
+            if not (self.state.queued or self.journal.path.exists()):
+                self.state.id = State().id
+            self.state.id = self.journal.batch_id = self.journal.batch_id or self.state.id
             yield self
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
         """However the block ends, the files are left whole and in order."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        self.save_state()
+        self._save_state()
         self.journal.open()
         try:
             yield
@@ -91,12 +93,11 @@ class Output:
             if self._is_table:
                 self._write_table()
             elif self.state.queued or not self.path.stat().st_size:
-                self.save_state()
+                self._save_state()
             else:
                 self._state_path.unlink(missing_ok=True)
 
-    def save_state(self) -> None:
-        """Write the hidden file."""
+    def _save_state(self) -> None:
         with replacing(self._state_path, sole_writer=True) as draft:
             draft.write_text(json.dumps(asdict(self.state)), encoding="utf-8")
 
@@ -112,12 +113,17 @@ class Output:
                 tables.WRITERS[self._suffix](draft, tables.lines(self.journal, self._plan))
                 # The old one stays known, in case this process dies before the draft replaces it.
                 self.state.tables = [_checksum(path) for path in (self.path, draft) if path.exists()]
-                self.save_state()
+                self._save_state()
         except PermissionError:
             raise ConfigError(
                 f"{self.path} cannot be replaced. If a spreadsheet has it open, close that and run the command again. "
                 f"The results are safe in {self.journal.path.name}."
             ) from None
+
+
+def journal_beside(table: Path) -> Path:
+    """Where the records of a CSV or xlsx output are."""
+    return table.with_name(f"{table.name}.jsonl")
 
 
 def _checksum(path: Path) -> str:

@@ -21,7 +21,7 @@ from tooldeck.prompts.columns import files_in, find_column, is_empty, no_column,
 from tooldeck.prompts.library import Library
 from tooldeck.prompts.template import MAX_TASK_CHARACTERS, TaskTooLong, Template, check_length
 from tooldeck.tables import Row, tidy
-from tooldeck.text import encodable, read_bytes
+from tooldeck.text import digest_of, encodable, read_bytes
 
 _PAGE = 100
 _SCHEMA = """CREATE TABLE rows (
@@ -64,10 +64,10 @@ class Plan:
         for where, cells in rows:
             values = values_in(template, cells, where, has_files=bool(file_columns))
             files = _digests_of(files_in(cells, file_columns, where), source, where)
+            blank = [name for name, value in values.items() if value == "" and template.defaults.get(name) is None]
             if file_columns and not files:
-                empty[file_columns[0]] += 1
-                first_empty.setdefault(file_columns[0], where)
-            for name in (name for name, value in values.items() if value == "" and template.defaults.get(name) is None):
+                blank.insert(0, file_columns[0])
+            for name in blank:
                 empty[name] += 1
                 first_empty.setdefault(name, where)
             try:
@@ -196,7 +196,7 @@ def template_digest(template: Template, settings: object) -> str:
 
 def digest(value: object) -> str:
     """Stored in every record, so what goes into one can change only with the format."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:20]
+    return digest_of(value)[:20]
 
 
 def rows_in_words(count: int) -> str:

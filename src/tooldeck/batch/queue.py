@@ -7,7 +7,6 @@ once, so a job that is delivered twice is still recorded once.
 import asyncio
 import contextlib
 import functools
-import itertools
 import json
 import logging
 import uuid
@@ -22,20 +21,20 @@ from psycopg_pool import AsyncConnectionPool
 
 from tooldeck.agent.result import Result
 from tooldeck.batch.job import Ending, Job, Pace
-from tooldeck.batch.journal import FORMAT, check_format
-from tooldeck.errors import ConfigError, describe
+from tooldeck.errors import ConfigError, check_format, describe
 from tooldeck.threads.databases import StoreUnusable
 
 HEARTBEAT_SECONDS = 3
 DEAD_AFTER_SECONDS = 15
 GRACE_SECONDS = 20  # for a stopping worker's rows; container platforms kill after 30
 LIBRARY_LOGGERS = ("procrastinate", "psycopg.pool")
+_FORMAT = 1  # of the tables, and of a result in them; a job has its own
 _NAME, _ROW_TASK = "tooldeck", "tooldeck.row"
 _AT_ONCE = 200
 _CHARACTERS_AT_ONCE = 16_000_000
 _PUT_OFF_SECONDS = 3
 _SCHEMA = f"""
-CREATE TABLE tooldeck_queue_format AS SELECT {FORMAT} AS version;
+CREATE TABLE tooldeck_queue_format AS SELECT {_FORMAT} AS version;
 CREATE TABLE tooldeck_batches (
     id text PRIMARY KEY, errors_left integer, request_gap interval, next_request timestamptz);
 CREATE TABLE tooldeck_rows (
@@ -135,11 +134,14 @@ class Queue:
             FROM tooldeck_rows JOIN tooldeck_batches ON id = batch WHERE thread_id = %s AND result IS NULL""",
             thread_id,
         )
-        for job, batch, is_stopped, is_paced in rows:
-            if not is_stopped:
-                return job, Pace(functools.partial(self._reserve_request, batch)) if is_paced else None
+        if not rows:
+            return None
+        job, batch, is_stopped, is_paced = rows[0]
+        if is_stopped:
             await self.remove([thread_id])
-        return None
+            return None
+        pace = Pace(functools.partial(self._reserve_request, batch)) if is_paced else None
+        return job, pace
 
     async def put_off(self, thread_id: str) -> None:
         """Give the row a new job, a little later and behind the others."""
@@ -215,7 +217,8 @@ class Queue:
 
     async def _ask(self, query: str, *values: object) -> list[TupleRow]:
         """Waits for a database that is away, as it may be at some hour of a long night."""
-        for attempt in itertools.count():
+        has_warned = False
+        while True:
             try:
                 async with self._pool.connection() as connection:
                     cursor = await connection.execute(query, values)
@@ -223,10 +226,10 @@ class Queue:
             except psycopg.OperationalError as error:
                 if self._pool.closed:
                     raise
-                if not attempt:
+                if not has_warned:
                     log.warning("Waiting for Postgres: %s", _cause_of(error))
+                    has_warned = True
                 await asyncio.sleep(1)
-        raise AssertionError
 
 
 def _ending_in(stored: str, thread_id: str) -> Ending:
@@ -266,7 +269,7 @@ async def _prepare(connection: psycopg.AsyncConnection) -> None:
         await connection.execute(procrastinate.schema.SchemaManager.get_schema())
     if not await first("SELECT to_regclass('tooldeck_queue_format')"):
         await connection.execute(_SCHEMA)
-    check_format(await first("SELECT version FROM tooldeck_queue_format"), "The queue")
+    check_format(await first("SELECT version FROM tooldeck_queue_format"), "The queue", _FORMAT)
     columns = "SELECT count(*) FROM pg_attribute WHERE attrelid = 'tooldeck_batches'::regclass"
     if not await first(f"{columns} AND attname = 'tokens'"):
         await connection.execute(_TOKEN_COLUMNS)

@@ -2,7 +2,6 @@
 
 import csv
 import functools
-import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 from tooldeck.batch.journal import Journal
 from tooldeck.batch.marks import marks_of
 from tooldeck.batch.plan import Plan
+from tooldeck.programs.values import as_text
 from tooldeck.tables import fold
 
 MAX_SHEET_ROWS = 1_048_575
@@ -85,15 +85,9 @@ def _apart(names: Iterable[str], prefix: str, taken: set[str]) -> list[str]:
     return chosen
 
 
-def _as_text(value: object) -> str:
-    if value is None:
-        return ""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-
-
 def _write_text(path: Path, table: Lines, separator: str) -> None:
     def guarded(value: object) -> str:
-        text = _as_text(value)
+        text = as_text(value)
         is_safe = isinstance(value, int | float) or _NUMBER.fullmatch(text) or not _FORMULA.match(text)
         return text if is_safe else f"'{text}"
 
@@ -114,7 +108,7 @@ def _write_workbook(path: Path, table: Lines) -> None:
     def cell(value: object) -> object:
         if value is None or (isinstance(value, int | float) and abs(value) < 1e15):  # a longer number loses digits
             return value
-        text = _LIKE_AN_ESCAPE.sub("_x005F_", _NOT_IN_XML.sub("\ufffd", _as_text(value)))
+        text = _LIKE_AN_ESCAPE.sub("_x005F_", _NOT_IN_XML.sub("\ufffd", as_text(value)))
         units = text.encode("utf-16-le")
         if len(units) > 2 * _MAX_CELL:
             text = units[: 2 * (_MAX_CELL - len(_CUT))].decode("utf-16-le", "ignore") + _CUT

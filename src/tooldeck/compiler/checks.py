@@ -11,11 +11,12 @@ from typing import Literal
 from tooldeck import loop
 from tooldeck.agent.output import OutputSpec
 from tooldeck.compiler.recordings import Made, Recording, as_sent
-from tooldeck.jsontypes import Json, JsonObject
+from tooldeck.jsontypes import Json
 from tooldeck.programs import values
 from tooldeck.programs.functions import Functions
 from tooldeck.programs.program import Header, Program
 from tooldeck.programs.sandbox import Ending, Reply, Request, Sandbox
+from tooldeck.text import shortened
 
 Verdict = Literal["passed", "failed", "inconclusive", "handed over", "raised an error"]
 
@@ -49,7 +50,8 @@ class Checker:
     async def check(self, source: str, header: Header, run: Recording, others: Sequence[Recording]) -> Check:
         """`others` may answer a read that this run did not make."""
         noon = datetime.datetime.fromisoformat(f"{run.date}T12:00").astimezone().isoformat()
-        program, replay = Program(source, row=run.row, header=header, now=noon, id="check"), _Replay(self, run, others)
+        program = Program(source, row=run.row, header=header, now=noon, id="check")
+        replay = _Replay(self, run, others)
         try:
             ending = await self.sandbox.run(program, self.functions, replay.answer, check=True)
             return await replay.judge(ending)
@@ -98,8 +100,7 @@ class _Replay:
         if self.used != sorted(self.used):
             self.gaps.add("The order of its writes, which is not the recorded one.")
         made = [self.run.calls[position].request for position in self.used if _stood(self.run.calls[position])]
-        answer = "" if ending.value is None else values.as_text(ending.value)
-        return Check(self.run, "passed", writes=made, answer=answer, gaps=self.gaps)
+        return Check(self.run, "passed", writes=made, answer=values.as_text(ending.value), gaps=self.gaps)
 
     def _check_last_write(self) -> None:
         """An agent that gave up on a write, or was denied it, does not show that none was needed."""
@@ -181,14 +182,12 @@ class _Replay:
 
     def _short(self, text: str) -> str:
         """Half of a secret could not be found afterwards."""
-        text = self.checker.hide_secrets(text)
-        return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
+        return shortened(self.checker.hide_secrets(text), _LONGEST_QUOTE)
 
 
 def as_call(request: Request) -> str:
     """As a program would make it."""
-    arguments: JsonObject = request.arguments
-    listed = ", ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in arguments.items())
+    listed = ", ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in request.arguments.items())
     return f"{request.tool}({listed})"
 
 

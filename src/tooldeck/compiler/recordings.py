@@ -16,6 +16,7 @@ from tooldeck.batch import tables
 from tooldeck.batch.job import RECORDED_ROWS
 from tooldeck.batch.journal import Record, parse_record
 from tooldeck.batch.marks import marks_of
+from tooldeck.batch.output import journal_beside
 from tooldeck.batch.plan import digest, values_in
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import Json, JsonObject
@@ -229,7 +230,7 @@ def _text_is_all(function: Function, call: ToolCall) -> bool:
 
 def _journal_of(path: Path) -> Path:
     """A table has too little in it, but its records are beside it."""
-    journal = path.with_name(f"{path.name}.jsonl") if path.suffix.lower() in tables.WRITERS else path
+    journal = journal_beside(path) if path.suffix.lower() in tables.WRITERS else path
     if not journal.is_file():
         raise ConfigError(f"There is no file {journal}. Give what `tooldeck batch -o` wrote, and not its rows.")
     return journal

@@ -8,6 +8,7 @@ from tooldeck.compiler.drafting import Draft
 from tooldeck.compiler.recordings import Recording, Recordings
 from tooldeck.compiler.request import Brief
 from tooldeck.programs.values import as_text
+from tooldeck.text import shortened
 
 _MOST_LISTED = 8  # runs that passed
 _MOST_WRITES_LISTED = 3
@@ -17,7 +18,7 @@ _LONGEST_LINE = 500
 def about_checks(draft: Draft, brief: Brief, recordings: Recordings) -> str:
     """The runs are in it, since a program that copies the agent's mistake passes every check."""
     lines = (" ".join(recordings.hide_secrets(line).splitlines()) for line in _lines_about(draft, brief))
-    return "\n".join(line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}..." for line in lines)
+    return "\n".join(shortened(line, _LONGEST_LINE) for line in lines)
 
 
 def _lines_about(draft: Draft, brief: Brief) -> Iterator[str]:

@@ -22,8 +22,9 @@ class Limits:
         for field in fields(cls):
             setting = f"TOOLDECK_PROGRAM_{field.name.upper()}"
             text = os.environ.get(setting, "").strip()
-            if text and not (text.isdecimal() and 0 < int(text) < 10**9):
+            if not text:
+                continue
+            if not (text.isdecimal() and 0 < int(text) < 10**9):
                 raise ConfigError(f"{setting} must be a whole number above 0.")
-            if text:
-                given[field.name] = int(text)
+            given[field.name] = int(text)
         return cls(**given)

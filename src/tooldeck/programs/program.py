@@ -1,7 +1,6 @@
 """A program with its inputs, and the header that says what a compiled one was made for."""
 
 import datetime
-import hashlib
 import json
 import re
 import tomllib
@@ -10,14 +9,16 @@ from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Self
 
-from tooldeck.errors import ConfigError, did_you_mean
+from tooldeck.errors import ConfigError, check_format, did_you_mean
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.programs.values import as_json
 from tooldeck.prompts.template import Template, as_data
+from tooldeck.text import digest_of
 
 if TYPE_CHECKING:
     from tooldeck.programs.functions import Function, Functions
 
+_FORMAT = 1
 _HEADER = re.compile(r"^# /// tooldeck[ \t]*$(?P<lines>(?:\n#.*$)*?)(?:(?P<end>\n# ///[ \t]*$)|(?!\n#))", re.MULTILINE)
 _KINDS = {"template": str, "writes": list, "tools": dict}
 
@@ -49,6 +50,7 @@ class Header:
             given = tomllib.loads(re.sub(r"(?m)^#", "", found["lines"]))
         except tomllib.TOMLDecodeError as error:
             raise ConfigError(f"{where}: its header is not TOML: {error}.") from None
+        check_format(given.pop("format", 1), where, _FORMAT)
         for key, value in given.items():
             if key not in _KINDS:
                 raise ConfigError(f'{where}: "{key}" is not a key of the header.{did_you_mean(key, _KINDS)}')
@@ -57,7 +59,7 @@ class Header:
         return cls(**given)
 
     def __str__(self) -> str:
-        known = {"template": self.template, "writes": self.writes}
+        known = {"format": _FORMAT, "template": self.template, "writes": self.writes}
         lines = [f"{key} = {json.dumps(value)}" for key, value in known.items() if value is not None]
         lines += [f"tools.{json.dumps(name)} = {json.dumps(digest)}" for name, digest in self.tools.items()]
         return "".join(f"# {line}\n" for line in ["/// tooldeck", *lines, "///"])
@@ -87,6 +89,11 @@ class Program:
         """As `to_dict` gave it."""
         read: JsonObject = {"row": json.loads(data["row"]), "header": Header(**data["header"])}
         return cls(**data | read)
+
+    @property
+    def has_template(self) -> bool:
+        """As against code that a model wrote for `run_code`."""
+        return self.row is not None
 
     @property
     def today(self) -> datetime.date:
@@ -119,5 +126,5 @@ def _digest_of(template: Template) -> str:
 
 
 def _digest(value: Json) -> str:
-    """Kept in users' files, so what goes into one must not change."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:12]
+    """Kept in users' files, so what goes into one can change only with the format."""
+    return digest_of(value)[:12]

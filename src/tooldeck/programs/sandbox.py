@@ -22,8 +22,11 @@ from tooldeck.programs.functions import ASK, Functions
 from tooldeck.programs.limits import Limits
 from tooldeck.programs.program import Program
 from tooldeck.programs.workers import Pool, Worker
+from tooldeck.text import shortened
 
-MOST_AT_ONCE = 32  # calls in a round
+How = Literal["finished", "handed_over", "failed"]
+
+_MOST_AT_ONCE = 32  # calls in a round
 _MOST_PRINTED = 100_000
 _LONGEST_ERROR = 2000
 _LONGEST_SLEEP = 600  # seconds in all
@@ -65,7 +68,7 @@ class Reply:
 class Ending:
     """How a program ended."""
 
-    how: Literal["finished", "handed_over", "failed"]
+    how: How
     value: Json = None
     why: str = ""
     printed: str = ""
@@ -128,9 +131,9 @@ class Execution:
             del self._unanswered[call_id]
         await loop.in_thread(self._step, lambda: stopped_at.resume(settled))
 
-    def stop(self, how: Literal["finished", "handed_over", "failed"], why: str = "", value: Json = None) -> None:
+    def stop(self, how: How, why: str = "", value: Json = None) -> None:
         """End it in a way that it cannot catch."""
-        self.requests, self.ending = [], Ending(how, value, _shortened(why), self._printed)
+        self.requests, self.ending = [], Ending(how, value, shortened(why, _LONGEST_ERROR), self._printed)
 
     def close(self) -> None:
         """Give its worker back. From any thread."""
@@ -140,7 +143,7 @@ class Execution:
     def _feed(self, pool: monty.Monty, *, check: bool) -> monty.SyncSnapshot:
         program, limits = self.program, self._sandbox.limits
         now = datetime.datetime.fromisoformat(program.now)
-        inputs = {"today": program.today.isoformat()} | ({} if program.row is None else {"row": program.row})
+        inputs: JsonObject = {"today": program.today.isoformat()}
         checkout = pool.checkout(
             limits={
                 "max_feed_duration_secs": limits.seconds,
@@ -153,7 +156,8 @@ class Execution:
             type_check_format="concise",
         )
         session = self._worker.take(checkout)
-        if program.row is not None:
+        if program.has_template:
+            inputs["row"] = program.row
             session.feed_run(_HAND_OVER, skip_type_check=True)
         try:
             return session.feed_start(program.source, inputs=inputs, print_callback=self._print)
@@ -193,7 +197,7 @@ class Execution:
         return None
 
     def _has(self, name: str) -> bool:
-        return name in self._functions.by_name or (name == ASK and self.program.row is not None)
+        return name in self._functions.by_name or (name == ASK and self.program.has_template)
 
     def _call(self, snapshot: monty.FunctionSnapshot) -> monty.SyncSnapshot | None:
         name, limit = str(snapshot.function_name), self._sandbox.limits.calls
@@ -256,7 +260,7 @@ class Execution:
     def _wait_at(self, snapshot: monty.FutureSnapshot) -> None:
         waiting = sorted(snapshot.pending_call_ids)  # Monty's own order varies
         asks = [call_id for call_id in waiting if self._unanswered[call_id].tool is None]
-        self._stopped_at, self._round = snapshot, (asks or waiting)[:MOST_AT_ONCE]
+        self._stopped_at, self._round = snapshot, (asks or waiting)[:_MOST_AT_ONCE]
         self.requests = [self._unanswered[call_id] for call_id in self._round]
 
     def _finish(self, complete: monty.MontyComplete) -> None:
@@ -297,9 +301,9 @@ class Execution:
 
 
 def _settled(reply: Reply) -> monty.ExternalSettledResult:
-    return (
-        {"return_value": reply.value} if reply.error is None else {"exc_type": "RuntimeError", "message": reply.error}
-    )
+    if reply.error is None:
+        return {"return_value": reply.value}
+    return {"exc_type": "RuntimeError", "message": reply.error}
 
 
 def _named(name: str) -> Callable[[], None]:
@@ -309,7 +313,3 @@ def _named(name: str) -> Callable[[], None]:
 
     function.__name__ = name
     return function
-
-
-def _shortened(text: str) -> str:
-    return text if len(text) <= _LONGEST_ERROR else f"{text[:_LONGEST_ERROR]}..."

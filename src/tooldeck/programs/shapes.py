@@ -3,6 +3,7 @@
 import json
 
 from tooldeck.jsontypes import Json
+from tooldeck.text import shortened
 from tooldeck.toolbox.schemas import follow
 
 _DEEPEST = 4
@@ -38,12 +39,12 @@ def of_schema(schema: Json, root: Json) -> str:
             return f"list[{describe(node.get('items'), depth + 1)}]"
         return "dict" if kind == "object" else _NAMES.get(str(kind), "Any")
 
-    return _short(describe(schema, 0))
+    return shortened(describe(schema, 0), _LONGEST)
 
 
 def of_value(value: Json) -> str:
     """It has the keys of objects, and none of their values."""
-    return _short(_of_all([value], 0))
+    return shortened(_of_all([value], 0), _LONGEST)
 
 
 def _of_all(values: list[Json], depth: int) -> str:
@@ -73,7 +74,3 @@ def _object(fields: dict[str, str]) -> str:
 def _either(kinds: list[str]) -> str:
     distinct = list(dict.fromkeys(kinds))
     return " | ".join(distinct) if len(distinct) <= _MOST_ALTERNATIVES else "Any"
-
-
-def _short(shape: str) -> str:
-    return shape if len(shape) <= _LONGEST else f"{shape[:_LONGEST]}..."

@@ -86,7 +86,9 @@ def size_written_out(value: object) -> int:
 
 
 def as_text(value: Json) -> str:
-    """Text as it is, and anything else as JSON."""
+    """Text as it is, None as nothing, and anything else as JSON."""
+    if value is None:
+        return ""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 

@@ -104,7 +104,7 @@ def _same_by_the_program(call: Call) -> str | None:
     tool, playing = call.tool, call.run.playing
     if tool is None or call.metadata.get("annotations", {}).get("readOnlyHint") is True:
         return None
-    if playing and playing.program.row is not None:  # it has not handed over, and may have made thousands
+    if playing and playing.program.has_template:  # it has not handed over, and may have made thousands
         return None
     work = call.run.work
     hand_over = journal.hand_over_in(work)

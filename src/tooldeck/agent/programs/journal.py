@@ -12,6 +12,7 @@ from typing import TypeVar
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
 
 from tooldeck.agent.result import RanBy
+from tooldeck.text import shortened
 from tooldeck.threads.messages import as_it_ran, calls_with_results, note, with_note
 
 Message = TypeVar("Message", bound=BaseMessage)
@@ -95,7 +96,7 @@ def for_model(messages: Sequence[Message]) -> list[Message]:
     shown = []
     for message, program_id in with_programs(messages):
         noted = note(message)
-        if noted.get("running"):
+        if is_running(message):
             made = about_calls(calls_of(noted["begins"]["id"], messages))
             shown.append(message.model_copy(update={"content": f"{UNFINISHED} {made}", "status": "error"}))
         elif program_id and "ran_by" in noted and program_id not in accounted_for:
@@ -129,8 +130,7 @@ def _ends_a_template_s_program(message: BaseMessage) -> bool:
 
 
 def _arguments_of(call: ToolCall) -> str:
-    text = json.dumps(call["args"], ensure_ascii=False)
-    return text if len(text) <= _LONGEST_ARGUMENTS else f"{text[:_LONGEST_ARGUMENTS]}..."
+    return shortened(json.dumps(call["args"], ensure_ascii=False), _LONGEST_ARGUMENTS)
 
 
 def _fate(result: ToolMessage | None) -> str:

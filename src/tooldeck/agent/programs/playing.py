@@ -1,7 +1,6 @@
 """Takes one program from reply to reply. Its sandbox stays live between steps, or else its journal is replayed."""
 
 import contextlib
-import hashlib
 import json
 import uuid
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
@@ -16,11 +15,12 @@ from tooldeck.agent.meters import OutOfTime
 from tooldeck.agent.middleware.limits import out_of_time
 from tooldeck.agent.programs import journal
 from tooldeck.agent.run import Run
-from tooldeck.jsontypes import Json
+from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.programs import values
 from tooldeck.programs.functions import Functions
 from tooldeck.programs.program import Program
 from tooldeck.programs.sandbox import Ending, Execution, Reply, Request
+from tooldeck.text import digest_of
 from tooldeck.threads.messages import note, results_after, with_note
 
 AskAll = Callable[[Sequence[Request]], Awaitable[list[Reply]]]
@@ -42,7 +42,7 @@ class Playing:
         execution = self._execution
         replies = [position for position, message in enumerate(rounds) if journal.is_round(message)]
         execution.is_replaying = bool(replies)
-        await self._in_time(execution.start(check=self.program.row is None and not replies))
+        await self._in_time(execution.start(check=not (self.program.has_template or replies)))
         for position in replies:
             noted = note(rounds[position])
             for answers in json.loads(noted.get("answers", "[]")):
@@ -79,17 +79,18 @@ class Playing:
             tool_call(id=self._call_id(index), name=str(request.tool), args=request.arguments)
             for index, request in enumerate(execution.requests)
         ]
-        # By a digest, since a person or a middleware may edit the calls themselves.
-        facts: dict[str, Json] = {
+        facts: JsonObject = {
             "program": self.program.id,
             "round": self._round,
-            "digest": _digest(execution.requests),
+            "digest": _digest(execution.requests),  # a person or a middleware may edit the calls themselves
+            "model": "program",  # so that any model is sent these calls under ids that it accepts
         }
-        facts["model"] = "program"  # so that any model is sent these calls under ids that it accepts
         if answers:
             facts |= {"answers": json.dumps(answers, ensure_ascii=False), "spent": self._run.spent}
-        if self.program.row is not None:
-            facts |= {"ran_by": "program"} if self._round else {"ran_by": "program", "begins": self.program.to_dict()}
+        if self.program.has_template:
+            facts["ran_by"] = "program"
+            if self._round == 0:
+                facts["begins"] = self.program.to_dict()
         self.reply_id = uuid.uuid4().hex
         return with_note(AIMessage("", id=self.reply_id, tool_calls=calls), **facts)
 
@@ -134,5 +135,4 @@ def _parsed(text: str) -> Json:
 
 
 def _digest(requests: Sequence[Request]) -> str:
-    asked = [[request.tool, request.arguments] for request in requests]
-    return hashlib.sha256(json.dumps(asked, sort_keys=True).encode()).hexdigest()[:16]
+    return digest_of([[request.tool, request.arguments] for request in requests])[:16]

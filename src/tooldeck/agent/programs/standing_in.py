@@ -37,7 +37,7 @@ async def stand_in(run: Run, request: ModelRequest, ask_as: AskAs) -> tuple[AIMe
             return step, has_ended
         playing.close()
         run.playing, has_ended = None, True
-        if playing.program.row is not None:
+        if playing.program.has_template:
             return await _end_template(run, playing.program, step), True
         await _end_code(run, playing.program, step)
 
@@ -45,7 +45,9 @@ async def stand_in(run: Run, request: ModelRequest, ask_as: AskAs) -> tuple[AIMe
 async def cut_handed_over(run: Run) -> None:
     """The results that the model is about to see. They stay whole for the caller."""
     hand_over = journal.hand_over_in(run.work)
-    for result in journal.rounds_of(note(hand_over)["program"], run.work) if hand_over else ():
+    if hand_over is None:
+        return
+    for result in journal.rounds_of(note(hand_over)["program"], run.work):
         if isinstance(result, ToolMessage) and "page" not in note(result):
             cut = await window.cut(run, result)
             if cut is not result:
@@ -133,7 +135,7 @@ def _was_no_program(run: Run, program: Program, ending: Ending) -> bool:
 
 
 def _answer(run: Run, program: Program, ending: Ending) -> str:
-    text = "" if ending.value is None else values.as_text(ending.value)
+    text = values.as_text(ending.value)
     return text if text.strip() else journal.about_calls(journal.calls_of(program.id, run.work))
 
 
@@ -144,7 +146,7 @@ async def _end_code(run: Run, program: Program, ending: Ending) -> None:
     assert isinstance(placeholder, ToolMessage)
     calls = journal.calls_of(program.id, work)
     if ending.how == "finished":
-        said = [ending.printed.rstrip(), "" if ending.value is None else values.as_text(ending.value)]
+        said = [ending.printed.rstrip(), values.as_text(ending.value)]
         remark = journal.tally(calls)
     else:
         said = [ending.printed.rstrip(), ending.why]

@@ -1,20 +1,19 @@
 """Keeps model replies and vectors, so that no text is paid for twice."""
 
-import hashlib
-import json
 import sqlite3
 import threading
 from collections.abc import Mapping
 from pathlib import Path
 
 from tooldeck.errors import ConfigError
+from tooldeck.text import digest_of
 
 FORMAT = 1
 
 
 def fingerprint(*parts: object) -> str:
     """Stored in caches and indexes, so it must never change."""
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
+    return digest_of(parts)
 
 
 class Cache:
