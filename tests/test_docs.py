@@ -16,6 +16,7 @@ BLOCKS = {
     for number, code in enumerate(re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M))
 }
 TESTS = BLOCKS.pop("testing.md-0")
+del BLOCKS["tutorial.md-0"]  # test_tutorial.py runs it in its place
 APPROVALS = [name for name, code in BLOCKS.items() if "resume" in code]
 QUESTIONS = [name for name, code in BLOCKS.items() if "elicit=" in code]
 

@@ -19,6 +19,8 @@ class Author(ScriptedModel):
     def compose(self, body):
         with self._counting:
             self.count += 1
+        if len(body["messages"]) == 1:  # the doctor's
+            return super().compose(body)
         system, task, *rest = body["messages"]
         if text_of(system["content"]).startswith(INSTRUCTIONS):
             self.briefs.append(text_of(task["content"]))
