@@ -90,7 +90,7 @@ def prompts(
         file = library.local(query) if query and not named else None
         if file:
             found = named = [file]
-    for problem in library.problems:
+    for problem in library.problems.values():
         print(f"warning: {problem}", file=sys.stderr)
     if as_json:
         print_json([_describe(template) for template in found])
@@ -103,13 +103,17 @@ def prompts(
         print(f"\n{plain(named[0].text)}")
     elif found:
         print_rows(
-            [template.name, template.kind, ", ".join(template.variables), summary(template.description)]
-            for template in found
+            [template.name, template.kind, ", ".join(template.variables), _summary_of(template)] for template in found
         )
     else:
         print("No template matches. List them all with: tooldeck prompts", file=sys.stderr)
 
 
+def _summary_of(template: "Template") -> str:
+    translations = [f"({version.name} {version.title}".rstrip() + ")" for version in template.versions[1:]]
+    return " ".join([summary(template.description or template.title), *translations]).strip()
+
+
 def _describe(template: "Template") -> JsonObject:
-    names = ("name", "kind", "description", "questions", "variables", "servers", "output", "text")
-    return {name: getattr(template, name) for name in names}
+    names = ("name", "title", "kind", "description", "questions", "variables", "labels", "servers", "output", "text")
+    return {**{name: getattr(template, name) for name in names}, "translations": list(template.translations)}

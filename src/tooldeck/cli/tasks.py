@@ -76,9 +76,11 @@ def run(
         display.report(result, as_json=as_json, how_to_resume=remote.how_to_resume(url, result, user))
     else:
         from tooldeck.cli.terminal import turns
+        from tooldeck.prompts.library import split_language
         from tooldeck.prompts.template import program_beside
 
-        with flags.make_agent(config, has_program=bool(template and program_beside(Path(template)))) as agent:
+        has_program = bool(template and program_beside(Path(split_language(template)[0])))
+        with flags.make_agent(config, has_program=has_program) as agent:
             front = turns.front_end(flags, behalf, as_json=as_json, show_text=output_schema is None)
             result = front.run(agent, text, chosen | {"output_type": output_schema})
     raise typer.Exit(options.EXIT_CODES[result.status])

@@ -80,9 +80,11 @@ class Program:
     @classmethod
     def of(cls, template: Template, variables: Mapping[str, object]) -> Self:
         """The template's, for one row. Raises ConfigError."""
-        header = Header.read(template.program, f"{template.name}.py")
+        # A translation shares its program. A batch may have given it another schema.
+        written = replace(template.original, output=template.output) if template.original else template
+        header = Header.read(template.program, f"{written.name}.py")
         row = {name: as_json(value, otherwise=as_data) for name, value in template.chosen_from(variables).items()}
-        return cls(template.program, template.name, row, header, header.template not in (None, _digest_of(template)))
+        return cls(template.program, written.name, row, header, header.template not in (None, _digest_of(written)))
 
     @classmethod
     def from_dict(cls, data: JsonObject) -> Self:

@@ -4,17 +4,25 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tooldeck import loop
 from tooldeck.config.locations import bundled
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.jsontypes import JsonObject
+from tooldeck.prompts.front_matter import LANGUAGE
+from tooldeck.prompts.messages import message
 from tooldeck.prompts.template import Template, check_length, program_beside
+from tooldeck.search import phrasing
 from tooldeck.text import encodable
 from tooldeck.toolbox.view import View
 
+if TYPE_CHECKING:
+    from tooldeck.toolbox.inventory import Inventory
+
 _FILE_NAME = re.compile(r"\S+\.(md|txt|markdown)", re.IGNORECASE)
 _NAME = re.compile(r"[\w.:/-]+", re.ASCII)
+_UNSET = re.compile(r"(\w+) is not set\.")
 
 
 class Library:
@@ -24,15 +32,16 @@ class Library:
         self._view = view
         workspace = view.toolbox.config.workspace
         self._folders = [(Path.cwd() if workspace == bundled() else workspace) / "prompts", bundled() / "prompts"]
-        self.problems: list[str] = []  # files that the last listing could not read
+        self.problems: dict[str, str] = {}  # by name, for the files that the last listing could not read
 
     def local(self, name: str | os.PathLike[str]) -> Template | None:
-        """By name or path, without starting a server."""
-        path = self._paths().get(str(name))
-        if path:
-            return Template.read(path)
-        if isinstance(name, os.PathLike) or _FILE_NAME.fullmatch(name) or os.path.isfile(name):  # noqa: PTH113
-            return Template.read(Path(name).expanduser())
+        """By name or path, without starting a server. Either may end in @LANGUAGE."""
+        template = self._named(os.fspath(name))
+        if template:
+            return template
+        path, language = (str(name), "") if os.path.isfile(name) else split_language(str(name))  # noqa: PTH113
+        if isinstance(name, os.PathLike) or _FILE_NAME.fullmatch(path) or os.path.isfile(path):  # noqa: PTH113
+            return _translated(Template.read(Path(path).expanduser()), language)
         return None
 
     def has_programs(self) -> bool:
@@ -43,6 +52,9 @@ class Library:
         """Where the program of a template, given by name or path, is to be kept."""
         path = self._paths().get(name) or Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises for an unknown user)
         if path.suffix != ".md" or not os.path.isfile(path):  # noqa: PTH113
+            original, language = split_language(name)
+            if language:
+                raise ConfigError(f'A translation shares its template\'s program. Compile "{original[:80]}" instead.')
             raise ConfigError(
                 f'"{name[:80]}" is not a template\'s name or .md file.{did_you_mean(name, self._paths())} '
                 "A program is kept beside its template, so put the text in a file such as prompts/job.md."
@@ -70,17 +82,17 @@ class Library:
             raise ConfigError(f'There is no prompt named "{prompt}".{hint}')
         return str(prompt)
 
-    async def all(self) -> list[Template]:
-        """The files first, then the servers' prompts."""
+    async def all(self, inventory: "Inventory | None" = None) -> list[Template]:
+        """The files first, then the servers' prompts. Unless it is given an inventory, it waits for the servers."""
         templates, self.problems = await loop.in_thread(self._read_all)
-        for server, catalogue in (await self._view.inventory()).whole.items():
+        for server, catalogue in (inventory or await self._view.inventory()).whole.items():
             templates += [_from_server(server, prompt) for prompt in catalogue.prompts]
         return templates
 
     async def search(self, question: str) -> list[Template]:
         """Task templates, nearest first."""
         tasks = [template for template in await self.all() if template.kind == "task"]
-        return await loop.in_thread(_nearest, tasks, question)
+        return await loop.in_thread(nearest, tasks, question)
 
     async def find(self, wanted: str | os.PathLike[str] | Template) -> Template:
         """By name, by path, or by the nearest question."""
@@ -90,14 +102,16 @@ class Library:
 
     async def listed(self, wanted: str) -> Template:
         """By name or by the nearest question, never by path: for what a remote client asks."""
-        files, _ = await loop.in_thread(self._read_all)
-        is_file = any(template.name == wanted for template in files)  # then no server need start to list its prompts
-        by_name = {template.name: template for template in (files if is_file else await self.all())}
+        template = await loop.in_thread(self._named, wanted)  # then no server need start to list its prompts
+        if template:
+            return template
+        by_name = {template.name: template for template in await self.all()}
         if wanted in by_name:
             return by_name[wanted]
-        nearest = [] if _NAME.fullmatch(wanted) else await self.search(wanted)  # a mistyped name is never guessed at
-        if nearest:
-            return nearest[0]
+        is_name = _NAME.fullmatch(split_language(wanted)[0])  # a mistyped name is never guessed at
+        found = [] if is_name else await self.search(wanted)
+        if found:
+            return found[0].in_language("zh") if phrasing.is_chinese(wanted) else found[0]
         hint = did_you_mean(wanted, [*by_name, *self._paths()])
         raise ConfigError(f'No template fits "{wanted}".{hint} List them: tooldeck prompts')
 
@@ -108,7 +122,7 @@ class Library:
         template = await loop.in_thread(self.local, wanted)
         if template:
             return template
-        if not _NAME.fullmatch(str(wanted)):
+        if not _NAME.fullmatch(split_language(str(wanted))[0]):
             if has_files:  # the same words for each row's files
                 return Template(str(wanted))
             raise ConfigError(
@@ -143,40 +157,83 @@ class Library:
 
     async def check_servers(self, template: Template) -> None:
         """Every server that it names must be usable."""
-        for name in template.servers:
-            why = await self._why_unusable(name)
-            if why:
-                raise ConfigError(f'The template "{template.name}" needs the server "{name}": {why}')
+        for server in template.servers:
+            inventory = await self._view.inventory()
+            if server not in inventory.catalogues:  # one that failed since it was listed is tried again when called
+                problem = self._lack_of(server, template, inventory, template.language)
+                if problem:
+                    raise ConfigError(problem)
 
-    async def _why_unusable(self, server: str) -> str | None:
+    def obstacle(self, template: Template, inventory: "Inventory", language: str) -> str | None:
+        """Why it cannot run, as far as is known now."""
+        problems = (self._lack_of(server, template, inventory, language) for server in template.servers)
+        return next(filter(None, problems), None)
+
+    def _lack_of(self, server: str, template: Template, inventory: "Inventory", language: str) -> str | None:
+        entry, problem = self._view.entries.get(server), inventory.unavailable.get(server)
         if not self._view.scope.reaches(server):
-            return "it is outside the scope. Add it to only (--only)."
-        inventory, entry = await self._view.inventory(), self._view.entries.get(server)
-        waits_for_a_thread = entry and entry.enabled and entry.session == "thread"
-        if server in inventory.catalogues or waits_for_a_thread:
+            why = message("out of scope", language)
+        elif not (entry and entry.enabled):
+            why = message("not configured", language)
+        elif problem and entry.session != "thread":  # that one waits for a run's thread
+            unset = _UNSET.match(problem)
+            fault = "variable unset" if unset else "server down"
+            why = message(fault, language, problem=problem, variable=unset[1] if unset else "")
+        else:
             return None
-        return inventory.unavailable.get(server, "the config has no enabled server of that name. Add it.")
+        name = template.title if template.language and template.title else template.name
+        return message("needs a server", language, name=name, server=server, why=why)
 
-    def _read_all(self) -> tuple[list[Template], list[str]]:
-        templates, problems = [], []
-        for path in self._paths().values():
+    def _named(self, wanted: str) -> Template | None:
+        paths = self._paths()
+        name, language = (wanted, "") if wanted in paths else split_language(wanted)
+        return _translated(Template.read(paths[name]), language) if name in paths else None
+
+    def _read_all(self) -> tuple[list[Template], dict[str, str]]:
+        templates, problems = [], {}
+        for name, path in self._paths().items():
             try:
                 templates.append(Template.read(path))
             except ConfigError as error:
-                problems.append(str(error))
+                problems[name] = str(error)
         return templates, problems
 
     def _paths(self) -> dict[str, Path]:
         return {path.stem: path for folder in reversed(self._folders) for path in sorted(folder.glob("*.md"))}
 
 
-def _nearest(templates: list[Template], question: str) -> list[Template]:
+def split_language(wanted: str) -> tuple[str, str]:
+    """`trip@zh` as `trip` and `zh`. The language is empty if there is none."""
+    name, _, language = wanted.rpartition("@")
+    return (name, language) if name and LANGUAGE.fullmatch(language) else (wanted, "")
+
+
+def nearest(templates: list[Template], question: str) -> list[Template]:
+    """By their words in any language, and then those of which it is part of a word. Blocks."""
     loop.load("tooldeck.search.keywords")  # its stemmers are slow to import
     from tooldeck.search.keywords import KeywordIndex
 
-    texts = [" ".join([template.name, template.description, *template.questions]) for template in templates]
+    texts = [_found_by(template) for template in templates]
     scores = KeywordIndex(texts).scores(question)
-    return [templates[position] for position in sorted(scores, key=scores.__getitem__, reverse=True)]
+    part = question.strip().casefold()
+    positions = sorted(scores, key=scores.__getitem__, reverse=True)
+    positions += [position for position, text in enumerate(texts) if part and part in text.casefold()]
+    return [templates[position] for position in dict.fromkeys(positions)]
+
+
+def _found_by(template: Template) -> str:
+    phrases = [template.name]
+    for version in template.versions:
+        phrases += [version.title, version.description, *version.questions]
+    return " ".join(dict.fromkeys(phrases))
+
+
+def _translated(template: Template, language: str) -> Template:
+    translated = template.in_language(language)
+    if language and translated is template:
+        names = ", ".join(version.name for version in template.versions)
+        raise ConfigError(f'The template "{template.name}" has no translation "{language}". Use one of: {names}.')
+    return translated
 
 
 def _from_server(server: str, prompt: JsonObject) -> Template:
@@ -187,4 +244,6 @@ def _from_server(server: str, prompt: JsonObject) -> Template:
         str(prompt.get("description") or ""),
         defaults={item["name"]: None if item.get("required") else "" for item in arguments},
         source=(server, prompt["name"]),
+        title=str(prompt.get("title") or ""),
+        labels={item["name"]: str(item["title"]) for item in arguments if item.get("title")},
     )

@@ -7,12 +7,14 @@ import logging
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeGuard
 
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.jsontypes import JsonObject
+from tooldeck.prompts.front_matter import language_tag, read_front_matter
+from tooldeck.prompts.messages import message
 from tooldeck.search import phrasing
 from tooldeck.text import encodable, read_text
 
@@ -23,19 +25,6 @@ log = logging.getLogger("tooldeck")
 
 MAX_BYTES = 256 * 1024
 MAX_TASK_CHARACTERS = 2_000_000
-_MAX_FRONT_MATTER = 32 * 1024
-_KEYS = (
-    "description",
-    "questions",
-    "variables",
-    "servers",
-    "output",
-    "kind",
-    "only",
-    "read_only",
-    "max_total_tokens",
-    "code",
-)
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$\n?", re.DOTALL | re.MULTILINE)
 _FIELD = re.compile(r"\{(\{[^{}\n\"]{1,80}\})\}|\{([^{}\n\"]{1,80})\}")
 # Other text in braces, such as JSON or code, is left as it is unless a value has that very name.
@@ -62,6 +51,11 @@ class Template:
     code: bool | None = None
     program: str = ""  # the source in NAME.py, if that is beside NAME.md
     is_recorded: bool = False  # its run keeps whole results, for `tooldeck compile`
+    title: str = ""  # for people, where the name is for programs
+    labels: dict[str, str] = field(default_factory=dict)  # by variable
+    translations: dict[str, JsonObject] = field(default_factory=dict)  # by language, the fields that each replaces
+    language: str = ""  # of a translation
+    original: "Template | None" = None  # what it is a translation of
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -74,14 +68,34 @@ class Template:
         if not body:
             raise ConfigError(f"{path} has no text. Write the prompt after the front matter.")
         first_line = text[: found.start(1)].count("\n") + 1 if found else 0
-        matter = _read_front_matter(found[1], path, first_line) if found else {}
-        return cls(body, path.stem, **matter, program=_read_program(path))
+        matter = read_front_matter(found[1], path, first_line) if found else {}
+        template = cls(body, path.stem, **matter, program=_read_program(path))
+        for language in template.translations:
+            _check_translation(template, language, path)
+        return template
+
+    def in_language(self, language: str) -> Self:
+        """Its translation, named NAME@LANGUAGE, or itself if it has none. `zh` also serves for `zh-CN`."""
+        tag = language_tag(language)
+        while tag and tag not in self.translations:
+            tag = tag.rpartition("-")[0]
+        if not tag:
+            return self
+        changes = {name: value for name, value in self.translations[tag].items() if value}
+        changes["labels"] = self.labels | changes.get("labels", {})
+        changes["defaults"] = self.defaults | changes.get("defaults", {})
+        return replace(self, **changes, name=f"{self.name}@{tag}", language=tag, original=self, translations={})
+
+    @property
+    def versions(self) -> list[Self]:
+        """Itself, then its translations."""
+        return [self, *map(self.in_language, self.translations)]
 
     @property
     def variables(self) -> dict[str, str | None]:
-        """Every variable, with its default or None."""
+        """Every variable, with its default or None: those that it declares, then the others of its text."""
         used = [name for _, name in _FIELD.findall(self.text) if _NAME.fullmatch(name)]
-        return {**dict.fromkeys(used), **self.defaults}
+        return {name: self.defaults.get(name) for name in [*self.defaults, *used]}
 
     @property
     def names(self) -> list[str]:
@@ -107,9 +121,9 @@ class Template:
         chosen |= _fields_of(given, [name for name in self.names if name not in chosen])
         missing = [name for name, value in chosen.items() if value is None]
         if missing:
-            what = f'The template "{self.name}"' if self.name else "The task"
+            fault = "template lacks values" if self.name else "task lacks values"
             hint = did_you_mean(missing[0], (str(name) for name in given if name not in chosen))
-            raise ConfigError(f"{what} needs a value for: {', '.join(missing)}.{hint}")
+            raise ConfigError(message(fault, self.language, name=self.name, missing=", ".join(missing)) + hint)
         return chosen
 
     def fill(self, given: Mapping[str, object]) -> str:
@@ -166,6 +180,19 @@ def has_fields(value: object) -> bool:
 def field_at(path: str, root: object) -> object:
     """What a path such as `ticket.id` leads to from `ticket`. Every field of None is None. Raises LookupError."""
     return functools.reduce(_field_in, path.split(".")[1:], root)
+
+
+def _check_translation(template: Template, language: str, path: Path) -> None:
+    """The same values must serve every language, and none may be dropped unseen."""
+    translated, where = template.in_language(language), f'{path}, translation "{language}"'
+    for name in [*translated.variables, *template.translations[language]["labels"]]:
+        if name not in template.variables:
+            hint = did_you_mean(name, template.variables) or " Leave the variables' names untranslated."
+            raise ConfigError(f'{where}: the template has no variable "{name}".{hint}')
+    for name in Template(template.text).names:
+        is_variable = name in template.variables or root_of(name) in template.variables
+        if is_variable and name not in Template(translated.text).names:
+            raise ConfigError(f"{where}: its text leaves out {{{name}}}. Put that in.")
 
 
 def _read_program(path: Path) -> str:
@@ -229,78 +256,3 @@ def as_data(value: object) -> object:
 def _is_message(value: object) -> "TypeGuard[BaseMessage]":
     """Told by its shape, since LangChain is slow to import."""
     return hasattr(value, "additional_kwargs") and hasattr(value, "text")
-
-
-def _read_front_matter(text: str, path: Path, first_line: int) -> JsonObject:
-    import yaml  # slow to load, and most tasks have no front matter
-
-    text = re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(4), text.replace("\u00a0", " "))
-    limits = f"{path}: front matter is limited to {_MAX_FRONT_MATTER // 1024} KB, with no aliases or deep nesting."
-    try:
-        if len(text) > _MAX_FRONT_MATTER:
-            raise ConfigError(limits)
-        # Keeps 007 and "no" as they were typed. It expands no alias, and gives up on deep nesting before a scan would.
-        as_typed = yaml.load(text, yaml.BaseLoader) or {}
-        if any(isinstance(token, yaml.AliasToken) for token in yaml.scan(text)):
-            raise ConfigError(limits)
-        parsed = yaml.safe_load(text) or {}
-    except RecursionError:
-        raise ConfigError(limits) from None
-    except (yaml.YAMLError, ValueError) as error:
-        mark = getattr(error, "problem_mark", None)
-        line = first_line + (mark.line if mark else 0)
-        problem = str(getattr(error, "problem", error)).splitlines()[0]
-        raise ConfigError(f"{path}, line {line}: {problem}. Put text that has : ? or {{ in quotes.") from None
-    if not isinstance(as_typed, dict):
-        raise ConfigError(f"{path}: front matter is lines of `key: value`, with a plain colon and a space.")
-    for key in as_typed.keys() - _KEYS:
-        hint = did_you_mean(key, _KEYS, cutoff=0.8)
-        if hint:
-            raise ConfigError(f'{path}: "{key}" is not a known key.{hint}')
-    if not isinstance(parsed.get("output") or {}, dict):
-        raise ConfigError(f'{path}: "output" must be a JSON Schema.')
-    for key in ("read_only", "code"):
-        if not isinstance(parsed.get(key, False), bool):
-            raise ConfigError(f'{path}: "{key}" must be true or false.')
-    return {
-        "description": " ".join(_texts(as_typed, "description", path)).strip(),
-        "questions": _texts(as_typed, "questions", path),
-        "servers": _names(as_typed, "servers", path),
-        "only": _names(as_typed, "only", path) if "only" in as_typed else None,
-        "read_only": parsed.get("read_only", False),
-        "code": parsed.get("code"),
-        "defaults": _defaults(as_typed, parsed, path),
-        "output": parsed.get("output"),
-        "kind": "system" if as_typed.get("kind") == "system" else "task",
-        "max_total_tokens": _token_limit(as_typed, path),
-    }
-
-
-def _token_limit(as_typed: JsonObject, path: Path) -> int | None:
-    if "max_total_tokens" not in as_typed:
-        return None
-    digits = re.sub(r"[,_](?=\d{3})", "", str(as_typed["max_total_tokens"]))
-    if not re.fullmatch(r"[1-9][0-9]{0,17}", digits):
-        raise ConfigError(f'{path}: "max_total_tokens" must be a whole number above 0, such as 50000.')
-    return int(digits)
-
-
-def _texts(matter: JsonObject, key: str, path: Path) -> tuple[str, ...]:
-    value = matter.get(key) or []
-    items = value if isinstance(value, list) else [value]
-    if not all(isinstance(item, str) for item in items):
-        raise ConfigError(f'{path}: "{key}" must be text or a list of texts. Put text that has : or {{ in quotes.')
-    return tuple(items)
-
-
-def _names(matter: JsonObject, key: str, path: Path) -> tuple[str, ...]:
-    return tuple(name.strip() for names in _texts(matter, key, path) for name in re.split("[,，]", names))
-
-
-def _defaults(as_typed: JsonObject, parsed: JsonObject, path: Path) -> dict[str, str | None]:
-    declared = as_typed.get("variables")
-    if not isinstance(declared, dict):
-        return dict.fromkeys(_texts(as_typed, "variables", path))
-    if not all(isinstance(value, str) for value in declared.values()):
-        raise ConfigError(f'{path}: each of "variables" is `name: default`, or `name:` if it must be given.')
-    return {name: None if parsed["variables"].get(name, "") is None else value for name, value in declared.items()}
