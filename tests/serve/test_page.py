@@ -2,53 +2,15 @@ import base64
 import threading
 from pathlib import Path
 
-import pytest
 from playwright.sync_api import expect
 from support.loopback import LoopbackServer, Reply
 from support.model import call, delta, error, event_stream, gated, script
 from support.node import everything
 from support.servers import lines, raw, wait_until, write_config
 from support.web import API_KEY
-from support.web_browser import chromium, send
-
-expect.set_options(timeout=30_000)
+from support.web_browser import button, send
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
-
-
-@pytest.fixture
-def visit(browser, serve):
-    """Opens the page. A script error, a breach of its policy or a request to anywhere else fails the test."""
-    pages, faults = [], []
-
-    def open_page(api, path="/", **settings):
-        page = browser.new_page(**{"locale": "en-US", **settings})
-        pages.append(page)
-        page.on("pageerror", faults.append)
-        page.on("console", lambda it: "Content Security Policy" in it.text and faults.append(it.text))
-        page.on("request", lambda it: it.url.startswith((api.url, "data:")) or faults.append(it.url))
-        page.goto(api.url + path)
-        return page
-
-    yield open_page
-    for page in pages:
-        page.close()
-    assert faults == []
-
-
-@pytest.fixture
-def page(visit, api):
-    return visit(api)
-
-
-def button(within, name):
-    return within.get_by_role("button", name=name, exact=True)
 
 
 def test_an_answer_streams_in_as_markdown(page, model):

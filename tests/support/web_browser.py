@@ -3,12 +3,15 @@
 import contextlib
 import shutil
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from support.needs import need
 
 _NAMES = ("chromium", "chromium-browser", "google-chrome", "chrome")
 QUIET_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+PHONE = {"viewport": {"width": 390, "height": 844}, "is_mobile": True, "has_touch": True}
+
+expect.set_options(timeout=30_000)
 
 
 def chromium_path():
@@ -24,6 +27,10 @@ def chromium():
         contextlib.closing(playwright.chromium.launch(executable_path=found, args=QUIET_FLAGS)) as browser,
     ):
         yield browser
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True)
 
 
 def send(page, text):
