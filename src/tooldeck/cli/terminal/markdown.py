@@ -2,19 +2,21 @@
 
 from typing import ClassVar
 
-from markdown_it import MarkdownIt
+from markdown_it.token import Token
 from rich.console import Console, ConsoleOptions, RenderResult
-from rich.markdown import CodeBlock, Heading, Markdown, MarkdownElement, TableElement
+from rich.markdown import CodeBlock, Heading, ListElement, ListItem, Markdown, MarkdownElement, TableElement
 from rich.segment import Segment, SegmentLines
 from rich.syntax import Syntax
 from rich.table import Table
+from rich.text import Text
 
+from tooldeck.cli.terminal.dialect import new_parser
 from tooldeck.cli.terminal.display import plain
 
-# Rich drops HTML, which would lose the end of `List<String>`.
-_PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])
-_BLOCK_PARSER = MarkdownIt("commonmark", {"html": False}).enable("table").disable("inline")
+_PARSER = new_parser()
+_BLOCK_PARSER = new_parser().disable("inline")
 _SHORT_BLOCK = 1000  # characters
+_NARROWEST_COLUMN, _COLUMN_GAP, _LONGEST_LABEL = 10, 2, 30  # cells
 
 
 class _Heading(Heading):
@@ -29,11 +31,54 @@ class _Code(CodeBlock):
 
 
 class _Table(TableElement):
+    """One whose columns would be too narrow to read is shown as a record for each row."""
+
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        head = [cell.content for cell in self.header.row.cells] if self.header and self.header.row else []
+        rows = [[cell.content for cell in row.cells] for row in self.body.rows] if self.body else []
+        widths = [max(cell.cell_len for cell in column) for column in zip(head, *rows, strict=True)]
+        if sum(min(width, _NARROWEST_COLUMN) + _COLUMN_GAP for width in widths) + _COLUMN_GAP > options.max_width:
+            yield from _records(head, rows)
+            return
         for table in super().__rich_console__(console, options):
             for column in table.columns if isinstance(table, Table) else ():
                 column.overflow = "fold"  # or the end of a long cell is lost
             yield table
+
+
+def _records(head: list[Text], rows: list[list[Text]]) -> RenderResult:
+    labels = [Text(cell.plain, "markdown.table.header") for cell in head]
+    yield Text(" | ").join(labels)
+    for label in labels:
+        label.truncate(_LONGEST_LABEL, overflow="ellipsis")
+    for row in rows:
+        lines = [
+            Text.assemble(label, ": " if label else "", cell) for label, cell in zip(labels, row, strict=True) if cell
+        ]
+        if lines:
+            yield Text("\n").join([Text(), *lines])
+
+
+class _Item(ListItem):
+    number = 0
+
+    @classmethod
+    def create(cls, markdown: Markdown, token: Token) -> "_Item":
+        item = cls()
+        item.number = int(token.info or 0)
+        return item
+
+
+class _NumberedList(ListElement):
+    """Items keep the numbers that they were given, unless all have the same."""
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        numbers = [item.number for item in self.items if isinstance(item, _Item)]
+        if len(set(numbers)) == 1:
+            numbers = list(range(numbers[0], numbers[0] + len(numbers)))
+        highest = max(numbers)
+        for item, number in zip(self.items, numbers, strict=True):
+            yield from item.render_number(console, options, number, highest)
 
 
 class Answer(Markdown):
@@ -45,6 +90,8 @@ class Answer(Markdown):
         "fence": _Code,
         "code_block": _Code,
         "table_open": _Table,
+        "ordered_list_open": _NumberedList,
+        "list_item_open": _Item,
     }
 
     def __init__(self, text: str, last_lines: int = 0) -> None:
@@ -52,6 +99,8 @@ class Answer(Markdown):
         self._last_lines = last_lines
         self.parsed = _PARSER.parse(plain(text))
         for token in (child for block in self.parsed for child in block.children or ()):
+            if token.type == "math":
+                token.type, token.content = "text", _formula_text(token)
             token.content = plain(token.content)  # entities and %1b in addresses are decoded by now
             if token.type == "softbreak":
                 token.type = "hardbreak"
@@ -93,6 +142,12 @@ def in_sight(text: str, height: int, width: int) -> str:
     lines = text.split("\n")
     del lines[2 : -2 * height]
     return "\n".join(lines)
+
+
+def _formula_text(token: Token) -> str:
+    from tooldeck.cli.terminal.formulas import as_text  # its table of symbols is slow to load
+
+    return as_text(token.content) or token.markup
 
 
 def _without_padding(line: list[Segment]) -> list[Segment]:

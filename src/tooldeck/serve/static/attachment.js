@@ -1,13 +1,13 @@
 // An image, a sound or another file that a tool returned.
 
-import { h, say } from "./dom.js";
+import { h, openDialog, say } from "./dom.js";
 import { word } from "./words.js";
 
 /** Made only from the bytes that the tool sent, never from an address. */
 export function attachment({ mime_type: type, data }) {
   const [, kind, format] = /^(image|audio)\/([\w.+-]+)$/.exec(type) ?? [];
   const src = `data:${kind}/${format};base64,${data}`;
-  if (kind === "image") return h("img", { src, alt: word("image") });
+  if (kind === "image") return thumbnail(src);
   if (kind === "audio") return h("audio", { src, controls: true });
   const download = type === "application/pdf" ? "attachment.pdf" : "attachment";
   return h(
@@ -16,4 +16,27 @@ export function attachment({ mime_type: type, data }) {
     say("span", "download"),
     ` (${type})`,
   );
+}
+
+function thumbnail(src) {
+  const properties = { type: "button", onclick: () => enlarge(src), data: { label: "enlarge" } };
+  return h("button.thumbnail", properties, h("img", { src, alt: word("image") }));
+}
+
+/** The image fills the window. Pressing it shows the spot that was pressed at its own size or more, to scroll about. */
+function enlarge(src) {
+  const image = h("img", { src, alt: word("image"), draggable: false });
+  const zoom = h("button", { type: "button", ariaPressed: "false", autofocus: true, data: { label: "zoom" } }, image);
+  const frame = h("div.frame", {}, zoom);
+  zoom.onclick = (event) => {
+    const fitted = image.getBoundingClientRect();
+    const isByKey = event.detail === 0;
+    const across = isByKey ? 0.5 : (event.clientX - fitted.left) / fitted.width;
+    const down = isByKey ? 0.5 : (event.clientY - fitted.top) / fitted.height;
+    const zoomsIn = zoom.ariaPressed === "false";
+    zoom.ariaPressed = String(zoomsIn);
+    image.style.width = zoomsIn ? `${Math.max(image.naturalWidth, 2 * fitted.width)}px` : "";
+    frame.scrollTo(across * image.width - frame.clientWidth / 2, down * image.height - frame.clientHeight / 2);
+  };
+  openDialog(say("h2", "image"), frame).classList.add("enlarged");
 }

@@ -1,13 +1,17 @@
 // The one place where text becomes HTML. The renderer escapes raw HTML, and an image becomes a link to it.
 
+import { dialect } from "./dialect.js";
 import { copyButton, h } from "./dom.js";
 import highlighter from "./vendor/highlight-11.13.0.min.js";
 import markdownIt from "./vendor/markdown-it-15.0.3.min.js";
+import temml from "./vendor/temml-0.14.0.min.js";
 
 const LONGEST_HIGHLIGHTED = 20_000;
-const CJK = /[\u2e80-\u9fff\uac00-\ud7af\uff00-\uffef]/;
+const LONGEST_UNWRAPPED_CELL = 12;
+// Macros can swell without bound, labels would be ids and links in the page, and the last two need style attributes.
+const NOT_TYPESET = /\\(?:[gex]?def|let|[a-z]{0,8}command|label|(?:eq)?ref|pmb|sideset)(?![a-z])/;
 
-const markdown = markdownIt({ html: false, linkify: true, breaks: true }).disable("image");
+const markdown = markdownIt({ html: false, linkify: true, breaks: true }).disable("image").use(dialect);
 markdown.linkify.set({ fuzzyLink: false }); // report.md is a file, not a site in Moldova
 markdown.validateLink = (url) => /^(https?:\/\/|mailto:)/i.test(url);
 
@@ -16,6 +20,7 @@ markdown.core.ruler.push("page", ({ tokens }) => {
     // The page's policy forbids style attributes, which is how tables would be aligned.
     const alignment = token.attrGet("style")?.split(":")[1];
     if (alignment) token.attrs = [["class", alignment]];
+    if (token.type === "list_item_open" && token.info) token.attrSet("value", token.info);
     token.children?.forEach((child, position, children) => {
       if (child.type !== "link_open") return;
       child.attrSet("target", "_blank");
@@ -27,35 +32,73 @@ markdown.core.ruler.push("page", ({ tokens }) => {
   }
 });
 
-// CommonMark wants a space after **注意：**, and Chinese is written without spaces.
-const inline = markdown.inline.State.prototype;
-const scanDelims = inline.scanDelims;
-inline.scanDelims = function (start, canSplitWord) {
-  const found = scanDelims.call(this, start, canSplitWord);
-  const [before, after] = [this.src[start - 1] ?? " ", this.src[start + found.length] ?? " "];
-  if (canSplitWord && CJK.test(before + after)) {
-    found.can_open ||= /\S/.test(after);
-    found.can_close ||= /\S/.test(before);
-  }
-  return found;
+markdown.renderer.rules.math = (tokens, position) => {
+  const { content, markup, block } = tokens[position];
+  return h(block ? "span.math.display" : "span.math", { data: { tex: content } }, markup).outerHTML;
 };
 
+const NOTHING_SETTLED = { text: "", blocks: 0 };
+const settledIn = new WeakMap();
 const sources = new WeakMap();
 
+/** Text that only grows is parsed from its last two blocks on, since more text cannot change the earlier ones. */
+export function renderMarkdown(element, written) {
+  const text = written.replace(/\r\n?/g, "\n");
+  let settled = settledIn.get(element);
+  if (!settled || !text.startsWith(settled.text)) settled = NOTHING_SETTLED;
+  const rest = text.slice(settled.text.length);
+  const tokens = markdown.parse(rest, {});
+  const html = markdown.renderer.render(tokens, markdown.options, {});
+  replaceBlocks(element, settled.blocks, [...h("template", { innerHTML: html }).content.children]);
+
+  const starts = tokens.filter((token) => token.level === 0 && token.map).map((token) => token.map[0]);
+  if (starts.length > 2) {
+    const length = settled.text.length + rest.split("\n", starts.at(-2)).join("\n").length + 1;
+    settled = { text: text.slice(0, length), blocks: settled.blocks + starts.length - 2 };
+  }
+  settledIn.set(element, settled);
+}
+
 /** Blocks that have not changed are kept, so that a selection survives streaming and code is coloured once. */
-export function renderMarkdown(element, text) {
-  const blocks = [...h("template", { innerHTML: markdown.render(text) }).content.children];
-  const same = (block, position) => sources.get(element.children[position]) === block.outerHTML;
+function replaceBlocks(element, first, blocks) {
+  const same = (position) => sources.get(element.children[first + position]) === blocks[position].outerHTML;
   let kept = 0;
-  while (kept < blocks.length && same(blocks[kept], kept)) kept++;
-  while (element.children.length > kept) element.lastElementChild.remove();
+  while (kept < blocks.length && same(kept)) kept++;
+  while (element.children.length > first + kept) element.lastElementChild.remove();
   for (const block of blocks.slice(kept)) {
     const shown = h("div");
     sources.set(shown, block.outerHTML);
     shown.append(block);
     shown.querySelectorAll("pre > code").forEach(dressCode);
+    shown.querySelectorAll("th, td").forEach(dressCell);
+    shown.querySelectorAll("ol").forEach(dressList);
+    shown.querySelectorAll(".math").forEach(typeset);
     element.append(shown);
   }
+}
+
+/** Chinese may break after any character, so without a least width a column shrinks to one. */
+function dressCell(cell) {
+  cell.classList.add(cell.textContent.length > LONGEST_UNWRAPPED_CELL ? "long" : "short");
+}
+
+/** Items keep the numbers that they were given, unless all have the same. */
+function dressList(list) {
+  const items = [...list.children];
+  if (items.every((item) => item.value === list.start)) items.forEach((item) => item.removeAttribute("value"));
+}
+
+/** The source stays, unseen, as what a selection copies. TeX that cannot be read is shown as it was written. */
+function typeset(formula) {
+  const tex = formula.dataset.tex.replace(/(?<!\\)%/g, "\\%"); // a model means per cent, not a comment
+  if (NOT_TYPESET.test(tex)) return;
+  const drawn = h("span.drawn");
+  try {
+    temml.render(tex, drawn, { displayMode: formula.matches(".display"), throwOnError: true, maxSize: [20, 200] });
+  } catch {
+    return;
+  }
+  formula.replaceChildren(h("span.source", { ariaHidden: "true" }, formula.textContent), drawn);
 }
 
 function dressCode(code) {

@@ -31,6 +31,8 @@ const WORDS = {
   result: ["Result", "结果"],
   log: ["Log", "日志"],
   image: ["Image from the tool", "工具返回的图片"],
+  enlarge: ["Enlarge the image", "放大图片"],
+  zoom: ["Zoom", "缩放"],
   download: ["Download the attachment", "下载附件"],
   "call.running": ["Running", "运行中"],
   "call.failed": ["Failed", "失败"],
