@@ -3,7 +3,6 @@
 import json
 import re
 import threading
-import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
@@ -20,8 +19,9 @@ from pydantic import BaseModel, PrivateAttr
 from tooldeck.agent import output
 from tooldeck.errors import ScriptError, did_you_mean
 from tooldeck.jsontypes import Json, JsonObject
+from tooldeck.models.calls import new_id
 from tooldeck.text import count_tokens
-from tooldeck.threads.messages import is_task
+from tooldeck.threads.messages import last_task
 from tooldeck.toolbox.fitting import fit
 from tooldeck.validation import Schema
 
@@ -161,7 +161,7 @@ class ScriptedModel(BaseChatModel):
         return reply.model_copy(update={"response_metadata": finish, "usage_metadata": usage})
 
     def _next_step(self, messages: list[BaseMessage]) -> _Step:
-        start = max((position for position, message in enumerate(messages) if is_task(message)), default=0)
+        start = last_task(messages) or 0
         script = self._script_for(messages[start].text)
         replies = sum(isinstance(message, AIMessage) for message in messages[start:])
         position = script.played if script.phrase is None else replies
@@ -225,7 +225,7 @@ def _checked(made: _Call, offered: Mapping[str, JsonObject]) -> ToolCall:
         problems += [f"it has no argument {name!r}" for name in made.arguments if name not in schema["properties"]]
     if problems:
         raise ScriptError(f"{made!r} does not fit {names[0]}: {'; '.join(problems)}")
-    return tool_call(id=f"call_{uuid.uuid4().hex[:24]}", name=names[0], args=json.loads(_as_json(made)))
+    return tool_call(id=new_id(), name=names[0], args=json.loads(_as_json(made)))
 
 
 def _as_json(made: _Call) -> str:

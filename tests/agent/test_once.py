@@ -82,6 +82,23 @@ def test_a_turn_that_is_taken_up_again_reports_the_call_and_does_not_repeat_it(a
     assert Result.from_dict(result.to_dict()) == result
 
 
+@pytest.mark.parametrize(("metadata", "starts"), [(None, 1), ({"readOnlyHint": True}, 2)])
+def test_the_user_s_own_tool_is_repeated_only_if_it_is_marked_read_only(metadata, starts, model, log):
+    @tool
+    async def look() -> str:
+        """Hangs the first time."""
+        with Path(log).open("a", encoding="utf-8") as file:
+            file.write("started\n")
+        await asyncio.sleep(600 if len(lines(log)) == 1 else 0)
+        return "seen"
+
+    look.metadata, task = metadata, script([call("look")])
+    with Agent({}, tools=[look]) as agent:
+        cancel_once_started(agent.arun(task, thread_id="t"), log)
+        (made,) = agent.run(task, thread_id="t", idempotent=True).tool_calls
+    assert (len(lines(log)), made.outcome_unknown) == (starts, metadata is None)
+
+
 def test_the_next_turn_is_told_too(agent, model, log):
     cancel_once_started(agent.arun(script([call("sleep", seconds=600, log=log)]), thread_id="t", approve=True), log)
     assert "is unknown" in agent.run("next", thread_id="t").warnings[0] and "is unknown" in last_result(model)

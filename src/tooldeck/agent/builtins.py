@@ -13,7 +13,6 @@ from tooldeck.toolbox.view import View
 
 SERVER = "tooldeck"
 FIND_TOOLS = "find_tools"  # DashScope refuses a tool named "search"
-READ_RESULT = "read_result"
 RESOURCE_TOOLS = ("list_resources", "read_resource")
 _FOUND = 5
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tooldeck.agent import builtins
+from tooldeck.agent import builtins, long_results
 from tooldeck.agent.result import Result, ToolCall
 from tooldeck.batch import tables
 from tooldeck.batch.job import RECORDED_ROWS
@@ -224,7 +224,7 @@ def _secrets_in(data: Json) -> Iterator[str]:
 
 def _text_is_all(function: Function, call: ToolCall) -> bool:
     is_whole_json_or_prose = values.of_text(call.result) != call.result or not call.result.startswith(("{", "["))
-    was_cut = builtins.READ_RESULT in call.result
+    was_cut = long_results.TOOL in call.result
     return is_whole_json_or_prose and not (function.returns or call.attachments or was_cut)
 
 

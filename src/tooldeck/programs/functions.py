@@ -16,6 +16,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.programs import shapes, values
+from tooldeck.toolbox.scope import is_read_only
 from tooldeck.toolbox.tool import McpTool
 
 ASK = "ask"
@@ -37,7 +38,7 @@ class Function:
     @classmethod
     def of(cls, tool: BaseTool) -> Self:
         """From a server's tool, or any of LangChain's."""
-        is_write = (tool.metadata or {}).get("annotations", {}).get("readOnlyHint") is not True
+        is_write = not is_read_only(tool)
         if isinstance(tool, McpTool):
             returns, as_given = tool.output_schema_as_given, tool.input_schema_as_given
             return cls(tool.name, tool.own_name, tool.args_schema, returns, is_write, as_given, tool.server)

@@ -70,6 +70,17 @@ def tokens_in(message: BaseMessage) -> int:
     return 4 + count_tokens(message.text) + sum(10 + count_tokens(str(call["args"])) for call in calls)
 
 
+def last_task(messages: Sequence[BaseMessage]) -> int | None:
+    """Its position."""
+    return next((position for position in reversed(range(len(messages))) if is_task(messages[position])), None)
+
+
+def last_reply(messages: Sequence[BaseMessage]) -> int | None:
+    """Its position."""
+    latest_first = reversed(range(len(messages)))
+    return next((position for position in latest_first if isinstance(messages[position], AIMessage)), None)
+
+
 def current_turn(messages: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
     """What has happened since the last task, or since the answer before."""
     for position in reversed(range(len(messages))):

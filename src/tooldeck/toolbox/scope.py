@@ -47,7 +47,7 @@ class Scope:
 
     def allows(self, tool: object) -> bool:
         """Whether the tool may be offered and called."""
-        if self.read_only and not _is_read_only(tool):
+        if self.read_only and not is_read_only(tool):
             return False
         return all(any(_matches(pattern, tool) for pattern in patterns) for patterns in self.only)
 
@@ -85,6 +85,17 @@ def pattern_for(tool: object) -> str:
     return _EXACTLY + name_of(tool)
 
 
+def hints_of(tool: object) -> JsonObject:
+    """Its annotations. The adapters' tools, and the user's own, have them at the top of their metadata."""
+    known = _metadata_of(tool)
+    return known.get("annotations") or known
+
+
+def is_read_only(tool: object) -> bool:
+    """Whether it is marked so."""
+    return hints_of(tool).get("readOnlyHint") is True
+
+
 def _metadata_of(tool: object) -> JsonObject:
     return getattr(tool, "metadata", None) or {}
 
@@ -112,9 +123,3 @@ def _may_match(pattern: str, server: str) -> bool:
     if names.may_be_alias_in(server, pattern):
         return True
     return any(fnmatchcase(f"{server}__", pattern[:end]) for end in range(1, len(pattern) + 1))
-
-
-def _is_read_only(tool: object) -> bool:
-    """The adapters put a tool's annotations at the top of its metadata."""
-    known = _metadata_of(tool)
-    return (known.get("annotations") or known).get("readOnlyHint") is True

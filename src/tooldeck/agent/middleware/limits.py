@@ -2,13 +2,18 @@
 
 import time
 
-from langchain_core.messages import AIMessage
-
 from tooldeck.agent.failures import Stopped
 from tooldeck.agent.meters import OutOfTime
-from tooldeck.agent.middleware.steps import AskModel, Call, CallTool, ModelRequest, ModelResponse, ToolResponse
+from tooldeck.agent.middleware.steps import (
+    AskModel,
+    Call,
+    CallTool,
+    ModelRequest,
+    ModelResponse,
+    ToolResponse,
+    with_replies_noted,
+)
 from tooldeck.agent.run import Run
-from tooldeck.threads.messages import with_note
 
 
 async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelResponse:
@@ -27,8 +32,7 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
     facts: dict[str, object] = {"seconds": round(time.monotonic() - began, 3)}
     if run.meter.usage.estimated_tokens > estimated_before:
         facts["estimated_tokens"] = run.meter.usage.estimated_tokens - estimated_before
-    noted = [with_note(made, **facts) if isinstance(made, AIMessage) else made for made in response.result]
-    return ModelResponse(noted, response.structured_response)
+    return with_replies_noted(response, **facts)
 
 
 async def around_tool(call: Call, send: CallTool) -> ToolResponse:

@@ -18,6 +18,7 @@ from tooldeck.threads.messages import answer_in, note, with_note
 from tooldeck.threads.transcript import StoredTranscript
 from tooldeck.toolbox.allowance import Allowance
 from tooldeck.toolbox.listener import Answer, Listener, Question, current_listener
+from tooldeck.toolbox.scope import is_read_only
 
 
 @dataclass
@@ -61,7 +62,7 @@ def _with_remarks(message: AnyMessage) -> AnyMessage:
 
 def _may_have_state(call: Call) -> bool:
     """Calls that only read leave nothing to lose."""
-    return not call.metadata.get("annotations", {}).get("readOnlyHint") or _last_session(call) is not None
+    return not is_read_only(call.tool) or _last_session(call) is not None
 
 
 def _last_session(call: Call) -> str | None:

@@ -14,7 +14,7 @@ from langgraph.constants import TAG_NOSTREAM
 
 from tooldeck.agent.failures import Stopped, classify
 from tooldeck.agent.middleware import fallback, limits, replies
-from tooldeck.agent.middleware.steps import AskModel, ModelRequest, ModelResponse
+from tooldeck.agent.middleware.steps import AskModel, ModelRequest, ModelResponse, with_replies_noted
 from tooldeck.agent.programs import journal
 from tooldeck.agent.run import Run
 from tooldeck.text import count_tokens, start_of
@@ -82,8 +82,7 @@ def with_summary_noted(run: Run, response: ModelResponse) -> ModelResponse:
     if summary is None or isinstance(transcript, StoredTranscript) or summary == _noted_in(transcript):
         return response
     noted = {"text": summary["text"], "through": transcript.messages[summary["until"] - 1].id}
-    made = [with_note(each, summary=noted) if isinstance(each, AIMessage) else each for each in response.result]
-    return ModelResponse(made, response.structured_response)
+    return with_replies_noted(response, summary=noted)
 
 
 def passed_on(run: Run, answer: AIMessage) -> AIMessage:

@@ -19,6 +19,7 @@ from tooldeck.models.calls import can_be_kept, new_id
 from tooldeck.text import encodable
 from tooldeck.threads import thoughts
 from tooldeck.threads.messages import answer_in, with_note
+from tooldeck.toolbox import scope
 from tooldeck.toolbox.fitting import fit
 from tooldeck.toolbox.tool import McpTool
 
@@ -43,7 +44,7 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
     *others, reply = response.result
     if not isinstance(reply, AIMessage):
         return response
-    offered = {_name_of(tool): tool for tool in request.tools}
+    offered = {scope.name_of(tool): tool for tool in request.tools}
     reply = watch.as_it_came(reply)
     if watch.may_be_cut(reply):
         run.warn("The model's stream ended without saying that the answer was whole, so it may be incomplete.")
@@ -112,10 +113,6 @@ def _meant(name: str, offered: Offered) -> str | None:
 
 def _words_in(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", name.lower())
-
-
-def _name_of(tool: BaseTool | JsonObject) -> str:
-    return tool.name if isinstance(tool, BaseTool) else str(tool.get("function", tool).get("name"))
 
 
 def _fitted(arguments: JsonObject, tool: BaseTool | JsonObject | None) -> JsonObject:

@@ -3,8 +3,6 @@
 The note goes wherever the run could be taken up from: its transcript, its thread, and a parent graph's checkpointer.
 """
 
-import uuid
-
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langgraph.errors import GraphBubbleUp, is_invalid_resume
 
@@ -13,9 +11,11 @@ from tooldeck.agent.middleware.steps import AskModel, Call, CallTool, ModelReque
 from tooldeck.agent.run import Run
 from tooldeck.errors import describe
 from tooldeck.jsontypes import Json
+from tooldeck.models.calls import new_id
 from tooldeck.threads.databases import StoreUnusable
 from tooldeck.threads.messages import calls_with_results, note, with_note
 from tooldeck.threads.store import SentCall, ThreadBusy
+from tooldeck.toolbox.scope import hints_of
 from tooldeck.toolbox.tool import MAY_HAVE_RUN
 
 _NOT_AGAIN = (
@@ -88,7 +88,7 @@ def _may_have_run(call: Call) -> bool:
 
 
 def _is_safe_to_repeat(call: Call) -> bool:
-    hints = call.metadata.get("annotations") or {}
+    hints = hints_of(call.tool)
     return not call.needs_approval and True in (hints.get("readOnlyHint"), hints.get("idempotentHint"))
 
 
@@ -106,9 +106,9 @@ def _with_new_ids(reply: AIMessage, taken: set[str | None]) -> AIMessage:
         if call["id"] and call["id"] not in taken:
             taken.add(call["id"])
             return call
-        new_id = f"call_{uuid.uuid4().hex[:24]}"
-        replaced.setdefault(call["id"], new_id)
-        return {**call, "id": new_id}
+        own_id = new_id()
+        replaced.setdefault(call["id"], own_id)
+        return {**call, "id": own_id}
 
     changes: dict[str, Json] = {
         "tool_calls": [unique(call) for call in reply.tool_calls],

@@ -20,7 +20,7 @@ from tooldeck.agent.middleware.steps import Call, CallTool, ToolResponse
 from tooldeck.agent.result import PendingCall
 from tooldeck.agent.run import Run
 from tooldeck.errors import ConfigError
-from tooldeck.threads.messages import results_after
+from tooldeck.threads.messages import last_reply, results_after
 from tooldeck.toolbox.inventory import Inventory
 from tooldeck.toolbox.tool import McpTool
 
@@ -28,7 +28,7 @@ from tooldeck.toolbox.tool import McpTool
 async def around_tool(call: Call, send: CallTool) -> ToolResponse:
     """The first piece, so that it sees a call end in every way. One behind a call that waits for approval waits too."""
     messages = call.request.state["messages"]
-    position = next((i for i in reversed(range(len(messages))) if isinstance(messages[i], AIMessage)), None)
+    position = last_reply(messages)
     if position is None or len(messages[position].tool_calls) < 2:
         return await send(call)
     reply = messages[position]
@@ -77,7 +77,7 @@ def _ahead_of(call: Call, made: Sequence[ToolCall], inventory: Inventory) -> lis
         return []
     alike = [other for other in made if _server_of(other, inventory) == server]
     tools = filter(None, (_tool_of(other, inventory) for other in alike))
-    if all(tool.metadata["annotations"].get("readOnlyHint") is True for tool in tools):
+    if all(tool.is_read_only for tool in tools):
         return []
     ids = [other["id"] or "" for other in alike]
     return ids[: ids.index(call.id)] if call.id in ids else []

@@ -19,7 +19,8 @@ from tooldeck.agent.programs import folding, journal
 from tooldeck.agent.run import Run
 from tooldeck.extras import has_extra, install_command, require_extra
 from tooldeck.programs import shapes, values
-from tooldeck.threads.messages import current_turn, note, with_note
+from tooldeck.threads.messages import current_turn, last_reply, note, with_note
+from tooldeck.toolbox.scope import is_read_only
 from tooldeck.toolbox.tool import McpTool
 
 
@@ -58,7 +59,7 @@ async def around_tool(call: Call, send: CallTool) -> ToolResponse:
 async def _has_a_program(run: Run, state: Sequence[BaseMessage]) -> bool:
     """Whether one is to begin, or the graph's latest step was one's."""
     turn = current_turn(state)
-    position = journal.last_reply(turn)
+    position = last_reply(turn)
     if position is not None:
         is_under_way = journal.is_round(turn[position]) or any(map(journal.is_running, turn[position:]))
         if is_under_way and run.playing is None and not has_extra("code"):
@@ -102,7 +103,7 @@ def _with_value(call: Call, result: ToolMessage) -> ToolMessage:
 def _same_by_the_program(call: Call) -> str | None:
     """The result of the same call, if that may have had an effect."""
     tool, playing = call.tool, call.run.playing
-    if tool is None or call.metadata.get("annotations", {}).get("readOnlyHint") is True:
+    if tool is None or is_read_only(tool):
         return None
     if playing and playing.program.has_template:  # it has not handed over, and may have made thousands
         return None

@@ -18,7 +18,7 @@ from tooldeck.agent.result import Event, RunError
 from tooldeck.agent.run import Run
 from tooldeck.errors import ConfigError, describe, report_unexpected
 from tooldeck.threads.databases import StoreUnusable
-from tooldeck.threads.messages import calls_with_results, current_turn, is_answer, with_note
+from tooldeck.threads.messages import calls_with_results, current_turn, is_answer, last_reply, with_note
 from tooldeck.threads.store import ThreadBusy
 
 Part = TypeVar("Part")
@@ -45,7 +45,7 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
 async def around_tool(call: Call, send: CallTool) -> ToolResponse:
     """Every call gets a result, whatever happens to it."""
     run = call.run
-    work = run.work[journal.last_reply(run.work) :] if call.program else run.work  # a program's may be thousands
+    work = run.work[last_reply(run.work) :] if call.program else run.work  # a program's may be thousands
     earlier = [result for made, result in calls_with_results(work) if made["id"] == call.id]
     if earlier and earlier[-1]:  # a parent is retrying its node
         return earlier[-1]

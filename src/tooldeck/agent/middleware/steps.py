@@ -8,16 +8,15 @@ from typing import Any
 
 from langchain.agents import middleware as langchain
 from langchain_core import messages
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.tools import BaseTool
 from langgraph.types import Command
 
 from tooldeck.agent.checkpoints import Checkpoints
-from tooldeck.agent.programs import journal
 from tooldeck.agent.result import Event, ToolCall
 from tooldeck.agent.run import Run
 from tooldeck.jsontypes import Json, JsonObject
-from tooldeck.threads.messages import note
+from tooldeck.threads.messages import last_reply, note, with_note
 from tooldeck.toolbox.results import Outcome
 
 ModelRequest = langchain.ModelRequest[Any]
@@ -48,11 +47,17 @@ class Call:
         """As they will be sent."""
         return self.request.tool_call["args"]
 
+    @functools.cached_property
+    def reply(self) -> AIMessage | None:
+        """The one that made it."""
+        said = self.request.state["messages"]
+        position = last_reply(said)
+        return None if position is None else said[position]
+
     @property
     def calls_of_reply(self) -> list[messages.ToolCall]:
         """Itself and those made with it, in their order."""
-        latest_first = reversed(self.request.state["messages"])
-        return next((message.tool_calls for message in latest_first if isinstance(message, messages.AIMessage)), [])
+        return self.reply.tool_calls if self.reply else []
 
     @property
     def metadata(self) -> JsonObject:
@@ -74,12 +79,10 @@ class Call:
         """A call that waited for it does so whatever the config says now."""
         return self.metadata.get("approval") == "ask" or self.id in self.run.decisions
 
-    @functools.cached_property
+    @property
     def program(self) -> str | None:
         """The id of the program that made it, if the model did not."""
-        messages = self.request.state["messages"]
-        position = journal.last_reply(messages)
-        return None if position is None else note(messages[position]).get("program")
+        return note(self.reply).get("program") if self.reply else None
 
     @functools.cached_property
     def checkpoints(self) -> Checkpoints:
@@ -101,6 +104,12 @@ class Call:
     def refused(self, why: str) -> ToolMessage:
         """An error result, for the model to read."""
         return ToolMessage(why, tool_call_id=self.id, name=self.request.tool_call["name"], status="error")
+
+
+def with_replies_noted(response: ModelResponse, **facts: object) -> ModelResponse:
+    """A copy, with that recorded about each of its replies."""
+    noted = [with_note(made, **facts) if isinstance(made, AIMessage) else made for made in response.result]
+    return ModelResponse(noted, response.structured_response)
 
 
 AskModel = Callable[[ModelRequest], Awaitable[ModelResponse]]

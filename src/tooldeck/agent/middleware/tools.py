@@ -6,7 +6,7 @@ from langchain_core.messages import SystemMessage
 from langchain_core.tools import BaseTool
 
 from tooldeck import loop
-from tooldeck.agent import builtins, output
+from tooldeck.agent import builtins, long_results, output
 from tooldeck.agent.decisions import denial_in
 from tooldeck.agent.middleware import approval, code
 from tooldeck.agent.middleware.steps import AskModel, Call, CallTool, ModelRequest, ModelResponse, ToolResponse
@@ -49,7 +49,7 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
     # A tool that appeared later would cost Claude its cache and its thoughts so far.
     is_offered_early = bool(offered) and claude.is_claude((await run.connect(run.settings.model)).chat)
     if is_offered_early or any(note(message).get("cut") or kept_texts(message) for message in request.messages):
-        offered.append(own[builtins.READ_RESULT])
+        offered.append(own[long_results.TOOL])
     if run.settings.output:
         offered += run.settings.output.tools
     opening = in_language_of(itertools.chain([subject], tasks), run.settings.prompt)

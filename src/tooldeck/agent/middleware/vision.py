@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from langchain_core.exceptions import ContextOverflowError, ModelInvalidRequestError, ModelRateLimitError
-from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
+from langchain_core.messages import AnyMessage, ToolMessage
 from langgraph.errors import GraphBubbleUp
 
 from tooldeck import loop
@@ -17,7 +17,7 @@ from tooldeck.errors import ConfigError, describe
 from tooldeck.jsontypes import JsonObject
 from tooldeck.models import causes, claude, images
 from tooldeck.models.choice import ModelChoice
-from tooldeck.threads.messages import files_of, is_task, note
+from tooldeck.threads.messages import files_of, last_reply, last_task, note
 from tooldeck.toolbox.results import placeholder
 
 if TYPE_CHECKING:
@@ -98,8 +98,8 @@ def make_room(messages: list[AnyMessage], tokens: int, budget: int) -> list[AnyM
     """Without as many old images as it takes. The task's own stay, and so do the latest results' if they fit at all."""
     if tokens <= budget:
         return messages
-    task = _task_position(messages)
-    reply = max((position for position, message in enumerate(messages) if isinstance(message, AIMessage)), default=0)
+    task = last_task(messages)
+    reply = last_reply(messages) or 0
     step = max(1, budget // 4)
     to_free = math.ceil((tokens - budget) / step) * step
     in_images = sum(map(images.tokens_in, messages))
@@ -118,7 +118,7 @@ def make_room(messages: list[AnyMessage], tokens: int, budget: int) -> list[AnyM
 
 def _with_images(run: Run, messages: Sequence[AnyMessage], most: int) -> list[AnyMessage]:
     """With the task's own images, and no more than the latest `most` of the others. Blocks."""
-    task, needed = _task_position(messages), _count_in_task(messages)
+    task, needed = last_task(messages), _count_in_task(messages)
     others = sum(map(_count_in, messages)) - needed
     allowed = max(min(most, 1), most - needed)
     step = _DROPPED_TOGETHER if allowed > _DROPPED_TOGETHER else 1
@@ -212,12 +212,8 @@ def _count_in(message: AnyMessage) -> int:
     return len(images.images_in(message)) + len(_attached_to(message))
 
 
-def _task_position(messages: Sequence[AnyMessage]) -> int | None:
-    return next((position for position in reversed(range(len(messages))) if is_task(messages[position])), None)
-
-
 def _count_in_task(messages: Sequence[AnyMessage]) -> int:
-    task = _task_position(messages)
+    task = last_task(messages)
     return 0 if task is None else _count_in(messages[task])
 
 

@@ -13,7 +13,7 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from tooldeck.agent.checkpoints import Checkpoints, has_checkpointer
 from tooldeck.agent.programs import journal
 from tooldeck.agent.run import Run
-from tooldeck.threads.messages import note, with_note
+from tooldeck.threads.messages import last_reply, note, with_note
 
 _MOST_IN_STATE = 40  # messages of one program
 
@@ -50,7 +50,7 @@ async def recall(run: Run, program_id: str) -> list[BaseMessage]:
 def caught_up(state: Sequence[BaseMessage], work: Sequence[BaseMessage]) -> list[BaseMessage]:
     """The state, with all that the run has done since its program began: at the latest `run_code`, if any."""
     placeholders = [i for i, message in enumerate(work) if "running" in note(message)]
-    latest = work[journal.last_reply(work[: placeholders[-1]]) :] if placeholders else work
+    latest = work[last_reply(work[: placeholders[-1]]) :] if placeholders else work
     ids = {message.id for message in latest}
     return [*(message for message in state if message.id not in ids), *latest]
 

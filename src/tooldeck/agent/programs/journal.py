@@ -62,11 +62,6 @@ def ran_by(work: Sequence[BaseMessage]) -> RanBy | None:
     return next((note(message)["ran_by"] for message in reversed(work) if "ran_by" in note(message)), None)
 
 
-def last_reply(messages: Sequence[BaseMessage]) -> int | None:
-    """Its position."""
-    return next((i for i in reversed(range(len(messages))) if isinstance(messages[i], AIMessage)), None)
-
-
 def with_programs(messages: Sequence[Message]) -> Iterator[tuple[Message, str | None]]:
     """Each message, with the id of the program whose round it is part of, if any."""
     program_id = None

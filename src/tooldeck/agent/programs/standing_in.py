@@ -19,7 +19,7 @@ from tooldeck.programs import reading, values
 from tooldeck.programs.functions import Function, Functions
 from tooldeck.programs.program import Program
 from tooldeck.programs.sandbox import Ending
-from tooldeck.threads.messages import calls_with_results, note, results_after, with_note
+from tooldeck.threads.messages import calls_with_results, last_reply, note, results_after, with_note
 from tooldeck.toolbox import results
 
 log = logging.getLogger("tooldeck")
@@ -57,7 +57,7 @@ async def cut_handed_over(run: Run) -> None:
 async def _brought_up_to_date(run: Run, request: ModelRequest) -> Playing | None:
     """The program whose turn it is, having been given the results of all its calls."""
     messages = run.transcript.messages
-    position = journal.last_reply(messages)
+    position = last_reply(messages)
     if run.playing and position is not None and run.playing.reply_id == messages[position].id:
         await run.playing.take(results_after(messages, position))
         return run.playing
@@ -85,7 +85,7 @@ async def _unfinished(run: Run) -> tuple[Program | None, list[BaseMessage]]:
     if placeholder:
         program = Program.from_dict(note(placeholder)["begins"])
         return program, await folding.recall(run, program.id)
-    position = journal.last_reply(work)
+    position = last_reply(work)
     if position is None or not journal.is_round(work[position]) or any(map(journal.is_hand_over, work)):
         return None, []
     last = note(work[position])
