@@ -170,3 +170,12 @@ def test_jwts_allow_any_host_and_half_a_set_up_is_refused(provider, monkeypatch,
     monkeypatch.delenv("TOOLDECK_JWT_AUDIENCE")
     with pytest.raises(ConfigError, match="also set TOOLDECK_JWT_AUDIENCE"):
         access_for("127.0.0.1")
+
+
+def test_an_issuer_that_publishes_no_keys_has_withdrawn_them(api, provider, eager, monkeypatch, caplog):
+    token = provider.token("ann")
+    assert status(api, token) == 200
+    provider.published.clear()
+    monkeypatch.setattr(tokens, "FRESH_FOR", 0)
+    wait_until(lambda: status(api, token) == 401)
+    assert "cannot be fetched" not in caplog.text

@@ -90,11 +90,14 @@ class Keys:
 
 
 def _signing_keys_in(body: bytes) -> list[jwt.PyJWK]:
+    """An issuer that publishes none has withdrawn them all, which is no outage."""
     try:
         public = [key for key in json.loads(body)["keys"] if key.get("use", "sig") == "sig" and "d" not in key]
         return [key for key in jwt.PyJWKSet(public) if key.algorithm_name in _ALGORITHMS]
+    except jwt.PyJWKSetError:
+        return []
     except (ValueError, LookupError, TypeError, AttributeError, jwt.PyJWTError):
-        raise ValueError("it has no public signing keys. The address is the issuer's jwks_uri.") from None
+        raise ValueError("it is not a set of keys. The address is the issuer's jwks_uri.") from None
 
 
 class Issuer:
