@@ -203,3 +203,18 @@ def test_a_scope_survives_a_pause_that_an_idempotent_run_takes_up(model, config)
         result = agent.run(task, thread_id="t", idempotent=True, approve=True)
     assert "outside the scope" in result.tool_calls[-1].result
     assert lines("db.log") == []
+
+
+@pytest.mark.parametrize(
+    ("outer", "mistyped", "hint"),
+    [
+        ({"only": ["db"]}, "flies", None),
+        ({"only": ["files__read_file"]}, "files__wrte_file", "files__read_file"),
+        ({"read_only": True}, "files__wrte_file", "files__read_file"),
+        ({"only": ["db"]}, "db__qurey", "db__query"),
+    ],
+)
+def test_a_hint_names_nothing_that_the_rest_of_the_scope_keeps_out(model, config, outer, mistyped, hint):
+    with Agent(config, **outer) as agent:
+        warning = agent.run("hello", only=[mistyped]).warnings[0]
+    assert f'Did you mean "{hint}"' in warning if hint else "Did you mean" not in warning

@@ -1,7 +1,7 @@
 """Which tools a run may use. A scope can be narrowed, and never widened."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Self
 
@@ -56,11 +56,16 @@ class Scope:
         for pattern in dict.fromkeys(pattern for patterns in self.only for pattern in patterns):
             is_possible = pattern in listed or any(_may_match(pattern, server) for server in unlisted)
             if not is_possible and not any(_matches(pattern, tool) for tool in tools):
-                hint = did_you_mean(pattern, [*listed, *unlisted, *map(name_of, tools)])
+                hint = self._hint_for(pattern, [*listed, *unlisted], tools)
                 advice = hint or ' Give a server\'s name, or a glob such as "files__read_*".'
                 yield f'"{pattern}" in only matches no server or tool.{advice}'
         if self.read_only and tools and not any(map(self.allows, tools)):
             yield "No tool in scope is marked readOnlyHint, so read_only leaves none. Name the safe ones with only."
+
+    def _hint_for(self, pattern: str, servers: Sequence[str], tools: Sequence[object]) -> str:
+        """It names only what the rest of the scope would let in."""
+        rest = replace(self, only=tuple(patterns for patterns in self.only if pattern not in patterns))
+        return did_you_mean(pattern, [*filter(rest.reaches, servers), *map(name_of, filter(rest.allows, tools))])
 
 
 def patterns_in(only: object) -> tuple[str, ...]:
