@@ -83,6 +83,13 @@ def test_the_tests_on_the_page_about_testing_pass_with_no_key():
     assert f"{TESTS.count('def test_')} passed in" in python("-m", "pytest", "-W", "error")
 
 
+def test_every_setting_is_in_the_example_file_and_in_the_manual():
+    sources = [*ROOT.glob("src/**/*.py"), *ROOT.glob("servers/*.py")]
+    read = set(re.findall(r"TOOLDECK_[A-Z_]*[A-Z]\b", "".join(file.read_text(encoding="utf-8") for file in sources)))
+    for listing in (".env.example", "docs/configuration.md"):
+        assert read - set(re.findall(r"\w+", (ROOT / listing).read_text(encoding="utf-8"))) == set(), listing
+
+
 def test_the_pages_have_examples_of_each_kind():
     assert len(APPROVALS) >= 2
     assert len(BLOCKS) > len(APPROVALS + QUESTIONS) > len(APPROVALS)
