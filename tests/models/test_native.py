@@ -228,3 +228,8 @@ def test_a_missing_package_is_named(prefix, extra, monkeypatch):
     monkeypatch.setattr("tooldeck.extras.find_spec", lambda name: None)
     with pytest.raises(ConfigError, match=rf"install .*\[{extra}\]"):
         Agent({}, model=f"{prefix}:some-model")
+
+
+def test_gemini_takes_a_result_that_is_a_json_object(start_host, lab_box):
+    host = start_host(native.Google)
+    assert tooldeck.run(script([call("echo", text='{"a": 1}')]), lab_box, model=host.spec).answer == '{"a": 1}'

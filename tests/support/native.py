@@ -282,7 +282,8 @@ class Google(_Native):
                 continue
             for part in message["parts"]:
                 if "functionResponse" in part:
-                    yield _said("tool", str(part["functionResponse"]["response"]["output"]))
+                    response = part["functionResponse"]["response"]  # a JSON object comes as it is
+                    yield _said("tool", str(response["output"]) if "output" in response else json.dumps(response))
             if any("text" in part for part in message["parts"]):
                 yield _said("user", message["parts"])
 
