@@ -18,7 +18,7 @@ HIDDEN = "***"
 _SHORTEST = 6  # hiding shorter values would blank out ordinary words and numbers
 _LONGEST_WORD = 15
 _MOST_TOKENS = 2048
-_BEGINNING = 32  # characters
+_MOST_SYMBOLS = 32  # in a pattern, where each is slow to compile
 
 _SECRET_NAME = re.compile(
     r"(key|token|secret|passw(or)?d|passphrase|credentials?|authorization|auth|cookie|signature)$|(^|[_-])(pat|pass|sig|ak)$",
@@ -37,6 +37,11 @@ _URL_PASSWORD = re.compile(r"(://[^/\s:@]{0,128}:)([^/\s]{1,256})(?=@)")
 _BEARER = re.compile(r"\b(Bearer\s+)(?=[\w.~+/=-]*\d)[\w.~+/=-]{8,}")
 # Digits among letters, a UUID or a very long run. Such an id in a URL's path is the key on hosts such as ModelScope.
 _RANDOM = re.compile(r"\d[a-z]+\d+[a-z]|[a-z]\d+[a-z]+\d|[\da-f]{10}|[a-z\d]{24}", re.IGNORECASE)
+_SPELT_OUT = re.compile(rf"(?:[A-Za-z0-9]*[^A-Za-z0-9]){{0,{_MOST_SYMBOLS}}}[A-Za-z0-9]*")
+# Any one character, escaped or not. Where that is in doubt it takes too much, and never too little.
+_BACKSLASHED = r"ud[89ab][\da-f]{2}\\+u[\da-f]{4}|(?-i:U)[\da-f]{8}|u[\da-f]{4}|x[\da-f]{2}(?:\\+x[89ab][\da-f])*"
+_PERCENTED = r"%(?:25)?[\da-f]{2}(?:%(?:25)?[89ab][\da-f])*"
+_ANY_CHARACTER = rf"(?is:\\*(?:(?<=\\)(?:{_BACKSLASHED})|{_PERCENTED}|&#?\w{{1,12}};|.))"
 _NAMING_KEYWORDS = ("name", "required", "$ref")
 
 # Each is replaced whole and never mutated, so that other threads can read it without the lock.
@@ -50,6 +55,12 @@ _adding = threading.Lock()
 def is_secret_name(name: str) -> bool:
     """Whether a variable, header or flag of this name holds a secret."""
     return bool(_SECRET_NAME.search(name)) and not _PLAIN_KEY_NAME.search(name)
+
+
+def secrets_in(name: str, value: str) -> list[str]:
+    """The value, if its name says that it is secret, and the passwords of any URLs in it."""
+    passwords = [unquote(password) for _, password in _URL_PASSWORD.findall(value)]
+    return [value, *passwords] if is_secret_name(name) and not _is_setting(name, value) else passwords
 
 
 def remember(value: str | None, *, own: bool = False) -> None:
@@ -89,10 +100,8 @@ def give_back(credentials: Iterable[str]) -> None:
 def remember_named(values: Mapping[str, str] = os.environ) -> None:
     """Hide the values whose names say that they are secret, and passwords inside URLs."""
     for name, value in values.items():
-        if is_secret_name(name) and not _is_setting(name, value):
-            remember(value, own=bool(_OWN_KEY_NAME.fullmatch(name)))
-        for _, password in _URL_PASSWORD.findall(value):
-            remember(unquote(password))
+        for secret in secrets_in(name, value):
+            remember(secret, own=secret == value and bool(_OWN_KEY_NAME.fullmatch(name)))
 
 
 def remember_url(url: str) -> None:
@@ -170,8 +179,7 @@ def _is_setting(name: str, value: str) -> bool:
 
 def _without(values: Iterable[str], text: str) -> str:
     for value in sorted(values, key=len, reverse=True):
-        # A pattern is slow to make, a long one takes seconds, and a service has thousands of secrets.
-        if _surest_part(value) in text and _any_spelling(value[:_BEGINNING]).search(text):
+        if _surest_part(value) in text:  # a pattern is slow to make, and a service has thousands of secrets
             text = _any_spelling(value).sub(HIDDEN, text)
     return text
 
@@ -185,26 +193,36 @@ def _surest_part(value: str) -> str:
 
 @functools.lru_cache(1024)
 def _any_spelling(value: str) -> re.Pattern[str]:
-    """As it is, or as JSON (nested too), a repr, a URL or HTML would have it. Encoders differ in what they escape."""
-    return re.compile("".join(map(_spellings_of, value)))
+    """As it is, or as JSON (nested too), a repr, a URL or HTML would have it. Encoders differ in what they escape.
+
+    One with very many symbols is known by its beginning, and the rest of it is only counted off.
+    """
+    beginning = _SPELT_OUT.findall(value)[0]
+    spelt = "".join(map(_spellings_of, beginning))
+    if beginning == value:
+        return re.compile(spelt)
+    return re.compile(f"{re.escape(value)}|{spelt}{_ANY_CHARACTER}{{0,{len(value) - len(beginning)}}}")
 
 
 def _spellings_of(character: str) -> str:
+    """No text may match in two ways, or a near miss would take exponential time."""
     if character.isascii() and character.isalnum():
         return character
-    code, slashes = ord(character), r"\\{1,4}"
+    code, slashes = ord(character), r"\\{0,8}+"  # none, if a backslash just before has taken them all
     utf8 = character.encode(errors="replace")
     utf16 = character.encode("utf-16-be", "replace").hex(" ", 2).split()
     escapes = [
         "".join(f"{slashes}u{unit}" for unit in utf16),
         "".join(f"(?:%|%25|{slashes}x){byte:02x}" for byte in utf8),
-        rf"{slashes}(?:x{code:02x}|u{code:08x})",
         f"&#0*{code};|&#x0*{code:x};",
     ]
+    if not character.isascii():
+        escapes.append(f"{slashes}(?:x{code:02x}|u{code:08x})")
     if character in '&<>"':
         escapes.append(html.escape(character))
     if character in "\n\r\t":
         escapes.append(slashes + repr(character)[2])
     if character == " ":
         escapes.append(r"\+")
-    return rf"(?:(?i:{'|'.join(escapes)})|\\{{0,7}}{re.escape(character)})"
+    itself = r"(?<=\\)" if character == "\\" else re.escape(character)
+    return f"(?:(?i:{'|'.join(escapes)})|{slashes}{itself})"

@@ -3,6 +3,8 @@ import json
 from urllib.parse import quote, quote_plus
 
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 from support.model import KEY, call, script
 from support.servers import raw
 
@@ -10,6 +12,7 @@ from tooldeck import Agent, secrets
 from tooldeck.toolbox.results import to_outcome
 
 PASSWORD = 'pä ss"w\\0rd/<😀>'
+SPELLINGS = [str, repr, ascii, json.dumps, quote, quote_plus, html.escape]
 PICTURE = "iVBORw0KGgo" + "A" * 2001
 IMAGE = {"type": "image", "data": PICTURE, "mimeType": "image/png"}
 
@@ -18,12 +21,28 @@ def texts(*parts):
     return [{"type": "text", "text": part} for part in parts]
 
 
-@pytest.mark.parametrize("spell", [str, repr, ascii, json.dumps, quote, quote_plus, html.escape])
+@pytest.mark.parametrize("spell", SPELLINGS)
 def test_a_secret_is_hidden_however_it_is_escaped(spell):
     secrets.remember(PASSWORD)
     hidden = secrets.Secrets([PASSWORD])
     assert hidden.hide(spell(PASSWORD)).strip("'\"") == "***"
     assert hidden.hide(json.dumps(spell(PASSWORD))).strip("'\"\\") == "***"
+
+
+@given(st.text("a5nux \n\"'\\%&;/ä北😀", min_size=4, max_size=150), st.sampled_from(SPELLINGS), st.booleans())
+@example("/" * 40 + '\\"', html.escape, False)
+@example("/" * 31 + "\\北", json.dumps, False)
+def test_no_part_of_a_secret_is_left_however_long_it_is(middle, spell, is_nested):
+    secret = f"K{middle}Z"
+    text = json.dumps(spell(secret)) if is_nested else spell(secret)
+    assert secrets.Secrets(credentials=[secret]).hide(text).strip("'\"\\") == "***"
+
+
+@pytest.mark.parametrize(("unit", "spelt"), [("\\", "\\" * 4), ("\\!", "\\" * 5 + "!"), ("!", r"\x21")])
+def test_a_near_miss_is_not_tried_in_every_way_that_it_could_be_read(unit, spelt):
+    secret = unit * (30 // len(unit)) + "#key"
+    text = spelt * 30 + "?key"
+    assert secrets.Secrets(credentials=[secret]).hide(text) == text
 
 
 def test_only_a_servers_own_secrets_and_the_models_are_hidden_with_a_warning(model):
