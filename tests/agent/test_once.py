@@ -19,7 +19,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, RetryPolicy, interrupt
 from support.loopback import Reply
 from support.model import call, script
-from support.servers import lab, lines, wait_until, write_config
+from support.servers import lab, lines, raw, wait_until, write_config
 
 from tooldeck import Agent, ConfigError, Result, Toolbox
 
@@ -124,6 +124,40 @@ def test_a_call_that_the_time_limit_cuts_off_is_listed(agent, log):
     agent.run(script([call("add", a=1, b=2)]))
     result = agent.run(script([call("sleep", seconds=600, log=log)]), approve=True, timeout=3)
     assert (result.status, [made.outcome_unknown for made in result.tool_calls]) == ("limit", [True])
+
+
+@pytest.fixture
+def slow_to_start(model):
+    """A config whose tools are known, and whose server hangs at its next start. That start is a line in "starts"."""
+    config = {"s": raw("pay")}
+    plan = Path(config["s"]["args"][-1])
+    with Toolbox(config) as box:
+        box.tools()
+    with Toolbox(config) as box:
+        box.tools()
+        plan.write_text(json.dumps({"hang": True, "starts": "starts"}), encoding="utf-8")
+        yield box
+
+
+def test_a_call_that_is_cancelled_while_its_server_starts_is_known_not_to_have_run(slow_to_start, model):
+    agent = Agent(slow_to_start)
+    cancel_once_started(agent.arun(script([call("pay")]), thread_id="t"), "starts")
+    assert agent.run("next", thread_id="t").warnings == []
+    assert "unknown" not in last_result(model)
+
+
+def test_so_is_one_that_the_time_limit_cuts_off_then(slow_to_start, agent):
+    agent.run("Warm up")
+    (made,) = Agent(slow_to_start).run(script([call("pay")]), timeout=3).tool_calls
+    assert (made.outcome_unknown, made.result) == (False, "Stopped at the run's time limit; it was not run.")
+
+
+def test_and_a_parent_sends_it_when_it_goes_on(slow_to_start, model):
+    graph = parent_of(Agent(slow_to_start).graph, InMemorySaver())
+    cancel_once_started(graph.ainvoke({"messages": [script([call("pay")])]}, THREAD), "starts")
+    with Agent({"s": raw("pay")}) as mended:
+        state = parent_of(mended.graph, graph.checkpointer).invoke(None, THREAD)
+    assert json.loads(state["messages"][-1].text)["name"] == "pay"
 
 
 def test_a_decision_is_for_the_call_that_was_shown_though_the_provider_reuses_its_id(agent, model, log):

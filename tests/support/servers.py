@@ -10,6 +10,8 @@ from pathlib import Path
 
 import psutil
 
+from tooldeck import loop
+
 HERE = Path(__file__).parent
 
 
@@ -53,6 +55,16 @@ class RemoteLab:
 
     def __exit__(self, *error):
         self.kill()
+
+
+def by_name(box):
+    """A Toolbox's tools, by their servers' names for them."""
+    return {tool.metadata["tool"]: tool for tool in box.tools()}
+
+
+def status_of(box):
+    """Of a Toolbox's first server."""
+    return loop.run(box.view().statuses())[0]
 
 
 def free_port():

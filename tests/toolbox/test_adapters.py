@@ -15,7 +15,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from mcp import types
 from support.loopback import LoopbackServer, Reply
 from support.model import call, script
-from support.servers import HERE, RemoteLab, lines, wait_until
+from support.servers import HERE, RemoteLab, by_name, lines, status_of, wait_until
 
 from tooldeck import Agent, Toolbox
 
@@ -23,10 +23,6 @@ from tooldeck import Agent, Toolbox
 def lab_client(**options):
     stdio = {"transport": "stdio", "command": sys.executable, "args": [str(HERE / "lab_server.py")]}
     return MultiServerMCPClient({"lab": {**stdio, "env": {"MINE": "${SOURCE} $SOURCE"}}}, **options)
-
-
-def by_name(box):
-    return {tool.metadata["tool"]: tool for tool in box.tools()}
 
 
 class WhoAmI(LoopbackServer):
@@ -90,7 +86,7 @@ def test_auth_is_asked_for_every_request_off_the_loop(as_client, who):
 
 def test_a_function_as_a_header_is_refused_with_the_way_that_works(who):
     with Toolbox({"s": {"url": who["url"], "headers": {"Authorization": lambda: "x"}}}) as box:
-        assert 'give an httpx.Auth as "auth"' in box.statuses()[0].problem
+        assert 'give an httpx.Auth as "auth"' in status_of(box).problem
 
 
 def test_the_http_client_factory(who):

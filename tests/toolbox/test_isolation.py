@@ -8,13 +8,9 @@ import pytest
 from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 from support.loopback import LoopbackServer, Reply
 from support.model import call, chat_openai, script
-from support.servers import busy, lines, raw, wait_until
+from support.servers import busy, by_name, lines, raw, status_of, wait_until
 
 from tooldeck import Agent, Toolbox
-
-
-def tool_in(box, name):
-    return next(tool for tool in box.tools() if tool.metadata["tool"] == name)
 
 
 def test_what_an_abandoned_call_sends_later_reaches_nobody(model):
@@ -104,7 +100,7 @@ def test_the_model_is_told_of_a_restart_once(model):
 
 def test_a_busy_server_is_not_killed_for_its_queue():
     with Toolbox({"s": busy("queue", toolTimeout=2)}) as box, ThreadPoolExecutor(12) as pool:
-        work = tool_in(box, "work")
+        work = by_name(box)["work"]
         results = list(pool.map(work.invoke, [{"tag": "a", "seconds": 0.4}] * 12))
         assert any("did not answer" in result for result in results)
         wait_until(lambda: lines("ledger").count("a ended") == 12, 20)
@@ -183,7 +179,7 @@ class Breaking(Refusing):
 
 def test_a_refused_call_fails_alone_and_is_sent_again_only_after_404():
     with Refusing() as server, Toolbox({"s": {"url": server.origin}}) as box:
-        tool = tool_in(box, "t")
+        tool = by_name(box)["t"]
         for status in (400, 403, 502):
             assert re.search(f"HTTP {status}.*the reason", tool.invoke({"status": status}))
         assert server.sessions == 1
@@ -202,7 +198,7 @@ def test_a_short_retry_after_is_waited_out(model):
 @pytest.mark.parametrize(("when", "cause"), [("before", "closed"), ("during", "closed"), ("too deep", "too deeply")])
 def test_a_broken_reply_fails_its_own_call_alone(when, cause):
     with Breaking() as server, Toolbox({"s": {"url": server.origin}}) as box, ThreadPoolExecutor() as pool:
-        tool = tool_in(box, "t")
+        tool = by_name(box)["t"]
         other = pool.submit(tool.invoke, {"when": "never"})
         wait_until(lambda: server.calls)
         broken = tool.invoke({"when": when})
@@ -223,7 +219,7 @@ class Mislabelling(Refusing):
 @pytest.mark.parametrize("kind", ["text/plain", "text/html", "application/json-rpc", ""])
 def test_a_reply_is_read_whatever_its_content_type(kind):
     with Mislabelling() as server, Toolbox({"s": {"url": server.origin, "toolTimeout": 20}}) as box:
-        assert tool_in(box, "t").invoke({"kind": kind}) == "whole"
+        assert by_name(box)["t"].invoke({"kind": kind}) == "whole"
 
 
 @pytest.mark.parametrize(
@@ -241,12 +237,12 @@ def test_a_success_that_holds_no_reply_fails_without_a_wait(kind, body, status, 
     with Mislabelling() as server:
         config = {"s": {"url": server.origin, "toolTimeout": 20, "type": "streamable-http"}}
         with Toolbox(config) as box:
-            said = tool_in(box, "t").invoke({"kind": kind, "body": body, "status": status})
+            said = by_name(box)["t"].invoke({"kind": kind, "body": body, "status": status})
             assert cause in said and "may have had effects" in said
-            assert tool_in(box, "t").invoke({"kind": "application/json"}) == "whole" and server.sessions == 1
+            assert by_name(box)["t"].invoke({"kind": "application/json"}) == "whole" and server.sessions == 1
         server.greeting = Reply(body, status, {"content-type": kind})
         with Toolbox(config, lazy=False) as box:
-            assert not box.tools() and cause in box.statuses()[0].problem
+            assert not box.tools() and cause in status_of(box).problem
 
 
 def test_a_call_whose_server_would_not_start_has_a_known_outcome(model):
@@ -267,4 +263,4 @@ def test_a_server_of_a_later_revision_is_named_as_such():
     with Refusing() as server:
         server.greeting = Reply({"jsonrpc": "2.0", "id": 0, "error": error}, 400)
         with Toolbox({"s": {"url": server.origin}}) as box:
-            assert "speaks only MCP revision 2026-07-28" in box.statuses()[0].problem
+            assert "speaks only MCP revision 2026-07-28" in status_of(box).problem

@@ -3,18 +3,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support.loopback import LoopbackServer, Reply
-from support.servers import RemoteLab, free_port, lines, wait_until
+from support.servers import RemoteLab, by_name, free_port, lines, status_of, wait_until
 
 from tooldeck import Toolbox
 
 
-def by_name(box):
-    return {tool.metadata["tool"]: tool for tool in box.tools()}
-
-
 def problem(entry):
     with Toolbox({"s": entry}) as box:
-        return box.statuses()[0].problem
+        return status_of(box).problem
 
 
 @pytest.fixture(params=["sse", "http"])
@@ -53,7 +49,7 @@ def test_the_wrong_transport_is_named(remote):
 def test_a_guessed_transport_falls_back():
     with RemoteLab("sse") as sse, Toolbox({"s": {"url": sse.url, "type": "http"}}) as box:
         assert by_name(box)["add"].invoke({"a": 1, "b": 2}) == "3"
-        assert box.statuses()[0].transport == "sse"
+        assert status_of(box).transport == "sse"
 
 
 class Refuser(LoopbackServer):

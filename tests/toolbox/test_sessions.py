@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_mcp_adapters.client import MultiServerMCPClient
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from pydantic import SecretStr
@@ -173,6 +174,27 @@ def test_the_session_unused_for_longest_makes_room(model, server):
         assert sorted(server.sessions.values()) == ["ann-0123456789", "cat-0123456789"]
 
 
+@pytest.mark.parametrize("session", ["shared", "user"])
+def test_an_interceptors_sessions_keep_to_the_cap_and_its_headers_are_forgotten(model, server, session):
+    async def as_the_user(request, handler):
+        return await handler(request.override(headers={"Authorization": f"Bearer {request.runtime.context}-98765"}))
+
+    def run_as(name):
+        return agent.run(script([call("hold")], [call("echo")]), user=name, context=name).answer
+
+    entry = server.entry(session=session, maxSessions=3, headers={"Authorization": "Bearer app-98765"})
+    names = [f"user{number}" for number in range(6)]
+    client = MultiServerMCPClient({"crm": entry}, tool_interceptors=[as_the_user])
+    with Agent(client) as agent, ThreadPoolExecutor(6) as pool:
+        answers = pool.map(run_as, names)
+        wait_until(lambda: len(server.held) >= 2 and len(server.sessions) >= 3)
+        assert secrets.mask(f"{server.held[0]}-98765") == "***"
+        server.gate.set()
+        assert [answer.splitlines()[:2] for answer in answers] == [[name, "***"] for name in names]
+        assert secrets.mask("user0-98765") == "user0-98765"
+    assert server.most_sessions == 3
+
+
 def test_each_user_has_their_own_login(model):
     with ProtectedServer() as notes:
         config = {"notes": notes.entry(session="user")}
@@ -284,14 +306,14 @@ def test_a_node_for_another_user_does_not_take_the_contexts_credentials(model, s
         assert "needs TOKEN" in result_as("bob")["warnings"][0]
 
 
-def test_a_long_credential_of_symbols_costs_no_long_pattern_until_it_is_seen(monkeypatch):
+def test_a_long_credential_of_symbols_costs_no_long_pattern(monkeypatch):
     spelt, spell = [], secrets._spellings_of
     monkeypatch.setattr(secrets, "_spellings_of", lambda character: spelt.append(character) or spell(character))
-    credential = "!#" * 100
+    credential = "!#" * 8000
     hidden = secrets.Secrets(credentials=[credential])
     assert hidden.hide("hello") == "hello"
+    assert hidden.hide(f"a {quote(credential)} b {credential} c") == "a *** b *** c"
     assert 0 < len(spelt) < 50
-    assert hidden.hide(f"a {quote(credential)} b") == "a *** b"
 
 
 def test_a_login_is_renewed_without_blocking_a_loop(model, monkeypatch):

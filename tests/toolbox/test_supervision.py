@@ -9,13 +9,13 @@ from pathlib import Path
 import psutil
 import pytest
 from support.model import call, script
-from support.servers import is_alive, lab, lines, raw, wait_until, write_config
+from support.servers import by_name, is_alive, lab, lines, raw, status_of, wait_until, write_config
 
 from tooldeck import Agent, ConfigError, Toolbox
 
 
 def use(box, name, /, **arguments):
-    return next(tool for tool in box.tools() if tool.metadata["tool"] == name).invoke(arguments)
+    return by_name(box)[name].invoke(arguments)
 
 
 def test_one_session_serves_sync_and_async_callers_on_any_loop():
@@ -69,7 +69,7 @@ def test_a_crash_is_reported_and_never_replayed(tmp_path):
         assert "exited with code 3" in use(box, "crash", log=str(tmp_path / "log"))
         pid = use(box, "pid")
         psutil.Process(int(pid)).kill()
-        wait_until(lambda: box.statuses()[0].state == "failed")
+        wait_until(lambda: status_of(box).state == "failed")
         assert use(box, "count") == "1"
     assert lines("log") == ["crashed"]
 
@@ -106,7 +106,7 @@ def test_a_tool_that_never_returns_is_cancelled(tmp_path):
 def test_stray_output_is_survived(noise):
     with Toolbox({"s": raw("t", noise=noise.hex())}) as box:
         assert json.loads(use(box, "t", city="北京"))["arguments"] == {"city": "北京"}
-        assert "prints on stdout" in box.statuses()[0].problem
+        assert "prints on stdout" in status_of(box).problem
 
 
 def test_stderr_goes_to_a_capped_log(tmp_path, capfd):

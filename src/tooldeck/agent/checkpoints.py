@@ -89,7 +89,7 @@ class Checkpoints:
         return next((claim["call"] for claim in claims if claim["token"] != token), None)
 
     async def take_back(self) -> None:
-        """For a tool that interrupted the graph itself, and so expects to be called again."""
+        """For a call that never left, or whose tool interrupted the graph and so expects to be called again."""
         await self._write(self._places[-1], self._key(_TAKEN_BACK), _TAKEN_BACK, True)
 
     async def shown(self, call_id: str) -> dict[str, JsonObject]:

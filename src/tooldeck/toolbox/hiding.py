@@ -1,10 +1,10 @@
 """Which secrets are hidden in what a server sends, and how that is told."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from tooldeck.config.entry import ServerEntry
-from tooldeck.secrets import HIDDEN, Secrets
+from tooldeck.secrets import HIDDEN, Secrets, secrets_in
 
 _INHERITED = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy")
 
@@ -14,6 +14,11 @@ def secrets_of(entry: ServerEntry, headers: Iterable[str] = ()) -> Secrets:
     inherited = [os.environ.get(name, "") for name in _INHERITED]
     local = [entry.command, *entry.args, *entry.env.values(), *inherited]
     return Secrets([*local, entry.url, *entry.headers.values(), *entry.oauth.values(), *headers], entry.credentials)
+
+
+def credentials_in(headers: Mapping[str, str]) -> list[str]:
+    """The secrets in one call's own headers."""
+    return [secret for name, value in headers.items() for secret in secrets_in(name, value)]
 
 
 def about_hidden(where: str) -> str:

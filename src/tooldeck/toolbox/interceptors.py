@@ -14,7 +14,7 @@ from mcp.types import CallToolResult
 from tooldeck import secrets
 from tooldeck.config.entry import ServerEntry
 from tooldeck.jsontypes import JsonObject
-from tooldeck.toolbox.hiding import secrets_of
+from tooldeck.toolbox.hiding import credentials_in, secrets_of
 from tooldeck.toolbox.listener import Listener
 from tooldeck.toolbox.results import Outcome, to_outcome
 
@@ -33,10 +33,13 @@ async def call_through(
     callbacks = toolbox.client.callbacks.to_mcp_format(context=CallbackContext(server, tool))
     listener = replace(listener, on_progress=callbacks.progress_callback)
     headers_sent: list[str] = []
+    credentials: list[str] = []
 
     async def send(request: MCPToolCallRequest) -> MCPToolCallResult:
         headers = {name: str(value) for name, value in (request.headers or {}).items()}
-        secrets.remember_named(headers)
+        added = credentials_in(headers)
+        secrets.borrow(added)
+        credentials.extend(added)
         headers_sent.extend(headers.values())
         result = await toolbox.call(entry, {"name": request.name, "arguments": request.args}, listener, headers)
         return _as_model(result)
@@ -44,9 +47,13 @@ async def call_through(
     handler: Handler = send
     for interceptor in reversed(toolbox.client.tool_interceptors):
         handler = functools.partial(_intercept, interceptor, handler)
-    result = await handler(MCPToolCallRequest(tool, arguments, server, runtime=listener.runtime or _graphs_runtime()))
+    request = MCPToolCallRequest(tool, arguments, server, runtime=listener.runtime or _graphs_runtime())
+    try:
+        result = await handler(request)
+    finally:
+        secrets.give_back(credentials)
     if isinstance(result, CallToolResult):
-        hidden = secrets_of(entry, headers_sent)
+        hidden = secrets_of(replace(entry, credentials=(*entry.credentials, *credentials)), headers_sent)
         return to_outcome(result.model_dump(mode="json", by_alias=True, exclude_none=True), hidden)
     if isinstance(result, ToolMessage):
         return Outcome(str(result.text), is_error=result.status == "error", stand_in=result)

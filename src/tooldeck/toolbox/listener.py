@@ -1,6 +1,7 @@
 """What a caller hears from a server during a call, and what it may be asked."""
 
 import logging
+import threading
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -44,6 +45,39 @@ class Sample(Protocol):
     async def __call__(self, messages: list[tuple[str, str]], max_tokens: int, *, traced: bool) -> str: ...
 
 
+class Delivery:
+    """Settles whether a call is sent or withdrawn, which two threads may be deciding at once."""
+
+    def __init__(self) -> None:
+        self._state: Literal["new", "waiting", "sent", "withdrawn"] = "new"
+        self._lock = threading.Lock()
+
+    @property
+    def is_withdrawn(self) -> bool:
+        """If so, it was never sent, and never will be."""
+        return self._state == "withdrawn"
+
+    def begin(self) -> None:
+        """It waits for its server. Before this, someone's middleware may be doing the work itself."""
+        with self._lock:
+            if self._state == "new":
+                self._state = "waiting"
+
+    def send(self) -> bool:
+        """False if it is too late for that."""
+        with self._lock:
+            if not self.is_withdrawn:
+                self._state = "sent"
+        return not self.is_withdrawn
+
+    def withdraw(self) -> bool:
+        """True if it was still waiting."""
+        with self._lock:
+            if self._state == "waiting":
+                self._state = "withdrawn"
+        return self.is_withdrawn
+
+
 @dataclass(frozen=True)
 class Listener:
     """Who made a call. Its functions are called on our loop."""
@@ -59,6 +93,7 @@ class Listener:
     on_session: Callable[[str], None] | None = None  # hears the id of the session that the call goes to
     on_outcome: Callable[[Outcome], None] | None = None  # hears a tool's result before it is made a message
     thread: object = None  # equal for the runs of one conversation
+    delivery: Delivery = field(default_factory=Delivery)
 
 
 current_listener: ContextVar[Listener | None] = ContextVar("current_listener", default=None)

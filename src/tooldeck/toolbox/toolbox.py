@@ -19,7 +19,7 @@ from tooldeck.toolbox.diagnosis import NotDelivered
 from tooldeck.toolbox.listener import Elicit, Listener, current_listener
 from tooldeck.toolbox.scope import Scope
 from tooldeck.toolbox.supervision.fleet import Fleet
-from tooldeck.toolbox.supervision.server import CLOSED, Server, ServerStatus
+from tooldeck.toolbox.supervision.server import CLOSED, Server
 from tooldeck.toolbox.view import View
 
 if TYPE_CHECKING:
@@ -128,10 +128,6 @@ class Toolbox:
         elicit = functools.partial(loop.ask, self.elicit) if self.elicit else None
         return current_listener.get() or Listener(self, elicit=elicit)
 
-    def statuses(self) -> list[ServerStatus]:
-        """Internal: how each server is now. Starts nothing."""
-        return self.fleet().statuses()
-
     async def offers_of(self, servers: Sequence[Server]) -> "list[Offer]":
         """Internal: their tools, which are made once for all runs."""
         offers = []
@@ -141,22 +137,19 @@ class Toolbox:
         return offers
 
     async def call(
-        self,
-        entry: ServerEntry,
-        params: JsonObject,
-        listener: Listener | None,
-        headers: Mapping[str, str] | None = None,
+        self, entry: ServerEntry, params: JsonObject, listener: Listener, headers: Mapping[str, str] | None = None
     ) -> JsonObject:
         """Internal: a tool's result, as the server sent it. Raises ServerError."""
         if self._is_closed:
             raise NotDelivered(CLOSED)
         fleet = self.fleet()
+        listener.delivery.begin()
 
         async def send() -> JsonObject:
-            server = fleet.server_for(entry)
-            if headers and entry.url:
-                return await server.request_with(headers, "tools/call", params, listener)
-            return await server.request("tools/call", params, listener)
+            if not (headers and entry.url):
+                return await fleet.server_for(entry).request("tools/call", params, listener)
+            async with fleet.place_for(entry):
+                return await fleet.server_for(entry).request_with(headers, "tools/call", params, listener)
 
         return await loop.call(send())
 

@@ -41,7 +41,8 @@ async def around_tool(call: Call, send: CallTool) -> ToolResponse:
         async with call.run.clock.limited():
             return await send(call)
     except OutOfTime:
-        effects = "it was not run" if call.began is None else "the call may have had effects"
+        was_not_run = call.began is None or call.delivery.is_withdrawn
+        effects = "it was not run" if was_not_run else "the call may have had effects"
         return call.refused(f"Stopped at the run's time limit; {effects}.")
 
 

@@ -117,4 +117,5 @@ def _listener_for(call: Call, heard: _Heard) -> Listener:
         on_session=on_session,
         on_outcome=call.outcomes.append,
         thread=run.transcript.identity if isinstance(run.transcript, StoredTranscript) else None,
+        delivery=call.delivery,
     )

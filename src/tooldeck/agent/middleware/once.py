@@ -3,6 +3,9 @@
 The note goes wherever the run could be taken up from: its transcript, its thread, and a parent graph's checkpointer.
 """
 
+import asyncio
+import contextlib
+
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langgraph.errors import GraphBubbleUp, is_invalid_resume
 
@@ -61,14 +64,25 @@ async def before_sending(call: Call, send: CallTool) -> ToolResponse:
     call.is_outcome_unknown = True
     try:
         response = await send(call)
+    except asyncio.CancelledError:
+        if call.server and call.delivery.withdraw():  # its server was still starting
+            call.is_outcome_unknown = False
+            await _take_back(call)
+        raise
     except Exception as error:
         call.is_outcome_unknown = False  # the tool's own error is its outcome
         if isinstance(error, GraphBubbleUp) or is_invalid_resume(error):
-            del transcript.sent[call.id]
-            await call.checkpoints.take_back()
+            await _take_back(call)
         raise
     call.is_outcome_unknown = isinstance(response, ToolMessage) and response.text.endswith(MAY_HAVE_RUN)
     return response
+
+
+async def _take_back(call: Call) -> None:
+    del call.run.transcript.sent[call.id]
+    await call.checkpoints.take_back()
+    with contextlib.suppress(StoreUnusable, ThreadBusy):  # a note that stays errs on the safe side
+        await call.run.transcript.save()
 
 
 def _note_of(call: Call) -> SentCall:

@@ -17,6 +17,7 @@ from tooldeck.agent.result import Event, ToolCall
 from tooldeck.agent.run import Run
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.threads.messages import last_reply, note, with_note
+from tooldeck.toolbox.listener import Delivery
 from tooldeck.toolbox.results import Outcome
 
 ModelRequest = langchain.ModelRequest[Any]
@@ -35,6 +36,7 @@ class Call:
     began: float | None = None
     is_edited: bool = False  # whoever approved it changed its arguments
     is_outcome_unknown: bool = False  # from when it is sent until its server answers
+    delivery: Delivery = field(default_factory=Delivery)
     outcomes: list[Outcome] = field(default_factory=list)  # its server's, before any middleware saw them
 
     @property

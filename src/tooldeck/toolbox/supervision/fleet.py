@@ -1,6 +1,7 @@
 """One process's servers. They do not refer to their Toolbox, so they end when nobody holds it or a tool of it."""
 
 import asyncio
+import contextlib
 import threading
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
@@ -9,7 +10,7 @@ from tooldeck import loop
 from tooldeck.config.entry import ServerEntry
 from tooldeck.config.servers import Config
 from tooldeck.toolbox.supervision.pool import Pool
-from tooldeck.toolbox.supervision.server import Server, ServerStatus
+from tooldeck.toolbox.supervision.server import Server
 
 if TYPE_CHECKING:
     from langchain_mcp_adapters.client import MultiServerMCPClient
@@ -28,6 +29,8 @@ class Fleet:
         self._shared = {entry.name: self._new_server(entry) for entry in config.servers}
         personal = [entry for entry in config.servers if entry.is_personal and entry.is_usable]
         self._pools = {entry.name: Pool(entry, client, self._starts) for entry in personal}
+        # For the sessions that last for one call, beside an entry's shared one.
+        self._spare = {entry.name: asyncio.Semaphore(max(1, entry.max_sessions - 1)) for entry in config.servers}
 
     def server_for(self, entry: ServerEntry) -> Server:
         """On our loop, for an entry that `entry_for` has made its caller's."""
@@ -52,9 +55,9 @@ class Fleet:
         needs_our_loop = any(entry.name in self._pools for entry in entries)
         return await (loop.call(look_up()) if needs_our_loop else look_up())
 
-    def statuses(self) -> list[ServerStatus]:
-        """A server that has a Pool is shown as idle, which tells nothing of any user."""
-        return [server.status() for server in self._shared.values()]
+    def place_for(self, entry: ServerEntry) -> contextlib.AbstractAsyncContextManager[None]:
+        """On our loop: room, within `maxSessions`, for a session that lasts for one call."""
+        return self._pools[entry.name].place() if entry.name in self._pools else self._spare[entry.name]
 
     async def end_thread(self, user: str | None, thread: str) -> None:
         """Close the sessions that were that thread's."""

@@ -31,7 +31,7 @@ class Pool:
     def __init__(self, entry: ServerEntry, client: "MultiServerMCPClient | None", starts: asyncio.Semaphore) -> None:
         self._entry, self._client, self._starts = entry, client, starts
         self._members: dict[object, _Member] = {}  # the least recently used first
-        self._admitted: set[Server] = set()
+        self._admitted: set[object] = set()  # Servers, and a token for each `place`
         self._admitting = asyncio.Lock()
         self._closings: set[asyncio.Task[None]] = set()
         self._sweeper: asyncio.Task[None] | None = None
@@ -48,6 +48,16 @@ class Pool:
         if self._sweeper is None or self._sweeper.done():
             self._sweeper = loop.detached(self._sweep())
         return member.server
+
+    @contextlib.asynccontextmanager
+    async def place(self) -> AsyncIterator[None]:
+        """Room for a session that lasts for one call."""
+        token = object()
+        await self._let_in(token)
+        try:
+            yield
+        finally:
+            self._admitted.discard(token)
 
     def end_thread(self, user: str | None, thread: str) -> None:
         """Close the sessions that were that thread's."""
@@ -88,12 +98,15 @@ class Pool:
     @contextlib.asynccontextmanager
     async def _admit(self, server: Server) -> AsyncIterator[None]:
         self._admitted.discard(server)
+        await self._let_in(server)
+        async with self._starts:
+            yield
+
+    async def _let_in(self, holder: object) -> None:
         async with self._admitting:  # a queue, so that the first to wait is the first in
             while len(self._admitted) >= self._entry.max_sessions:
                 await self._make_room()
-            self._admitted.add(server)
-        async with self._starts:
-            yield
+            self._admitted.add(holder)
 
     async def _make_room(self) -> None:
         idle = [member.server for member in self._members.values() if not member.server.is_busy]

@@ -83,6 +83,8 @@ class Session:
             await self._prepare_for(listener, str(params.get("name")), seconds)
         if self.lost or not (self._peer and self._transport):
             raise NotDelivered(self.lost)
+        if listener and not listener.delivery.send():
+            raise Rejected("the call was withdrawn.")
         request_id = self._peer.next_request_id
         self._trace("->", {"method": method, "params": params})
         try:
