@@ -171,7 +171,7 @@ def test_changes_are_noticed_and_redone_only_when_asked(model):
     write_rows("abc")
     tooldeck(*BATCH)
     before = Path("out.jsonl").read_bytes()
-    assert "template, schema or settings have changed" in tooldeck("batch", "New {text}", *BATCH[2:]).stderr
+    assert "template, schema, settings or user have changed" in tooldeck("batch", "New {text}", *BATCH[2:]).stderr
     assert "have changed" in tooldeck(*BATCH, "--prompt", "Be very brief.").stderr
     write_rows("aB")
     refused = tooldeck(*BATCH)

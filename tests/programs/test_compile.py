@@ -13,6 +13,7 @@ from support.compiling import Author
 from support.model import KEY, call, error
 from support.programs import ledger
 from support.servers import lab, raw, shop, write_config
+from support.tenants import TenantServer
 from support.terminal import Terminal
 from typer.testing import CliRunner
 
@@ -511,3 +512,14 @@ def test_the_command_that_a_long_batch_mentions_has_its_options(author):
     names, flags = [f"name{n}" for n in range(50)], ["--prompt", "my rules.md"]
     said = record(author, lambda name: ["Done."], names, *flags, out="my runs.jsonl").stderr
     assert "tooldeck compile job 'my runs.jsonl' --prompt 'my rules.md'" in said
+
+
+def test_a_users_runs_are_compiled_as_that_user(author, monkeypatch):
+    monkeypatch.setenv("TOKEN", "ann-0123456789")
+    as_ann = ("--user", "ann", "--credential", "TOKEN")
+    with TenantServer() as crm:
+        write_config(crm=crm.entry())
+        record(author, lambda name: [[call("whose", name=name)]], NAMES, *as_ann)
+        with pytest.raises(ConfigError, match="--user than is given here"):
+            compiled(author)
+        assert compiled(author, 'await whose(name=row["name"])', flags=("--yes", *as_ann)).exit_code == 0

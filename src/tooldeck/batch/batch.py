@@ -5,18 +5,19 @@ import contextlib
 import itertools
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from tooldeck import loop
 from tooldeck.agent.agent import Agent
 from tooldeck.agent.batches import check_ready, for_each
-from tooldeck.batch.job import Ending, Job, Pace, forget, is_done_with, thread_prefix
+from tooldeck.batch.job import Ending, Job, Pace
 from tooldeck.batch.journal import Record
 from tooldeck.batch.marks import MARKS, marks_of
 from tooldeck.batch.output import Output
 from tooldeck.batch.plan import Entry, Plan, rows_in_words
-from tooldeck.batch.progress import Progress
+from tooldeck.batch.row_thread import RowThread, thread_prefix
+from tooldeck.batch.tally import Tally
 from tooldeck.errors import ConfigError
 from tooldeck.threads.store import Store
 
@@ -41,7 +42,7 @@ class Batch:
         self.max_tokens = max_tokens
         self._tokens = 0
         counts = plan.counts()
-        self.progress = Progress(total=counts.total(), done=counts["ok"])
+        self.tally = Tally(total=counts.total(), done=counts["ok"])
         self._prefix = thread_prefix(output.state.id)
         self._warnings: set[str] = set()
         self._next_request = 0.0
@@ -49,28 +50,28 @@ class Batch:
     @property
     def has_too_many_errors(self) -> bool:
         """Whether --max-errors has been reached."""
-        return self.max_errors is not None and self.progress.failed >= self.max_errors
+        return self.max_errors is not None and self.tally.failed >= self.max_errors
 
     @property
     def ran_out_of_tokens(self) -> bool:
         """Once it has ended: whether --max-batch-tokens kept rows from starting."""
-        has_rows_left = self.progress.ok + self.progress.paused + self.progress.failed < self.progress.total
+        has_rows_left = self.tally.ok + self.tally.paused + self.tally.failed < self.tally.total
         return self.max_tokens is not None and has_rows_left and not self.has_too_many_errors
 
     @property
     def has_failures(self) -> bool:
         """Rows that were not started count too, unless that was for want of tokens."""
         if self.ran_out_of_tokens:
-            return self.progress.failed > 0
-        return self.progress.ok + self.progress.paused < self.progress.total
+            return self.tally.failed > 0
+        return self.tally.ok + self.tally.paused < self.tally.total
 
     def reopen(self, marks: set[str]) -> None:
         """Make the good rows that have any of these marks unfinished, but none whose approved call would repeat."""
         waiting = self.plan.counts()["redo"]
         if waiting:
-            self.progress.say(f"An earlier --redo has {rows_in_words(waiting)} to go, so no more are added.")
+            self.tally.say(f"An earlier --redo has {rows_in_words(waiting)} to go, so no more are added.")
             return
-        if not self.progress.ok:
+        if not self.tally.ok:
             return
         with contextlib.closing(Store()) as store:
             self.sweep(store)  # a thread that was left behind would only give its answer again
@@ -81,19 +82,19 @@ class Batch:
                     continue
                 if record["batch"].get("may_redo") or not record["tool_calls"]:
                     self.output.journal.reopen(record)
-                    self.progress.ok -= 1
+                    self.tally.ok -= 1
                 else:
                     held_back.append(str(entry.id))
         if held_back:
-            self.progress.say(
+            self.tally.say(
                 f"Not redone: {rows_in_words(len(held_back))} with a call that needed approval, or may have, "
                 f"such as id {', '.join(held_back[:_MOST_IDS_SHOWN])}. To run one again, calls and all, "
                 f"delete its record from {self.output.journal.path.name}."
             )
 
-    def summary(self, out: object) -> str:
-        """How it ended, and what to do next."""
-        lines = [f"{self.progress}. The results are in {out}."]
+    def summary(self, out: object, user_flags: str) -> str:
+        """How it ended, and what to do next. `user_flags` are those that a command on a row's thread needs."""
+        lines = [f"{self.tally}. The results are in {out}."]
         if self.ran_out_of_tokens:
             lines.append(
                 f"Stopped by --max-batch-tokens {self.max_tokens}. "
@@ -113,11 +114,11 @@ class Batch:
         if paused:
             lines.append(
                 "A paused row has a thread_id. Approve or deny each, then run the same command. "
-                f"For row {paused.id}: tooldeck approve {self._prefix}{paused.digest}"
+                f"For row {paused.id}: tooldeck approve {self._prefix}{paused.digest} {user_flags}".rstrip()
             )
         return "\n".join(lines)
 
-    async def here(self, agent: Agent, concurrency: int) -> None:
+    async def here(self, agent: Agent, concurrency: int, credentials: Mapping[str, str]) -> None:
         """Do the rows in this process."""
         if self.output.state.queued:
             raise ConfigError(
@@ -125,19 +126,20 @@ class Batch:
                 "or --queue --limit 0 to take back those not yet done."
             )
         if any(self.plan.unfinished()):
-            await check_ready(agent, self.plan.template, {})
-        store, pace = agent.store, Pace(self._reserve_request) if self.rpm else None
+            await check_ready(agent, self.plan.template, {"user": self.plan.user, "credentials": credentials})
+        store = agent.store
+        pace = Pace(self._reserve_request) if self.rpm else None
         await loop.in_thread(store.open)
 
         async def do(job: Job) -> None:
-            ending = await job.run(agent, pace)
+            ending = await job.run(agent, pace, credentials)
             self._tokens += ending.tokens
             self._record(job.thread_id, ending)
             await loop.in_thread(self.output.journal.sync)
-            if is_done_with(ending.result):
-                await loop.in_thread(forget, store, job.thread_id)
+            if ending.is_done_with_thread:
+                await loop.in_thread(job.thread_in(store).forget)
 
-        with self.output.writing(), self.progress:
+        with self.output.writing(), self.tally:
             await for_each(itertools.takewhile(lambda _: self._may_start_a_row(), self._jobs()), do, concurrency)
         self.sweep(store)
 
@@ -147,7 +149,7 @@ class Batch:
 
         async with Queue.opened(url) as queue:
             self.output.state.queued = True
-            with self.output.writing(), self.progress:
+            with self.output.writing(), self.tally:
                 await queue.submit(
                     self.output.state.id,
                     self._jobs(),
@@ -156,9 +158,7 @@ class Batch:
                     max_tokens=self.max_tokens,
                 )
                 if any(self.plan.unfinished()):
-                    self.progress.say(
-                        "The rows are queued. You can stop this command, and run it again to collect them."
-                    )
+                    self.tally.say("The rows are queued. You can stop this command, and run it again to collect them.")
                 await self._collect(queue)
                 self.output.state.queued = False
         with contextlib.closing(Store()) as store:
@@ -166,11 +166,12 @@ class Batch:
 
     def sweep(self, store: Store, *, everything: bool = False) -> None:
         """Delete the threads that a killed process left after recording their rows."""
+        store = store.of(self.plan.user)
         for thread in store.recent(_RECENT_THREADS):
             if thread.id.startswith(self._prefix):
                 entry = self.plan.with_digest(thread.id.removeprefix(self._prefix))
                 if everything or (entry and entry.status == "ok"):
-                    forget(store, thread.id)
+                    RowThread(store, thread.id).forget()
 
     async def _collect(self, queue: "Queue") -> None:
         had_workers, looked = True, time.monotonic()
@@ -186,7 +187,7 @@ class Batch:
             elif time.monotonic() - looked > _LOOK_FOR_WORKERS_EVERY:
                 has_workers, looked = await queue.has_workers(), time.monotonic()
                 if had_workers and not has_workers:
-                    self.progress.say("No worker is running. Start one with: tooldeck worker")
+                    self.tally.say("No worker is running. Start one with: tooldeck worker")
                 had_workers = has_workers
             if len(finished) < _A_BACKLOG:
                 await asyncio.sleep(_POLL_SECONDS)
@@ -196,7 +197,7 @@ class Batch:
 
     def _jobs(self) -> Iterator[Job]:
         entries = self.plan.unfinished() if self.max_tokens is None else self._untried_first()
-        return (Job.of(entry, self.plan.template, self.output.state.id) for entry in entries)
+        return (Job.of(entry, self.plan.template, self.output.state.id, self.plan.user) for entry in entries)
 
     def _untried_first(self) -> Iterable[Entry]:
         """Or rows that always fail could use up the tokens of every go."""
@@ -217,11 +218,11 @@ class Batch:
             return
         self.output.journal.append(entry, result, ending.recording, may_redo=ending.may_redo)
         if self.plan.is_chosen(entry):
-            self.progress.add(entry.id, result)
+            self.tally.add(entry.id, result)
         if len(self._warnings) < _MOST_WARNINGS:
             for warning in set(result.warnings) - self._warnings:
                 self._warnings.add(warning)
-                self.progress.say(f"warning: {warning}")
+                self.tally.say(f"warning: {warning}")
 
     async def _reserve_request(self) -> float:
         assert self.rpm

@@ -2,10 +2,9 @@
 
 import asyncio
 import base64
-import contextlib
 import datetime
 import json
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Self
 
@@ -15,19 +14,19 @@ from tooldeck import loop
 from tooldeck.agent.agent import Agent
 from tooldeck.agent.failures import classify
 from tooldeck.agent.options import RunOptions
-from tooldeck.agent.result import Result, ToolCall
+from tooldeck.agent.result import Result
 from tooldeck.batch.marks import marks_of
 from tooldeck.batch.plan import Entry, values_in
+from tooldeck.batch.row_thread import RowThread, thread_prefix
 from tooldeck.errors import ConfigError, check_format
 from tooldeck.jsontypes import JsonObject
 from tooldeck.media.attached import File, as_uploads
-from tooldeck.programs import values
 from tooldeck.programs.program import Program
 from tooldeck.prompts.template import Template
 from tooldeck.threads.databases import StoreUnusable
-from tooldeck.threads.store import NoSuchThread, Store, ThreadBusy
+from tooldeck.threads.store import NoSuchThread, Store, check_user
 
-FORMAT = 2  # 1 had no limits or files
+FORMAT = 2  # 1 had none of the fields from `limits` on
 RECORDED_ROWS = 100  # whole results can be large, and compiling has no use for more
 _LIMITS = ("only", "read_only", "max_total_tokens")
 _WAITS_FOR_THE_STORE = (1, 4, 15, 40)  # seconds: enough for a database to restart
@@ -42,6 +41,11 @@ class Ending:
     tokens: int = 0  # of this attempt; the Result's usage also has those of a thread that it went on with
     may_redo: bool = False  # it is marked, and no call in it was approved or waited to be
     recording: JsonObject = field(default_factory=dict)  # for compiling: its `date`, and perhaps its calls' `values`
+
+    @property
+    def is_done_with_thread(self) -> bool:
+        """Whether to delete the row's thread, once this is recorded."""
+        return not self.result.thread_id and self.result.error_code not in _THREAD_NOT_SEEN
 
 
 @dataclass(frozen=True)
@@ -59,12 +63,12 @@ class Job:
     program: JsonObject | None = None  # the template's, with this row
     subject: str = ""  # the template's, so that every row gets the same tools and prompt
     is_recorded: bool = False  # its record gets whole results, as does that of any row that is handed over
+    user: str | None = None  # whom it is for, and who owns its thread
     format: int = FORMAT
 
     @classmethod
-    def of(cls, entry: Entry, template: Template, batch_id: str) -> Self:
+    def of(cls, entry: Entry, template: Template, batch_id: str, user: str | None = None) -> Self:
         """A plan's row as a job."""
-        thread_id = thread_prefix(batch_id) + entry.digest
         limits = {name: getattr(template, name) for name in _LIMITS if getattr(template, name) not in (None, False)}
         if template.code is not None:
             limits["code"] = template.code
@@ -73,17 +77,18 @@ class Job:
             row = values_in(template, entry.input, f"Row {entry.id}", has_files=True)  # the plan has checked it
             program = Program.of(template, row).to_dict()
         return cls(
-            thread_id,
-            entry.task,
-            template.name,
-            template.servers,
-            template.output,
-            entry.has_thread,
-            limits,
-            entry.files,
-            program,
-            template.subject,
+            thread_id=thread_prefix(batch_id) + entry.digest,
+            task=entry.task,
+            template_name=template.name,
+            servers=template.servers,
+            schema=template.output,
+            has_thread=entry.has_thread,
+            limits=limits,
+            files=entry.files,
+            program=program,
+            subject=template.subject,
             is_recorded=entry.number <= RECORDED_ROWS,
+            user=user,
         )
 
     @classmethod
@@ -92,6 +97,8 @@ class Job:
         try:
             data = json.loads(text)
             check_format(data["format"], "The job that this worker got", FORMAT)
+            if data.get("user") is not None:
+                check_user(data["user"])
             files = [(file["name"], base64.b64decode(file["data"])) for file in data.get("files", ())]
             return cls(**data | {"servers": tuple(data["servers"]), "files": files})
         except (ValueError, LookupError, TypeError):
@@ -101,18 +108,23 @@ class Job:
         """As the queue stores it. Reads its files, and raises ConfigError if one has gone."""
         return json.dumps(asdict(self) | {"files": as_uploads(self.files)})
 
-    async def run(self, agent: Agent, limiter: BaseRateLimiter | None) -> Ending:
+    def thread_in(self, store: Store) -> RowThread:
+        """Among its user's threads."""
+        return RowThread(store.of(self.user), self.thread_id)
+
+    async def run(self, agent: Agent, limiter: BaseRateLimiter | None, credentials: Mapping[str, str]) -> Ending:
         """Begin the row, or go on with its thread."""
-        spent_before = await loop.in_thread(_tokens_in, agent.store, self.thread_id) if self.has_thread else 0
+        thread = self.thread_in(agent.store)
+        spent_before = await loop.in_thread(thread.tokens) if self.has_thread else 0
         recording: JsonObject = {"date": datetime.date.today().isoformat()}
-        result = await self._attempt(agent, limiter)
+        result = await self._attempt(agent, limiter, credentials)
         for pause in _WAITS_FOR_THE_STORE:
             if result.error_code == "store_failed":
                 await asyncio.sleep(pause)
-                result = await self._attempt(agent, limiter)
+                result = await self._attempt(agent, limiter, credentials)
         ending = await self.ending_in(result, agent.store)
         if result.ok and (result.ran_by == "both" or (result.ran_by == "agent" and self.is_recorded)):
-            recording |= await loop.in_thread(_recording_in, agent.store, self.thread_id)
+            recording |= await loop.in_thread(thread.recording)
         return replace(ending, tokens=max(0, result.usage.total_tokens - spent_before), recording=recording)
 
     async def ending_in(self, result: Result, store: Store) -> Ending:
@@ -120,7 +132,7 @@ class Job:
         is_marked = result.ok and marks_of(result.to_dict())
         if (result.ok and not is_marked) or (result.error_code in _THREAD_NOT_SEEN and not self.has_thread):
             return Ending(replace(result, thread_id=None))
-        calls, has_lasting_call = await loop.in_thread(_calls_in, store, self.thread_id)
+        calls, has_lasting_call = await loop.in_thread(self.thread_in(store).calls)
         keep = result.pending or self.has_thread or has_lasting_call
         if result.ok:
             return Ending(replace(result, thread_id=None), may_redo=not keep)
@@ -129,19 +141,32 @@ class Job:
             replace(result, thread_id=self.thread_id if keep else None, tool_calls=result.tool_calls or calls)
         )
 
-    async def _attempt(self, agent: Agent, limiter: BaseRateLimiter | None) -> Result:
-        # As a value, the task is not filled in a second time.
-        template = Template("{task}", self.template_name, servers=self.servers, output=self.schema, **self.limits)
-        template = replace(template, description=self.subject)
-        template = replace(template, is_recorded=self.is_recorded or bool(self.program))
-        options: RunOptions = {"template": template, "variables": {"task": self.task}, "thread_id": self.thread_id}
-        options["files"] = self.files or None
+    async def _attempt(self, agent: Agent, limiter: BaseRateLimiter | None, credentials: Mapping[str, str]) -> Result:
+        template = Template(
+            "{task}",  # as a value, it is not filled in a second time
+            self.template_name,
+            description=self.subject,
+            servers=self.servers,
+            output=self.schema,
+            is_recorded=self.is_recorded or bool(self.program),
+            **self.limits,
+        )
+        options: RunOptions = {
+            "template": template,
+            "variables": {"task": self.task},
+            "files": self.files or None,
+            "thread_id": self.thread_id,
+            "idempotent": True,
+            "user": self.user,
+            "credentials": credentials,
+            "rate_limiter": limiter,
+        }
         if self.program:
             options["program"] = Program.from_dict(self.program).anew()
         try:
             if self.has_thread:
-                await loop.in_thread(agent.store.find, self.thread_id)
-            return await agent.arun(**options | {"idempotent": True, "rate_limiter": limiter})
+                await loop.in_thread(agent.store.of(self.user).find, self.thread_id)
+            return await agent.arun(**options)
         except NoSuchThread:
             return Result(
                 status="error",
@@ -168,74 +193,3 @@ class Pace(BaseRateLimiter):
         """Always waits."""
         await asyncio.sleep(await self._reserve_request())
         return True
-
-
-def thread_prefix(batch_id: str) -> str:
-    """How the ids of a batch's threads begin."""
-    return f"batch-{batch_id}-"
-
-
-def _calls_in(store: Store, thread_id: str) -> tuple[list[ToolCall], bool]:
-    """The calls that a thread has made, and whether any must not be repeated."""
-    loop.load("tooldeck.agent.turns")  # these need LangChain, which a submitter does not
-    from tooldeck.agent import history
-    from tooldeck.threads.messages import note
-    from tooldeck.threads.transcript import to_messages
-
-    try:
-        thread, rows = store.load(thread_id)
-        messages = to_messages(thread_id, rows)
-    except NoSuchThread:
-        return [], False
-    except ConfigError:  # it cannot be read, so one may have been
-        return [], True
-    messages += history.unknown_results(messages, thread.sent or {})
-    return history.finished_calls(messages), any(map(_must_stand, map(note, messages)))
-
-
-def _recording_in(store: Store, thread_id: str) -> JsonObject:
-    """By the calls' positions, the values that a program could not read off their `result`."""
-    loop.load("tooldeck.agent.turns")
-    from tooldeck.threads.messages import calls_with_results, note
-    from tooldeck.threads.transcript import to_messages
-
-    try:
-        messages = to_messages(thread_id, store.load(thread_id)[1])
-    except ConfigError:
-        return {}
-    found: JsonObject = {"values": {}}
-    for position, result in enumerate(result for _, result in calls_with_results(messages) if result):
-        noted = note(result)
-        if "today" in noted:  # a row may have waited days for an approval
-            found.setdefault("date", noted["today"])
-        if "value" in noted and json.loads(noted["value"]) != values.of_text(str(result.text)):
-            found["values"][str(position)] = json.loads(noted["value"])
-    return found
-
-
-def _must_stand(result: JsonObject) -> bool:
-    """An approved call, or a program's write, which it would surely make again. Only writes have the key at all."""
-    return bool(result.get("approved") or ("program" in result and "approved" in result))
-
-
-def _tokens_in(store: Store, thread_id: str) -> int:
-    """Those that a thread has used, or 0 if it cannot be read."""
-    loop.load("tooldeck.agent.turns")
-    from tooldeck.agent.meters import usage_of
-    from tooldeck.threads.transcript import to_messages
-
-    try:
-        return sum(usage_of(message).total_tokens for message in to_messages(thread_id, store.load(thread_id)[1]))
-    except ConfigError:
-        return 0
-
-
-def is_done_with(result: Result) -> bool:
-    """Whether to `forget` the row's thread, once this is recorded."""
-    return not result.thread_id and result.error_code not in _THREAD_NOT_SEEN
-
-
-def forget(store: Store, thread_id: str) -> None:
-    """Delete a row's thread, if that can be done now."""
-    with contextlib.suppress(NoSuchThread, ThreadBusy, StoreUnusable):
-        store.delete(thread_id)

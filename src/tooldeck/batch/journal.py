@@ -121,7 +121,7 @@ class Journal:
 
     def _changed(self, changes: Counter[str], example: dict[str, object]) -> ConfigError:
         said = {
-            "template": "the template, schema or settings have changed since {count} ran",
+            "template": "the template, schema, settings or user have changed since {count} ran",
             "input": "the input of {count} has changed (such as id {id})",
             "gone": "the input no longer has {count} (such as id {id})",
         }

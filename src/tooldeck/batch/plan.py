@@ -49,10 +49,12 @@ class Entry:
 class Plan:
     """The rows, in their order."""
 
-    def __init__(self, template: Template, *, id_column: str | None, limit: int | None, settings: object) -> None:
+    def __init__(
+        self, template: Template, *, id_column: str | None, limit: int | None, settings: object, user: str | None = None
+    ) -> None:
         """`settings` is whatever else makes earlier results out of date when it changes."""
-        self.template, self.id_column, self.limit = template, id_column, limit
-        self.template_digest = template_digest(template, settings)
+        self.template, self.id_column, self.limit, self.user = template, id_column, limit, user
+        self.template_digest = template_digest(template, settings, user)
         self.size = 0
         self._database = sqlite3.connect("", isolation_level=None)
         self._database.executescript(f"PRAGMA journal_mode = OFF; PRAGMA cache_size = -500; {_SCHEMA}")
@@ -189,9 +191,10 @@ def _digests_of(cells: Sequence[Json], source: Path, where: str) -> dict[str, st
     return digests
 
 
-def template_digest(template: Template, settings: object) -> str:
+def template_digest(template: Template, settings: object, user: str | None) -> str:
     """Records that have another are of other work."""
-    return digest([template.text, template.source, template.output, settings])
+    work = [template.text, template.source, template.output, settings]
+    return digest(work if user is None else [*work, user])
 
 
 def digest(value: object) -> str:

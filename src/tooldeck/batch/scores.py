@@ -1,19 +1,19 @@
 """Scores an evaluation from its records, so that changed expectations need no new model calls."""
 
 from tooldeck import loop
-from tooldeck.agent.agent import Agent
 from tooldeck.agent.result import Result, Usage
 from tooldeck.batch.cases import Case
 from tooldeck.batch.journal import Journal
 from tooldeck.batch.plan import Plan
-from tooldeck.batch.progress import tokens_and_cost
+from tooldeck.batch.tally import tokens_and_cost
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.jsontypes import JsonObject
+from tooldeck.toolbox.view import View
 
 
-def check_tools(agent: Agent, plan: Plan) -> None:
+def check_tools(view: View, plan: Plan) -> None:
     """A case that expects a tool which is not on offer would count against the model."""
-    inventory = loop.run(agent.view().inventory())
+    inventory = loop.run(view.inventory())
     offered = [(tool.metadata["server"], tool.metadata["tool"]) for tool in inventory.tools.values()]
     for entry in plan.chosen():
         for expected in Case.read(entry.input).tools or ():

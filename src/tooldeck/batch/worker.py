@@ -8,8 +8,9 @@ from collections.abc import AsyncIterator, Callable
 from tooldeck import loop
 from tooldeck.agent.agent import Agent
 from tooldeck.agent.result import Result
-from tooldeck.batch.job import Ending, Job, Pace, forget, is_done_with
+from tooldeck.batch.job import Ending, Job, Pace
 from tooldeck.batch.queue import Queue
+from tooldeck.config.callers import Caller
 from tooldeck.errors import ConfigError, describe
 from tooldeck.threads.databases import StoreUnusable
 from tooldeck.threads.store import Store, ThreadBusy
@@ -19,8 +20,8 @@ MOST_STARTS = 5  # a row that takes its worker down must not take all of them, f
 log = logging.getLogger("tooldeck")
 
 
-async def work(agent: Agent, url: str, concurrency: int, ready: Callable[[], None]) -> None:
-    """Until cancelled."""
+async def work(agent: Agent, url: str, concurrency: int, caller: Caller, ready: Callable[[], None]) -> None:
+    """Until cancelled. The `caller`'s credentials are for the rows of that user, and no other's."""
     store = agent.store
     await loop.in_thread(store.open)
     await agent.get_ready()
@@ -38,28 +39,35 @@ async def work(agent: Agent, url: str, concurrency: int, ready: Callable[[], Non
             taken = await queue.take(thread_id)
             if not taken:
                 return
-            ending = await _run(agent, thread_id, *taken, starts)
+            stored, pace = taken
+            try:
+                job = Job.from_json(stored)
+            except ConfigError as error:
+                log.warning("%s failed: %s", thread_id, error)
+                await queue.record(thread_id, await _unreadable(store, thread_id, error))
+                return
+            ending = await _run(agent, job, pace, caller, starts)
             result = ending.result
             if result.error_code == "thread_busy":
                 raise ThreadBusy
             if result.error:
                 log.warning("%s failed: %s", thread_id, result.error)
-            if await queue.record(thread_id, ending) and is_done_with(result):
-                await loop.in_thread(forget, store, thread_id)
+            if await queue.record(thread_id, ending) and ending.is_done_with_thread:
+                await loop.in_thread(job.thread_in(store).forget)
 
         ready()
         await queue.serve(do_row, concurrency)
 
 
-async def _run(agent: Agent, thread_id: str, stored: str, pace: Pace | None, starts: int) -> Ending:
-    try:
-        job = Job.from_json(stored)
-    except ConfigError as error:
-        is_begun = await loop.in_thread(agent.store.exists, thread_id)
-        kept = thread_id if is_begun else None
-        return Ending(Result(status="error", error=describe(error), error_code="bad_setup", thread_id=kept))
+async def _unreadable(store: Store, thread_id: str, error: ConfigError) -> Ending:
+    """Any thread that it has stays, so that the row goes on from there when it is handed over again."""
+    kept = thread_id if await loop.in_thread(store.exists, thread_id) else None
+    return Ending(Result(status="error", error=describe(error), error_code="bad_setup", thread_id=kept))
+
+
+async def _run(agent: Agent, job: Job, pace: Pace | None, caller: Caller, starts: int) -> Ending:
     if starts < MOST_STARTS:
-        return await job.run(agent, pace)
+        return await job.run(agent, pace, caller.credentials if job.user == caller.user else {})
     error_text = f"Workers stopped {starts} times while they had this row. Check their memory and logs."
     return await job.ending_in(Result(status="error", error=error_text, error_code="internal"), agent.store)
 

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import tempfile
 from collections.abc import Coroutine, Generator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tooldeck.cli import options
-from tooldeck.cli.options import AgentFlags, with_agent_flags
+from tooldeck.cli.options import AgentFlags, OnBehalf, with_agent_flags
 from tooldeck.cli.terminal.display import plain, print_json, quoted, tell
 from tooldeck.errors import ConfigError
 from tooldeck.extras import require_extra
@@ -70,6 +71,8 @@ def batch(
     redo_changed: RedoChanged = False,
     queue: ToQueue = False,
     schema: options.Schema = None,
+    user: options.User = None,
+    credential: options.Credentials = None,
     config: options.Config = None,
     flags: AgentFlags,
     verbose: options.Verbose = False,
@@ -94,28 +97,24 @@ def batch(
         raise ConfigError("Say where the results go, as in: -o results.jsonl")
     marks = chosen_marks(redo or ())
     url = _set_up_queue("--queue") if queue and not dry_run else None
-    if url and flags.given():
-        given = options.as_typed(flags.given())
-        raise ConfigError(f"With --queue, the workers decide {given}. Give that to `tooldeck worker`.")
-    if url and jobs:
-        tell("warning: -j has no effect with --queue. Give it to `tooldeck worker`.")
+    if url:
+        _leave_to_workers(flags, credential, jobs)
+    behalf = OnBehalf(user, credential)
+    caller = behalf.caller()
     with contextlib.ExitStack() as stack:
         toolbox = stack.enter_context(contextlib.closing(Toolbox(config)))
-        library = Library(toolbox.view(flags.scope()))
+        library = Library(toolbox.view(flags.scope(), caller))
         found = loop.run(library.for_rows(template, has_files=bool(file_column)))
         found = replace(found, output=options.read_schema(schema)) if schema else found
         if found.output is not None:
             OutputSpec(found.output)
         system_prompt = flags.prompt and library.system_prompt(flags.prompt)
-        plan = Plan(found, id_column=id_column, limit=limit, settings=system_prompt)
+        plan = Plan(found, id_column=id_column, limit=limit, settings=system_prompt, user=user)
         columns = [*found.names, *filter(None, [id_column]), *(file_column or ())]
         _fill(stack, plan, read_rows(rows, columns, encoding), rows, library, file_column or ())
         if dry_run or not out:
-            for entry in plan.chosen():
-                print(plain(f"--- {entry.id} ---\n{entry.task}"))
-                for path in entry.files:
-                    print(plain(f"[File: {path}]"))
-            view = toolbox.view(flags.scope().narrowed(found.only, found.read_only))
+            _print_tasks(plan)
+            view = toolbox.view(flags.scope().narrowed(found.only, found.read_only), caller)
             if found.program and flags.program is not False:
                 tell(f"The rows go to {found.name}.py, which uses no model unless it asks or hands over. Without it:")
             tell(estimate(plan, view, library.system_prompt(flags.prompt), flags.model))
@@ -127,20 +126,20 @@ def batch(
         could_be_compiled = not (
             found.program or found.source or found.original or file_column or flags.program is False
         )
-        if could_be_compiled and work.progress.total - work.progress.ok >= _A_LONG_BATCH:
+        if could_be_compiled and work.tally.total - work.tally.ok >= _A_LONG_BATCH:
             needed = {"--schema": schema, "--prompt": flags.prompt, "--config": config}
-            tell(_about_compiling(template if found.name else None, out, needed))
+            tell(_about_compiling(template if found.name else None, out, needed, behalf))
         if url:
             _carry_out(work, work.on_workers(url))
         else:
             agent = stack.enter_context(contextlib.closing(flags.make_agent(toolbox, has_program=bool(found.program))))
-            _carry_out(work, work.here(agent, jobs or CONCURRENCY))
-        tell(work.summary(out))
+            _carry_out(work, work.here(agent, jobs or CONCURRENCY, caller.credentials))
+        tell(work.summary(out, quoted(behalf.flags)))
     if work.has_failures:
         raise typer.Exit(options.EXIT_CODES["error"])
     if work.ran_out_of_tokens:
         raise typer.Exit(options.EXIT_CODES["limit"])
-    if work.progress.paused:
+    if work.tally.paused:
         raise typer.Exit(options.EXIT_CODES["paused"])
 
 
@@ -148,6 +147,8 @@ def batch(
 def worker(
     *,
     jobs: Jobs = None,
+    user: Annotated[str | None, typer.Option(help="The user whose rows alone get the credentials.")] = None,
+    credential: options.Credentials = None,
     config: options.Config = None,
     flags: AgentFlags,
     verbose: options.Verbose = False,
@@ -158,10 +159,11 @@ def worker(
     from tooldeck.batch.worker import work
     from tooldeck.cli.stopping import run_until_stopped
 
+    caller = OnBehalf(user, credential).caller()
     with contextlib.closing(flags.make_agent(config)) as agent:
         ready = f"The worker is ready: {agent.settings.model.name}, {jobs or CONCURRENCY} at once."
         stopping = "Stopping once the rows in hand are done. Press Ctrl-C again to stop now."
-        run_until_stopped(work(agent, url, jobs or CONCURRENCY, lambda: tell(ready)), stopping)
+        run_until_stopped(work(agent, url, jobs or CONCURRENCY, caller, lambda: tell(ready)), stopping)
 
 
 @with_agent_flags(without=["fallback_model", "no_stream"])
@@ -174,6 +176,8 @@ def evaluate(
     encoding: Encoding = None,
     rpm: Rpm = None,
     redo_changed: RedoChanged = False,
+    user: options.User = None,
+    credential: options.Credentials = None,
     config: options.Config = None,
     flags: AgentFlags,
     as_json: options.AsJson = False,
@@ -183,8 +187,6 @@ def evaluate(
 
     A call that needs approval is denied, unless --yes is given. Exits with 1 if a case failed.
     """
-    import tempfile
-
     from tooldeck import Agent
     from tooldeck.agent.batches import CONCURRENCY
     from tooldeck.batch import scores
@@ -197,24 +199,26 @@ def evaluate(
 
     if limit == 0:
         raise ConfigError("--limit 0 leaves no case to score.")
+    caller = OnBehalf(user, credential).caller()
     settings = flags.arguments()
     settings["approve"] = flags.yes
     with contextlib.ExitStack() as stack:
-        scratch, source = Path(stack.enter_context(tempfile.TemporaryDirectory())), cases or bundled_cases()
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        source = cases or bundled_cases()
         servers = config if config or cases else offline_servers(scratch / "files")
         os.environ.pop("TOOLDECK_FALLBACK_MODEL", None)  # its answers would be scored as this model's
         agent = stack.enter_context(contextlib.closing(Agent(servers, **settings)))
         name = agent.settings.model.name
         under_test = dict.fromkeys(_ALWAYS_UNDER_TEST) | settings
         under_test |= {"model": name, "prompt": agent.templates.system_prompt(flags.prompt)}
-        plan = Plan(Template("{task}"), id_column="id", limit=limit, settings=under_test)
+        plan = Plan(Template("{task}"), id_column="id", limit=limit, settings=under_test, user=user)
         _fill(stack, plan, checked(read_rows(source, KEYS, encoding)), source, agent.templates)
-        scores.check_tools(agent, plan)
+        scores.check_tools(agent.toolbox.view(agent.settings.scope, caller), plan)
         output = stack.enter_context(Output(out or scratch / "eval.jsonl", plan).claimed(redo_changed=redo_changed))
         work = Batch(plan, output, max_errors=None, rpm=rpm)
         if not out:
             stack.callback(lambda: work.sweep(agent.store, everything=True))
-        _carry_out(work, work.here(agent, jobs or CONCURRENCY), can_go_on=bool(out))
+        _carry_out(work, work.here(agent, jobs or CONCURRENCY, caller.credentials), can_go_on=bool(out))
         report = scores.score(plan, output.journal, name)
     if as_json:
         print_json(report)
@@ -223,8 +227,25 @@ def evaluate(
     raise typer.Exit(0 if report["passed"] == report["total"] else 1)
 
 
-def _about_compiling(template: str | None, out: Path, needed: Mapping[str, object]) -> str:
-    words = [template or "FILE.md", str(out)]
+def _leave_to_workers(flags: AgentFlags, credential: list[str] | None, jobs: int | None) -> None:
+    """A credential is among what they decide, since the queue would have to store it."""
+    theirs = [*flags.given(), "credential"] if credential else list(flags.given())
+    if theirs:
+        given = options.as_typed(theirs)
+        raise ConfigError(f"With --queue, the workers decide {given}. Give that to `tooldeck worker`.")
+    if jobs:
+        tell("warning: -j has no effect with --queue. Give it to `tooldeck worker`.")
+
+
+def _print_tasks(plan: "Plan") -> None:
+    for entry in plan.chosen():
+        print(plain(f"--- {entry.id} ---\n{entry.task}"))
+        for path in entry.files:
+            print(plain(f"[File: {path}]"))
+
+
+def _about_compiling(template: str | None, out: Path, needed: Mapping[str, object], behalf: OnBehalf) -> str:
+    words = [template or "FILE.md", str(out), *behalf.flags]
     for flag, value in needed.items():
         if value:
             words += [flag, str(value)]
@@ -251,11 +272,11 @@ def _fill(
 def _carry_out(work: "Batch", doing: Coroutine[object, object, None], *, can_go_on: bool = True) -> None:
     from tooldeck.cli.stopping import run_until_stopped
 
-    if work.progress.ok:
-        tell(f"{work.progress.ok:,} of {work.progress.total:,} are done already, in {work.output.journal.path}.")
+    if work.tally.ok:
+        tell(f"{work.tally.ok:,} of {work.tally.total:,} are done already, in {work.output.journal.path}.")
     signal = run_until_stopped(doing)
     if signal:
-        sentences = [f"Stopped at {work.progress}."]
+        sentences = [f"Stopped at {work.tally}."]
         if work.output.state.queued:
             sentences.append("The workers go on.")
         if can_go_on:

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from tooldeck.cli import options
-from tooldeck.cli.options import AgentFlags, with_agent_flags
+from tooldeck.cli.options import AgentFlags, OnBehalf, with_agent_flags
 from tooldeck.cli.terminal.display import tell
 from tooldeck.errors import ConfigError
 from tooldeck.extras import require_extra
@@ -32,33 +32,38 @@ def compile_template(
     save: Save = False,
     may_replace: Replace = False,
     schema: options.Schema = None,
+    user: options.User = None,
+    credential: options.Credentials = None,
     config: options.Config = None,
     flags: AgentFlags,
     verbose: options.Verbose = False,
 ) -> None:
     """Write a template's program from recorded runs, so that its rows need no model.
 
-    No tool is called. The program goes to stdout, and is saved beside the template if you agree. Give --schema and
-    --prompt as the batch had them. Exits with 1 if no program passed, and with 3 if one passed and was not saved.
+    No tool is called. The program goes to stdout, and is saved beside the template if you agree. Give --schema,
+    --prompt and --user as the batch had them. Exits with 1 if no program passed, and with 3 if one passed and was not
+    saved.
     """
     require_extra("code", "Compiling")
     from tooldeck import Toolbox, loop
     from tooldeck.compiler import compiler, report, saving
     from tooldeck.compiler.drafting import Drafting, ModelFailed
     from tooldeck.prompts.library import Library
+    from tooldeck.toolbox.scope import Scope
 
+    caller = OnBehalf(user, credential).caller()
     with contextlib.closing(Toolbox(config)) as toolbox:
-        library = Library(toolbox.view(flags.scope()))
+        library = Library(toolbox.view())
         path = library.program_path(template)
         if not may_replace and saving.is_someones_work(path):
             raise ConfigError(f"{path} was written or edited by hand. Move it away, or add --replace.")
         found = replace(loop.run(library.find(path.with_suffix(".md"))), program="")
         found = replace(found, output=options.read_schema(schema)) if schema else found
-        inventory = loop.run(toolbox.view(flags.scope().narrowed(found.only, found.read_only)).inventory())
+        inventory = loop.run(toolbox.view(Scope().narrowed(found.only, found.read_only), caller).inventory())
         system_prompt = library.system_prompt(flags.prompt)
     for warning in inventory.warnings:
         tell(f"warning: {warning}")
-    recordings = compiler.read_recordings(found, flags.prompt and system_prompt, inventory, runs)
+    recordings = compiler.read_recordings(found, flags.prompt and system_prompt, user, inventory, runs)
     for line in recordings.about_left_out():
         tell(line)
 

@@ -72,6 +72,8 @@ def _for_langgraph_build(folder: Path, settings: bytes) -> dict[Path, bytes]:
 def prompts(
     query: Annotated[str | None, typer.Argument(help="A name to show, or a question to find the nearest for.")] = None,
     search: Annotated[str | None, typer.Option(help="Only search, even for a template's exact name.")] = None,
+    user: options.User = None,
+    credential: options.Credentials = None,
     config: options.Config = None,
     as_json: options.AsJson = False,
 ) -> None:
@@ -80,7 +82,8 @@ def prompts(
     from tooldeck.prompts.library import Library
 
     with Toolbox(config) as box:
-        library, question = Library(box.view()), search or query
+        library = Library(box.view(caller=options.OnBehalf(user, credential).caller()))
+        question = search or query
         found = loop.run(library.all())
         named = [template for template in found if template.name == query]
         if named:

@@ -150,7 +150,7 @@ def _said(rows: Sequence[JsonObject]) -> Iterator[tuple[str, str | ToolCall]]:
 
 
 def _about(turn: "Turn") -> Iterator[tuple[str, str]]:
-    from tooldeck.batch.progress import tokens_and_cost
+    from tooldeck.batch.tally import tokens_and_cost
 
     if turn.partial_text:
         yield "assistant", turn.partial_text

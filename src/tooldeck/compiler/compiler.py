@@ -17,10 +17,12 @@ from tooldeck.toolbox.scope import Scope
 from tooldeck.toolbox.tool import McpTool
 
 
-def read_recordings(template: Template, prompt: str | None, inventory: Inventory, paths: Sequence[Path]) -> Recordings:
-    """`prompt` is the text of the batch's --prompt. Raises ConfigError."""
+def read_recordings(
+    template: Template, prompt: str | None, user: str | None, inventory: Inventory, paths: Sequence[Path]
+) -> Recordings:
+    """`prompt` is the text of the batch's --prompt, and `user` its --user. Raises ConfigError."""
     functions = Functions(map(Function.of, inventory.tools.values()))
-    recordings = Recordings(template, template_digest(template, prompt), functions)
+    recordings = Recordings(template, template_digest(template, prompt, user), functions)
     recordings.read(paths)
     return recordings
 

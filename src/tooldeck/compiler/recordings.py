@@ -151,7 +151,7 @@ class Recordings:
     def _run_in(self, record: Record, name: str, path: Path) -> Recording:
         stamp, result = record["batch"], Result.from_dict(record)
         if stamp["template"] != self.template_digest:
-            raise _Unusable("it was made with another template, or with a --schema or --prompt that is not given here")
+            raise _Unusable("it was made with another template, --schema, --prompt or --user than is given here")
         if not result.ok or stamp.get("redo"):
             raise _Unusable("it failed, or is not finished")
         if result.ran_by == "program":

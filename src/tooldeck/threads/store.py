@@ -135,7 +135,8 @@ class Store:
 
     def lock_row(self, thread_id: str) -> AbstractContextManager[None]:
         """Hold a batch's row, from before its thread is begun until after it is deleted. Raises ThreadBusy."""
-        return self.lock(_row_of(thread_id), patience=0)
+        # A worker does not know whose the row is until it holds it.
+        return self.of(None).lock(_row_of(thread_id), patience=0)
 
     def recent(self, limit: int = 100) -> list[Thread]:
         """The most recently used first."""
@@ -182,7 +183,7 @@ class Store:
         if self.user is not None:
             row.append(self.user)
         with database.transaction() as execute:
-            if database.has_lost(key, execute) or database.has_lost(_row_of(key), execute):
+            if database.has_lost(key, execute) or database.has_lost(_row_of(thread.id), execute):
                 raise ThreadBusy(
                     f'This turn lost its lock on thread "{thread.id}", which another may have now. '
                     "It stopped, and stored nothing more."

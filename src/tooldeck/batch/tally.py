@@ -18,8 +18,8 @@ def tokens_and_cost(usage: Usage) -> str:
     return tokens if usage.cost is None else f"{tokens} (${usage.cost:,.4f})"
 
 
-class Progress(TerminalProgress):
-    """The tally of a batch's rows. Its text is the tally in words."""
+class Tally(TerminalProgress):
+    """Its text is the counts in words."""
 
     def __init__(self, total: int, done: int) -> None:
         super().__init__(owns_terminal=True)
