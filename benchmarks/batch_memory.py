@@ -18,6 +18,7 @@ import psutil
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
+from support import drop_developers_settings
 from support.batches import running, write_rows
 from support.model import ScriptedModel
 from support.servers import raw, write_config
@@ -43,8 +44,9 @@ def main() -> None:
     parser.add_argument("--output", choices=["jsonl", "csv", "xlsx"], default="csv")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), ScriptedModel(keep=False) as model:
+        drop_developers_settings()
         os.environ.update(model.environment, TOOLDECK_MODEL="openai:scripted")
-        os.environ.update(TOOLDECK_CONFIG=str(write_config(quick=raw("echo"))), TOOLDECK_DATABASE_URL="")
+        write_config(quick=raw("echo"))
         print("   rows  peak MB  rows a second  CPU ms a row")
         for rows in args.rows:
             os.environ["TOOLDECK_HOME"] = f"home-{rows}"  # a cached list of tools would spare later runs some memory

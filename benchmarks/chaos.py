@@ -25,6 +25,7 @@ HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent / "tests"))
 
 import chaos_victims  # noqa: E402
+from support import drop_developers_settings  # noqa: E402
 from support.model import ScriptedModel, call, error, script  # noqa: E402
 from support.servers import lines, write_config  # noqa: E402
 
@@ -210,8 +211,7 @@ def main():
     parser.add_argument("--programs", action="store_true", help="kill programs that pause, instead")
     options = parser.parse_args()
     kinds = PROGRAM_KINDS if options.programs else KINDS
-    for name in [name for name in os.environ if name.startswith(("TOOLDECK_", "LANGSMITH_"))]:
-        del os.environ[name]
+    drop_developers_settings()
     jobs, faults, began, processes = [], Counter(), time.monotonic(), process_maker()
     with tempfile.TemporaryDirectory() as root, Model() as model, ThreadPoolExecutor(JOBS_AT_ONCE) as pool:
         while faults.total() < options.faults and len(jobs) < options.faults:

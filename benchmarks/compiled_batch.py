@@ -19,6 +19,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
+from support import drop_developers_settings
 from support.batches import records, write_rows
 from support.command import tooldeck
 from support.compiling import Author
@@ -82,8 +83,7 @@ def main():
     parser.add_argument("--rows", type=int, default=1000)
     parser.add_argument("--skip-agent", action="store_true", help="leave out the run with no program")
     options = parser.parse_args()
-    for name in [name for name in os.environ if name.startswith(("TOOLDECK_", "LANGSMITH_"))]:
-        del os.environ[name]
+    drop_developers_settings()
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), Author(keep=False) as model:
         os.environ.update(model.environment, TOOLDECK_HOME=folder)
         model.plan, model.drafts = as_agent, [PROGRAM]

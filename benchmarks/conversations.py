@@ -11,7 +11,6 @@ import argparse
 import contextlib
 import http.client
 import json
-import os
 import statistics
 import sys
 import tempfile
@@ -23,6 +22,7 @@ from pathlib import Path
 import psutil
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support import drop_developers_settings
 from support.model import ScriptedModel, call, error, script
 from support.servers import lab, write_config
 from support.web import serve_command
@@ -59,9 +59,8 @@ def converse(api, path, thread, turns, start):
 
 
 def is_stored_whole(api, thread, turns):
-    said = [
-        it.get("content") or it["call"]["result"] for it in api.get(f"/threads/{thread}").json().get("messages", ())
-    ]
+    messages = api.get(f"/threads/{thread}").json().get("messages", ())
+    said = [message.get("content") or message["call"]["result"] for message in messages]
     return said == [
         text for turn in range(turns) for text in (task(thread, turn), f"{thread} {turn}", f"It said {thread} {turn}")
     ]
@@ -80,7 +79,7 @@ def measure(api, path, conversations, turns):
     damaged = sum(not is_stored_whole(api, thread, turns) for thread in threads)
     percentiles = statistics.quantiles(times, n=100, method="inclusive")
     milliseconds = [1000 * REPLY_SECONDS * REPLIES_A_TURN, percentiles[49], percentiles[98], 1000 * cpu / len(times)]
-    cells = [f"`{path}`", conversations, len(times), *(f"{it:,.0f} ms" for it in milliseconds), wrong, damaged]
+    cells = [f"`{path}`", conversations, len(times), *(f"{ms:,.0f} ms" for ms in milliseconds), wrong, damaged]
     print("|", " | ".join(map(str, cells)), "|", flush=True)
     return wrong + damaged
 
@@ -94,8 +93,7 @@ def main():
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         stack.enter_context(contextlib.chdir(folder))  # away from any .env
-        for name in [name for name in os.environ if name.startswith("TOOLDECK_")]:
-            del os.environ[name]
+        drop_developers_settings()
         model = stack.enter_context(Model(delay=REPLY_SECONDS, keep=False))
         environment = {**model.environment, "TOOLDECK_HOME": str(folder), "TOOLDECK_MODEL": "openai:scripted"}
         if asked.postgres:

@@ -16,6 +16,9 @@ from pathlib import Path
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, StateGraph
 
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support import drop_developers_settings
+
 from tooldeck import Agent
 
 SERVER = {"command": sys.executable, "args": ["-S", str(Path(__file__).resolve().parent / "chaos_server.py")]}
@@ -64,8 +67,7 @@ def main():
     parser.add_argument("--rows", type=int, default=1000)
     parser.add_argument("--calls", type=int, nargs="+", default=[100, 1000])
     options = parser.parse_args()
-    for name in [name for name in os.environ if name.startswith(("TOOLDECK_", "LANGSMITH_"))]:
-        del os.environ[name]
+    drop_developers_settings()
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         os.environ["TOOLDECK_HOME"] = folder
         for name, source in (("three", THREE_CALLS), ("many", MANY_CALLS)):

@@ -26,7 +26,7 @@ from tooldeck.rag.words import COMMON
 
 def respelt(text: str, copy: int) -> str:
     ending = "aeiouynrs"[(copy - 1) % 9] * math.ceil(copy / 9) if copy else ""
-    return re.sub(r"\b[A-Z]\w+", lambda word: word[0] + ending * (word[0].lower() not in COMMON), text)
+    return re.sub(r"\b[A-Z]\w+", lambda word: word[0] if word[0].lower() in COMMON else word[0] + ending, text)
 
 
 def index(root: Path) -> str:

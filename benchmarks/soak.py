@@ -17,6 +17,7 @@ from pathlib import Path
 import psutil
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support import drop_developers_settings
 from support.model import ScriptedModel, call, script
 from support.servers import RemoteLab, lab
 
@@ -32,7 +33,8 @@ async def kill_at_random(remotes, counts, stop):
     while not stop.is_set():
         await asyncio.sleep(chance.uniform(0, 2 * SECONDS_BETWEEN_KILLS))
         with contextlib.suppress(psutil.Error):
-            victim = chance.choice([*remotes, *(it for it in ME.children() if it.cmdline()[-1:] == lab()["args"])])
+            local = [child for child in ME.children() if child.cmdline()[-1:] == lab()["args"]]
+            victim = chance.choice([*remotes, *local])
             victim.kill()
             counts["servers killed"] += 1
             if victim in remotes:
@@ -49,8 +51,8 @@ async def one_task(agent, number, server):
         return "own answer"
     expected = ("slept", f"<{number}>")
     sound = [
-        it.result == want or (it.is_error and f'Server "{server}"' in it.result)
-        for it, want in zip(result.tool_calls, expected, strict=True)
+        made.result == want or (made.is_error and f'Server "{server}"' in made.result)
+        for made, want in zip(result.tool_calls, expected, strict=True)
     ]
     return "named error" if all(sound) else f"WRONG: {result.answer}"
 
@@ -80,6 +82,7 @@ async def soak(config, remotes):
 if __name__ == "__main__":
     began = time.monotonic()
     with tempfile.TemporaryDirectory() as home, ScriptedModel(keep=False) as model:
+        drop_developers_settings()
         os.environ |= {**model.environment, "TOOLDECK_MODEL": "scripted", "TOOLDECK_HOME": home}
         with RemoteLab("sse") as sse, RemoteLab("http") as http:
             config = {"one": lab(), "two": lab(), "sse": {"url": sse.url}, "http": {"url": http.url}}

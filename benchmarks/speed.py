@@ -15,6 +15,7 @@ import time
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support import drop_developers_settings
 from support.model import ScriptedModel, call, script
 from support.servers import write_config
 
@@ -44,7 +45,8 @@ class AnyContent(ScriptedModel):
 
 def configure(count):
     for number in range(count):
-        if not (path := Path(f"s{number}.py")).exists():
+        path = Path(f"s{number}.py")
+        if not path.exists():
             path.write_text(SERVER.format(number=number), encoding="utf-8")
     servers = {f"s{n}": {"command": sys.executable, "args": [f"s{n}.py"]} for n in range(count)}
     return write_config(f"{count}.json", **servers)
@@ -88,7 +90,7 @@ def command_line(config):
     serve = [BIN / "tooldeck", "serve", "--port", "0", "--config", config]
     with subprocess.Popen(serve, stderr=subprocess.PIPE, text=True) as server:
         try:
-            url = next(found[0] for line in server.stderr if (found := re.search(r"http://[\d.:]+", line)))
+            url = next(url for line in server.stderr for url in re.findall(r"http://[\d.:]+", line))
             report("run --url", "run", TASK, "--url", url)
         finally:
             server.terminate()
@@ -97,6 +99,7 @@ def command_line(config):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, AnyContent(keep=False) as model:
         os.chdir(folder)
+        drop_developers_settings()
         os.environ |= {**model.environment, "TOOLDECK_MODEL": "scripted", "TOOLDECK_HOME": f"{folder}/home"}
         race(configure(3))
         command_line(configure(3))

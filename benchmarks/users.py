@@ -11,7 +11,6 @@ The exit code is 1 if there is any fault.
 import argparse
 import contextlib
 import json
-import os
 import re
 import sys
 import tempfile
@@ -24,6 +23,7 @@ import psutil
 from fastapi.routing import iter_route_contexts
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from support import drop_developers_settings
 from support.issuer import IdentityProvider
 from support.model import ScriptedModel, call, script
 from support.servers import lab, write_config
@@ -240,8 +240,7 @@ def main():
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         stack.enter_context(contextlib.chdir(folder))  # away from any .env
-        for name in [name for name in os.environ if name.startswith("TOOLDECK_")]:
-            del os.environ[name]
+        drop_developers_settings()
         model, crm, provider = map(stack.enter_context, (Model(keep=False), Crm(), IdentityProvider("RS256")))
         ours = {"TOOLDECK_HOME": str(folder), "TOOLDECK_MODEL": "openai:scripted", "TOOLDECK_TOOL_SEARCH": "keywords"}
         if asked.postgres:

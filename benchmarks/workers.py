@@ -18,6 +18,7 @@ import psutil
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
+from support import drop_developers_settings
 from support.batches import records, running, workers, write_rows
 from support.model import ScriptedModel, call, script
 from support.postgres import cluster
@@ -27,7 +28,7 @@ from tooldeck.config.locations import bundled
 
 
 def cpu_seconds(processes) -> float:
-    return sum(sum(psutil.Process(it.pid).cpu_times()[:2]) for it in processes)
+    return sum(sum(psutil.Process(process.pid).cpu_times()[:2]) for process in processes)
 
 
 def measure(count: int, jobs: int, rows: int) -> str:
@@ -38,8 +39,8 @@ def measure(count: int, jobs: int, rows: int) -> str:
         with running("batch", "{text}", "rows.csv", "-o", out, "--queue") as submitter:
             assert submitter.wait() == 0, submitter.said()
         seconds, cpu = time.perf_counter() - began, cpu_seconds(started) - cpu_before
-        megabytes = max(psutil.Process(it.pid).memory_info().rss for it in started) / 1e6
-    assert [it["answer"] for it in records(out)] == [str(n + 1) for n in range(rows)]
+        megabytes = max(psutil.Process(worker.pid).memory_info().rss for worker in started) / 1e6
+    assert [record["answer"] for record in records(out)] == [str(n + 1) for n in range(rows)]
     return f"{rows / seconds:13.1f}  {cpu / rows * 1000:19.0f}  {megabytes:11.0f}"
 
 
@@ -57,8 +58,8 @@ def main() -> None:
         ScriptedModel(delay=args.delay, keep=False) as model,
     ):
         write_config(calculator={"command": "python", "args": [str(bundled() / "servers" / "calculator_server.py")]})
+        drop_developers_settings()
         os.environ.update(model.environment, TOOLDECK_MODEL="openai:scripted", TOOLDECK_HOME=folder)
-        os.environ["TOOLDECK_CONFIG"] = "servers_config.json"
         print("workers  model's limit  rows a second  worker CPU ms a row  MB a worker")
         for count in args.workers:
             os.environ["TOOLDECK_DATABASE_URL"] = new_database()

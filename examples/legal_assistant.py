@@ -36,7 +36,8 @@ MAX_STEPS = 20
 
 
 def setting(name: str, default: str = "") -> str:
-    if not (value := os.environ.get(name) or default):
+    value = os.environ.get(name) or default
+    if not value:
         raise ConfigError(f"Set {name}. --help lists the settings.")
     return value
 

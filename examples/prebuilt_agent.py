@@ -1,4 +1,4 @@
-"""Only the toolbox, under LangGraph's own agent. Needs: pip install langchain-openai"""
+"""Only the toolbox, under LangGraph's own agent."""
 
 import os
 

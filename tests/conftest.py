@@ -1,10 +1,8 @@
 import contextlib
-import os
-import re
 
 import pytest
 from hypothesis import settings
-from support import set_variables
+from support import developers_settings, set_variables
 from support.model import ScriptedModel
 from support.servers import lab
 
@@ -13,16 +11,11 @@ from tooldeck import Toolbox
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
 
-_OURS = re.compile(
-    r"(TOOLDECK|OPENAI|AZURE|DASHSCOPE|DEEPSEEK|GEMINI|OLLAMA|AMAP|OPENWEATHER|IPINFO|LANGSMITH)_|MODEL$"
-    r"|(ANTHROPIC|AWS|GOOGLE)_"
-)
-
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
     """No test sees the developer's keys, state or working folder."""
-    for name in filter(_OURS.match, list(os.environ)):
+    for name in developers_settings():
         monkeypatch.delenv(name)
     monkeypatch.setenv("TOOLDECK_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("TOOLDECK_TOOL_SEARCH", "keywords")  # only the tests of hybrid search load its model

@@ -12,7 +12,7 @@ import typer
 
 from tooldeck import __version__
 from tooldeck.cli import add, batch, compiling, project, rag, serve, servers, tasks, threads, tools
-from tooldeck.cli.terminal.display import plain
+from tooldeck.cli.terminal.display import tell
 from tooldeck.errors import ConfigError, describe
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
@@ -60,9 +60,8 @@ def _before_any_command(
 
 class _ToStderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        # Looked up each time, since a live display takes stderr over.
         kind = "warning: " if record.levelno >= logging.WARNING else ""
-        print(kind + plain(record.getMessage()), file=sys.stderr)
+        tell(kind + record.getMessage())
 
 
 def main() -> None:
@@ -81,5 +80,5 @@ def main() -> None:
     try:
         app(prog_name="tooldeck")
     except (ConfigError, OSError) as error:
-        print(f"error: {plain(describe(error))}", file=sys.stderr)
+        tell(f"error: {describe(error)}")
         sys.exit(2)

@@ -3,14 +3,14 @@
 import contextlib
 import os
 import re
-import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tooldeck.cli import options
-from tooldeck.cli.terminal.display import plain
+from tooldeck.cli.terminal.display import plain, tell
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
 
@@ -28,8 +28,6 @@ def add(
     verbose: options.Verbose = False,
 ) -> None:
     """Try a server, and add it to the config. The rest of the file stays as it is."""
-    from dataclasses import replace
-
     from tooldeck import loop
     from tooldeck.config.editing import with_entry
     from tooldeck.config.servers import DEFAULT_NAME, interpret, locate, workspace_of
@@ -45,7 +43,7 @@ def add(
     with_entry(path, name, entry).save()  # read again, since the file may have changed during the trial
     print(f'Added "{plain(name)}" to {path} ({outcome}).')
     if is_new and path == Path.cwd() / DEFAULT_NAME:
-        print("note: In this folder, that file now takes the place of the bundled servers.", file=sys.stderr)
+        tell("note: In this folder, that file now takes the place of the bundled servers.")
 
 
 def _entry(target: list[str], env: list[str], headers: list[str], workspace: Path) -> JsonObject:
@@ -79,8 +77,10 @@ async def _count_tools(config: "Config") -> int:
         raise ConfigError("The config's own lists of servers would disable it. Change them, or pass --force.")
     async with contextlib.aclosing(Toolbox(config, lazy=False)) as box:
         inventory = await box.inventory()
-    for name, why in inventory.unavailable.items():
+    name = config.servers[0].name
+    if name in inventory.unavailable:
+        why = inventory.unavailable[name]
         raise ConfigError(f'Server "{name}" was not added: {why}\nTo add it anyway, as before a login, pass --force.')
     for note in [*inventory.warnings, *inventory.notes]:
-        print(f"note: {plain(note)}", file=sys.stderr)
+        tell(f"note: {note}")
     return len(inventory.tools)

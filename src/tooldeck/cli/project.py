@@ -2,14 +2,14 @@
 
 import json
 import os
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tooldeck.cli import options
-from tooldeck.cli.terminal.display import plain, print_json, print_rows, summary
+from tooldeck.cli.terminal.display import plain, print_json, print_rows, summary, tell
+from tooldeck.extras import installed_from
 from tooldeck.jsontypes import JsonObject
 
 if TYPE_CHECKING:
@@ -46,13 +46,11 @@ def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]", show_default=Fa
             print(f"wrote {target}")
         except FileExistsError:
             print(f"kept  {target}")
-    print("Next: copy .env.example to .env, put a key in it, and run: tooldeck doctor", file=sys.stderr)
+    tell("Next: copy .env.example to .env, put a key in it, and run: tooldeck doctor")
 
 
 def _for_langgraph_build(folder: Path, settings: bytes) -> dict[Path, bytes]:
     """An image gets this copy of tooldeck, never whatever has the name in an index. It can reach a folder, or a URL."""
-    from tooldeck.extras import installed_from
-
     source, written = installed_from(), json.loads(settings)
     requirement = f"tooldeck @ {source}"
     if isinstance(source, Path) and source.is_dir() and source.anchor == folder.resolve().anchor:
@@ -94,7 +92,7 @@ def prompts(
         if file:
             found = named = [file]
     for problem in library.problems.values():
-        print(f"warning: {problem}", file=sys.stderr)
+        tell(f"warning: {problem}")
     if as_json:
         print_json([_describe(template) for template in found])
     elif named:
@@ -109,7 +107,7 @@ def prompts(
             [template.name, template.kind, ", ".join(template.variables), _summary_of(template)] for template in found
         )
     else:
-        print("No template matches. List them all with: tooldeck prompts", file=sys.stderr)
+        tell("No template matches. List them all with: tooldeck prompts")
 
 
 def _summary_of(template: "Template") -> str:

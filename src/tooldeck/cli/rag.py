@@ -1,6 +1,5 @@
 """`tooldeck rag`: the knowledge base. Each command imports its part when it runs, since those need the extra."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict
@@ -10,7 +9,7 @@ from typing import Annotated, Literal
 import typer
 
 from tooldeck.cli.options import AsJson
-from tooldeck.cli.terminal.display import print_json
+from tooldeck.cli.terminal.display import print_json, tell
 from tooldeck.errors import ConfigError
 from tooldeck.extras import require_extra
 from tooldeck.progress import Progress, TerminalProgress
@@ -138,7 +137,7 @@ def _session() -> Iterator[TerminalProgress]:
         with TerminalProgress(owns_terminal=True) as progress:
             yield progress
     except ProviderError as error:
-        print(f"error: {error}", file=sys.stderr)
+        tell(f"error: {error}")
         raise typer.Exit(1) from None
 
 

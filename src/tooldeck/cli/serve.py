@@ -10,6 +10,7 @@ import typer
 
 from tooldeck.cli import options
 from tooldeck.cli.options import AgentFlags, with_agent_flags
+from tooldeck.cli.terminal.display import tell
 from tooldeck.errors import ConfigError
 from tooldeck.extras import require_extra
 
@@ -46,7 +47,7 @@ def serve(
             # The collector stalls every run at once, so it skips the imported modules.
             gc.freeze()
             with contextlib.suppress(KeyboardInterrupt, SystemExit):  # SIGTERM raises the second
-                print(f"Serving on {address(listener)} (Ctrl-C stops it)", file=sys.stderr, flush=True)
+                tell(f"Serving on {address(listener)} (Ctrl-C stops it)")
                 loop.wait(server.serving)
             _stop(server)
 
@@ -67,7 +68,7 @@ def _stop(server: "WebServer") -> None:
     try:
         running = len(server.service.runs)
         if running:
-            print(f"Runs still going: {running}. Waiting for them; Ctrl-C stops them now.", file=sys.stderr)
+            tell(f"Runs still going: {running}. Waiting for them; Ctrl-C stops them now.")
         loop.wait(loop.submit(server.stop()))
     except (KeyboardInterrupt, SystemExit):
         loop.wait(loop.submit(server.stop(0)))
@@ -97,9 +98,10 @@ def mcp(
     if not verbose:  # they log a traceback when a client merely leaves
         for name in ("mcp.server", "uvicorn"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
-    stdio = None if http or host or port is not None else Stdio()
+    is_http = http or host or port is not None
+    stdio = None if is_http else Stdio()
     host, access = host or "127.0.0.1", None
-    if not stdio:
+    if is_http:
         require_extra("web", "tooldeck mcp --http")
         if user is not None or credential:
             raise ConfigError("--user and --credential are for stdio. Over HTTP, each request says whom it is for.")
@@ -116,7 +118,7 @@ def mcp(
             return
         assert stdio
         if sys.stdin.isatty():
-            print("Waiting for an MCP client on stdin. To listen on a port instead, add --http.", file=sys.stderr)
+            tell("Waiting for an MCP client on stdin. To listen on a port instead, add --http.")
         loop.run(stdio.serve(server))
 
 
@@ -129,7 +131,7 @@ def _serve_http(server: "Server", host: str, port: int, access: "Access") -> Non
         transport = Http(server, access)
         serving = loop.submit(transport.serve(listener))
         try:
-            print(f"Serving MCP on {address(listener)}{PATH} (Ctrl-C stops it)", file=sys.stderr, flush=True)
+            tell(f"Serving MCP on {address(listener)}{PATH} (Ctrl-C stops it)")
             loop.wait(serving)
         finally:
             loop.run(transport.stop())

@@ -1,7 +1,6 @@
 """`servers`, `doctor` and `login`: what the config says, what is wrong, and access to a remote server."""
 
 import contextlib
-import sys
 import threading
 import time
 from dataclasses import asdict
@@ -12,7 +11,7 @@ import typer
 
 from tooldeck.cli import options
 from tooldeck.cli.options import OnBehalf
-from tooldeck.cli.terminal.display import plain, print_json, print_rows
+from tooldeck.cli.terminal.display import plain, print_json, print_rows, tell
 from tooldeck.errors import ConfigError, describe, did_you_mean
 from tooldeck.jsontypes import JsonObject
 
@@ -36,11 +35,11 @@ def servers(config: options.Config = None, as_json: options.AsJson = False) -> N
     for name, place in loaded.unread:
         rows.append({"name": name, "transport": None, "enabled": False, "problem": _not_read(place)})
     for warning in loaded.warnings:
-        print(f"warning: {plain(warning)}", file=sys.stderr)
+        tell(f"warning: {warning}")
     if as_json:
         print_json(rows)
     else:
-        print(f"Config: {loaded.path}", file=sys.stderr)
+        tell(f"Config: {loaded.path}")
         print_rows([row["name"], row["transport"], _state_of(row), row["problem"]] for row in rows)
 
 
@@ -158,7 +157,7 @@ def login(
     from tooldeck.toolbox.oauth.store import LoginFile, Machine
 
     def show(url: str) -> None:
-        print(f"Open this page to log in (Ctrl-C gives up):\n{plain(url)}", file=sys.stderr, flush=True)
+        tell(f"Open this page to log in (Ctrl-C gives up):\n{url}")
         if not no_browser:  # on a thread, since some browsers return only when they are closed
             threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
 

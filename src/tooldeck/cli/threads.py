@@ -14,7 +14,7 @@ import typer
 from tooldeck.agent.result import PendingCall, Result, ToolCall
 from tooldeck.cli import options
 from tooldeck.cli.options import ThreadId
-from tooldeck.cli.terminal.display import exact_json, explain, name_of, plain, print_json, print_rows
+from tooldeck.cli.terminal.display import exact_json, explain, name_of, plain, print_json, print_rows, tell
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
 
@@ -50,10 +50,10 @@ def list_threads(limit: Limit = 50, user: options.User = None, as_json: options.
     else:
         print_rows(map(row_of, found[:limit]))
     if len(found) > limit:
-        print(f"There are more than these {limit}. Raise --limit to list them.", file=sys.stderr)
+        tell(f"There are more than these {limit}. Raise --limit to list them.")
     elif not (found or as_json):
         nobody = "There are no threads yet. Start one with: tooldeck chat. A user's own are listed with --user."
-        print(nobody if user is None else f'User "{user}" has no threads.', file=sys.stderr)
+        tell(nobody if user is None else f'User "{user}" has no threads.')
 
 
 @app.command()
@@ -109,9 +109,9 @@ def delete(
             try:
                 store.delete(thread)
             except ThreadBusy:
-                print(f'error: Thread "{thread}" is busy with a turn. Delete it when that has ended.', file=sys.stderr)
+                tell(f'error: Thread "{thread}" is busy with a turn. Delete it when that has ended.')
                 raise typer.Exit(1) from None
-            print(f"Deleted {thread}", file=sys.stderr)
+            tell(f"Deleted {thread}")
 
 
 def row_of(thread: "Thread") -> list[str]:
@@ -125,7 +125,8 @@ def print_conversation(rows: Sequence[JsonObject], *, last_turns: int = 0, endin
     tasks = [position for position, (role, _) in enumerate(said) if role == "user"]
     for end, turn in reversed(list(zip([*tasks[1:], len(said)], endings, strict=False))):
         said[end:end] = _about(turn)
-    said = said[tasks[-last_turns] :] if len(tasks) > last_turns > 0 else said
+    if len(tasks) > last_turns > 0:
+        said = said[tasks[-last_turns] :]
     if sys.stdout.isatty():
         from tooldeck.cli.terminal.live import replay
 

@@ -11,7 +11,7 @@ import typer
 from tooldeck.agent.result import ToolCall, timed_call
 from tooldeck.cli import options
 from tooldeck.cli.options import AgentFlags, OnBehalf
-from tooldeck.cli.terminal.display import plain, print_json, print_rows, save_attachments, summary
+from tooldeck.cli.terminal.display import plain, print_json, print_rows, save_attachments, summary, tell
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
 
@@ -51,9 +51,9 @@ def tools(
             for tool in found
         )
     if inventory.forbidden:
-        print(f"note: The config forbids {plain(', '.join(inventory.forbidden))}.", file=sys.stderr)
+        tell(f"note: The config forbids {', '.join(inventory.forbidden)}.")
     for note in [*inventory.notes, *inventory.needs_a_user]:
-        print(f"note: {plain(note)}", file=sys.stderr)
+        tell(f"note: {note}")
 
 
 def _details(tool: "McpTool") -> JsonObject:
@@ -87,7 +87,7 @@ def call(
     if as_json:
         print_json(made.to_dict())
     elif made.is_error:
-        print(f"error: {plain(made.result)}", file=sys.stderr)
+        tell(f"error: {made.result}")
     else:
         print(plain(made.result) if sys.stdout.isatty() else made.result)
     save_attachments([made])
@@ -129,7 +129,7 @@ def resources(
     elif found:
         print_rows([row["server"], row["uri"], summary(row["description"] or row["name"])] for row in found)
     else:
-        print(f'"{server}" has no resources.' if server else "No server has resources.", file=sys.stderr)
+        tell(f'"{server}" has no resources.' if server else "No server has resources.")
 
 
 def _print_content(text: str, attachments: list[dict[str, str]], as_json: bool) -> None:
@@ -137,7 +137,7 @@ def _print_content(text: str, attachments: list[dict[str, str]], as_json: bool) 
     if as_json:
         print_json({"text": text, "attachments": attachments})
     elif is_one_file and sys.stdout.isatty():
-        print(f"This is {plain(attachments[0]['mime_type'])} data. To save it, add: > FILE", file=sys.stderr)
+        tell(f"This is {attachments[0]['mime_type']} data. To save it, add: > FILE")
     elif is_one_file:
         sys.stdout.buffer.write(base64.b64decode(attachments[0]["data"] + "=="))
     else:
@@ -157,5 +157,5 @@ def _with_warnings(view: "View") -> "Inventory":
 
     inventory = loop.run(view.inventory())
     for warning in [*inventory.warnings, *inventory.mistakes_in_scope([])]:
-        print(f"warning: {plain(warning)}", file=sys.stderr)
+        tell(f"warning: {warning}")
     return inventory

@@ -77,7 +77,7 @@ def problems_in(error: ValidationError) -> str:
 
 def _path(steps: Iterable[object]) -> str:
     path = ".".join(map(str, steps))
-    return path and f"{path}: "
+    return f"{path}: " if path else ""
 
 
 def _as_sent(values: BaseModel) -> JsonObject:

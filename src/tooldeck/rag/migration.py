@@ -1,6 +1,6 @@
 """Reads GraphRAG 2.x settings as 3.x ones. GraphRAG 3 itself loads them without an error, and without their models."""
 
-from typing import Any
+from tooldeck.jsontypes import JsonObject
 
 _CALL_ARGUMENTS = ("temperature", "top_p", "max_tokens", "max_completion_tokens", "reasoning_effort")
 _SAME = ("model", "api_key", "api_base", "api_version")
@@ -11,9 +11,9 @@ _EMBEDDED = {
 }
 
 
-def from_version_2(old: dict[str, Any]) -> dict[str, Any]:
+def from_version_2(old: JsonObject) -> JsonObject:
     """The same settings in 3.x's terms. Those of 3.x pass unchanged."""
-    new: dict[str, Any] = {name: _rename_model_ids(name, section) for name, section in old.items()}
+    new: JsonObject = {name: _rename_model_ids(name, section) for name, section in old.items()}
     for name, entry in _section(new.pop("models", None)).items():
         entry = _section(entry)
         kind = "embedding" if "embedding" in str(entry.get("type", name)) else "completion"
@@ -42,7 +42,7 @@ def table_names(field: str) -> tuple[str, str]:
     return field, f"default-{_EMBEDDED[field]}"
 
 
-def _section(value: object) -> dict[str, Any]:
+def _section(value: object) -> JsonObject:
     return value if isinstance(value, dict) else {}
 
 
@@ -60,7 +60,7 @@ def _rename_model_ids(name: str, section: object) -> object:
     )
 
 
-def _model(old: dict[str, Any]) -> dict[str, Any]:
+def _model(old: JsonObject) -> JsonObject:
     azure = str(old.get("type")).startswith("azure") or old.get("model_provider") == "azure"
     new = {key: old[key] for key in _SAME if key in old}
     new["model_provider"] = "azure" if azure else old.get("model_provider", "openai")

@@ -2,10 +2,10 @@
 
 import threading
 from dataclasses import dataclass
-from typing import Any
 from urllib.parse import urlsplit
 
 from tooldeck.errors import ConfigError
+from tooldeck.jsontypes import JsonObject
 from tooldeck.models.local import LocalModel, start_local_model
 from tooldeck.models.providers import Provider, choose_provider, is_configured
 from tooldeck.rag.settings import Project
@@ -39,7 +39,7 @@ class ProviderError(Exception):
 class Endpoint:
     """A model, and how to reach it."""
 
-    entry: dict[str, Any]  # as GraphRAG's settings have it
+    entry: JsonObject  # as GraphRAG's settings have it
     fix: str  # where the user would mend it
     context_tokens: int | None = None  # known only for the local model
 
@@ -66,7 +66,9 @@ class ChatModels:
     def name(self, project: Project, step: str) -> str:
         """Starts no model."""
         entry = None if self._spec else project.model("completion", step)
-        return str(entry.get("model")) if entry else choose_provider(self._spec).model or "local"
+        if entry:
+            return str(entry.get("model"))
+        return choose_provider(self._spec).model or "local"
 
     def endpoint(self, project: Project, step: str) -> Endpoint:
         """Starts the embedded model, if that is the one chosen."""
@@ -79,13 +81,13 @@ class ChatModels:
         with self._lock:
             if self._local is None:
                 self._local = start_local_model(provider.model)
-        entry: dict[str, Any] = {
+        entry: JsonObject = {
             "model_provider": "openai",
             "model": provider.model or "local",
             "api_key": self._local.api_key,
+            "api_base": self._local.base_url,
+            "call_args": {"max_tokens": 1024, "temperature": 0, "timeout": 1800},
         }
-        entry["api_base"] = self._local.base_url
-        entry["call_args"] = {"max_tokens": 1024, "temperature": 0, "timeout": 1800}
         return Endpoint(entry, "--model", self._local.context_tokens)
 
     def close(self) -> None:
@@ -96,12 +98,12 @@ class ChatModels:
 
 def provider_endpoint(provider: Provider) -> Endpoint:
     """One of the agent's providers, in GraphRAG's terms."""
-    entry: dict[str, Any] = {"model": provider.model, "api_key": provider.api_key}
+    entry: JsonObject = {"model": provider.model, "api_key": provider.api_key}
     if provider.has_own_package:
         # GraphRAG insists on a key. With none in the call, LiteLLM finds the provider's own settings.
         entry |= {"model_provider": _IN_LITELLM.get(provider.name, provider.name), "call_args": {"api_key": None}}
         return Endpoint(entry, f"the key for {provider.name} and the model")
-    call_args: dict[str, Any] = {}
+    call_args: JsonObject = {}
     if provider.name == "openai" and provider.headers:
         call_args["extra_headers"] = provider.headers
     if provider.api_version and "api-key" not in provider.headers:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from string import Template
-from typing import Any, Literal
+from typing import Literal
 
 import yaml
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -14,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from tooldeck import secrets
 from tooldeck.config.dotenv import read_dotenv
 from tooldeck.errors import ConfigError, did_you_mean
+from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.rag.migration import from_version_2
 from tooldeck.text import read_text
 
@@ -47,7 +48,7 @@ class Project:
 
     root: Path
     file: Path
-    settings: dict[str, Any]
+    settings: JsonObject
     options: Options
 
     @classmethod
@@ -69,9 +70,9 @@ class Project:
             hint = did_you_mean(str(problem["loc"][-1]), Options.model_fields) if "extra" in problem["type"] else ""
             raise ConfigError(f"{explain(file, error, 'tooldeck')}{hint}") from None
 
-    def get(self, path: str, default: Any = None) -> Any:
+    def get(self, path: str, default: Json = None) -> Json:
         """The setting at a dotted path."""
-        value: Any = self.settings
+        value: Json = self.settings
         for key in path.split("."):
             if not isinstance(value, dict):
                 raise ConfigError(f'{self.file}: "{path}" needs a section with "{key}:" in it. Check the indentation.')
@@ -106,7 +107,7 @@ class Project:
         """The folder of kept replies and vectors."""
         return self.path("cache.storage.base_dir", "cache")
 
-    def model(self, kind: Literal["completion", "embedding"], step: str) -> dict[str, Any] | None:
+    def model(self, kind: Literal["completion", "embedding"], step: str) -> JsonObject | None:
         """The entry of the model that a step uses, or None if the settings leave the choice to tooldeck."""
         models = self.get(f"{kind}_models", {})
         if not isinstance(models, dict) or not all(isinstance(entry, dict) for entry in models.values()):
@@ -116,7 +117,7 @@ class Project:
         name = self.get(f"{step}.{kind}_model_id", f"default_{kind}_model")
         if name not in models and len(models) > 1:
             raise ConfigError(f'{self.file}: {step} uses "{name}", which {kind}_models lacks. Add it, or rename one.')
-        entry: dict[str, Any] = models.get(name) or next(iter(models.values()))
+        entry: JsonObject = models.get(name) or next(iter(models.values()))
         unset = _UNSET.search(str(entry))
         if unset:
             raise ConfigError(f"{self.file} needs {unset[1]}, which is not set. Add it to {self.root / '.env'}.")
@@ -145,7 +146,7 @@ def explain(file: Path, error: ValidationError, *section: str) -> str:
     return f"{file}: {'.'.join(map(str, (*section, *problem['loc'])))}: {problem['msg'].rstrip('.')}."
 
 
-def _read(file: Path) -> dict[str, Any]:
+def _read(file: Path) -> JsonObject:
     dotenv = file.with_name(".env")
     variables = read_dotenv(dotenv) if dotenv.is_file() else {}
     values = _Variables({name: value for name, value in variables.items() if value and not os.environ.get(name)})

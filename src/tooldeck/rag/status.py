@@ -1,9 +1,9 @@
 """What an index holds, and whether the documents have changed since."""
 
 from pathlib import Path
-from typing import Any
 
 from tooldeck.errors import ConfigError, describe
+from tooldeck.jsontypes import JsonObject
 from tooldeck.rag.index import store
 from tooldeck.rag.index.documents import digest, list_files
 from tooldeck.rag.settings import Project, index_command
@@ -19,7 +19,7 @@ _COUNTED = {
 _NAMES_SHOWN = 5
 
 
-def index_status(root: Path) -> dict[str, Any]:
+def index_status(root: Path) -> JsonObject:
     """For an index that GraphRAG itself made, the method is "graphrag" and changes are not known."""
     import pyarrow.parquet  # the server imports this module without the extra
 
@@ -45,7 +45,7 @@ def index_status(root: Path) -> dict[str, Any]:
     }
 
 
-def describe_status(status: dict[str, Any]) -> str:
+def describe_status(status: JsonObject) -> str:
     """What `index_status` found, in a few lines."""
     made = f"{status['method']} method, built {status['built']}, embedded by {status['embedding_model']}"
     lines = [

@@ -6,9 +6,10 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from tooldeck.errors import ConfigError
+from tooldeck.jsontypes import JsonObject
 
 Line = tuple[int, list[str]]  # its number in the file, and its cells
 
@@ -28,7 +29,7 @@ class Row(NamedTuple):
     """One row's values by column: text from a table, or any JSON value."""
 
     where: str  # such as "orders.csv, line 7"
-    cells: dict[str, Any]
+    cells: JsonObject
 
 
 def fold(name: object) -> str:

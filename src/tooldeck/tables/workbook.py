@@ -37,7 +37,7 @@ class _Budget:
         self._cells, self._characters = 1.2e6 + 5 * size, 20_000_000 + 500 * size
 
     def spend(self, cells: Sequence[ReadOnlyCell]) -> None:
-        characters = sum(len(cell.value) for cell in cells if isinstance(cell.value, str)) if cells else 0
+        characters = sum(len(cell.value) for cell in cells if isinstance(cell.value, str))
         self._cells -= len(cells) or 0.5  # a sheet with a stray cell in its very last row may be read twice
         self._characters -= characters
         if characters > MAX_ROW_CHARACTERS:
@@ -120,9 +120,10 @@ def _checked(
         if blank:
             formulas = formulas or _cells(with_formulas())
             twins = next(row for at, row in formulas if at == number)
-            for cell in (twins[i] for i in blank if twins[i].data_type == "f"):
+            uncalculated = [twins[i].coordinate for i in blank if twins[i].data_type == "f"]
+            if uncalculated:
                 raise ConfigError(
-                    f"{place} {number}: the formula in {cell.coordinate} has no value yet. "
+                    f"{place} {number}: the formula in {uncalculated[0]} has no value yet. "
                     "Open the file in a spreadsheet program and save it."
                 )
         broken = next((cell for cell in cells if cell.data_type == "e"), None)
@@ -158,7 +159,7 @@ def _number(value: float, style: str) -> str:
         digits = iter(plain.zfill(style.count("0")))
         return "".join(next(digits) if mark == "0" else mark for mark in style)
     percent = "%" if "%" in style else ""
-    whole, _, fraction = f"{number.scaleb(2 * len(percent)):f}".partition(".")
+    whole, _, fraction = f"{number.scaleb(2 if percent else 0):f}".partition(".")
     places = re.search(r"\.(0+)(?![0E])", style)
     fraction = fraction.ljust(len(places[1]) if places else 0, "0")
     return f"{whole}.{fraction}".removesuffix(".") + percent

@@ -12,7 +12,7 @@ from tooldeck.cli.threads import print_conversation, row_of
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.media.attached import File, read_files
 from tooldeck.text import decode
-from tooldeck.threads.store import NoSuchThread, check_id, new_id
+from tooldeck.threads.store import check_id, new_id
 from tooldeck.toolbox.view import View
 
 _LEAVING = ("quit", "exit", "退出", "/quit", "/exit", "/退出")
@@ -60,7 +60,7 @@ class Conversation:
 
             read = message_reader(self._store, [*self._commands])
             tell(f"tooldeck, with {self._agent.settings.model.name}. /help lists the commands; exit leaves.")
-            text = f"/threads {self._thread_id}" if self._exists() else ""
+            text = f"/threads {self._thread_id}" if self._store.exists(self._thread_id) else ""
         while text.casefold() not in _LEAVING:
             try:
                 said, text = text, ""
@@ -74,7 +74,7 @@ class Conversation:
                 tell("Stopped.")
             except EOFError:
                 break
-        if self._exists():
+        if self._store.exists(self._thread_id):
             tell(f"To go on later: tooldeck chat --thread {quoted([self._thread_id, *self._front.behalf.flags])}")
 
     def attach(self, path: Path) -> None:
@@ -139,13 +139,6 @@ class Conversation:
         print_conversation(rows, last_turns=_TURNS_REPLAYED)
         if thread.status == "paused":  # resumed with nothing decided, it asks again
             self._front.resume(self._agent, thread_id, {})
-
-    def _exists(self) -> bool:
-        try:
-            self._store.find(self._thread_id)
-        except NoSuchThread:
-            return False
-        return True
 
 
 def _read_line() -> str:

@@ -43,7 +43,7 @@ def print_json(data: object) -> None:
 
 def tell(text: str) -> None:
     """Say it to the person, on stderr."""
-    print(plain(text), file=sys.stderr)
+    print(plain(text), file=sys.stderr, flush=True)  # looked up each time, since a live display takes it over
 
 
 def report(result: Result, *, as_json: bool, how_to_resume: Sequence[str]) -> None:

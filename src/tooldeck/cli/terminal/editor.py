@@ -13,7 +13,7 @@ from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from tooldeck.cli.terminal.display import plain
 from tooldeck.errors import ConfigError
 from tooldeck.threads.messages import is_task, words_of
-from tooldeck.threads.store import NoSuchThread, Store
+from tooldeck.threads.store import Store
 from tooldeck.threads.transcript import to_messages
 
 _THREADS_RECALLED = 20
@@ -71,7 +71,7 @@ class _StoredMessages(History):
 
     def load_history_strings(self) -> Iterable[str]:
         for thread in self._store.recent(_THREADS_RECALLED):
-            with contextlib.suppress(NoSuchThread, ConfigError):
+            with contextlib.suppress(ConfigError):
                 messages = to_messages(thread.id, self._store.load(thread.id)[1])
                 yield from (plain(words_of(message)) for message in reversed(messages) if is_task(message))
 

@@ -6,6 +6,7 @@ import sys
 import threading
 from pathlib import Path
 
+from tooldeck.cli.terminal.display import tell
 from tooldeck.errors import ConfigError
 from tooldeck.media.formats import MAX_FILE_BYTES, format_of
 from tooldeck.text import decode
@@ -37,7 +38,7 @@ def read_piped(*, expected: bool) -> str | bytes:
     reader.start()
     if not (expected or _begins(begun, descriptor)):
         advice = "To wait for it, add - after the task. To skip the wait, add </dev/null."
-        print(f"warning: No piped input came, so the task runs without it. {advice}", file=sys.stderr)
+        tell(f"warning: No piped input came, so the task runs without it. {advice}")
         return ""
     while reader.is_alive():
         reader.join(0.2)  # on Windows, Ctrl-C cannot end an untimed wait

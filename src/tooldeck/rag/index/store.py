@@ -42,7 +42,7 @@ class Manifest(BaseModel):
 
 def locate(project: Project) -> Path | None:
     """The folder of the current index. Between the two renames of a swap, that is still the previous one."""
-    folders = (project.output, _beside(project, "previous"), project.output)
+    folders = (project.output, _beside(project, "previous"), project.output)  # again, in case the swap has just ended
     return next((folder for folder in folders if (folder / "text_units.parquet").is_file()), None)
 
 

@@ -23,8 +23,8 @@ from tooldeck.rag.words import HAN, content_words
 
 # Questions about unrelated things show how alike this model finds a question and a passage by mere chance.
 _DECOYS = {
-    False: ("How do I descale a kettle?", "Why do cats purr?", "How is a bowline tied?", "What makes bread rise?"),
-    True: ("水壶里的水垢怎么清除？", "猫为什么会打呼噜？", "称人结怎么打？", "面包为什么会发起来？"),
+    "English": ("How do I descale a kettle?", "Why do cats purr?", "How is a bowline tied?", "What makes bread rise?"),
+    "Chinese": ("水壶里的水垢怎么清除？", "猫为什么会打呼噜？", "称人结怎么打？", "面包为什么会发起来？"),
 }
 _ABOVE_CHANCE = 0.2  # of the way from chance to a perfect match
 _SILENT = Progress()
@@ -47,7 +47,7 @@ class Snapshot:
             raise damaged(project, error) from None
         self._lock = threading.Lock()
         self._vectoriser: Vectoriser | None = None
-        self._chance: dict[bool, float] = {}
+        self._chance: dict[str, float] = {}
 
     @cached_property
     def ranker(self) -> Ranker:
@@ -114,7 +114,8 @@ class Snapshot:
 
     def _closest(self, table: str, ranking: Ranking, count: int) -> list[int]:
         """By turns, the rows whose passages the walk visits and those that are close in meaning."""
-        (rows, passages), size = self.index.links(table), len(self.index.tables[table])
+        rows, passages = self.index.links(table)
+        size = len(self.index.tables[table])
         breadth = np.sqrt(np.maximum(np.bincount(rows, minlength=size), 1))
         visited = best(np.bincount(rows, ranking.passages[passages], size) / breadth, count)
         if ranking.vector is None:
@@ -130,11 +131,11 @@ class Snapshot:
             return True
         if ranking.vector is None:
             return not words and bool(self.ranker.keywords.scores(question))
-        chinese = bool(HAN.search(question))
-        if chinese not in self._chance:
-            vectors = [vector for vector in map(self.embed, _DECOYS[chinese]) if vector is not None]
-            self._chance[chinese] = float(np.median([self._nearest(vector) for vector in vectors] or [0]))
-        chance = self._chance[chinese]
+        language = "Chinese" if HAN.search(question) else "English"
+        if language not in self._chance:
+            vectors = [vector for vector in map(self.embed, _DECOYS[language]) if vector is not None]
+            self._chance[language] = float(np.median([self._nearest(vector) for vector in vectors] or [0]))
+        chance = self._chance[language]
         return self._nearest(ranking.vector) > chance + _ABOVE_CHANCE * (1 - chance)
 
     def _nearest(self, vector: Floats) -> float:

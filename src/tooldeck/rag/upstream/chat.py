@@ -14,9 +14,11 @@ import litellm
 from graphrag_llm.completion import register_completion
 from graphrag_llm.completion.lite_llm_completion import LiteLLMCompletion
 from graphrag_llm.config import ModelConfig
+from graphrag_llm.types import LLMCompletionChunk
 from graphrag_llm.utils import create_completion_response
 from pydantic import BaseModel, ValidationError
 
+from tooldeck.jsontypes import JsonObject
 from tooldeck.rag.index.cache import Cache, fingerprint
 from tooldeck.rag.models import Endpoint, ProviderError
 from tooldeck.rag.upstream.endpoints import TOKENIZER, model_config, provider_error
@@ -27,7 +29,8 @@ _THOUGHTS = re.compile(r"^\s*<think>.*?</think>\s*", re.DOTALL)
 _FILTERED = re.compile(r"data_?inspection_?failed|content_(filter|policy)|inappropriate content", re.IGNORECASE)
 _STREAM_ONLY = re.compile(r"enable_thinking|stream mode|only supports? stream", re.IGNORECASE)
 _SAMPLING = ("temperature", "top_p")  # DRIFT search always sets them, and reasoning models refuse them
-_FORMATS = ("json_schema", "json_object", None)
+_FORMATS = ("json_schema", "json_object", None)  # the strictest first
+_BY_SCHEMA, _ANY_JSON, _PLAIN = range(len(_FORMATS))
 
 
 @dataclass
@@ -62,7 +65,7 @@ _calls: ContextVar[Calls] = ContextVar("calls")
 class _Habits:
     """What an endpoint has been found to need."""
 
-    format: int = 0  # the first of _FORMATS to try
+    format: int = _BY_SCHEMA  # the first of _FORMATS to try
     streams: bool = False
     refuses: set[str] = field(default_factory=set)
 
@@ -75,7 +78,7 @@ def chat_config(endpoint: Endpoint, file: Path) -> ModelConfig:
     return model_config(endpoint, file, type="tooldeck", fix=endpoint.fix)
 
 
-def reply_key(model: str, messages: list[dict[str, Any]]) -> str:
+def reply_key(model: str, messages: list[JsonObject]) -> str:
     """Stored in the cache, so a change here makes every user pay for their replies again."""
     return fingerprint(model, [(message["role"], message["content"]) for message in messages])
 
@@ -112,13 +115,13 @@ class Chat(LiteLLMCompletion):
         return response
 
     async def _reply(
-        self, calls: Calls, request: dict[str, Any], wants_json: bool, schema: type[BaseModel] | None
+        self, calls: Calls, request: JsonObject, wants_json: bool, schema: type[BaseModel] | None
     ) -> str | None:
         """None for a reply that cannot be used. One that misses its schema gets a second try, with it spelt out."""
-        for first_format in (0, 1) if schema else (1,):
+        for first_format in (_BY_SCHEMA, _ANY_JSON) if schema else (_ANY_JSON,):
             with self._counted(calls):
                 try:
-                    reply = await self._send(request, first_format if wants_json else 2, schema)
+                    reply = await self._send(request, first_format if wants_json else _PLAIN, schema)
                     text = reply.content if hasattr(reply, "content") else await _gather(reply)
                 except Exception as error:
                     if _FILTERED.search(str(error)):
@@ -130,13 +133,14 @@ class Chat(LiteLLMCompletion):
                 return usable
         return None if wants_json else ""
 
-    async def _chunks(self, calls: Calls, request: dict[str, Any], wants_json: bool) -> AsyncIterator[Any]:
+    async def _chunks(self, calls: Calls, request: JsonObject, wants_json: bool) -> AsyncIterator[LLMCompletionChunk]:
+        first_format = _ANY_JSON if wants_json else _PLAIN
         with self._counted(calls):
-            async for chunk in await self._send(request | {"stream": True}, 1 if wants_json else 2, None):
+            async for chunk in await self._send(request | {"stream": True}, first_format, None):
                 if chunk.choices:  # Azure sends some without
                     yield chunk
 
-    async def _send(self, request: dict[str, Any], first_format: int, schema: type[BaseModel] | None) -> Any:
+    async def _send(self, request: JsonObject, first_format: int, schema: type[BaseModel] | None) -> Any:
         """Ask for the strictest JSON that the endpoint takes, and stream if it will answer in no other way."""
         place, streams = max(first_format, self._habits.format), self._habits.streams
         while True:
@@ -176,17 +180,17 @@ class Chat(LiteLLMCompletion):
         calls.on_call()
 
 
-def _format_request(messages: list[Any], kind: str | None, schema: type[BaseModel] | None) -> dict[str, Any]:
+def _format_request(messages: list[JsonObject], kind: str | None, schema: type[BaseModel] | None) -> JsonObject:
     if kind == "json_schema":
         return {"response_format": schema}
-    request: dict[str, Any] = {"response_format": {"type": kind}} if kind else {}
+    request: JsonObject = {"response_format": {"type": kind}} if kind else {}
     if schema:
         shape = f"Reply with one JSON object that follows this schema:\n{json.dumps(schema.model_json_schema())}"
         request["messages"] = [{"role": "system", "content": shape}, *messages]
     return request
 
 
-async def _gather(chunks: AsyncIterator[Any]) -> str:
+async def _gather(chunks: AsyncIterator[LLMCompletionChunk]) -> str:
     return "".join([chunk.choices[0].delta.content or "" async for chunk in chunks if chunk.choices])
 
 

@@ -46,7 +46,9 @@ class Records:
         """Those of the chosen level and above, the closest first. They are copies, which GraphRAG may mark."""
         return [replace(self._reports[row]) for row in self.snapshot.closest_reports(ranking) if row in self._reports]
 
-    def sources(self, ranking: Ranking, budget: int, count: int = _MOST_PASSAGES) -> tuple[str, dict[str, Any]]:
+    def sources(
+        self, ranking: Ranking, budget: int, count: int = _MOST_PASSAGES
+    ) -> tuple[str, dict[str, pd.DataFrame]]:
         """The best passages in order. A long one is cut to fit, where GraphRAG would give none at all."""
         units: list[TextUnit] = []
         for position in best(ranking.passages, count):
@@ -79,7 +81,7 @@ class Prepared:
     def __init__(self, context: ContextBuilderResult) -> None:
         self._context = context
 
-    def build_context(self, *_: Any, **__: Any) -> ContextBuilderResult:
+    def build_context(self, *_: object, **__: object) -> ContextBuilderResult:
         """The prepared context, whatever is asked."""
         return self._context
 
@@ -90,6 +92,6 @@ class PreparedReports:
     def __init__(self, batches: list[str]) -> None:
         self._batches = batches
 
-    async def build_context(self, *_: Any, **__: Any) -> ContextBuilderResult:
+    async def build_context(self, *_: object, **__: object) -> ContextBuilderResult:
         """The prepared batches, whatever is asked."""
         return ContextBuilderResult(self._batches, {"reports": pd.DataFrame()})

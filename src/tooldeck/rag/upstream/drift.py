@@ -12,6 +12,7 @@ from graphrag.query.structured_search.drift_search.action import DriftAction
 from graphrag.query.structured_search.drift_search.drift_context import DRIFTSearchContextBuilder
 from graphrag.query.structured_search.local_search.search import LocalSearch
 
+from tooldeck.jsontypes import JsonObject
 from tooldeck.rag.upstream.contexts import Prepared, Records
 
 # These draw progress bars of their own.
@@ -62,7 +63,7 @@ class Drift(search.DRIFTSearch):
         return _FollowUp(cast(DriftContext, self.context_builder).records, super().init_local_search())
 
     def _process_primer_results(self, query: str, search_results: SearchResult) -> DriftAction:
-        replies = cast(list[dict[str, Any]], search_results.response)
+        replies = cast(list[JsonObject], search_results.response)
         if not any(reply["follow_up_queries"] for reply in replies):  # GraphRAG would raise
             replies[0]["follow_up_queries"] = [f"What do the sources say? {query}"]
         return super()._process_primer_results(query, search_results)
