@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import uuid
 from pathlib import Path
 
 import httpx
@@ -41,6 +42,36 @@ class Client(httpx.Client):
     def all_events(self, path, **body):
         with self.events(path, **body) as events:
             return list(events)
+
+    def start(self, run_id=None, **body):
+        """A detached run, as `/runs` gives it."""
+        response = self.post("/runs", json={"id": run_id or uuid.uuid4().hex, **body})
+        assert response.status_code == 202, response.text
+        return response.json()
+
+    @contextlib.contextmanager
+    def following(self, run, after=0, **options):
+        """Its events, each with its `id`."""
+
+        def events(lines):
+            for line in lines:
+                if line.startswith("id: "):
+                    number = int(line[4:])
+                elif line.startswith("data: "):
+                    yield {**json.loads(line[6:]), "id": number}
+
+        with self.stream("GET", f"/runs/{run['id']}/events", params={"after": after}, **options) as response:
+            assert response.status_code == 200, response.read()
+            yield events(response.iter_lines())
+
+    def follow(self, run, after=0, **options):
+        with self.following(run, after, **options) as events:
+            return list(events)
+
+    def thread(self, run, **query):
+        response = self.get(f"/threads/{run['thread_id']}", params=query)
+        assert response.status_code == 200, response.text
+        return response.json()
 
 
 @contextlib.contextmanager

@@ -45,7 +45,7 @@ def test_released_threads_are_nobody_s_and_0_1_sees_no_user_s(released, database
     assert [thread.id for thread in agent.threads.list()] == ["paused", "answered"]
     assert len(agent.threads.get("answered").messages) == 4
     assert rows_in(database, "format", "threads", "messages") == before
-    assert rows_in(database, "migrations") == [[(FORMAT,)]]
+    assert rows_in(database, "migrations") == [[(2,), (FORMAT,)]]
 
 
 def test_processes_that_start_at_once_migrate_it_once(released, database):
@@ -58,7 +58,7 @@ def test_processes_that_start_at_once_migrate_it_once(released, database):
         for process in processes:
             print(file=process.stdin, flush=True)
         assert [process.communicate(timeout=120)[0] for process in processes] == ["2\n"] * 4
-    assert rows_in(database, "migrations") == [[(FORMAT,)]]
+    assert rows_in(database, "migrations") == [[(2,), (FORMAT,)]]
 
 
 def test_a_migration_that_fails_half_way_is_undone(released, database):

@@ -56,12 +56,14 @@ def test_what_was_streamed_before_a_failure_or_a_cancellation_is_kept(agent, mod
     model.replies = [event_stream(delta(content="It is"), {"error": {"message": "Gone"}}) for _ in range(ATTEMPTS)]
     list(agent.stream("Fails", thread_id="t"))
     list(agent.stream("Works", thread_id="t"))
-    assert [(turn.status, turn.partial_text, turn.recorded) for turn in agent.threads.get("t").turns] == [
-        ("unfinished", "Once upon", True),
-        ("error", "It is", True),
-        ("ok", "", True),
+    turns = agent.threads.get("t").turns
+    assert [(turn.status, [(item.text, item.cut) for item in turn.items], turn.recorded) for turn in turns] == [
+        ("unfinished", [("Once upon", True)], True),
+        ("error", [("It is", True)], True),
+        ("ok", [("Works", False)], True),
     ]
-    assert "Once upon" not in json.dumps(model.requests[-1])
+    said = [message["content"] for message in model.requests[-1]["messages"][1:]]
+    assert said == ["Cancelled", "Once upon", "Fails", "It is", "Works"]
 
 
 def test_they_are_shown_after_the_turns_of_a_released_thread(model, lab_box):

@@ -142,10 +142,10 @@ def refuse_saves(monkeypatch, when):
     """The database refuses the writes that `when` picks, by the contents of their messages."""
     save = Store.save
 
-    def refusing(self, thread, messages):
+    def refusing(self, thread, messages, begun):
         if when([row["data"]["content"] for row in messages.values()]):
             raise StoreUnusable("The disk is full.")
-        save(self, thread, messages)
+        save(self, thread, messages, begun)
 
     monkeypatch.setattr(Store, "save", refusing)
 

@@ -4,6 +4,7 @@ import functools
 import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
 from tooldeck import loop
@@ -45,6 +46,7 @@ if TYPE_CHECKING:
     from tooldeck.agent.graph import AgentGraph
     from tooldeck.agent.middleware.twins import Middleware, UserTool
     from tooldeck.agent.node import OfState, Task
+    from tooldeck.agent.ticket import Ticket
     from tooldeck.agent.turns import Emit
     from tooldeck.programs.sandbox import Sandbox
 
@@ -129,7 +131,7 @@ class Agent:
 
     async def arun(self, task: str | None = None, **options: Unpack[RunOptions]) -> Result:
         """`run`, for async callers."""
-        return await self._start(task, options, None)
+        return await self.start(task, options, None)
 
     def stream(self, task: str | None = None, **options: Unpack[RunOptions]) -> Generator[Event, None, None]:
         """The run's Events; the last has the Result. Closing the stream cancels the run."""
@@ -137,7 +139,7 @@ class Agent:
 
     def astream(self, task: str | None = None, **options: Unpack[RunOptions]) -> AsyncGenerator[Event, None]:
         """`stream`, for async callers."""
-        return _events(functools.partial(self._start, task, options))
+        return _events(functools.partial(self.start, task, options))
 
     def resume(
         self,
@@ -164,7 +166,7 @@ class Agent:
         **options: Unpack[ResumeOptions],
     ) -> Result:
         """`resume`, for async callers."""
-        return await self._resume(thread_id, approve, reason, output_type, options, None)
+        return await self.go_on(thread_id, approve, reason, output_type, options, None)
 
     def stream_resume(
         self,
@@ -188,7 +190,7 @@ class Agent:
         **options: Unpack[ResumeOptions],
     ) -> AsyncGenerator[Event, None]:
         """`stream_resume`, for async callers."""
-        return _events(functools.partial(self._resume, thread_id, approve, reason, output_type, options))
+        return _events(functools.partial(self.go_on, thread_id, approve, reason, output_type, options))
 
     def batch(
         self,
@@ -335,14 +337,17 @@ class Agent:
         if needs_model:
             await self.settings.model.connect()
 
-    async def _start(self, task: str | None, options: RunOptions, emit: "Emit | None") -> Result:
+    async def start(
+        self, task: str | None, options: RunOptions, emit: "Emit | None", ticket: "Ticket | None" = None
+    ) -> Result:
+        """Internal: `arun`, with each Event given to `emit` as it happens."""
         text, settings = await prepare(self, task, options)
         await self.get_ready(settings)
         from tooldeck.agent import turns
 
-        return await turns.start(self, text, settings, options, emit)
+        return await turns.start(self, text, replace(settings, ticket=ticket), options, emit)
 
-    async def _resume(
+    async def go_on(
         self,
         thread_id: str,
         approve: Answers,
@@ -350,14 +355,16 @@ class Agent:
         output_type: "OutputType | None",
         given: ResumeOptions,
         emit: "Emit | None",
+        ticket: "Ticket | None" = None,
     ) -> Result:
+        """Internal: `aresume`, with each Event given to `emit` as it happens."""
         check_names(given, ResumeOptions.__annotations__)
         options = cast("RunOptions", {**given, "approve": given.get("approve_later"), "output_type": output_type})
         settings = await loop.in_thread(self.settings.with_options, options, self.templates)
         await self._load(needs_model=not self.expects_programs)  # which servers it may start is stored with the pause
         from tooldeck.agent import turns
 
-        return await turns.resume(self, thread_id, approve, reason, settings, options, emit)
+        return await turns.resume(self, thread_id, approve, reason, replace(settings, ticket=ticket), options, emit)
 
     def _start_closing(self) -> list[Future[None]]:
         closings = [self.toolbox.start_closing()] if self._owns_toolbox else []

@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 
-from langchain_core.messages import ToolCall
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.types import Interrupt
@@ -15,9 +15,11 @@ from tooldeck.agent.options import Approve
 from tooldeck.agent.result import PendingCall
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.jsontypes import Json, JsonObject
+from tooldeck.text import digest_of
 from tooldeck.toolbox.fitting import fit
 from tooldeck.toolbox.tool import McpTool
 
+DENIED = "The user denied this call, so it was not run."
 _YES = ("y", "yes", "approve", "approved")
 _MOST_PROBLEMS = 10
 
@@ -81,8 +83,13 @@ def denial_in(decision: object) -> str | None:
         decision = decision.get("approved") is True or decision.get("type") in ("approve", "edit")
     if decision is True or (isinstance(decision, str) and decision.strip().lower() in _YES):
         return None
-    denied = "The user denied this call, so it was not run."
-    return f"{denied} Their reason: {reason}" if reason else denied
+    return f"{DENIED} Their reason: {reason}" if reason else DENIED
+
+
+def token_of(pending: JsonObject, turn: Sequence[BaseMessage]) -> str:
+    """Names one waiting call for good. Its id does not: a provider may use that again, in a thread of the same name."""
+    replies = sum(isinstance(message, AIMessage) for message in turn)
+    return digest_of([turn[0].id, replies, pending])[:24]
 
 
 def edit_in(decision: object, call: PendingCall, tool: BaseTool) -> JsonObject | None:

@@ -1,5 +1,6 @@
 """Cuts results that are too long for the model, and keeps the whole for it to page through or search."""
 
+import re
 import threading
 import uuid
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from tooldeck.text import count_tokens
 TOOL = "read_result"
 MAX_KEPT_CHARACTERS = 64 * 1024 * 1024  # in memory, oldest out first
 _AROUND = 150
+_NOTICE = re.compile(rf"\[Cut: [\d,]+ of [\d,]+ characters remain\. For more, call {TOOL} with .*\]")
 
 
 class Cut(NamedTuple):
@@ -29,6 +31,12 @@ class _Kept(NamedTuple):
 def not_kept(key: str) -> str:
     """The same words for a result that is gone and for another conversation's."""
     return f'No result "{key}" is kept now. Call the tool that gave it again.'
+
+
+def without_notice(page: str) -> str:
+    """Without the last line of one that was cut, which tells the model how to read on."""
+    text, _, last_line = page.rpartition("\n")
+    return text if _NOTICE.fullmatch(last_line) else page
 
 
 class LongResults:

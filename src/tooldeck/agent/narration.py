@@ -29,8 +29,8 @@ class Narrator:
     """Of one run. Use it on the run's loop, and `close` it."""
 
     def __init__(self, run: Run, emit: Callable[[Event], None]) -> None:
-        self._run, self._emit = run, emit
-        self._settled = {message.id for message in run.transcript.messages}
+        self._run, self._send = run, emit
+        run.draft.settled = {message.id for message in run.transcript.messages}
         self._reply: _Reply | None = None
         self._shown: list[str] = []
         self._waiting: list[str] = []
@@ -38,7 +38,7 @@ class Narrator:
 
     def hear(self, message: BaseMessage) -> None:
         """A chunk from the model, or a reply that it gave whole. Neither has been judged."""
-        if not isinstance(message, AIMessage) or message.id in self._settled:
+        if not isinstance(message, AIMessage) or message.id in self._run.draft.settled:
             return
         if self._reply and self._reply.is_streamed and not isinstance(message, AIMessageChunk):
             return  # the same again, under another id
@@ -60,13 +60,13 @@ class Narrator:
     def settle(self, messages: Sequence[BaseMessage]) -> None:
         """The conversation after a step of the graph, whose latest reply has been judged."""
         reply = next((message for message in reversed(messages) if isinstance(message, AIMessage)), None)
-        if reply is None or reply.id in self._settled:
+        if reply is None or reply.id in self._run.draft.settled:
             return
         if self._reply and self._reply.is_streamed:
             self._run.settings.model.thinks_unopened = self._reply.had_lone_closer
-        self._settled.add(reply.id)
         self._reply = None
         self._show_exactly(answer_in(reply) if reply.tool_calls or not self._run.settings.output else "")
+        self._run.draft.settle(reply)
         if reply.tool_calls:
             self._shown = []
 
@@ -79,8 +79,12 @@ class Narrator:
 
     def close(self) -> None:
         """Emit no more, and leave the run what was said of a reply that never ended."""
-        self._run.partial_text = "".join([*self._shown, *self._waiting]) if self._reply else ""
+        self._run.draft.text += self._waiting
         self._stop_timer()
+
+    def _emit(self, event: Event) -> None:
+        self._run.draft.take(event)
+        self._send(event)
 
     def _stop_timer(self) -> None:
         if self._timer:

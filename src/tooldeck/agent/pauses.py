@@ -20,8 +20,9 @@ from tooldeck.config.entry import ServerEntry, lasting_name
 from tooldeck.config.servers import Config, as_released
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
-from tooldeck.threads.messages import with_note
+from tooldeck.threads.messages import start_of_turn, with_note
 from tooldeck.threads.store import Thread
+from tooldeck.threads.transcript import StoredTranscript
 from tooldeck.toolbox.names import alias
 from tooldeck.toolbox.scope import Scope
 from tooldeck.toolbox.view import View
@@ -74,14 +75,17 @@ def scope_of(thread: Thread, settings: Settings) -> Scope:
     return settings.scope.within(thread.pause.get("scope", {}))
 
 
-async def decide(view: View, thread: Thread, answers: Answers, reason: str) -> dict[str, Decision]:
+async def decide(view: View, transcript: StoredTranscript, answers: Answers, reason: str) -> dict[str, Decision]:
     """The decisions by call id; calls left out go on waiting. Raises ConfigError if they cannot be carried out."""
+    thread = transcript.thread
     waiting = {call["id"]: PendingCall(**call) for call in _waiting_in(thread)}
     by_id: dict[str, Decision] = {
         call["id"]: {"approved": True, "arguments": call["arguments"]} for call in thread.pause.get("approved", ())
     }
     for call_id, answer in _by_id(answers, [call["id"] for call in thread.pause["pending"]]).items():
         given = answer if isinstance(answer, Mapping) else {"approved": answer}
+        if given.get("approval") is not None:
+            _check_token(transcript, call_id, given["approval"])
         by_id[call_id] = {"message": reason, **given}
     unknown = by_id.keys() - waiting.keys()
     if unknown:
@@ -118,6 +122,13 @@ def _by_id(answers: Answers, pending: Sequence[str]) -> Mapping[str, object]:
     if len(listed) != len(pending):
         raise decisions.BadDecision(f"Give one decision for each waiting call, in this order: {', '.join(pending)}.")
     return dict(zip(pending, listed, strict=True))
+
+
+def _check_token(transcript: StoredTranscript, call_id: str, token: object) -> None:
+    turn = transcript.messages[start_of_turn(transcript.messages) :]
+    waiting = {call["id"]: decisions.token_of(call, turn) for call in transcript.thread.pause["pending"]}
+    if waiting.get(call_id) != token:
+        raise NothingPending("The call that was shown is no longer waiting, so nothing was run. Read the thread again.")
 
 
 async def _check_edit(view: View, thread: Thread, call: PendingCall, decision: object) -> None:

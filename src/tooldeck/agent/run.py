@@ -15,6 +15,7 @@ from langgraph.types import Interrupt
 from tooldeck import loop
 from tooldeck.agent import failures, history
 from tooldeck.agent.builtins import Builtins
+from tooldeck.agent.draft import Draft
 from tooldeck.agent.meters import Clock, ModelMeter, usage_of
 from tooldeck.agent.options import Decision
 from tooldeck.agent.programs import journal
@@ -82,7 +83,7 @@ class Run:
         self.steps = 0
         self.summary_calls_left = _MOST_SUMMARY_CALLS
         self.warnings: list[str] = []
-        self.partial_text = ""  # what was streamed of a reply that never ended
+        self.draft = Draft()
         self.parent_state: Mapping[str, Json] = {}  # of the graph that it is a node of
         self.is_resuming = False  # if so, it goes on from its messages, with no new task
         self.decisions: dict[str, Decision] = {}  # on the calls that it paused at, by id

@@ -19,6 +19,7 @@ from tooldeck.agent.options import (
 from tooldeck.agent.output import OutputSpec
 from tooldeck.config.callers import Caller
 from tooldeck.errors import ConfigError
+from tooldeck.jsontypes import JsonObject
 from tooldeck.media.attached import NO_TASK, Attached, read_files
 from tooldeck.models.choice import ModelChoice
 from tooldeck.prompts.library import Library
@@ -31,9 +32,11 @@ if TYPE_CHECKING:
     from langchain_core.rate_limiters import BaseRateLimiter
 
     from tooldeck.agent.agent import Agent
+    from tooldeck.agent.ticket import Ticket
     from tooldeck.programs.program import Program
 
 _TAKEN_AS_GIVEN = ("max_steps", "timeout", "approve", "elicit", "rate_limiter", "context")
+_LONGEST_IN_TITLE = 40  # characters of one value
 
 
 @runtime_checkable
@@ -41,6 +44,27 @@ class _Secret(Protocol):
     """Pydantic's SecretStr."""
 
     def get_secret_value(self) -> object: ...
+
+
+@dataclass(frozen=True)
+class Filled:
+    """The template that a task was made from, with what was given for it."""
+
+    template: Template
+    variables: Mapping[str, object]
+    added: str | None
+
+    @property
+    def title(self) -> str:
+        """For a thread. The values that were chosen tell it from the template's other runs."""
+        values = self.template.values(self.variables)
+        chosen = [value for name, value in values.items() if value != self.template.defaults.get(name)]
+        shown = ", ".join(value[:_LONGEST_IN_TITLE] for value in [*(chosen or values.values()), self.added] if value)
+        return ": ".join(filter(None, [self.template.title or self.template.name, shown]))
+
+    def to_dict(self) -> JsonObject:
+        """What a turn's record keeps of it."""
+        return {"template": self.template.name, "variables": self.template.values(self.variables), "added": self.added}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +91,8 @@ class Settings:
     uses_programs: bool = True
     program: "Program | None" = None  # its template's
     is_recorded: bool = False
+    filled: Filled | None = None
+    ticket: "Ticket | None" = None  # for a run that outlives its request
     user: str | None = None
     credentials: Mapping[str, str] = field(default_factory=dict, repr=False)
     context: object = field(default=None, repr=False)
@@ -139,7 +165,10 @@ async def prepare(agent: "Agent", task: str | None, options: RunOptions) -> tupl
     may_block = template or any(options.get(name) is not None for name in ("prompt", "output_type", "files"))
     settings = await loop.in_thread(choose) if may_block else choose()
     subject = subject_of(task, template, has_variables=options.get("variables") is not None)
-    return text, replace(settings, subject=subject, program=settings.program_for(task, options, template))
+    filled = Filled(template, options.get("variables") or {}, task) if template and template.name else None
+    return text, replace(
+        settings, subject=subject, filled=filled, program=settings.program_for(task, options, template)
+    )
 
 
 def _copy_of_credentials(credentials: object) -> dict[str, str]:

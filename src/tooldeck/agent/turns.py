@@ -69,7 +69,7 @@ async def resume(
             await settings.model.connect()
         run = Run(agent, await pauses.settings_of(thread, settings, options), transcript)
         await run.view.insist()
-        run.is_resuming, run.decisions = True, await pauses.decide(run.view, thread, answers, reason)
+        run.is_resuming, run.decisions = True, await pauses.decide(run.view, transcript, answers, reason)
         return await _stored_turn(run, transcript, [], thread.pause.get("spent"), options, emit)
 
     return await _holding(agent, settings, thread_id, take_turn, may_be_a_program=agent.expects_programs)
@@ -128,11 +128,12 @@ async def _stored_turn(
     run.observe(added, spent)
     # Written before anything runs, so that an approval cannot be used twice, even after a crash.
     transcript.thread.status, transcript.thread.pause = "unfinished", {}
-    await transcript.save()
+    records.begin(run, transcript)
     try:
+        await _store_task(run, transcript)
         result = await _through_graph(run, options, emit)
     except asyncio.CancelledError:
-        records.keep(transcript, run.so_far(), run.partial_text, is_cancelled=True)
+        records.keep(run, transcript, run.so_far(), is_cancelled=True)
         with contextlib.suppress(StoreUnusable, ThreadBusy):
             await transcript.save()
         raise
@@ -143,11 +144,22 @@ async def _stored_turn(
     return replace(result, thread_id=transcript.thread.id)
 
 
+async def _store_task(run: Run, transcript: StoredTranscript) -> None:
+    ticket = run.settings.ticket
+    if ticket is None:
+        await transcript.save()
+        return
+    ticket.begin(run, transcript)
+    await transcript.save(begins=(ticket.id, ticket.started))
+    ticket.stored.set()
+
+
 async def _keep_in_new_thread(run: Run, thread_id: str, result: Result) -> Result:
     try:
         async with StoredTranscript(run.agent.store.of(run.settings.user), thread_id) as transcript:
             transcript.merge(run.transcript.messages)
             transcript.sent = run.transcript.sent
+            records.begin(run, transcript)
             await _keep(run, transcript, result)
     except (ConfigError, OSError, ThreadBusy) as error:  # calls have run, so the caller must get a Result
         return run.failure(error)
@@ -155,10 +167,10 @@ async def _keep_in_new_thread(run: Run, thread_id: str, result: Result) -> Resul
 
 
 async def _keep(run: Run, transcript: StoredTranscript, result: Result) -> None:
-    transcript.thread.status = result.status
-    records.keep(transcript, result, "" if result.answer else run.partial_text)
     if result.pending:
         transcript.thread.pause = await loop.in_thread(pauses.describe, run, transcript.thread.id, result.pending)
+    transcript.thread.status = result.status
+    records.keep(run, transcript, result)
     await transcript.save()
 
 

@@ -153,8 +153,6 @@ def _said(rows: Sequence[JsonObject]) -> Iterator[tuple[str, str | ToolCall]]:
 def _about(turn: "Turn") -> Iterator[tuple[str, str]]:
     from tooldeck.batch.tally import tokens_and_cost
 
-    if turn.partial_text:
-        yield "assistant", turn.partial_text
     for warning in turn.warnings:
         yield "warning", warning
     if turn.error:

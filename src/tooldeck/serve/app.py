@@ -7,7 +7,7 @@ from tooldeck import __version__
 from tooldeck.serve import errors
 from tooldeck.serve.access import Access
 from tooldeck.serve.guards import Guards
-from tooldeck.serve.routes import catalogue, openai, public, tasks, threads
+from tooldeck.serve.routes import catalogue, openai, public, runs, tasks, threads
 from tooldeck.serve.service import Service
 
 
@@ -26,7 +26,7 @@ def create_app(service: Service, access: Access) -> Guards:
     app.state.service = service
     # This only tells OpenAPI about the token; the guards check it.
     token = [Depends(HTTPBearer(auto_error=False))] if access.needs_token else []
-    for group in (tasks, threads, catalogue, openai):
+    for group in (tasks, runs, threads, catalogue, openai):
         app.include_router(group.router, dependencies=token)
     public.add_to(app)
     return Guards(app, access, is_public=public.is_public)

@@ -1,15 +1,19 @@
 """The JSON that goes in and comes out, as OpenAPI describes it."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
+from tooldeck.agent.options import Answers
+from tooldeck.agent.records import TurnStatus
 from tooldeck.agent.result import ErrorCode, PendingCall, RanBy, Status, ToolCall, Usage
 from tooldeck.jsontypes import Json, JsonObject
+from tooldeck.serve.refusal import Refusal
 from tooldeck.serve.uploads import Upload
-from tooldeck.threads.store import MAX_ID_LENGTH
+from tooldeck.threads.store import MAX_ID_LENGTH, title_from
 
 MAX_DEPTH = 64
+RUN_ID = r"^[A-Za-z0-9_-]{1,100}$"
 
 
 def _shallow(data: JsonObject) -> JsonObject:
@@ -20,6 +24,12 @@ def _shallow(data: JsonObject) -> JsonObject:
     if level:
         raise ValueError(f"JSON is limited to {MAX_DEPTH} levels of nesting")
     return data
+
+
+def _title(text: str) -> str:
+    if not title_from(text):
+        raise ValueError("it must not be blank")
+    return text
 
 
 ShallowObject = Annotated[JsonObject, AfterValidator(_shallow)]
@@ -82,20 +92,63 @@ class Task(RunBody):
     """Without it, nothing is stored unless the run pauses."""
 
 
-class Edit(_Body):
-    approved: Literal[True]
-    arguments: ShallowObject
+class Verdict(_Body):
+    approved: bool
+    arguments: ShallowObject | None = None
     """The call runs with these in place of its own."""
+    approval: str | None = None
+    """The `approval` of the call as its turn showed it. If that call no longer waits, nothing is run."""
 
 
 class Decision(RunBody):
     thread_id: ThreadId
-    approve: bool | dict[str, bool | Edit]
+    approve: bool | dict[str, bool | Verdict]
     """One decision for every waiting call, or decisions by call id. Calls left out go on waiting."""
     reason: str = ""
     """What the model is told about a denial."""
     output_schema: ShallowObject | None = None
     """In place of the one that the run paused with."""
+
+    @property
+    def decisions(self) -> Answers:
+        """As the Agent takes them."""
+        if isinstance(self.approve, bool):
+            return self.approve
+        return {
+            call_id: given if isinstance(given, bool) else {name: value for name, value in given if value is not None}
+            for call_id, given in self.approve.items()
+        }
+
+
+Order = Chat | Task | Decision
+
+
+class NewRun(_Body):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"id": "r1", "chat": {"message": "What is 201 * 419?"}}]})
+
+    id: str = Field(pattern=RUN_ID)
+    """Make a new one for each run, and send the same again if you got no reply."""
+    chat: Chat | None = None
+    run: Task | None = None
+    resume: Decision | None = None
+
+    @property
+    def order(self) -> Order:
+        """The one that was given."""
+        order = self.chat or self.run or self.resume
+        assert order
+        return order
+
+    @model_validator(mode="after")
+    def _has_one_order(self) -> Self:
+        if [self.chat, self.run, self.resume].count(None) != 2:
+            raise Refusal(422, 'Give one of "chat", "run" and "resume", with the body of that route.')
+        return self
+
+
+class Renaming(_Body):
+    title: Annotated[str, Field(max_length=1000), AfterValidator(_title)]
+    """Its first 80 characters are kept, on one line."""
 
 
 class Answer(_Body):
@@ -119,6 +172,18 @@ class RunResult(BaseModel):
 
 class ChatResult(RunResult):
     content: str = Field(description="The same as `answer`.")
+
+
+class DetachedResult(ChatResult):
+    status: Status | Literal["unfinished"]  # type: ignore[assignment]
+
+
+class RunState(BaseModel):
+    id: str
+    thread_id: str
+    started: float = Field(description="Seconds since 1970.")
+    status: TurnStatus
+    result: DetachedResult | None = Field(None, description="Once it has ended.")
 
 
 class Error(BaseModel):

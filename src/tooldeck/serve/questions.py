@@ -15,6 +15,7 @@ from tooldeck.toolbox.listener import Question
 from tooldeck.validation import Schema
 
 PATIENCE_SECONDS = 600.0
+NOT_OPEN = "That question is not open: it was answered, or its run has ended."
 
 Answer = JsonObject | None
 _Key = tuple[str | None, str]  # the user who was asked, and the question's id
@@ -37,13 +38,13 @@ class Questions:
 
     def __init__(self) -> None:
         self._open: dict[_Key, tuple[Question, asyncio.Future[Answer]]] = {}
-        self._closed = False
+        self.is_closed = False
 
     async def ask(
         self, user: str | None, emit: Callable[[Asked], None], run: asyncio.Future[Result], question: Question
     ) -> Answer:
         """Declines if the run ends first, or nobody answers in time."""
-        if self._closed:
+        if self.is_closed:
             return None
         asked, answer = Asked(uuid.uuid4().hex, question), asyncio.get_running_loop().create_future()
         self._open[user, asked.id] = question, answer
@@ -59,25 +60,25 @@ class Questions:
         key = (user, question_id)
         if answer is not None:
             question, _ = self._find(key)
-            answer = await loop.in_thread(_completed, answer, question.schema)
+            answer = await loop.in_thread(completed, answer, question.schema)
         _, waiting = self._find(key)  # it may have closed during the check
         del self._open[key]
         waiting.set_result(answer)
 
     def close(self) -> None:
         """Decline them all, since no answer can reach a server that has stopped listening."""
-        self._closed = True
+        self.is_closed = True
         for _, waiting in self._open.values():
             waiting.set_result(None)
         self._open.clear()
 
     def _find(self, key: _Key) -> tuple[Question, asyncio.Future[Answer]]:
         if key not in self._open:
-            raise Refusal(404, "That question is not open: it was answered, or its run has ended.")
+            raise Refusal(404, NOT_OPEN)
         return self._open[key]
 
 
-def _completed(answer: JsonObject, schema: JsonObject) -> JsonObject:
+def completed(answer: JsonObject, schema: JsonObject) -> JsonObject:
     """With the schema's defaults. Raises if it does not fit, and may be slow to find that out."""
     fields = schema.get("properties", {})
     answer = {name: field["default"] for name, field in fields.items() if "default" in field} | answer

@@ -6,6 +6,7 @@ import functools
 import json
 from collections.abc import Awaitable, Callable
 
+from starlette.datastructures import Headers
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
 
@@ -21,11 +22,11 @@ HEARTBEAT_SECONDS = 15.0  # proxies drop a connection that is silent for long
 Emit = Callable[[Event | Asked], None]
 Work = Callable[[Emit | None], Awaitable[Result]]
 
-_STREAM_HEADERS = [
-    (b"content-type", b"text/event-stream; charset=utf-8"),
-    (b"cache-control", b"no-store"),
-    (b"x-accel-buffering", b"no"),
-]
+STREAM_HEADERS = {
+    "content-type": "text/event-stream; charset=utf-8",
+    "cache-control": "no-store",
+    "x-accel-buffering": "no",
+}
 
 
 class Runs:
@@ -46,6 +47,11 @@ class Runs:
         self._running.add(run)
         run.add_done_callback(self._running.discard)
         return run
+
+    async def wait(self) -> None:
+        """Until none is going on."""
+        while self._running:
+            await asyncio.wait(self._running)
 
     def cancel(self) -> None:
         """Stop them all."""
@@ -100,7 +106,9 @@ class RunResponse(Response):
                 async for text in pieces:
                     if not begun:
                         begun = True
-                        await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
+                        await send(
+                            {"type": "http.response.start", "status": 200, "headers": Headers(STREAM_HEADERS).raw}
+                        )
                     await send(_body(text, more=True))
         except Exception as error:
             if not begun:
@@ -145,9 +153,9 @@ def sse(data: object) -> str:
     return f"data: {text}\n\n"
 
 
-def json_response(data: object) -> Response:
+def json_response(data: object, status: int = 200) -> Response:
     """JSON that any client can parse, whatever a model wrote."""
-    return Response(_json(data).encode(errors="replace"), media_type="application/json")
+    return Response(_json(data).encode(errors="replace"), status, media_type="application/json")
 
 
 def _json(data: object) -> str:

@@ -8,7 +8,9 @@ from tooldeck import loop
 from tooldeck.agent.agent import Agent
 from tooldeck.serve.access import Access
 from tooldeck.serve.app import create_app
+from tooldeck.serve.detached import Detached
 from tooldeck.serve.hosting import Host
+from tooldeck.serve.questions import Questions
 from tooldeck.serve.runs import Runs
 from tooldeck.serve.service import Service
 
@@ -20,7 +22,8 @@ class WebServer:
     """Serves from the moment it is made. `serving` is done once it has stopped."""
 
     def __init__(self, agent: Agent, listener: socket.socket, *, access: Access, max_runs: int) -> None:
-        self.service = Service(agent, Runs(max_runs))
+        runs, questions = Runs(max_runs), Questions()
+        self.service = Service(agent, runs, questions, Detached(runs, questions))
         self._host = Host(create_app(self.service, access))
         self.serving = loop.submit(self._host.serve([listener]))
 
@@ -28,6 +31,7 @@ class WebServer:
         """On the background loop. Takes no more requests, and lets runs finish; those that do not are cancelled."""
         self._host.should_exit = True
         self.service.questions.close()
+        self.service.detached.close()
         await self._wait(drain_seconds)
         self.service.runs.cancel()
         await self._wait(_LAST_WORDS_SECONDS)
@@ -36,4 +40,6 @@ class WebServer:
 
     async def _wait(self, seconds: float) -> None:
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(asyncio.shield(asyncio.wrap_future(self.serving)), seconds)
+            async with asyncio.timeout(seconds):
+                await asyncio.shield(asyncio.wrap_future(self.serving))
+                await self.service.runs.wait()  # a detached one holds no connection open

@@ -15,6 +15,7 @@ from tooldeck.agent.result import Event, Result
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
 from tooldeck.serve.access import USER_HEADER, Requester
+from tooldeck.serve.detached import Detached
 from tooldeck.serve.guards import requester_of
 from tooldeck.serve.questions import Questions
 from tooldeck.serve.refusal import Refusal
@@ -30,7 +31,8 @@ class Service:
 
     agent: Agent
     runs: Runs
-    questions: Questions = field(default_factory=Questions)
+    questions: Questions
+    detached: Detached
     requester: Requester = field(default_factory=Requester)
 
     def saying(self, user: str | None, credentials: Mapping[str, str] | None = None) -> Self:

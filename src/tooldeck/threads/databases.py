@@ -40,6 +40,7 @@ class Database(Protocol):
     def transaction(self) -> AbstractContextManager[Execute]: ...
     def lock(self, name: str, patience: float) -> AbstractContextManager[None]: ...
     def has_lost(self, name: str, execute: Execute) -> bool: ...
+    def held_among(self, names: Sequence[str]) -> set[str]: ...
     def close(self) -> None: ...
 
 
@@ -115,6 +116,20 @@ class Sqlite:
         except OSError:
             return name in self._held
 
+    def held_among(self, names: Sequence[str]) -> set[str]:
+        """Those that any process holds now. A file that a killed one left is found out, and removed, by locking it."""
+        held = set()
+        with _looking_at_locks, self._explained():
+            folder = home("locks")
+            for name in names:
+                if (folder / _digest(name).hex()).exists():
+                    try:
+                        with self.lock(name, patience=0):
+                            pass
+                    except files.Locked:
+                        held.add(name)
+        return held
+
     def close(self) -> None:
         """The next transaction connects again."""
         with _using_sqlite:
@@ -141,6 +156,7 @@ class Sqlite:
 
 
 _using_sqlite = threading.RLock()
+_looking_at_locks = threading.Lock()  # or one look would take another for a holder
 _open_files: weakref.WeakSet[Sqlite] = weakref.WeakSet()
 
 
@@ -195,6 +211,14 @@ class Postgres:
         holder = self._locks.holder_of(_key(name))
         query = "SELECT 1 FROM tooldeck_locks WHERE key = ? AND holder = ? FOR SHARE"
         return holder is not None and not execute(query, [_key(name), holder]).fetchall()
+
+    def held_among(self, names: Sequence[str]) -> set[str]:
+        """Those that any process holds now."""
+        from tooldeck.threads.locks import HELD
+
+        with self.transaction() as execute:
+            held = {key for (key,) in execute(HELD, []).fetchall()}
+        return {name for name in names if _key(name) in held}
 
     def close(self) -> None:
         """Its locks end with it."""

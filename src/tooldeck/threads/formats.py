@@ -9,7 +9,7 @@ import contextlib
 from tooldeck.errors import ConfigError
 from tooldeck.threads.databases import Database, StoreUnusable
 
-FORMAT = 2
+FORMAT = 3
 
 _THREAD = """id TEXT PRIMARY KEY, title TEXT NOT NULL, status TEXT NOT NULL, updated DOUBLE PRECISION NOT NULL,
     turn TEXT NOT NULL"""
@@ -27,8 +27,14 @@ _TO_FORMAT_2 = (
     f"CREATE TABLE tooldeck_user_threads ({_THREAD}, owner TEXT NOT NULL)",
     f"CREATE TABLE tooldeck_user_messages ({_MESSAGE})",
     "CREATE INDEX tooldeck_user_threads_updated ON tooldeck_user_threads (owner, updated)",
-    "INSERT INTO tooldeck_migrations VALUES (2)",
 )
+# A run's id must lead to its turn, and a replica that does not hold a thread must be able to leave a request for it.
+_TO_FORMAT_3 = (
+    """CREATE TABLE tooldeck_runs (id TEXT PRIMARY KEY, started DOUBLE PRECISION NOT NULL, thread_id TEXT NOT NULL,
+    position INTEGER NOT NULL, stop INTEGER NOT NULL DEFAULT 0, answer TEXT)""",
+    "CREATE INDEX tooldeck_runs_thread ON tooldeck_runs (thread_id)",
+)
+_MIGRATIONS = {2: _TO_FORMAT_2, 3: _TO_FORMAT_3}
 
 
 def is_current(database: Database) -> bool:
@@ -48,7 +54,8 @@ def migrate(database: Database) -> None:
             raise ConfigError(f"The threads are in format {needed[0][0]}, from a newer tooldeck. Upgrade tooldeck.")
         execute("CREATE TABLE IF NOT EXISTS tooldeck_migrations (version INTEGER PRIMARY KEY)", [])
         statements = [] if needed else [*_TO_FORMAT_1]
-        if not execute("SELECT 1 FROM tooldeck_migrations WHERE version = 2", []).fetchall():
-            statements += _TO_FORMAT_2
+        for version, migration in _MIGRATIONS.items():
+            if not execute("SELECT 1 FROM tooldeck_migrations WHERE version = ?", [version]).fetchall():
+                statements += [*migration, f"INSERT INTO tooldeck_migrations VALUES ({version})"]
         for statement in statements:
             execute(statement, [])

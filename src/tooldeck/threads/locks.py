@@ -21,6 +21,11 @@ _TAKE = """INSERT INTO tooldeck_locks VALUES (%s, %s, now()) ON CONFLICT (key)
     DO UPDATE SET holder = excluded.holder, taken = excluded.taken
     WHERE tooldeck_locks.taken > pg_postmaster_start_time() OR now() > pg_postmaster_start_time() + interval '15 s'
     RETURNING true"""
+# So these are the keys that are held.
+HELD = """SELECT key FROM tooldeck_locks
+    WHERE (taken <= pg_postmaster_start_time() AND now() <= pg_postmaster_start_time() + interval '15 s') OR key IN (
+        SELECT classid::bigint << 32 | objid::bigint FROM pg_locks WHERE locktype = 'advisory' AND granted
+        AND database = (SELECT oid FROM pg_database WHERE datname = current_database()))"""
 _SETTINGS = (
     # By default, a machine that loses power or its network keeps its locks for two hours.
     "SET tcp_keepalives_idle=15; SET tcp_keepalives_interval=5; SET tcp_keepalives_count=3; "

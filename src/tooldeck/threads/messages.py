@@ -12,6 +12,7 @@ from tooldeck.threads import thoughts
 Message = TypeVar("Message", bound=BaseMessage)
 
 NOTE = "tooldeck"  # the key of what tooldeck records in a message's response_metadata
+RECORD = "tooldeck_turn"  # in a task's response_metadata, but not in its note, which would mark it as not the user's
 FILES = "files"  # in a task's additional_kwargs: a record of each file. They follow its text, which is the first block.
 
 
@@ -29,6 +30,11 @@ def with_note(message: Message, **facts: object) -> Message:
 def is_task(message: BaseMessage) -> bool:
     """Said by the user, not a correction from tooldeck."""
     return isinstance(message, HumanMessage) and not note(message)
+
+
+def record_of(task: BaseMessage) -> JsonObject:
+    """What was stored about its turn. Empty for a turn of 0.1."""
+    return task.response_metadata.get(RECORD) or {}
 
 
 def files_of(message: BaseMessage) -> list[JsonObject]:
@@ -88,6 +94,11 @@ def current_turn(messages: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
         if is_task(messages[position]) or (is_answer(messages[position]) and not is_last):
             return messages[position + 1 :]
     return messages
+
+
+def start_of_turn(messages: Sequence[BaseMessage]) -> int:
+    """The position of the last task."""
+    return next((position for position in reversed(range(len(messages))) if is_task(messages[position])), 0)
 
 
 def calls_with_results(messages: Sequence[BaseMessage]) -> Iterator[tuple[ToolCall, ToolMessage | None]]:

@@ -26,10 +26,12 @@ from tooldeck.threads.databases import Database, open_database
 
 MAX_ID_LENGTH = 200
 MAX_USER_LENGTH = 255  # as OpenID Connect limits a subject
+MAX_TITLE_LENGTH = 80
 _PATIENCE = 1.0  # enough for a turn that was just cancelled to let go
 _PAGE = 64  # messages
 _IN_EVERY_PAUSE = {"pending", "origin", "servers", "schema", "prompt", "max_steps", "timeout"}
 _COLUMNS = "id, title, status, updated, turn"
+_RUN_COLUMNS = "id, started, thread_id, position, stop, answer"
 
 
 class ThreadBusy(Exception):
@@ -73,6 +75,24 @@ class Thread:
     pause: JsonObject = field(default_factory=dict)  # what resuming needs; stored in the column `turn`
     sent: dict[str, SentCall] | None = None  # by call id; stored there too, though not by 0.1.0
     summary: Summary | None = None  # and so is this
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    """Leads from the id of a run that outlives its request to its turn. It is going on while its lock is held."""
+
+    id: str
+    started: float
+    thread_id: str
+    position: int  # of its turn's task
+    # What other processes ask of the one that has it:
+    should_stop: bool = False
+    answer: JsonObject | None = None  # to a server's question, until it is taken
+
+
+def title_from(text: str) -> str:
+    """How it begins, on one line."""
+    return encodable(" ".join(text[:200].replace("\0", "").split())[:MAX_TITLE_LENGTH].rstrip())
 
 
 def damaged(thread_id: str) -> ConfigError:
@@ -138,11 +158,30 @@ class Store:
         # A worker does not know whose the row is until it holds it.
         return self.of(None).lock(_row_of(thread_id), patience=0)
 
-    def recent(self, limit: int = 100) -> list[Thread]:
-        """The most recently used first."""
-        where, owner = ("", []) if self.user is None else ("WHERE owner = ?", [self.user])
+    def lock_run(self, run_id: str) -> AbstractContextManager[None]:
+        """Hold a run, from before its task is stored until it has ended. Raises ThreadBusy."""
+        return self.lock(_lock_of_run(run_id), patience=0)
+
+    def running_among(self, threads: Sequence[Thread]) -> set[str]:
+        """The ids of those in which a turn is going on, in any process."""
+        keys = {self._key(thread.id): thread.id for thread in threads if thread.status == "unfinished"}
+        return {keys[key] for key in self._database.get().held_among(list(keys))} if keys else set()
+
+    def is_going(self, run_id: str) -> bool:
+        """Whether any process holds that run."""
+        return bool(self._database.get().held_among([self._key(_lock_of_run(run_id))]))
+
+    def recent(self, limit: int = 100, containing: str = "") -> list[Thread]:
+        """The most recently used first. `containing` is looked for in titles and ids, in any case."""
+        where, values = ("", []) if self.user is None else ("WHERE owner = ?", [self.user])
+        if containing:  # here, since neither database can be relied on for the case of any letter but A to Z
+            wanted = containing.casefold()
+            titles = self._select(f"SELECT id, title FROM {self._threads} {where} ORDER BY updated DESC", *values)
+            own = len(self._key(""))
+            values = [key for key, title in titles if wanted in f"{key[own:]}\n{title}".casefold()][:limit]
+            where = f"WHERE id IN ({', '.join('?' for _ in values) or 'NULL'})"
         rows = self._select(
-            f"SELECT {_COLUMNS} FROM {self._threads} {where} ORDER BY updated DESC LIMIT ?", *owner, limit
+            f"SELECT {_COLUMNS} FROM {self._threads} {where} ORDER BY updated DESC LIMIT ?", *values, limit
         )
         return [_listed([key.removeprefix(self._key("")), *rest]) for key, *rest in rows]
 
@@ -174,7 +213,7 @@ class Store:
             rows = self._select(query, key, start, start + _PAGE)
             yield {position: _parse(thread_id, message) for position, message in rows}
 
-    def save(self, thread: Thread, messages: Mapping[int, JsonObject]) -> None:
+    def save(self, thread: Thread, messages: Mapping[int, JsonObject], begun: StoredRun | None = None) -> None:
         """Write new and changed messages, by position. Raises ThreadBusy if the caller has lost the thread's lock."""
         database, key = self._database.get(), self._key(thread.id)
         turn = thread.pause if thread.sent is None else {**thread.pause, "sent": thread.sent}
@@ -199,12 +238,45 @@ class Store:
                     ON CONFLICT (thread_id, position) DO UPDATE SET message = excluded.message""",
                     [key, position, _json(message)],
                 )
+            if begun:  # with its task, so that no crash can leave one without the other
+                execute(
+                    "INSERT INTO tooldeck_runs (id, started, thread_id, position) VALUES (?, ?, ?, ?)",
+                    [self._key(begun.id), begun.started, key, begun.position],
+                )
+
+    def rename(self, thread_id: str, title: str) -> None:
+        """A turn that is going on leaves the title alone, so this needs no lock. Raises NoSuchThread."""
+        with self._database.get().transaction() as execute:
+            query = f"UPDATE {self._threads} SET title = ? WHERE id = ?"
+            if not execute(query, [title_from(title), self._key(check_id(thread_id))]).rowcount:
+                raise NoSuchThread(thread_id, self.user)
+
+    def find_run(self, run_id: str) -> StoredRun | None:
+        """None for another user's too."""
+        return next(iter(self._runs("id = ?", self._key(run_id))), None)
+
+    def runs_on(self, thread_id: str, position: int) -> list[StoredRun]:
+        """Those of the turn whose task is there: one, and another for each pause."""
+        return self._runs("thread_id = ? AND position = ?", self._key(thread_id), position)
+
+    def ask_to_stop(self, run_id: str) -> None:
+        """The process that has the run looks for this."""
+        with self._database.get().transaction() as execute:
+            execute("UPDATE tooldeck_runs SET stop = 1 WHERE id = ?", [self._key(run_id)])
+
+    def leave_answer(self, run_id: str, answer: JsonObject | None) -> bool:
+        """For the process that has the run, which clears it with None. False while another is there."""
+        is_free = "" if answer is None else "AND answer IS NULL"
+        with self._database.get().transaction() as execute:
+            query = f"UPDATE tooldeck_runs SET answer = ? WHERE id = ? {is_free}"
+            return bool(execute(query, [answer and _json(answer), self._key(run_id)]).rowcount)
 
     def delete(self, thread_id: str) -> None:
         """Raises NoSuchThread or ThreadBusy."""
         key = self._key(check_id(thread_id))
         with self.lock(thread_id), self._database.get().transaction() as execute:
             execute(f"DELETE FROM {self._messages} WHERE thread_id = ?", [key])
+            execute("DELETE FROM tooldeck_runs WHERE thread_id = ?", [key])
             if not execute(f"DELETE FROM {self._threads} WHERE id = ?", [key]).rowcount:
                 raise NoSuchThread(thread_id, self.user)
         for forget in self.on_delete:
@@ -229,6 +301,14 @@ class Store:
     def _key(self, thread_id: str) -> str:
         """What its rows and its lock go by. No user's name and no id has a line break, so no two threads share one."""
         return thread_id if self.user is None else f"{self.user}\n{thread_id}"
+
+    def _runs(self, condition: str, *values: object) -> list[StoredRun]:
+        query = f"SELECT {_RUN_COLUMNS} FROM tooldeck_runs WHERE {condition}"
+        own = len(self._key(""))
+        return [
+            StoredRun(key[own:], started, thread_key[own:], position, bool(stop), answer and json.loads(answer))
+            for key, started, thread_key, position, stop, answer in self._select(query, *values)
+        ]
 
     def _select(self, query: str, *values: object) -> list[Sequence[Json]]:
         with self._database.get().transaction() as execute:
@@ -289,6 +369,10 @@ def _parse(thread_id: str, text: str) -> JsonObject:
 
 def _row_of(thread_id: str) -> str:
     return f"{thread_id} row"
+
+
+def _lock_of_run(run_id: str) -> str:
+    return f"\0run {run_id}"  # no thread's id has that character
 
 
 def _json(value: object) -> str:

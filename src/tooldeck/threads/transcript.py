@@ -14,8 +14,8 @@ from langchain_core.messages import BaseMessage, RemoveMessage, ToolMessage, mes
 from tooldeck import loop
 from tooldeck.jsontypes import JsonObject
 from tooldeck.text import count_tokens
-from tooldeck.threads.messages import is_task, note, open_calls, words_of
-from tooldeck.threads.store import NoSuchThread, SentCall, Store, Summary, Thread, damaged
+from tooldeck.threads.messages import RECORD, is_task, note, open_calls, record_of, start_of_turn, words_of
+from tooldeck.threads.store import NoSuchThread, SentCall, Store, StoredRun, Summary, Thread, damaged, title_from
 
 
 class Transcript:
@@ -97,6 +97,9 @@ class StoredTranscript(Transcript):
         self._positions: list[int] = []  # of each message, in the store
         self._first_read = 0  # a position, unless the whole thread was read
         self._saved_thread: Thread | None = None
+        # By the index of their tasks. They are kept apart, since the graph hands its own copy of a task back.
+        self._records: dict[int, JsonObject] = {}
+        self._saved_records: dict[int, JsonObject] = {}
         self._held = contextlib.ExitStack()
         self._latest_job: Future[None] | None = None
 
@@ -104,6 +107,16 @@ class StoredTranscript(Transcript):
     def identity(self) -> tuple[object, str | None]:
         """With its first message, since another person may use its name once it is deleted."""
         return self._store.identity(self.thread.id), self.messages[0].id
+
+    @property
+    def record(self) -> JsonObject:
+        """The latest turn's, which is stored with its task. To change it, set another."""
+        index = start_of_turn(self.messages)
+        return self._records.get(index) or record_of(self.messages[index])
+
+    @record.setter
+    def record(self, record: JsonObject) -> None:
+        self._records[start_of_turn(self.messages)] = record
 
     async def __aenter__(self) -> Self:
         try:
@@ -137,20 +150,25 @@ class StoredTranscript(Transcript):
             raise damaged(self.thread.id)
         return dict(zip(page, to_messages(self.thread.id, list(page.values())), strict=True))
 
-    async def save(self) -> None:
-        """Write whatever has changed. Raises ThreadBusy, or StoreUnusable and then the next save writes that too."""
+    async def save(self, begins: tuple[str, float] | None = None) -> None:
+        """Write whatever has changed. Raises ThreadBusy, or StoreUnusable and then the next save writes that too.
+
+        `begins` is the id and the time of a run that starts on the latest turn.
+        """
         while len(self._positions) < len(self.messages):
             self._positions.append(self._positions[-1] + 1 if self._positions else 0)
-        if not self.thread.title:
-            self.thread.title = " ".join(words_of(self.messages[0])[:200].replace("\0", "").split())[:80]
+        self.thread.title = title_from(self.thread.title or words_of(self.messages[0]))
         self.thread.sent, self.thread.summary = dict(self.sent), self.summary
-        if not self._unsaved and self.thread == self._saved_thread:
+        records = dict(self._records)
+        changed = self._unsaved | {index for index in records if records[index] != self._saved_records.get(index)}
+        if not changed and self.thread == self._saved_thread:
             return
         thread = replace(self.thread)
-        writing = {index: self.messages[index] for index in self._unsaved}
-        rows = {self._positions[index]: _to_row(message) for index, message in writing.items()}
-        await self._do(lambda: self._store.save(thread, rows))
-        self._saved_thread = thread
+        writing = {index: self.messages[index] for index in changed}
+        rows = {self._positions[index]: _to_row(message, records.get(index)) for index, message in writing.items()}
+        run = StoredRun(*begins, thread.id, self._positions[start_of_turn(self.messages)]) if begins else None
+        await self._do(lambda: self._store.save(thread, rows, run))
+        self._saved_thread, self._saved_records = thread, records
         self._unsaved -= {index for index, message in writing.items() if message is self.messages[index]}
 
     def _open(self) -> None:
@@ -204,6 +222,8 @@ def to_messages(thread_id: str, rows: Sequence[JsonObject]) -> list[BaseMessage]
         raise damaged(thread_id) from None
 
 
-def _to_row(message: BaseMessage) -> JsonObject:
+def _to_row(message: BaseMessage, record: JsonObject | None) -> JsonObject:
     data = {key: value for key, value in message.model_dump().items() if value or key == "content"}
+    if record:
+        data["response_metadata"] = {**data.get("response_metadata", {}), RECORD: record}
     return {"type": message.type, "data": data}

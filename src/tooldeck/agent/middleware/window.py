@@ -14,11 +14,13 @@ from tooldeck.agent.run import Run
 from tooldeck.models import images
 from tooldeck.text import count_tokens, start_of
 from tooldeck.threads.messages import is_task, kept_texts, tokens_in, with_note
+from tooldeck.threads.transcript import StoredTranscript
 
 _DROPPED = "[The rest of this result was removed to fit the context.]"
 _REFUSED = "The conversation was too long for the model, so its oldest parts were left out or summarised."
 _LEFT_OUT = "The conversation does not fit the model's context, so some earlier turns were left out of the request."
 _SHORTENED = "This task's tool results do not all fit the model's context, so the oldest were shortened in the request."
+_MOST_STORED = 2_000_000  # characters of a result that a thread keeps whole, beside the page that the model is sent
 _TOKENS_OF_OTHER_TOOLS = 100  # only MCP tools know their own size
 
 
@@ -85,7 +87,9 @@ async def cut(run: Run, result: ToolMessage) -> ToolMessage:
     if first is None:
         return result
     digest = hashlib.sha256(result.content.encode(errors="replace")).hexdigest()[:16]
-    return with_note(result.model_copy(update={"content": first.page}), cut=True, digest=digest, result_id=first.key)
+    page = with_note(result.model_copy(update={"content": first.page}), cut=True, digest=digest, result_id=first.key)
+    is_for_people = isinstance(run.transcript, StoredTranscript) and len(result.content) <= _MOST_STORED
+    return with_note(page, whole=result.content) if is_for_people else page
 
 
 def fit(messages: list[AnyMessage], budget: int) -> list[AnyMessage]:

@@ -155,7 +155,7 @@ async def _end_code(run: Run, program: Program, ending: Ending) -> None:
     status = "success" if ending.how == "finished" else "error"
     result = placeholder.model_copy(update={"content": content, "status": status})
     result = await window.cut(run, await loop.in_thread(_with_files_attached, result, calls))
-    result = with_note(result, running=False, begins=None, remarks=[remark, *_shapes_in(calls)])
+    result = with_note(result, running=False, begins=None, ran=program.id, remarks=[remark, *_shapes_in(calls)])
     run.transcript.merge([result])
     call = next(call for call, found in calls_with_results(work) if found is placeholder)
     run.emit(Event(type="tool_result", call_id=result.tool_call_id, call=history.describe_call(call, result)))

@@ -1,5 +1,6 @@
 """The routes that run the agent. Each has a twin, ending in /stream, that sends the run's events."""
 
+import re
 from collections.abc import Awaitable, Callable
 from typing import cast
 
@@ -18,7 +19,7 @@ from tooldeck.threads.store import new_id
 
 router = APIRouter(tags=["Runs"], responses=bodies.ERRORS)
 
-_EVENTS = {
+EVENTS = {
     "description": "Server-sent events, each a JSON object with a `type`. The last is `result`.",
     "content": {"text/event-stream": {}},
 }
@@ -33,7 +34,7 @@ def _with_stream(path: str, result: type[bodies.RunResult]) -> Callable[[Callabl
     def register(route: Callable[..., Awaitable[Response]]) -> None:
         name = route.__name__
         router.post(path, response_model=result)(route)
-        router.post(f"{path}/stream", name=f"{name}_stream", response_class=Response, responses={200: _EVENTS})(route)
+        router.post(f"{path}/stream", name=f"{name}_stream", response_class=Response, responses={200: EVENTS})(route)
 
     return register
 
@@ -72,19 +73,15 @@ def _options_in(body: bodies.RunBody, service: Service) -> RunOptions:
     }
 
 
-@_with_stream("/chat", bodies.ChatResult)
-async def chat(body: bodies.Chat, request: Request, service: Shared) -> Response:
-    """One turn of a conversation."""
-    service = service.saying(body.user, body.credentials)
+async def options_of_chat(body: bodies.Chat, service: Service) -> RunOptions:
+    """Raises Refusal or ConfigError."""
     options: RunOptions = {**_options_in(body, service), "thread_id": body.thread_id or new_id()}
     options["files"], options["code"] = await _files_in(body), _code(body.code, service.agent.settings.code)
-    return service.run(body.message, options, _WithContent(), **_delivery(request, body.questions))
+    return options
 
 
-@_with_stream("/run", bodies.RunResult)
-async def run(body: bodies.Task, request: Request, service: Shared) -> Response:
-    """One task or template."""
-    service = service.saying(body.user, body.credentials)
+async def options_of_run(body: bodies.Task, service: Service) -> RunOptions:
+    """Raises Refusal or ConfigError."""
     options: RunOptions = {
         **_options_in(body, service),
         "variables": body.variables,
@@ -100,6 +97,27 @@ async def run(body: bodies.Task, request: Request, service: Shared) -> Response:
         template = await library.listed(body.template)
         options["template"] = template.name
     options["code"] = _code(body.code, service.agent.settings.code, template.code if template else None)
+    return options
+
+
+def options_of_resume(body: bodies.Decision, service: Service) -> ResumeOptions:
+    """Raises Refusal."""
+    return cast("ResumeOptions", {**_options_in(body, service), "code": _code(body.code, service.agent.settings.code)})
+
+
+@_with_stream("/chat", bodies.ChatResult)
+async def chat(body: bodies.Chat, request: Request, service: Shared) -> Response:
+    """One turn of a conversation."""
+    service = service.saying(body.user, body.credentials)
+    options = await options_of_chat(body, service)
+    return service.run(body.message, options, _WithContent(), **_delivery(request, body.questions))
+
+
+@_with_stream("/run", bodies.RunResult)
+async def run(body: bodies.Task, request: Request, service: Shared) -> Response:
+    """One task or template."""
+    service = service.saying(body.user, body.credentials)
+    options = await options_of_run(body, service)
     return service.run(body.task, options, Format(), **_delivery(request, body.questions))
 
 
@@ -107,13 +125,12 @@ async def run(body: bodies.Task, request: Request, service: Shared) -> Response:
 async def resume(body: bodies.Decision, request: Request, service: Shared) -> Response:
     """Approve or deny the calls that a paused thread waits on, and go on with its run. Give its credentials again."""
     service = service.saying(body.user, body.credentials)
-    options = {**_options_in(body, service), "code": _code(body.code, service.agent.settings.code)}
     return service.resume(
         body.thread_id,
-        body.model_dump()["approve"],
+        body.decisions,
         body.reason,
         body.output_schema,
-        cast("ResumeOptions", options),
+        options_of_resume(body, service),
         _WithContent(),
         **_delivery(request, body.questions),
     )
@@ -121,5 +138,9 @@ async def resume(body: bodies.Decision, request: Request, service: Shared) -> Re
 
 @router.post("/questions/{question_id}", status_code=204)
 async def answer_question(question_id: str, body: bodies.Answer, service: Shared) -> None:
-    """Answer a `question` event of a stream that is still open."""
-    await service.questions.answer(service.requester.user, question_id, body.answer)
+    """Answer a `question` event of a detached run, or of a stream that is still open."""
+    run_id, _, own_id = question_id.rpartition(".")
+    if re.fullmatch(bodies.RUN_ID, run_id):
+        await service.detached.answer(service.store, run_id, own_id, body.answer)
+    else:
+        await service.questions.answer(service.requester.user, question_id, body.answer)

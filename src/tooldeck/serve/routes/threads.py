@@ -1,19 +1,23 @@
-"""Stored conversations. The routes are sync, since the store blocks."""
+"""Stored conversations, and whose they are."""
 
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field
 
+from tooldeck import loop
 from tooldeck.agent import history
 from tooldeck.agent.records import Turn, turns_in
 from tooldeck.agent.result import PendingCall, ToolCall
 from tooldeck.jsontypes import JsonObject
-from tooldeck.serve.bodies import ERRORS
+from tooldeck.serve import sightings
+from tooldeck.serve.bodies import ERRORS, Renaming
+from tooldeck.serve.feed import UNNUMBERED
 from tooldeck.serve.runs import json_response
 from tooldeck.serve.service import Shared
+from tooldeck.serve.sightings import ThreadSighting
+from tooldeck.threads.messages import is_task
 from tooldeck.threads.store import Thread
-from tooldeck.threads.transcript import to_messages
 
 router = APIRouter(tags=["Threads"], responses=ERRORS)
 
@@ -23,6 +27,7 @@ class ThreadSummary(BaseModel):
     title: str
     status: Literal["ok", "error", "paused", "limit", "unfinished"]
     updated: float = Field(description="Seconds since 1970.")
+    running: bool = Field(description="Whether a turn is going on in it, in any process.")
 
 
 class Message(BaseModel):
@@ -33,28 +38,62 @@ class Message(BaseModel):
     finished: bool = Field(True, description="False for a call that waits, is running or was interrupted.")
 
 
+class Going(BaseModel):
+    id: str
+    started: float
+    after: int = Field(description="`turns` hold its events up to this one, so follow it from there.")
+
+
+class Caller(BaseModel):
+    user: str | None
+
+
 class WholeThread(ThreadSummary):
     pending: list[PendingCall]
     messages: list[Message]
-    turns: list[Turn] = Field(description="How each turn ended: one for each message of the user's, in their order.")
+    turns: list[Turn] = Field(description="One for each message of the user's, in their order.")
+    first: int = Field(description="How many earlier turns are left out.")
+    run: Going | None = Field(description="The detached run that is going on in it.")
+
+
+@router.get("/whoami")
+async def whoami(service: Shared) -> Caller:
+    """The user whose threads and runs this request would reach."""
+    return Caller(user=service.requester.user)
 
 
 @router.get("/threads", response_model=list[ThreadSummary])
-def list_threads(service: Shared, limit: Annotated[int, Query(ge=1, le=10_000)] = 100) -> Response:
+def list_threads(
+    service: Shared,
+    limit: Annotated[int, Query(ge=1, le=10_000)] = 100,
+    q: Annotated[str, Query(description="Only those with this text in their title or id, in any case.")] = "",
+) -> Response:
     """The most recently used first."""
-    return json_response([_summary(thread) for thread in service.store.recent(limit)])
+    threads = service.store.recent(limit, q.strip())
+    running = service.store.running_among(threads)
+    return json_response([_summary(thread, is_running=thread.id in running) for thread in threads])
 
 
 @router.get("/threads/{thread_id:path}", response_model=WholeThread)
-def read_thread(thread_id: str, service: Shared) -> Response:
-    """A thread's messages and tool calls, how each turn ended, and the calls that wait for approval."""
-    thread, rows = service.store.load(thread_id)
-    messages = to_messages(thread_id, rows)
-    shown = [item.to_dict() for item in history.as_shown(messages)]
-    turns = [turn.to_dict() for turn in turns_in(thread, messages)]
-    return json_response(
-        {**_summary(thread), "pending": thread.pause.get("pending", []), "messages": shown, "turns": turns}
-    )
+async def read_thread(
+    thread_id: str,
+    service: Shared,
+    first: Annotated[int, Query(description="The first turn to give: from 0, or back from the end if below 0.")] = 0,
+) -> Response:
+    """A thread's messages, the record of each turn, and the calls that wait for approval."""
+    seen = await loop.in_thread(sightings.of_thread, service.store, thread_id)
+    whole = await loop.in_thread(_whole, seen, first)
+    if seen.run:
+        latest = service.detached.latest_of(service.store, seen.run.id)
+        whole["run"] = {"id": seen.run.id, "started": seen.run.started, "after": latest[0] if latest else UNNUMBERED}
+        if latest and whole["turns"]:
+            whole["turns"][-1] = latest[1]
+    return await loop.in_thread(json_response, whole)
+
+
+@router.patch("/threads/{thread_id:path}", status_code=204)
+def rename_thread(thread_id: str, body: Renaming, service: Shared) -> None:
+    service.store.rename(thread_id, body.title)
 
 
 @router.delete("/threads/{thread_id:path}", status_code=204)
@@ -62,5 +101,19 @@ def delete_thread(thread_id: str, service: Shared) -> None:
     service.store.delete(thread_id)
 
 
-def _summary(thread: Thread) -> JsonObject:
-    return {name: getattr(thread, name) for name in ThreadSummary.model_fields}
+def _whole(seen: ThreadSighting, first: int) -> JsonObject:
+    starts = [position for position, message in enumerate(seen.messages) if is_task(message)]
+    left_out = len(starts[:first])
+    messages = seen.messages[[*starts, len(seen.messages)][left_out] :] if left_out else seen.messages
+    return {
+        **_summary(seen.thread, is_running=seen.is_running),
+        "pending": seen.thread.pause.get("pending", []),
+        "messages": [item.to_dict() for item in history.as_shown(messages)],
+        "turns": [turn.to_dict() for turn in turns_in(seen.thread, messages, is_running=seen.is_running)],
+        "first": left_out,
+        "run": None,
+    }
+
+
+def _summary(thread: Thread, *, is_running: bool) -> JsonObject:
+    return {**{name: getattr(thread, name) for name in ("id", "title", "status", "updated")}, "running": is_running}

@@ -1,0 +1,110 @@
+"""Ties a turn to a run that outlives its request: tells its events as its record has them, and gives that record."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+
+from tooldeck.agent import items, records
+from tooldeck.agent.items import CallItem, QuestionItem, TextItem
+from tooldeck.agent.records import Turn
+from tooldeck.agent.result import Event, ToolCall
+from tooldeck.agent.run import Run
+from tooldeck.jsontypes import JsonObject
+from tooldeck.threads.databases import StoreUnusable
+from tooldeck.threads.messages import note, start_of_turn
+from tooldeck.threads.store import ThreadBusy
+from tooldeck.threads.transcript import StoredTranscript
+
+
+class Ticket:
+    """Use it on the run's loop. At any moment, `turn` holds all that has been sent, and no text that has not."""
+
+    def __init__(self, run_id: str, send: Callable[[JsonObject], None]) -> None:
+        self.id, self.started = run_id, time.time()
+        self.is_stopped = False  # set before the run is cancelled, if that was asked for
+        self.stored = asyncio.Event()  # the task is, and with it the run's id
+        self._send = send
+        self._parents: dict[str, str] = {}
+        self._latest_call = ""
+        self._savings: set[asyncio.Future[None]] = set()
+        self._run: Run
+        self._transcript: StoredTranscript
+
+    def begin(self, run: Run, transcript: StoredTranscript) -> None:
+        """Its task is about to be stored."""
+        self._run, self._transcript = run, transcript
+
+    def turn(self) -> Turn:
+        """The record now. Only once it is `stored`."""
+        transcript, draft = self._transcript, self._run.draft
+        has_ended = transcript.record["recorded"]
+        end = None if has_ended else draft.start_in(transcript.messages)
+        messages = transcript.messages[start_of_turn(transcript.messages) : end]
+        thread = replace(transcript.thread, sent=transcript.sent)
+        turn = records.turn_of(messages, transcript.record, thread, is_running=True)
+        if has_ended:
+            return turn
+        said = [
+            TextItem(type="reasoning", text="".join(draft.thoughts)),
+            TextItem(type="text", text="".join(draft.text)),
+        ]
+        return replace(turn, items=[*turn.items, *(item for item in said if item.text)])
+
+    def emit(self, event: Event) -> None:
+        """Send one of the run's Events."""
+        if event.type == "warning":
+            records.keep_warnings(self._transcript, [event.text])
+        if event.call is None or event.call_id is None:
+            self._send(event.to_dict())
+            return
+        item = self._call_item(event.call_id, event.call, has_ended=event.type == "tool_result")
+        self._send({**item.to_dict(), "type": event.type})
+
+    def keep_question(self, item: QuestionItem) -> None:
+        """Send it as it opens, and again as it closes. It is stored at once, for other replicas to show."""
+        transcript = self._transcript
+        if transcript.record["recorded"]:  # the thread may be another's by now
+            return
+        asked = {stored["question"]["id"]: stored for stored in transcript.record.get("questions", ())}
+        key = item.question["id"]
+        asked[key] = {**item.to_dict(), "after": asked[key]["after"] if key in asked else self._latest_call}
+        transcript.record = {**transcript.record, "questions": list(asked.values())}
+        self._send(item.to_dict())
+        saving = asyncio.ensure_future(self._save())
+        self._savings.add(saving)
+        saving.add_done_callback(self._savings.discard)
+
+    async def _save(self) -> None:
+        if not self._transcript.record["recorded"]:
+            with contextlib.suppress(StoreUnusable, ThreadBusy):  # the next model step saves again, or fails
+                await self._transcript.save()
+
+    def _call_item(self, call_id: str, call: ToolCall, *, has_ended: bool) -> CallItem:
+        messages = self._transcript.messages
+        reply, result = _reply_and_result(call_id, messages)
+        program = note(reply).get("program") if reply else None
+        if reply and program and program not in self._parents:
+            self._parents = items.parents_in(messages[start_of_turn(messages) :])
+            begun = items.program_begun_by(reply)
+            if begun and self._run.has_replied:  # or it was sent before a pause
+                self._send(begun.to_dict())
+        if has_ended and result:
+            item = items.finished(call_id, call, result)
+        else:
+            item, self._latest_call = CallItem(call_id=call_id, call=call, state="running"), call_id
+        return replace(item, parent=self._parents.get(program or ""))
+
+
+def _reply_and_result(call_id: str, messages: Sequence[BaseMessage]) -> tuple[AIMessage | None, ToolMessage | None]:
+    """From the end, since a program may have made thousands of calls."""
+    result = None
+    for message in reversed(messages):
+        if isinstance(message, ToolMessage) and message.tool_call_id == call_id:
+            result = message
+        elif isinstance(message, AIMessage) and any(call["id"] == call_id for call in message.tool_calls):
+            return message, result
+    return None, None

@@ -1,0 +1,105 @@
+"""Runs and threads as the store has them, which is all that any replica can see. Everything here blocks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from langchain_core.messages import BaseMessage
+
+from tooldeck.agent import history
+from tooldeck.agent.items import TextItem
+from tooldeck.agent.programs import journal
+from tooldeck.agent.records import Turn, turns_in
+from tooldeck.agent.result import PendingCall, Result
+from tooldeck.jsontypes import JsonObject
+from tooldeck.serve.refusal import Refusal
+from tooldeck.threads.messages import answer_in, is_task, start_of_turn
+from tooldeck.threads.store import Store, StoredRun, Thread
+from tooldeck.threads.transcript import to_messages
+
+
+@dataclass(frozen=True)
+class RunSighting:
+    """A run, and its turn as that is now."""
+
+    run: StoredRun
+    turn: Turn
+    result: JsonObject | None  # once it has ended
+
+    def to_dict(self) -> JsonObject:
+        """As the routes give it."""
+        known = {"id": self.run.id, "thread_id": self.run.thread_id, "started": self.run.started, "status": "running"}
+        return {**known, "status": self.result["status"], "result": self.result} if self.result else known
+
+
+@dataclass(frozen=True)
+class ThreadSighting:
+    """A whole thread, and what is going on in it."""
+
+    thread: Thread
+    messages: list[BaseMessage]
+    is_running: bool
+    run: StoredRun | None  # unless its turn belongs to a request, or to another program
+
+
+def find_run(store: Store, run_id: str) -> StoredRun:
+    """Raises Refusal, for another user's too."""
+    run = store.find_run(run_id)
+    if run is None:
+        raise Refusal(404, f'There is no run "{run_id}". It never began, or its thread was deleted.')
+    return run
+
+
+def version_of(store: Store, run: StoredRun) -> object:
+    """It is quick to read, and changes whenever the run's sighting does."""
+    return store.is_going(run.id), store.find(run.thread_id).updated
+
+
+def of_run(store: Store, run_id: str) -> RunSighting:
+    """Raises Refusal."""
+    run = find_run(store, run_id)
+    is_going = store.is_going(run_id)  # first, so that if it is not, all that it stored is read
+    thread = store.find(run.thread_id)
+    messages = _turn_and_next_task(store, run)
+    turn = turns_in(thread, messages, is_running=is_going or bool(store.running_among([thread])))[0]
+    if is_going and turn.status == "running":
+        return RunSighting(run, turn, None)
+    following = start_of_turn(messages)
+    result = _result_of(turn, messages[: following or None], thread, is_last=not following).to_dict()
+    status = "paused" if turn.status == "running" else turn.status  # another run has taken its turn up
+    return RunSighting(run, turn, {"content": result["answer"], **result, "status": status})
+
+
+def of_thread(store: Store, thread_id: str) -> ThreadSighting:
+    """Raises NoSuchThread."""
+    thread, rows = store.load(thread_id)
+    is_running = bool(store.running_among([thread]))
+    if thread.status == "unfinished" and not is_running and store.find(thread_id).updated != thread.updated:
+        return of_thread(store, thread_id)  # its turn ended meanwhile
+    messages = to_messages(thread_id, rows)
+    runs = store.runs_on(thread_id, start_of_turn(messages)) if is_running else []
+    return ThreadSighting(thread, messages, is_running, next((run for run in runs if store.is_going(run.id)), None))
+
+
+def _turn_and_next_task(store: Store, run: StoredRun) -> list[BaseMessage]:
+    messages: list[BaseMessage] = []
+    for page in store.pages(run.thread_id, run.position):
+        for message in to_messages(run.thread_id, list(page.values())):
+            messages.append(message)
+            if is_task(message) and len(messages) > 1:
+                return messages
+    return messages
+
+
+def _result_of(turn: Turn, messages: Sequence[BaseMessage], thread: Thread, *, is_last: bool) -> Result:
+    last = turn.items[-1] if turn.items else None
+    has_answer = turn.status == "ok" or (turn.error_code == "max_tokens" and isinstance(last, TextItem) and last.cut)
+    unknown = history.unknown_results(messages, thread.sent or {}) if is_last else []
+    return Result(
+        status="error",
+        answer=answer_in(messages[-1]) if has_answer else "",
+        **{name: getattr(turn, name) for name in ("output", "error", "error_code", "warnings", "usage")},
+        thread_id=thread.id,
+        pending=[PendingCall(**call) for call in thread.pause.get("pending", ())] if is_last else [],
+        tool_calls=history.finished_calls([*messages, *unknown]),
+        ran_by=journal.ran_by(messages) or "agent",
+    )
