@@ -117,7 +117,7 @@ def test_refusals_have_openais_shape(client):
     assert "API key" in refused.value.body["message"]
     with pytest.raises(openai.BadRequestError, match="only text"):
         ask(client, user([{"type": "input_audio", "input_audio": {"data": "AAAA", "format": "wav"}}]))
-    with pytest.raises(openai.BadRequestError, match="last message"):
+    with pytest.raises(openai.BadRequestError, match="message from the user"):
         ask(client, {"role": "assistant", "content": "Hello"})
 
 

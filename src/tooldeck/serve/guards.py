@@ -4,6 +4,7 @@ from collections.abc import Callable
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
+from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tooldeck.net import is_loopback
@@ -21,8 +22,24 @@ class Guards:
 
     def __init__(self, app: ASGIApp, access: Access, *, is_public: Callable[[str], bool] = lambda path: False) -> None:
         self._app, self._access, self._is_public = app, access, is_public
+        self._guard_with_cors = CORSMiddleware(
+            self._guard,
+            allow_origins=["*"],
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+            allow_private_network=True,
+            expose_headers=["x-should-retry"],
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        guard = self._guard_with_cors if self._takes_any_origin(scope) else self._guard
+        await guard(scope, receive, send)
+
+    def _takes_any_origin(self, scope: Scope) -> bool:
+        """Chat pages call /v1 from the browser, which never adds a bearer token by itself, as it would a cookie."""
+        return self._access.needs_token and scope.get("path", "").startswith("/v1/")
+
+    async def _guard(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "websocket":  # nothing here uses them, and they would go round the checks
             return await send({"type": "websocket.close"})
         if scope["type"] == "http":
@@ -30,7 +47,8 @@ class Guards:
             try:
                 self._check_host(headers)
                 if not (scope["method"] in ("GET", "HEAD") and self._is_public(scope["path"])):
-                    _check_origin(headers)
+                    if not self._takes_any_origin(scope):
+                        _check_origin(headers)
                     scope = {**scope, _REQUESTER: await self._access.identify(headers)}
                 receive = await _read_body(headers, receive)
             except Refusal as refusal:
@@ -65,7 +83,8 @@ def _check_origin(headers: Headers) -> None:
         origin = headers.get("origin")
         is_ours = origin is None or origin.partition("://")[2].lower() == headers.get("host", "?").lower()
     if not is_ours:
-        raise Refusal(403, "Requests from another site's page are refused. Call this API from a server.")
+        advice = "Call this API from a server, or set TOOLDECK_API_KEY and use /v1."
+        raise Refusal(403, f"Requests from another site's page are refused. {advice}")
 
 
 async def _read_body(headers: Headers, receive: Receive) -> Receive:

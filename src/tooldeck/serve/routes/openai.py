@@ -1,11 +1,12 @@
 """The agent as a model for any OpenAI client. It runs its own tools, and the client keeps the conversation."""
 
+import re
 import shlex
 import time
 import uuid
 from typing import Literal
 
-from fastapi import APIRouter, Response
+from fastapi import APIRouter, Request, Response
 from langchain_core.messages import AIMessage, BaseMessage
 from pydantic import BaseModel, Field
 
@@ -15,6 +16,7 @@ from tooldeck.agent.result import Event, Result
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.media.attached import MAX_FILES, NO_TASK
 from tooldeck.serve.bodies import Credentials, ShallowObject
+from tooldeck.serve.chores import is_chore
 from tooldeck.serve.questions import Asked
 from tooldeck.serve.refusal import Refusal
 from tooldeck.serve.runs import Format, sse
@@ -24,6 +26,11 @@ from tooldeck.serve.uploads import Upload, contents_of, earlier_message
 MODEL = "tooldeck"
 _TEXT_PARTS, _FILE_PARTS = ("text", "refusal"), ("image_url", "file")
 _WITHDRAWN = "[The text above was withdrawn: it is not the answer.]"
+_CONTINUE = (
+    "Continue your last message from exactly where it stops, in its language. What you write is added to its end, "
+    "so repeat none of it, and do not redo what it says was done."
+)
+_END_OF_A_WORD = re.compile(r"[a-zA-Z)][,.:;!?]?\Z")
 
 router = APIRouter(prefix="/v1", tags=["OpenAI"], responses={"4XX": {"description": "Refused, in OpenAI's shape."}})
 
@@ -64,6 +71,10 @@ class CompletionMessage(BaseModel):
         return "\n".join(part.text for part in self.content if part.type in _TEXT_PARTS)
 
     @property
+    def is_an_answer(self) -> bool:
+        return self.role == "assistant" and bool(self.text.strip())
+
+    @property
     def uploads(self) -> list[Upload]:
         parts = self.content if isinstance(self.content, list) else []
         return [part.upload for part in parts if part.type in _FILE_PARTS]
@@ -89,6 +100,7 @@ class CompletionRequest(BaseModel):
     stream: bool | None = None
     stream_options: StreamOptions | None = None
     response_format: ResponseFormat | None = None
+    tool_choice: str | ShallowObject | None = Field(None, description='With "none", the agent uses no tool.')
     credentials: Credentials = None
 
 
@@ -105,11 +117,14 @@ async def read_model(model: str) -> JsonObject:
 
 
 @router.post("/chat/completions", responses={200: {"content": {"text/event-stream": {}}}})
-async def complete(body: CompletionRequest, service: Shared) -> Response:
-    """System messages are added to the agent's own prompt."""
-    said = [message for message in body.messages if message.role in ("user", "assistant")]
-    if not said or said[-1].role != "user":
-        raise Refusal(400, "The last message must be the user's.")
+async def complete(body: CompletionRequest, request: Request, service: Shared) -> Response:
+    """System messages are added to the agent's own prompt. A last message that is the assistant's is continued."""
+    said = [message for message in body.messages if message.role == "user" or message.is_an_answer]
+    if not any(message.role == "user" for message in said):
+        raise Refusal(400, "There must be a message from the user.")
+    continued = said[-1].text if said[-1].is_an_answer else ""
+    if continued:  # few providers will go on with a message of their own
+        said.append(CompletionMessage(role="user", content=_CONTINUE))
     has_files = any(message.uploads for message in said)
     earlier = await loop.in_thread(_history, said[:-1]) if has_files else _history(said[:-1])
     options: RunOptions = {"history": earlier}
@@ -119,10 +134,14 @@ async def complete(body: CompletionRequest, service: Shared) -> Response:
     if instructions:
         # Coming after ours, a client's text is never taken for the name of a file.
         options["prompt"] = "\n\n".join([service.agent.settings.prompt, *instructions])
+    if body.tool_choice == "none" or is_chore(request.headers, "".join(instructions), said[-1].text):
+        options["only"], options["code"] = [], False
     if body.response_format and body.response_format.type != "text":
         options["output_type"] = body.response_format.json_schema.schema_
     usage = bool(body.stream_options and body.stream_options.include_usage)
-    form = _Completion(tokens="output_type" not in options, usage=usage, user=service.requester.user)
+    form = _Completion(
+        tokens="output_type" not in options, usage=usage, user=service.requester.user, continued=continued
+    )
     return service.saying(None, body.credentials).run(said[-1].text, options, form, stream=bool(body.stream))
 
 
@@ -141,7 +160,8 @@ def _history(said: list[CompletionMessage]) -> list[BaseMessage]:
 
 
 class _Completion(Format):
-    def __init__(self, *, tokens: bool, usage: bool, user: str | None) -> None:
+    def __init__(self, *, tokens: bool, usage: bool, user: str | None, continued: str) -> None:
+        self._continued = continued
         self._sends_tokens, self._sends_usage, self._user = tokens, usage, user
         self._head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": MODEL}
         self._begun = self._in_paragraph = self._has_role = False
@@ -151,7 +171,7 @@ class _Completion(Format):
             raise Refusal(502, str(result.error))
 
     def whole(self, result: Result) -> JsonObject:
-        message = {"role": "assistant", "content": _text(result, self._user)}
+        message = {"role": "assistant", "content": self._opening(_text(result, self._user))}
         choice = {"index": 0, "message": message, "finish_reason": _finish_reason(result)}
         return {**self._head, "object": "chat.completion", "choices": [choice], "usage": _usage(result)}
 
@@ -182,9 +202,16 @@ class _Completion(Format):
 
     def _say(self, text: str) -> str:
         """What the model says before and after its tool calls is one message here, so a blank line parts them."""
+        if not self._begun:
+            text = self._opening(text)
         gap = "\n\n" if self._begun and not self._in_paragraph else ""
         self._begun = self._in_paragraph = True
         return self._delta({"content": gap + text})
+
+    def _opening(self, text: str) -> str:
+        """A client joins it to the message that it continues, and a model begins with no space."""
+        needs_space = _END_OF_A_WORD.search(self._continued[-2:]) and text[:1].isascii() and text[:1].isalnum()
+        return f" {text}" if needs_space else text
 
     def _delta(self, fields: JsonObject) -> str:
         delta = fields if self._has_role else {**fields, "role": "assistant"}

@@ -1,0 +1,20 @@
+"""Tells the requests that Open WebUI makes for itself, such as for a chat's title, from what a person asks.
+
+They quote the conversation, so an agent with tools would do its tasks again.
+"""
+
+from collections.abc import Mapping
+
+
+def is_chore(headers: Mapping[str, str], instructions: str, question: str) -> bool:
+    """By the header that a connection can be set to send, else by the form of the default prompts."""
+    named = headers.get("x-openwebui-task", "")
+    if named and named != "{{TASK}}":  # a version that does not know the placeholder sends it unfilled
+        return True
+    text = question.strip()
+    # A question about documents has the same heading, but quotes no history.
+    is_about_the_chat = text.startswith("### Task:") and "</chat_history>" in text
+    is_choosing_tools = instructions.startswith("Available Tools:") and '"tool_calls"' in instructions
+    is_for_an_emoji = text.startswith("Your task is to reflect the speaker")
+    is_merging_answers = text.startswith("You have been provided with a set of responses")
+    return is_about_the_chat or is_choosing_tools or is_for_an_emoji or is_merging_answers
