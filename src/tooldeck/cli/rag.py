@@ -113,7 +113,7 @@ def graph(
         from tooldeck.rag.knowledge import KnowledgeBase
         from tooldeck.rag.search.picture import draw
 
-        page = draw(KnowledgeBase(_folder(root)).snapshot(progress).index)
+        page = draw(KnowledgeBase(_folder(root)).snapshot(progress))
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
         output.write_text(page, encoding="utf-8")

@@ -16,7 +16,8 @@ _CALENDAR = re.compile(
     r"|(mon|tues|wednes|thurs|fri|satur|sun)day|mrs?|ms|dr"
 )
 _WORK = re.compile(r"《([^《》\n]{2,30})》")
-_CHINESE_KINDS = {"nr": "PERSON", "nrfg": "PERSON", "nrt": "NAME", "ns": "GEO", "nt": "ORGANIZATION", "nz": "NAME"}
+# jieba takes 天亮 and 荣国府 for people and 哥哥 for a place, so which sort of name it saw is not stored.
+_CHINESE_KINDS = {"nr": "PERSON", "nrfg": "PERSON", "nrt": "NAME", "ns": "NAME", "nt": "NAME", "nz": "NAME"}
 _LONGEST_NAME = 8  # words
 _LONGEST_QUOTE = 300  # characters
 _TOPICS = 3  # the commonest words, which describe a passage that has no two names to relate
@@ -60,7 +61,7 @@ def extract(texts: Sequence[str], subjects: Sequence[str]) -> Graph:
     for name, kind in chain.from_iterable(names.items() for names in candidates):
         # jieba sometimes takes the next word into a person's name, as in 贾政娶.
         if not (kind == "PERSON" and times[name] == 1 and any(times[name[:end]] for end in range(2, len(name)))):
-            kinds.setdefault(name_key(name), (" ".join(name.split()).upper(), kind))
+            kinds.setdefault(name_key(name), (" ".join(name.split()).upper(), "NAME" if kind == "PERSON" else kind))
     graph = Graph([name for name, _ in kinds.values()], [kind for _, kind in kinds.values()])
     gazetteer = Gazetteer(graph.names)
 

@@ -24,10 +24,9 @@ def describe_entity(snapshot: "Snapshot", name: str) -> str:
     alike.sort(key=lambda row: (row != positions.get(key), kinds[row] == "TOPIC", -degrees[row]))
     entity = entities.iloc[alike[0]]
     sources = index.sources_of("entities", alike[0])
-    lines = [
-        f"{entity['title']} ({str(entity['type']).lower()}): {entity['description']}",
-        f"In: {listed(sources, _NAMES_SHOWN)}",
-    ]
+    kind = snapshot.type_of(alike[0])
+    heading = f"{entity['title']} ({kind})" if kind else entity["title"]
+    lines = [f"{heading}: {entity['description']}", f"In: {listed(sources, _NAMES_SHOWN)}"]
 
     ties = index.tables["relationships"]
     ties = ties[(ties["source"] == entity["title"]) | (ties["target"] == entity["title"])]

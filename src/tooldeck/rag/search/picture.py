@@ -3,15 +3,16 @@
 import json
 from importlib.resources import files
 
-from tooldeck.rag.index.contents import Index
+from tooldeck.rag.search.snapshot import Snapshot
 
 MOST_ENTITIES = 300
 _TIES_DRAWN = 4  # for each entity; more would make a hairball
 _TIES_LISTED = 20  # once it is clicked
 
 
-def draw(index: Index) -> str:
+def draw(snapshot: Snapshot) -> str:
     """The best-connected entities, coloured by community, each with its strongest ties."""
+    index = snapshot.index
     entities, communities = index.tables["entities"], index.tables["communities"]
     top = communities[communities["level"] == 0]
     groups = {key: int(group) for group, keys in zip(top["community"], top["entity_ids"], strict=True) for key in keys}
@@ -19,7 +20,7 @@ def draw(index: Index) -> str:
     nodes = [
         {
             "name": entity["title"],
-            "kind": str(entity["type"]).lower(),
+            "kind": snapshot.type_of(row),
             "about": str(entity["description"])[:800],
             "degree": int(entity["degree"]),
             "group": groups.get(entity["id"], -1),

@@ -54,6 +54,13 @@ class Snapshot:
         """Built on first use, since drawing the graph needs none."""
         return Ranker(self.index)
 
+    def type_of(self, entity: int) -> str:
+        """The type that a model gave it. The local method's are guesses, fit only for ranking, so it has none."""
+        if self._manifest and self._manifest.method == "local":
+            return ""
+        given = self.index.tables["entities"]["type"].iloc[entity]
+        return given.lower() if isinstance(given, str) else ""
+
     def embed(self, question: str, progress: Progress = _SILENT) -> Floats | None:
         """The question's vector, or None if the model cannot read its language."""
         with self._lock:
