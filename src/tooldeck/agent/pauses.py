@@ -37,7 +37,7 @@ class NothingPending(ConfigError):
 
 def describe(run: Run, thread_id: str, pending: Sequence[PendingCall]) -> JsonObject:
     """What resuming needs. A server's name means another in another config, so each is stored with a fingerprint."""
-    settings, config = run.settings, run.agent.toolbox.config
+    settings, config = run.settings, run.view.config
     names = {call.server for call in pending}
     fingerprints = {entry.name: _fingerprint(entry, thread_id) for entry in config.servers if entry.name in names}
     return {
@@ -143,7 +143,7 @@ async def _check_server(view: View, thread: Thread, call: PendingCall) -> None:
     """The call's own server must be here, and answer."""
     origin, name = thread.pause["origin"], call.server
     unchanged = f'Nothing was run, and thread "{thread.id}" still waits.'
-    if not await loop.in_thread(_is_as_it_was, view.toolbox.config, name, thread):
+    if not await loop.in_thread(_is_as_it_was, view.config, name, thread):
         config = f"with {origin['config']}" if origin["config"] else "with the same config"
         raise ConfigError(
             f'Server "{name}" is not set up here as it was when the run paused. {unchanged} '

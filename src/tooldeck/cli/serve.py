@@ -4,6 +4,7 @@ import contextlib
 import gc
 import logging
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -33,9 +34,10 @@ def serve(
 ) -> None:
     """Serve the web page, the HTTP API and an OpenAI-compatible endpoint."""
     from tooldeck import loop
+    from tooldeck.config.dotenv import LoadedDotenv
 
     require_extra("web", "tooldeck serve")
-    access = _access(host)
+    access, dotenv = _access(host), LoadedDotenv(Path(".env"))
     with flags.make_agent(config) as agent:
         loop.load("tooldeck.serve.server")
         from tooldeck.serve.hosting import address, listen
@@ -43,7 +45,7 @@ def serve(
 
         with listen(host, port) as listener:
             agent.store.open()  # a wrong database is a mistake to report now, not at the first request
-            server = WebServer(agent, listener, access=access, max_runs=max_runs)
+            server = WebServer(agent, listener, access=access, max_runs=max_runs, dotenv=dotenv)
             # The collector stalls every run at once, so it skips the imported modules.
             gc.freeze()
             with contextlib.suppress(KeyboardInterrupt, SystemExit):  # SIGTERM raises the second

@@ -1,8 +1,10 @@
 """Reads .env files, in whatever encoding they were saved."""
 
+import contextlib
 import io
 import os
 import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from dotenv.parser import parse_stream
@@ -21,14 +23,14 @@ _NAME = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
 _BARE_NAME = re.compile(r"[A-Z_]+")
 
 
-def read_dotenv(path: Path) -> dict[str, str]:
+def read_dotenv(path: Path, environment: Mapping[str, str] = os.environ) -> dict[str, str]:
     """The file's settings. Raises ConfigError with the number of a bad line, but never its text."""
     text = _SHELL_PREFIX.sub("", read_text(path, max_bytes=MAX_BYTES, western=False))
     text = _CURLY_QUOTED.sub(r"'\1'", _QUOTED_WINDOWS_PATH.sub(r"'\1'", text))
     values: dict[str, str] = {}
 
     def resolve(match: re.Match[str]) -> str:
-        return os.environ.get(match[1]) or values.get(match[1]) or match[2] or ""
+        return environment.get(match[1]) or values.get(match[1]) or match[2] or ""
 
     for binding in parse_stream(io.StringIO(text)):
         # A NAME alone is how Docker's files pass a variable on.
@@ -50,7 +52,44 @@ def load_dotenv(path: str | os.PathLike[str] = ".env") -> None:
     """Add the file's settings to the environment, where those already set win."""
     if Path(path).is_file():
         for name, value in read_dotenv(Path(path)).items():
-            try:
-                os.environ.setdefault(name, value)
-            except UnicodeEncodeError:  # an ASCII locale
-                os.environ.setdefault(name, os.fsdecode(value.encode()))
+            if name not in os.environ:
+                _set(name, value)
+
+
+class LoadedDotenv:
+    """A file that `load_dotenv` has just been given, which need not exist yet."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path.absolute()
+        self._settings = {name: value for name, value in self._read(os.environ).items() if os.getenv(name) == value}
+
+    @contextlib.contextmanager
+    def reloading(self) -> Iterator[None]:
+        """Put its present settings in place of its former ones, unless the block raises. Raises ConfigError."""
+        former = self._settings
+        others = {name: value for name, value in os.environ.items() if name not in former}
+        self._use({name: value for name, value in self._read(others).items() if name not in others})
+        try:
+            yield
+        except BaseException:
+            self._use(former)
+            raise
+
+    def _read(self, environment: Mapping[str, str]) -> dict[str, str]:
+        """Without our own settings, such as the database and the key, which a running process cannot take up."""
+        settings = read_dotenv(self._path, environment) if self._path.is_file() else {}
+        return {name: value for name, value in settings.items() if not name.startswith("TOOLDECK_")}
+
+    def _use(self, settings: dict[str, str]) -> None:
+        for name in self._settings.keys() - settings.keys():
+            os.environ.pop(name, None)
+        for name, value in settings.items():
+            _set(name, value)
+        self._settings = settings
+
+
+def _set(name: str, value: str) -> None:
+    try:
+        os.environ[name] = value
+    except UnicodeEncodeError:  # an ASCII locale
+        os.environ[name] = os.fsdecode(value.encode())

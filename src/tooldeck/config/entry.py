@@ -59,6 +59,7 @@ class ServerEntry:
     problem: str | None = None  # why it cannot be started
     is_dormant: bool = False  # the problem is expected, so it is mentioned only to a task that needs the server
     label: str = ""  # the display name, where the key is a random id
+    revision: int = field(default=0, compare=False)  # tells it from the entries of its name before a reload
 
     command: str = ""
     args: tuple[str, ...] = ()
@@ -88,6 +89,11 @@ class ServerEntry:
     user: str | None = None
     thread: str | None = None
     credentials: tuple[str, ...] = ()
+
+    @property
+    def key(self) -> tuple[str, int]:
+        """Its own among all the entries that a Toolbox has had."""
+        return self.name, self.revision
 
     @property
     def is_personal(self) -> bool:

@@ -30,7 +30,7 @@ class Library:
 
     def __init__(self, view: View) -> None:
         self._view = view
-        workspace = view.toolbox.config.workspace
+        workspace = view.config.workspace
         self._folders = [(Path.cwd() if workspace == bundled() else workspace) / "prompts", bundled() / "prompts"]
         self.problems: dict[str, str] = {}  # by name, for the files that the last listing could not read
 
@@ -71,7 +71,7 @@ class Library:
         """A name in the library, a file, or the text itself."""
         if prompt is None:
             # Someone else's prompts/system.md must not replace ours just because they work in that folder.
-            config = self._view.toolbox.config
+            config = self._view.config
             own = config.workspace / "prompts" / "system.md"
             return Template.read(own).text if config.path and own.is_file() else self.default_system_prompt()
         template = self.local(prompt)

@@ -53,6 +53,10 @@ class Runs:
         while self._running:
             await asyncio.wait(self._running)
 
+    def going(self) -> list[asyncio.Future[Result]]:
+        """Those of this moment."""
+        return list(self._running)
+
     def cancel(self) -> None:
         """Stop them all."""
         for run in self._running:

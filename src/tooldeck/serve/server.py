@@ -6,11 +6,13 @@ import socket
 
 from tooldeck import loop
 from tooldeck.agent.agent import Agent
+from tooldeck.config.dotenv import LoadedDotenv
 from tooldeck.serve.access import Access
 from tooldeck.serve.app import create_app
 from tooldeck.serve.detached import Detached
 from tooldeck.serve.hosting import Host
 from tooldeck.serve.questions import Questions
+from tooldeck.serve.reloading import Reloader
 from tooldeck.serve.runs import Runs
 from tooldeck.serve.service import Service
 
@@ -21,9 +23,17 @@ _LAST_WORDS_SECONDS = 2.0  # for cancelled runs to tell their clients
 class WebServer:
     """Serves from the moment it is made. `serving` is done once it has stopped."""
 
-    def __init__(self, agent: Agent, listener: socket.socket, *, access: Access, max_runs: int) -> None:
+    def __init__(
+        self,
+        agent: Agent,
+        listener: socket.socket,
+        *,
+        access: Access,
+        max_runs: int,
+        dotenv: LoadedDotenv | None = None,
+    ) -> None:
         runs, questions = Runs(max_runs), Questions()
-        self.service = Service(agent, runs, questions, Detached(runs, questions))
+        self.service = Service(agent, runs, questions, Detached(runs, questions), Reloader(agent.toolbox, runs, dotenv))
         self._host = Host(create_app(self.service, access))
         self.serving = loop.submit(self._host.serve([listener]))
 

@@ -19,6 +19,7 @@ from tooldeck.serve.detached import Detached
 from tooldeck.serve.guards import requester_of
 from tooldeck.serve.questions import Questions
 from tooldeck.serve.refusal import Refusal
+from tooldeck.serve.reloading import Reloader
 from tooldeck.serve.runs import Emit, Format, RunResponse, Runs
 from tooldeck.threads.store import Store
 from tooldeck.toolbox.listener import Elicit
@@ -33,6 +34,7 @@ class Service:
     runs: Runs
     questions: Questions
     detached: Detached
+    reloader: Reloader
     requester: Requester = field(default_factory=Requester)
 
     def saying(self, user: str | None, credentials: Mapping[str, str] | None = None) -> Self:

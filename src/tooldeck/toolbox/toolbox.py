@@ -6,6 +6,7 @@ import logging
 import weakref
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from typing import TYPE_CHECKING, Self, cast
 
 from tooldeck import loop
@@ -42,13 +43,14 @@ class Toolbox:
     def __init__(
         self, config: ConfigSource | Config = None, *, lazy: bool = True, elicit: Elicit | None = None
     ) -> None:
-        self.config = load_config(config)
+        self.config, self._source = load_config(config), config
+        self._entries = list(self.config.servers)  # with those that a reload has replaced
         self.client = cast("MultiServerMCPClient", config) if isinstance(config, HasConnections) else None
         self.elicit = elicit
         if self.config.servers:
             _check_sdk()
         self.is_lazy = lazy
-        self._fleet = Resource(functools.partial(Fleet, self.config, self.client), Fleet.close)
+        self._fleet = Resource(functools.partial(Fleet, self._entries, self.client), Fleet.close)
         self._is_closed = False
         self._offers: weakref.WeakKeyDictionary[Server, Offer] = weakref.WeakKeyDictionary()
         self._warned: set[str] = set()
@@ -109,6 +111,20 @@ class Toolbox:
         self._is_closed = True
         return self._fleet.close()
 
+    def reload(self) -> list[ServerEntry]:
+        """Internal: read the config again, for the views made from now on. Blocks. Raises ConfigError.
+
+        An entry that is as it was keeps its server. The others are returned, to be retired once no run uses them.
+        """
+        read, fleet, before = load_config(self._source), self.fleet(), self.config.servers
+        kept = {entry.name: entry for entry in before if entry in read.servers}
+        servers = [kept.get(entry.name) or replace(entry, revision=len(self._entries)) for entry in read.servers]
+        added = [entry for entry in servers if entry.name not in kept]
+        self._entries += added
+        fleet.add(added)
+        self.config = replace(read, servers=tuple(servers))
+        return [entry for entry in before if entry.name not in kept]
+
     def view(self, scope: Scope | None = None, caller: Caller | None = None) -> View:
         """Internal: what that caller sees. With none, the servers that serve each caller apart are left out."""
         return View(self, scope or Scope(), caller or Caller(is_just_looking=True))
@@ -156,7 +172,7 @@ class Toolbox:
     def end_thread(self, user: str | None, thread: str) -> None:
         """Internal: start closing the sessions that were that thread's. From any thread."""
         fleet = self._fleet.peek()
-        if fleet and any(entry.session == "thread" for entry in self.config.servers):
+        if fleet and any(entry.session == "thread" for entry in self._entries):
             loop.submit(fleet.end_thread(user, thread))
 
     def _offer(self, server: Server) -> "Offer":

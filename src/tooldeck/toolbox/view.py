@@ -30,7 +30,8 @@ class View:
 
     def __init__(self, toolbox: "Toolbox", scope: Scope, caller: Caller) -> None:
         self.toolbox, self.scope = toolbox, scope
-        reached = (entry for entry in toolbox.config.servers if scope.reaches(entry.name))
+        self.config = toolbox.config  # as it is now, so that a reload changes nothing under a run
+        reached = (entry for entry in self.config.servers if scope.reaches(entry.name))
         self.entries = {entry.name: entry_for(entry, caller) for entry in reached}
         self._inventory: Inventory | None = None
 
@@ -51,12 +52,16 @@ class View:
         servers = await self._settled()
         if insist:
             _check_required(servers)
-        if self._inventory is None or not self._inventory.describes(servers):
-            await loop.aload("tooldeck.toolbox.inventory")  # it needs LangChain
-            from tooldeck.toolbox.inventory import Inventory
+        return await self._inventory_of(servers)
 
-            self._inventory = Inventory(self.toolbox.config, await self.toolbox.offers_of(servers), self.scope)
-        return self._inventory
+    async def inventory_so_far(self) -> "Inventory":
+        """Start whatever must start, and say what is on offer without waiting for it."""
+        await self.launch()
+        return await self._inventory_of(await self._servers())
+
+    async def check(self) -> None:
+        """Try every server now, so that its status is not one from the cache."""
+        await self._use(_check)
 
     async def statuses(self) -> list[ServerStatus]:
         """How each server is now. Starts nothing."""
@@ -117,6 +122,14 @@ class View:
         result = await self._ask(server, lambda target: target.request("prompts/get", params, listener))
         return "\n\n".join(self._outcome(server, message, "a prompt").text for message in result.get("messages", ()))
 
+    async def _inventory_of(self, servers: Sequence[Server]) -> "Inventory":
+        if self._inventory is None or not self._inventory.describes(servers):
+            await loop.aload("tooldeck.toolbox.inventory")  # it needs LangChain
+            from tooldeck.toolbox.inventory import Inventory
+
+            self._inventory = Inventory(self.config, await self.toolbox.offers_of(servers), self.scope)
+        return self._inventory
+
     def _outcome(self, server: str, result: JsonObject, what: str) -> Outcome:
         outcome = to_outcome(result, secrets_of(self.entries[server]))
         if outcome.hides_a_secret:
@@ -168,6 +181,10 @@ async def _settle(servers: list[Server], *, lazy: bool) -> list[Server]:
     await _launch(servers, lazy=lazy)
     await asyncio.gather(*(server.settle() for server in servers))
     return servers
+
+
+async def _check(servers: Sequence[Server]) -> None:
+    await asyncio.gather(*(server.check() for server in servers))
 
 
 async def _verify(servers: Sequence[Server]) -> None:

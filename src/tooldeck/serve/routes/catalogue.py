@@ -1,15 +1,26 @@
 """What the agent has to work with."""
 
-from fastapi import APIRouter, Response
+from typing import TYPE_CHECKING, Annotated
+
+from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field
 
-from tooldeck.prompts.library import Library
+from tooldeck import loop
+from tooldeck.jsontypes import JsonObject
+from tooldeck.prompts.library import Library, nearest
+from tooldeck.prompts.template import Template as Prompt
 from tooldeck.serve.bodies import ERRORS
+from tooldeck.serve.refusal import Refusal
 from tooldeck.serve.runs import json_response
-from tooldeck.serve.service import Shared
+from tooldeck.serve.service import Service, Shared
 from tooldeck.toolbox.supervision.server import ServerStatus
 
+if TYPE_CHECKING:
+    from tooldeck.toolbox.inventory import Inventory
+
 router = APIRouter(tags=["Catalogue"], responses=ERRORS)
+
+Wait = Annotated[bool, Query(description="False answers at once, without what servers that are starting will add.")]
 
 
 class Tool(BaseModel):
@@ -21,16 +32,18 @@ class Tool(BaseModel):
 
 class Template(BaseModel):
     name: str
+    title: str
     description: str
     questions: list[str]
     variables: dict[str, str | None] = Field(description="Each with its default, or null if it must be given.")
+    labels: dict[str, str]
+    problem: str | None = Field(description="Why it cannot run now.")
 
 
 @router.get("/tools", response_model=list[Tool])
-async def list_tools(service: Shared) -> Response:
-    await service.check_servers()
-    tools = (await service.view().inventory(insist=False)).tools.values()
-    return json_response([tool.summary for tool in tools])
+async def list_tools(service: Shared, *, wait: Wait = True) -> Response:
+    inventory = await _inventory(service, wait=wait)
+    return json_response([tool.summary for tool in inventory.tools.values()])
 
 
 @router.get("/servers", response_model=list[ServerStatus])
@@ -39,8 +52,47 @@ async def list_servers(service: Shared) -> Response:
     return json_response([vars(status) for status in await service.view().statuses()])
 
 
+@router.post("/servers/check", response_model=list[ServerStatus])
+async def check_servers(service: Shared) -> Response:
+    """Try every server, and give their states once all have answered or failed. One that is at work is left to it."""
+    await service.view().check()
+    return await list_servers(service)
+
+
+@router.post("/servers/reload", status_code=204)
+async def reload_servers(service: Shared) -> None:
+    """Read the config and .env again. Runs that are going on keep the servers that they began with."""
+    if service.requester.user is not None:
+        raise Refusal(403, "A reload affects every user. Ask for it with TOOLDECK_API_KEY, and name no user.")
+    await service.reloader.reload()
+
+
 @router.get("/templates", response_model=list[Template])
-async def list_templates(service: Shared) -> Response:
+async def list_templates(
+    service: Shared,
+    *,
+    q: Annotated[str, Query(max_length=1000, description="Only those near this question, nearest first.")] = "",
+    language: Annotated[str, Query(max_length=40, description="Such as `zh`: translations, where there are any.")] = "",
+    wait: Wait = True,
+) -> Response:
+    library, inventory = Library(service.view()), await _inventory(service, wait=wait)
+    templates = [template for template in await library.all(inventory) if template.kind == "task"]
+    templates += [Prompt("", name) for name in library.problems]
+    if q.strip():
+        templates = await loop.in_thread(nearest, templates, q)
+    listed = []
+    for template in (found.in_language(language) for found in templates):
+        problem = library.problems.get(template.name) or library.obstacle(template, inventory, language)
+        listed.append(_described(template, problem))
+    return json_response(listed)
+
+
+async def _inventory(service: Service, *, wait: bool) -> "Inventory":
+    if not wait:
+        return await service.view().inventory_so_far()
     await service.check_servers()
-    tasks = [template for template in await Library(service.view()).all() if template.kind == "task"]
-    return json_response([{name: getattr(template, name) for name in Template.model_fields} for template in tasks])
+    return await service.view().inventory(insist=False)
+
+
+def _described(template: Prompt, problem: str | None) -> JsonObject:
+    return {name: problem if name == "problem" else getattr(template, name) for name in Template.model_fields}

@@ -15,6 +15,27 @@ export function h(spec, { data, ...properties } = {}, ...children) {
   return element;
 }
 
+/** Makes those the children, leaving out the falsy. One that stays is not moved, so it keeps its focus and selection. */
+export function arrange(parent, children) {
+  const wanted = new Set(children.filter(Boolean));
+  for (const child of [...parent.children]) if (!wanted.has(child)) child.remove();
+  let next = parent.firstElementChild;
+  for (const child of wanted) {
+    if (child === next) next = next.nextElementSibling;
+    else parent.insertBefore(child, next);
+  }
+}
+
+const drawnFrom = new WeakMap();
+
+/** Fills the element with what `build` lists, unless it was last filled from equal data. */
+export function redraw(element, data, build) {
+  const description = JSON.stringify([data]);
+  if (drawnFrom.get(element) === description) return;
+  drawnFrom.set(element, description);
+  element.replaceChildren(...build().filter(Boolean));
+}
+
 /** An element that holds one of the page's own words. */
 export const say = (spec, t, value = "") => h(spec, { data: { t, value } });
 
@@ -69,12 +90,27 @@ export function form(onsubmit, ...children) {
   return element;
 }
 
+/** The first click of a double-click may put something else under the pointer, which the second must not press. */
+export function ignoreStraySecondClicks() {
+  const controlOf = (event) => event.target.closest("button, a, summary, label, input, textarea, dialog");
+  let firstControl = null;
+  const check = (event) => {
+    if (event.type === "mousedown" && event.detail === 1) firstControl = controlOf(event);
+    if (event.detail < 2 || controlOf(event) === firstControl) return;
+    event.preventDefault();
+    event.stopPropagation();
+  };
+  for (const type of ["mousedown", "click"]) addEventListener(type, check, { capture: true });
+}
+
+export const isTouchScreen = () => matchMedia("(pointer: coarse)").matches;
+
 /** Enter submits the area's form. Shift-Enter, and a touch keyboard's Enter, start a new line. */
 export function submitOnEnter(area) {
   area.addEventListener("keydown", (event) => {
     // Safari ends the composition before this event, and marks it only with 229.
     const composing = event.isComposing || event.keyCode === 229;
-    if (event.key !== "Enter" || composing || event.shiftKey || matchMedia("(pointer: coarse)").matches) return;
+    if (event.key !== "Enter" || composing || event.shiftKey || isTouchScreen()) return;
     event.preventDefault();
     area.form.requestSubmit();
   });

@@ -1,7 +1,7 @@
 // Puts the page together. The address's fragment names the thread on show.
 
 import { Conversation } from "./conversation.js";
-import { $, submitOnEnter } from "./dom.js";
+import { $, ignoreStraySecondClicks, submitOnEnter } from "./dom.js";
 import { refreshHealth, showServers } from "./servers.js";
 import { pickTemplate, suggestTemplates } from "./templates.js";
 import { ThreadList } from "./threads.js";
@@ -114,6 +114,7 @@ addEventListener("beforeunload", (event) => [...kept.values()].some((it) => it.r
 setInterval(() => document.hidden || refresh(), REFRESH_MILLISECONDS);
 
 translatePage();
+ignoreStraySecondClicks();
 show();
 refresh();
 suggestTemplates(runTemplate);

@@ -1,21 +1,35 @@
-// A server's question, as a form made from its JSON Schema.
+// A server's question, as a form made from its JSON Schema. What the form shows is what is sent.
 
 import { request } from "./api.js";
 import { button, form, h, say } from "./dom.js";
+import { caption, refuseBlank } from "./fields.js";
 
-const INPUT_TYPES = { email: "email", uri: "url", date: "date", "date-time": "datetime-local" };
+const INPUT_TYPES = { email: "email", uri: "url", date: "date" };
+const REASONS = ["busy", "expired", "ended", "closed"];
 
-/** Gives the element, and `close` for when the question can no longer be answered. */
+/** Gives the element, and `close(state, reason)` for when the question can no longer be answered. */
 export function questionCard({ id, server, message, schema, url }) {
-  const required = schema.required ?? [];
-  const fields = Object.entries(schema.properties ?? {}).map(([name, it]) => field(name, it, required.includes(name)));
+  const required = schema?.required ?? [];
+  const fields = Object.entries(schema?.properties ?? {}).map(([name, property]) => ({
+    name,
+    ...field(name, property, required.includes(name)),
+  }));
   const problem = h("p.problem", { role: "alert" });
-  const close = (outcome = "declined") => controls.replaceWith(say("p.note", outcome));
-  const send = (answer) =>
-    request("POST", `questions/${id}`, { answer }).then(
-      () => close(answer ? "answered" : "declined"),
-      (error) => (error.status === 404 ? close() : problem.replaceChildren(error.message)),
-    );
+  const close = (state, reason) => {
+    if (state) element.lastChild.replaceWith(outcome(state, reason));
+    else controls.replaceWith(outcome("declined"));
+  };
+  const send = async (answer) => {
+    controls.inert = true;
+    try {
+      await request("POST", `questions/${id}`, { answer });
+      close(answer ? "answered" : "declined");
+    } catch (error) {
+      if (error.status === 404 && controls.parentNode) close("declined", "closed");
+      else problem.replaceChildren(error.message);
+    }
+    controls.inert = false;
+  };
   const controls = form(
     () => send(Object.fromEntries(fields.map(({ name, read }) => [name, read()]))),
     /^https?:\/\//i.test(url) ? h("a", { href: url, target: "_blank", rel: "noopener noreferrer" }, url) : url,
@@ -28,66 +42,100 @@ export function questionCard({ id, server, message, schema, url }) {
       say("button.primary", url ? "done" : "answer"),
     ),
   );
-  return { element: h("section.question", {}, say("h3", "asks", server), h("p", {}, message), controls), close };
+  const element = h("section.question", {}, say("h3", "asks", server), message && h("p", {}, message), controls);
+  return { element, close };
 }
 
-/** `read` gives undefined for a field left empty, which JSON leaves out. */
-function field(name, schema, required) {
-  const caption = [h("span", {}, schema.title ?? name), schema.description && h("small", {}, schema.description)];
+function outcome(state, reason) {
+  if (!reason) return say("p.note", state);
+  if (REASONS.includes(reason)) return say("p.note.unasked", `declined.${reason}`);
+  return h("p.note.unasked", {}, say("span", "declined"), " ", reason);
+}
+
+/** Gives the element, and `read`, whose undefined is a field left out. */
+function field(name, property, isListedAsRequired) {
   // Pydantic writes an optional value as a union with null.
-  const spec = { ...schema, ...schema.anyOf?.find((it) => it.type && it.type !== "null" && !("const" in it)) };
+  const plain = property.anyOf?.find((member) => member.type && member.type !== "null" && !("const" in member));
+  const spec = { ...property, ...plain };
+  const captioned = (isRequired) => caption(property.title ?? name, isRequired, property.description);
   if (spec.type === "boolean") {
     const box = h("input", { type: "checkbox", checked: spec.default === true });
-    return { name, element: h("label.choice", {}, box, caption), read: () => box.checked };
+    return { element: h("label.choice", {}, box, captioned(false)), read: () => box.checked };
   }
-  const many = spec.type === "array" && choices(spec.items ?? {});
-  if (many?.length) {
-    const boxes = many.map(({ value }) => h("input", { type: "checkbox", checked: !!spec.default?.includes(value) }));
-    const rows = many.map(({ title }, position) => h("label.choice", {}, boxes[position], title));
-    const chosen = () => many.filter((_, position) => boxes[position].checked).map(({ value }) => value);
-    const read = () => (required || spec.default || chosen().length ? chosen() : undefined);
-    return { name, element: h("fieldset", {}, h("legend", {}, caption), rows), read };
+  // A server takes its default for a field that is left out, so a field that has one is always sent.
+  const isAlwaysSent = isListedAsRequired || (spec.default ?? null) !== null;
+  if (spec.type === "array" && choices(spec.items ?? {}).length) {
+    const { rows, chosen } = checkboxesFor(spec);
+    const read = () => (isAlwaysSent || chosen().length ? chosen() : undefined);
+    return { element: h("fieldset", {}, h("legend", {}, captioned(spec.minItems > 0 && isAlwaysSent)), rows), read };
   }
-  const { input, read } = (choices(spec).length ? selectFor : inputFor)(spec);
-  input.required = required;
-  return { name, element: h("label", {}, caption, input), read };
+  const { input, value, empty } = choices(spec).length ? selectFor(spec) : inputFor(spec);
+  const isRequired = isListedAsRequired || (isAlwaysSent && empty === undefined);
+  if (isRequired) refuseBlank(input);
+  const read = () => {
+    if (input.value !== "") return value();
+    return isAlwaysSent ? empty : undefined;
+  };
+  return { element: h("label", {}, captioned(isRequired), input), read };
 }
 
 function choices(spec) {
-  if (spec.enum)
+  if (spec.enum) {
     return spec.enum.map((value, position) => ({ value, title: `${spec.enumNames?.[position] ?? value}` }));
-  const constants = (spec.oneOf ?? spec.anyOf ?? []).filter((it) => "const" in it);
-  return constants.map((it) => ({ value: it.const, title: `${it.title ?? it.const}` }));
+  }
+  const constants = (spec.oneOf ?? spec.anyOf ?? []).filter((member) => "const" in member);
+  return constants.map((member) => ({ value: member.const, title: `${member.title ?? member.const}` }));
+}
+
+function checkboxesFor(spec) {
+  const all = choices(spec.items);
+  const boxes = all.map(({ value }) => h("input", { type: "checkbox", checked: !!spec.default?.includes(value) }));
+  return {
+    rows: all.map(({ title }, position) => h("label.choice", {}, boxes[position], title)),
+    chosen: () => all.filter((_, position) => boxes[position].checked).map(({ value }) => value),
+  };
 }
 
 function selectFor(spec) {
   const all = choices(spec);
-  const input = h(
-    "select",
-    {},
-    h("option"),
-    all.map(({ title }) => h("option", {}, title)),
-  );
+  const options = all.map(({ title }, position) => h("option", { value: position }, title));
+  const input = h("select", {}, h("option"), options);
   input.selectedIndex = all.findIndex(({ value }) => value === spec.default) + 1;
-  return { input, read: () => all[input.selectedIndex - 1]?.value };
+  return { input, value: () => all[input.value].value };
 }
 
+/** `empty` is what an emptied input stands for, if its type has such a value. */
 function inputFor(spec) {
-  const numeric = spec.type === "number" || spec.type === "integer";
+  if (spec.type === "number" || spec.type === "integer") return numberInput(spec);
+  if (spec.format === "date-time") return momentInput(spec);
+  if (spec.type === "array") {
+    const input = h("input", { value: spec.default?.join(", ") ?? "" });
+    return { input, value: () => input.value.split(/\s*[,，]\s*/), empty: spec.minItems ? undefined : [] };
+  }
+  const input = h("input", { type: INPUT_TYPES[spec.format] ?? "text", value: spec.default ?? "" });
+  return { input, value: () => input.value, empty: spec.format || spec.minLength ? undefined : "" };
+}
+
+function numberInput(spec) {
   const input = h("input", {
-    type: numeric ? "number" : (INPUT_TYPES[spec.format] ?? "text"),
-    value: spec.default ?? "",
+    type: "number",
+    value: spec.default?.rawJSON ?? spec.default ?? "",
+    step: spec.type === "integer" ? 1 : "any",
+    min: spec.minimum ?? "",
+    max: spec.maximum ?? "",
   });
-  if (numeric)
-    Object.assign(input, {
-      step: spec.type === "integer" ? 1 : "any",
-      min: spec.minimum ?? "",
-      max: spec.maximum ?? "",
-    });
-  const convert = (text) => {
-    if (numeric) return Number(text);
-    if (spec.type === "array") return text.split(/\s*[,，]\s*/);
-    return spec.format === "date-time" ? new Date(text).toISOString() : text;
-  };
-  return { input, read: () => (input.value === "" ? undefined : convert(input.value)) };
+  const wouldBeRounded = () => /^-?[1-9]\d{15,}$/.test(input.value) && JSON.rawJSON;
+  return { input, value: () => (wouldBeRounded() ? JSON.rawJSON(input.value) : Number(input.value)) };
+}
+
+/** Shown in the browser's time zone. A default that is left alone goes back as the server wrote it. */
+function momentInput(spec) {
+  const input = h("input", { type: "datetime-local", step: "any", value: localTime(new Date(spec.default ?? NaN)) });
+  const preset = input.value;
+  return { input, value: () => (input.value === preset ? spec.default : new Date(input.value).toISOString()) };
+}
+
+function localTime(moment) {
+  const shifted = new Date(moment - moment.getTimezoneOffset() * 60_000);
+  return shifted.toJSON()?.slice(0, 19) ?? "";
 }

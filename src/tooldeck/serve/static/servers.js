@@ -1,46 +1,143 @@
 // The servers' health: a count in the sidebar, and a dialog with each one's tools and problem.
 
-import { get } from "./api.js";
-import { $, h, icon, openDialog, say } from "./dom.js";
+import { get, request } from "./api.js";
+import { $, arrange, button, h, icon, openDialog, redraw, say } from "./dom.js";
+
+const WATCH_MILLISECONDS = 2000;
+
+/** Fires `change` when a server's state, problem or tools have changed, or the config was reloaded. */
+export const serverNews = new EventTarget();
+
+let servers; // undefined until they are known, and null while the server cannot be reached
+let newestRequest;
+let nextLook;
+let dialogsOpen = 0;
 
 export async function refreshHealth() {
-  const servers = await get("servers").catch(() => null);
-  const enabled = servers?.filter(({ state }) => state !== "disabled") ?? [];
-  const count = (...states) => enabled.filter(({ state }) => states.includes(state)).length;
-  const up = count("ready", "idle");
-  const state = !servers || count("failed") ? "failed" : up < enabled.length ? "skipped" : "ready";
-  const label = servers ? say("span", "serversUp", `${up}/${enabled.length}`) : say("span", "unreachable");
-  $("#health").replaceChildren(h(`i.dot.${state}`), label);
-  if (count("starting")) get("tools").then(refreshHealth, () => {}); // that answers when they have started
+  clearTimeout(nextLook);
+  const asked = get("servers").catch(() => null);
+  newestRequest = asked;
+  const found = await asked;
+  if (asked !== newestRequest) return;
+  const hasChanged = JSON.stringify(found) !== JSON.stringify(servers);
+  servers = found;
+  if (hasChanged) {
+    drawCount();
+    serverNews.dispatchEvent(new Event("change"));
+  }
+  const isWorthWatching = dialogsOpen > 0 || count("starting") > 0;
+  if (isWorthWatching && !document.hidden) nextLook = setTimeout(refreshHealth, WATCH_MILLISECONDS);
 }
 
-export async function showServers() {
-  const list = h("div.servers");
-  openDialog(say("h2", "servers"), list);
-  try {
-    const servers = await get("servers");
-    const tools = get("tools").catch(() => []);
-    list.append(...(servers.length ? servers.map((server) => row(server, tools)) : [say("p.note", "noServers")]));
-  } catch (error) {
-    list.append(h("p.problem", {}, error.message));
+const count = (...states) => servers?.filter(({ state }) => states.includes(state)).length ?? 0;
+
+function drawCount() {
+  if (!servers) return $("#health").replaceChildren(h("i.dot.failed"), say("span", "unreachable"));
+  const worst = ["failed", "starting", "skipped"].find((state) => count(state)) ?? "ready";
+  const share = `${count("ready", "idle")}/${servers.length - count("disabled")}`;
+  $("#health").replaceChildren(h(`i.dot.${worst}`), say("span", "serversUp", share));
+}
+
+export function showServers() {
+  const list = new ServerList();
+  const dialog = openDialog(say("h2", "servers"), [controls(), list.element]);
+  const update = () => list.update();
+  dialogsOpen += 1;
+  serverNews.addEventListener("change", update);
+  dialog.addEventListener("close", () => {
+    dialogsOpen -= 1;
+    serverNews.removeEventListener("change", update);
+  });
+  update();
+  refreshHealth();
+}
+
+/** Check and Reload, with how the last of them went. Reload stays at hand while a check waits for a server. */
+function controls() {
+  const outcome = h("div.outcome", { role: "status" }, say("p.note", "checkHint"));
+  let newestStep;
+  const attempt = async (control, action, success) => {
+    const step = {};
+    newestStep = step;
+    control.disabled = true;
+    outcome.replaceChildren(say("p.note", "checking"));
+    let report = say("p.note", success);
+    try {
+      await action();
+    } catch (error) {
+      report = explain(error);
+    }
+    await refreshHealth();
+    control.disabled = false;
+    if (step === newestStep) outcome.replaceChildren(report);
+  };
+  const check = button("", "check", () => attempt(check, checkServers, "checked"));
+  const reload = button("", "reload", () => attempt(reload, reloadConfig, "reloaded"));
+  return h("div.server-controls", {}, outcome, h("div.actions", {}, check, reload));
+}
+
+const checkServers = () => request("POST", "servers/check");
+
+async function reloadConfig() {
+  await request("POST", "servers/reload");
+  serverNews.dispatchEvent(new Event("change"));
+  checkServers().then(refreshHealth, () => {}); // the list shows how each fares
+}
+
+function explain({ status, message }) {
+  if (status === 403) return say("p.problem", "mayNotReload");
+  if (status === 400) return h("div", {}, say("p.problem", "notReloaded"), h("pre", {}, message));
+  return h("p.problem", {}, message);
+}
+
+class ServerList {
+  element = h("div.servers");
+  #rows = new Map(); // kept, so that each stays as open as it was
+  #tools = [];
+
+  async update() {
+    this.#draw();
+    this.#tools = await get("tools?wait=false").catch(() => this.#tools);
+    this.#draw();
+  }
+
+  #draw() {
+    if (servers === undefined) return;
+    if (servers === null) return arrange(this.element, [say("p.problem", "offline")]);
+    const rows = servers.map((server) => this.#rowFor(server));
+    arrange(this.element, rows.length ? rows : [say("p.note", "noServers")]);
+  }
+
+  #rowFor(server) {
+    if (!this.#rows.has(server.name)) this.#rows.set(server.name, new ServerRow());
+    const row = this.#rows.get(server.name);
+    const tools = this.#tools.filter((tool) => tool.server === server.name);
+    row.show(server, tools);
+    return row.element;
   }
 }
 
-function row({ name, transport, state, tools: count, problem }, tools) {
-  const summary = h(
-    "summary",
-    {},
-    h(`i.dot.${state}`),
-    h("b", {}, name),
-    h("small", {}, transport),
-    h("span.status", {}, count > 0 && say("span", "tools", count), say("span", `server.${state}`)),
-    icon("chevron"),
-  );
-  const list = h("dl");
-  tools.then((all) => {
-    for (const { server, tool, description } of all) {
-      if (server === name) list.append(h("dt", {}, tool), h("dd", {}, description.trim().split("\n")[0]));
+class ServerRow {
+  #summary = h("summary");
+  #problem = h("pre");
+  #tools = h("dl");
+  element = h("details");
+
+  show({ name, transport, state, tools: toolCount, problem }, tools) {
+    redraw(this.#summary, [transport, state, toolCount], () => [
+      h(`i.dot.${state}`),
+      h("b", {}, name),
+      h("small", {}, transport),
+      h("span.status", {}, toolCount > 0 && say("span", "tools", toolCount), say("span", `server.${state}`)),
+      icon("chevron"),
+    ]);
+    if ((problem ?? "") !== this.#problem.textContent) {
+      this.#problem.textContent = problem;
+      this.element.open = Boolean(problem);
     }
-  });
-  return h("details", { open: Boolean(problem) }, summary, problem && h("pre", {}, problem), list);
+    redraw(this.#tools, tools, () =>
+      tools.flatMap(({ tool, description }) => [h("dt", {}, tool), h("dd", {}, description.trim().split("\n")[0])]),
+    );
+    arrange(this.element, [this.#summary, problem && this.#problem, this.#tools]);
+  }
 }

@@ -1,57 +1,104 @@
-// Picking a template and filling in its variables. `run(name, variables)` resolves to false if it was refused.
+// Picking a template and filling in its variables. `run(name, variables)` starts it.
 
 import { get } from "./api.js";
-import { $, form, h, openDialog, say, submitOnEnter } from "./dom.js";
+import { $, form, h, openDialog, redraw, say, submitOnEnter } from "./dom.js";
+import { caption, refuseBlank } from "./fields.js";
+import { refreshHealth, serverNews } from "./servers.js";
+import { language } from "./words.js";
 
 const SUGGESTED = 4;
-const refused = new Map(); // what was typed for a template that did not run, by its name
+const TYPING_PAUSE_MILLISECONDS = 150;
 
-const choice = ({ name, description }, onclick) =>
-  h("button.template", { type: "button", onclick }, h("b", {}, name), h("span", {}, description));
+// By a template's name in any language. A run may fail long after it began, so they stay until the page is left.
+const typedValues = new Map();
 
 export async function suggestTemplates(run) {
-  const templates = (await get("templates").catch(() => [])).slice(0, SUGGESTED);
-  $("#suggestions").replaceChildren(...templates.map((template) => choice(template, () => fillIn(template, run))));
+  const suggest = templateLoader((templates) => {
+    const runnable = templates.filter(({ problem }) => !problem).slice(0, SUGGESTED);
+    showCards($("#suggestions"), runnable, (template) => fillIn(template, run));
+  });
+  serverNews.addEventListener("change", () => suggest());
+  addEventListener("translated", () => suggest());
+  await suggest();
+  refreshHealth(); // asking for the templates starts the servers that are not known yet
 }
 
-export async function pickTemplate(run) {
-  const search = h("input", { type: "search", data: { placeholder: "search" } });
+export function pickTemplate(run) {
+  const search = h("input", { type: "search", maxLength: 1000, data: { placeholder: "search" } });
   const list = h("div.templates");
-  const dialog = openDialog(say("h2", "templates"), [search, list]);
-  const templates = await get("templates").catch((error) => void list.append(h("p.problem", {}, error.message)));
-  if (!templates) return;
+  const notice = h("div", { role: "status" });
+  const dialog = openDialog(say("h2", "templates"), [search, list, notice]);
   const pick = (template) => {
     dialog.close();
     fillIn(template, run);
   };
-  search.oninput = () => {
-    const words = search.value.toLowerCase().split(/\s+/);
-    const found = templates.filter(({ name, description, questions }) => {
-      const text = [name, description, ...questions].join(" ").toLowerCase();
-      return words.every((word) => text.includes(word));
-    });
-    const rows = found.map((template) => choice(template, () => pick(template)));
-    list.replaceChildren(...(rows.length ? rows : [say("p.note", "noTemplates")]));
+  const show = (templates) => {
+    const runnableFirst = templates.toSorted((a, b) => Boolean(a.problem) - Boolean(b.problem));
+    showCards(list, search.value.trim() ? templates : runnableFirst, pick);
+    notice.replaceChildren(templates.length ? "" : say("p.note", "noTemplates"));
   };
-  search.oninput();
+  const load = templateLoader(show, (error) => notice.replaceChildren(h("p.problem", {}, error.message)));
+  const find = () => load(search.value);
+  let pause;
+  search.oninput = () => {
+    clearTimeout(pause);
+    pause = setTimeout(find, TYPING_PAUSE_MILLISECONDS);
+  };
+  serverNews.addEventListener("change", find);
+  dialog.addEventListener("close", () => serverNews.removeEventListener("change", find));
+  find();
 }
 
-function fillIn({ name, description, variables }, run) {
-  const inputs = Object.entries(variables).map(([key, preset]) => {
-    const value = refused.get(name)?.[key] ?? preset ?? "";
-    return [key, submitOnEnter(h("textarea", { rows: 1, value, required: preset === null }))];
-  });
-  const submit = async () => {
-    const values = Object.fromEntries(inputs.map(([key, input]) => [key, input.value]));
-    dialog.close();
-    if (await run(name, values)) refused.delete(name);
-    else refused.set(name, values);
+/** Gives a function that fetches the templates near a question. An answer that has been overtaken is dropped. */
+function templateLoader(show, showError) {
+  let newest;
+  return async (question = "") => {
+    const query = new URLSearchParams({ q: question, language: language(), wait: false });
+    newest = query;
+    try {
+      const templates = await get(`templates?${query}`);
+      if (query === newest) show(templates);
+    } catch (error) {
+      if (query === newest) showError?.(error);
+    }
   };
-  const fields = form(
+}
+
+function showCards(list, templates, pick) {
+  redraw(list, templates, () => templates.map((template) => card(template, () => pick(template))));
+}
+
+function card({ name, title, description, problem }, onclick) {
+  return h(
+    "button.template",
+    { type: "button", disabled: Boolean(problem), onclick },
+    h("b", {}, title || name),
+    description && h("span", {}, description),
+    problem && h("span.obstacle", {}, say("b", "cannotRun"), problem),
+  );
+}
+
+function fillIn({ name, title, description, variables, labels }, run) {
+  const original = name.replace(/@[a-z\d-]+$/, "");
+  if (!typedValues.has(original)) typedValues.set(original, new Map());
+  const typed = typedValues.get(original);
+  const labelOf = new Map(Object.entries(labels));
+  const fields = Object.entries(variables).map(([variable, preset]) => {
+    const input = submitOnEnter(h("textarea", { rows: 1, value: typed.get(variable) ?? preset ?? "" }));
+    input.oninput = () => typed.set(variable, input.value);
+    const isRequired = preset !== "";
+    if (isRequired) refuseBlank(input);
+    return { variable, input, element: h("label", {}, caption(labelOf.get(variable) || variable, isRequired), input) };
+  });
+  const submit = () => {
+    dialog.close();
+    run(name, Object.fromEntries(fields.map(({ variable, input }) => [variable, input.value])));
+  };
+  const content = form(
     submit,
     description && h("p.note", {}, description),
-    inputs.map(([key, input]) => h("label", {}, h("span", {}, key), input)),
+    fields.map(({ element }) => element),
     h("div.actions", {}, say("button.primary", "run")),
   );
-  const dialog = openDialog(h("h2", {}, name), fields);
+  const dialog = openDialog(h("h2", {}, title || name), content);
 }

@@ -49,10 +49,30 @@ const WORDS = {
   done: ["Continue", "继续"],
   answered: ["Answered.", "已回答。"],
   declined: ["Not answered.", "未回答。"],
+  "declined.busy": [
+    "The question was declined, since another run was using this server and it may have been meant for that one. Try again when that run has ended.",
+    "另一个任务正在使用此服务器，无法确定这个问题是问谁的，因此已自动拒绝。请等那个任务结束后重试。",
+  ],
+  "declined.expired": ["Not answered in time.", "未及时回答，问题已失效。"],
+  "declined.ended": ["The run ended before it was answered.", "任务在回答之前已经结束。"],
+  "declined.closed": ["This question was no longer open, so your answer was not used.", "问题已关闭，你的回答未被采用。"],
+  blank: ["Fill this in.", "请填写此项。"],
   templates: ["Templates", "模板"],
   search: ["Search", "搜索"],
   noTemplates: ["No template matches. Add your own to prompts/.", "没有匹配的模板。可以在 prompts/ 中添加。"],
   run: ["Run", "运行"],
+  cannotRun: ["Cannot run. ", "无法运行。"],
+  check: ["Check", "检查"],
+  reload: ["Reload", "重新加载"],
+  checkHint: ["Check tries each server. Reload reads the config and .env again.", "检查：逐个连接服务器。重新加载：重新读取配置和 .env。"],
+  checking: ["Trying the servers…", "正在连接服务器…"],
+  checked: ["Checked.", "检查完毕。"],
+  reloaded: ["Reloaded. Runs that had begun keep their servers.", "已重新加载。进行中的任务不受影响。"],
+  notReloaded: ["Nothing was reloaded, and the servers work as before.", "未能重新加载，服务器仍按原配置运行。"],
+  mayNotReload: [
+    "A reload affects every user, so it needs this server's TOOLDECK_API_KEY.",
+    "重新加载会影响所有用户，需要使用此服务器的 TOOLDECK_API_KEY。",
+  ],
   servers: ["Servers", "服务器"],
   serversUp: ["Servers {}", "服务器 {}"],
   unreachable: ["Offline", "未连接"],
@@ -72,6 +92,8 @@ const WORDS = {
 
 let chinese = (localStorage.getItem("tooldeck.language") ?? navigator.language).startsWith("zh");
 
+export const language = () => (chinese ? "zh" : "en");
+
 export const word = (key, value = "") => (WORDS[key]?.[Number(chinese)] ?? key).replace("{}", () => value);
 
 export function translate(element) {
@@ -89,6 +111,7 @@ export function translatePage() {
 
 export function switchLanguage() {
   chinese = !chinese;
-  localStorage.setItem("tooldeck.language", chinese ? "zh" : "en");
+  localStorage.setItem("tooldeck.language", language());
   translatePage();
+  dispatchEvent(new Event("translated"));
 }

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, TypeVar
 
 from tooldeck import loop
 from tooldeck.config.entry import ServerEntry
-from tooldeck.config.servers import Config
 from tooldeck.toolbox.supervision.pool import Pool
 from tooldeck.toolbox.supervision.server import Server
 
@@ -23,20 +22,34 @@ _PARALLEL_STARTS = 16  # more would only share the CPU until all of them time ou
 class Fleet:
     """A Server for each entry, and a Pool for each that serves users or threads apart."""
 
-    def __init__(self, config: Config, client: "MultiServerMCPClient | None") -> None:
+    def __init__(self, entries: Sequence[ServerEntry], client: "MultiServerMCPClient | None") -> None:
         self.making_offers = threading.Lock()  # kept here, since a forked child must have its own
         self._client, self._starts = client, asyncio.Semaphore(_PARALLEL_STARTS)
-        self._shared = {entry.name: self._new_server(entry) for entry in config.servers}
-        personal = [entry for entry in config.servers if entry.is_personal and entry.is_usable]
-        self._pools = {entry.name: Pool(entry, client, self._starts) for entry in personal}
+        self._shared: dict[tuple[str, int], Server] = {}
+        self._pools: dict[tuple[str, int], Pool] = {}
         # For the sessions that last for one call, beside an entry's shared one.
-        self._spare = {entry.name: asyncio.Semaphore(max(1, entry.max_sessions - 1)) for entry in config.servers}
+        self._spare: dict[tuple[str, int], asyncio.Semaphore] = {}
+        self.add(entries)
+
+    def add(self, entries: Sequence[ServerEntry]) -> None:
+        """Nothing is started yet."""
+        for entry in entries:
+            self._shared[entry.key] = self._new_server(entry)
+            self._spare[entry.key] = asyncio.Semaphore(max(1, entry.max_sessions - 1))
+            if entry.is_personal and entry.is_usable:
+                self._pools[entry.key] = Pool(entry, self._client, self._starts)
+
+    async def retire(self, entries: Sequence[ServerEntry]) -> None:
+        """On our loop: close their servers for good."""
+        closings = [self._shared[entry.key].close() for entry in entries]
+        closings += [self._pools[entry.key].close() for entry in entries if entry.key in self._pools]
+        await asyncio.gather(*closings)
 
     def server_for(self, entry: ServerEntry) -> Server:
         """On our loop, for an entry that `entry_for` has made its caller's."""
-        if entry.name not in self._pools:
-            return self._shared[entry.name]
-        return self._pools[entry.name].server_for(entry) if entry.is_usable else self._new_server(entry)
+        if entry.key not in self._pools:
+            return self._shared[entry.key]
+        return self._pools[entry.key].server_for(entry) if entry.is_usable else self._new_server(entry)
 
     async def use(self, entries: Sequence[ServerEntry], work: Callable[[list[Server]], Awaitable[T]]) -> T:
         """From any loop. A Pool may drop an idle Server at any await, so they are found in the step that uses them."""
@@ -52,16 +65,16 @@ class Fleet:
         async def look_up() -> list[Server]:
             return [self.server_for(entry) for entry in entries]
 
-        needs_our_loop = any(entry.name in self._pools for entry in entries)
+        needs_our_loop = any(entry.key in self._pools for entry in entries)
         return await (loop.call(look_up()) if needs_our_loop else look_up())
 
     def place_for(self, entry: ServerEntry) -> contextlib.AbstractAsyncContextManager[None]:
         """On our loop: room, within `maxSessions`, for a session that lasts for one call."""
-        return self._pools[entry.name].place() if entry.name in self._pools else self._spare[entry.name]
+        return self._pools[entry.key].place() if entry.key in self._pools else self._spare[entry.key]
 
     async def end_thread(self, user: str | None, thread: str) -> None:
         """Close the sessions that were that thread's."""
-        for pool in self._pools.values():
+        for pool in list(self._pools.values()):  # a reload may add to them meanwhile
             pool.end_thread(user, thread)
 
     async def close(self) -> None:

@@ -111,6 +111,19 @@ class Server:
         elif not self._failures:
             await self.finish_starting()
 
+    async def check(self) -> None:
+        """Ask for its lists again, or else start it, whatever its backoff. One that is at work is left to it."""
+        if not self.entry.is_usable or self._callers:
+            return
+        self.launch(lazy=False)
+        if self._session and self.catalogue and self.is_connected and not self._is_starting():
+            with contextlib.suppress(ServerError), self._in_use():
+                await self._read_catalogue(self._session, self.catalogue, is_new=False)
+                return
+        if not self._callers:
+            self._retry_at = 0
+            await asyncio.wait([self._start()])
+
     async def request(self, method: str, params: JsonObject, listener: Listener | None = None) -> JsonObject:
         """The server's result. Raises ServerError."""
         with self._in_use():
@@ -166,7 +179,8 @@ class Server:
             return "disabled", None
         if self.entry.problem:
             return "skipped", self.problem
-        if self._is_starting():
+        is_recalling = self.catalogue is None and self._listing is not None and not self._listing.done()
+        if self._is_starting() or is_recalling:
             return "starting", self.problem
         if self.problem:
             return "failed", self.problem

@@ -1,0 +1,92 @@
+"""Picking a template and filling it in, in a browser."""
+
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+from support.model import error
+from support.servers import raw, write_config
+from support.web_browser import button
+
+NOTE = """---
+title: Note
+variables: {who: , how: Hello, extra: ""}
+labels: {who: Name}
+---
+{extra}{how}, {who}
+"""
+
+
+@pytest.fixture
+def api(serve):
+    Path("prompts").mkdir()
+    Path("prompts/note.md").write_text(NOTE, encoding="utf-8")
+    Path("prompts/broken.md").write_text("---\nvariabels: [a]\n---\nx", encoding="utf-8")
+    quick = raw("ping")
+    return serve(write_config(**{"weather": quick, "write": quick, "amap-maps": quick}))
+
+
+def pick(page, title):
+    page.locator("#pick").click()
+    page.locator("dialog .template", has_text=title).click()
+    return page.locator("dialog form")
+
+
+def test_chinese_from_the_search_to_the_task(visit, api, model):
+    page = visit(api)
+    expect(page.locator("#suggestions")).to_contain_text("Plan a trip")
+    page.locator("#language").click()
+    expect(page.locator("#suggestions")).to_contain_text("规划行程")
+    page.locator("#pick").click()
+    expect(page.locator("dialog .template", has_text="精确计算")).to_contain_text("配置中没有启用这个服务器")
+    page.get_by_role("searchbox").fill("周末去杭州怎么走")
+    expect(page.locator("dialog .template", has_text="精确计算")).to_have_count(0)
+    page.locator("dialog .template").first.click()
+    expect(page.locator("dialog label > span")).to_have_text(["出发地", "目的地", "天数", "出行方式"])
+    expect(page.get_by_label("出行方式")).to_have_value("自驾")
+    expect(page.get_by_label("出发地")).to_have_js_property("validationMessage", "请填写此项。")
+    page.get_by_label("出发地").fill("上海")
+    page.get_by_label("目的地").fill("杭州")
+    button(page, "运行").click()
+    expect(page.locator(".said")).to_contain_text("请规划一次从上海到杭州的旅行，共 3 天，出行方式是自驾。")
+    expect(page.locator(".reply")).to_be_visible()
+    assert model.requests[0]["messages"][0]["content"].startswith("你是")
+
+
+def test_those_that_cannot_run_say_why_and_are_not_suggested(page):
+    expect(page.locator("#suggestions .template > b")).to_have_text(
+        ["Plan a trip", "Weather data", "Weather report", "Note"]
+    )
+    page.locator("#pick").click()
+    unusable = page.locator("dialog .template:disabled")
+    expect(unusable).to_contain_text(['"graphrag"', '"calculator"', 'Did you mean "variables"'])
+
+
+def test_blanks_are_refused_and_values_outlast_a_failed_run(page, model):
+    form = pick(page, "Note")
+    expect(form.locator(".required")).to_have_text(["Name", "how"])
+    for name, how in [(" \n", "Hi"), ("Ann", "")]:
+        form.get_by_label("Name").fill(name)
+        form.get_by_label("how").fill(how)
+        button(form, "Run").click()
+        expect(form.locator("textarea:invalid")).to_have_count(1)
+    form.get_by_label("how").fill("Hi")
+    model.replies.append(error(400, "No such model"))
+    button(form, "Run").click()
+    expect(page.locator("#stage")).to_contain_text("No such model")
+    assert [body["messages"][-1]["content"] for body in model.requests] == ["Hi, Ann"]
+    expect(pick(page, "Note").get_by_label("Name")).to_have_value("Ann")
+    expect(form.get_by_label("how")).to_have_value("Hi")
+
+
+def test_a_double_click_leaves_the_form_open(page, model):
+    page.locator("#suggestions .template", has_text="Note").dblclick(position={"x": 280, "y": 20})
+    expect(page.locator("dialog h2")).to_have_text("Note")
+    page.keyboard.press("Escape")
+    page.locator("#pick").click()
+    page.locator("dialog .template", has_text="Note").dblclick()
+    expect(page.locator("dialog h2")).to_have_text("Note")
+    page.get_by_label("Name").fill("Ann")
+    button(page, "Run").dblclick()
+    expect(page.locator(".reply")).to_have_text(["Hello, Ann"])
+    assert len(model.requests) == 1
