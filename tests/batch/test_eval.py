@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -139,3 +140,10 @@ def test_the_score_says_what_it_cost(model, monkeypatch):
     write_config(lab=lab())
     write_cases(*({"id": word, "task": word, "answer": [word]} for word in ("a", "b")))
     assert "($0.0140)" in tooldeck("eval", "cases.jsonl").stdout
+
+
+def test_the_runs_that_0_1_kept_are_scored_with_no_model_call(model):
+    shutil.copy(Path(__file__).with_name("eval_format_1.jsonl"), "out.jsonl")
+    Path("cases.jsonl").write_text('{"task": "Say 你好.", "answer": "你好"}\n', encoding="utf-8")
+    done = tooldeck("eval", "cases.jsonl", "-o", "out.jsonl", "--prompt", "Be brief.", "--max-steps", 3)
+    assert ("1 of 1 passed" in done.stdout, model.requests) == (True, []), done.stderr

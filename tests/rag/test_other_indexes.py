@@ -112,3 +112,10 @@ def test_format_1_opens_and_a_newer_format_is_refused(tmp_path, provider, ask, i
     for use in (lambda: ask(root, KESTREL), lambda: index_status(root), lambda: index(root)):
         with pytest.raises(ConfigError, match="newer tooldeck"):
             use()
+
+
+def test_the_replies_and_vectors_that_0_1_cached_are_not_paid_for_again(root, provider, index):
+    (root / "cache").mkdir()
+    shutil.copy(Path(__file__).with_name("cache_format_1.sqlite"), root / "cache/tooldeck.sqlite")
+    index(root)
+    assert [body.get("input") for _, body in provider.calls] == [["Is this model served?"]]

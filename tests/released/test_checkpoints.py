@@ -70,3 +70,12 @@ def test_a_denial_runs_nothing(parent, config):
     assert answer.startswith("recorded earlier\nrecorded beside\n")
     assert "too late" in answer
     assert lines("calls.txt") == []
+
+
+def test_a_program_that_0_2_paused_is_replayed_from_its_folded_rounds(model):
+    """It had added 22 numbers, a call for each, so its first rounds are only in an earlier checkpoint."""
+    shutil.unpack_archive(Path(__file__).with_name("0.2") / "parent_with_program.zip")
+    with Agent({"lab": lab()}) as agent, SqliteSaver.from_conn_string("parent.sqlite") as saver:
+        graph = StateGraph(dict).add_node("work", agent.as_node(template="job")).add_edge(START, "work").compile(saver)
+        state = graph.invoke(Command(resume=True), {"configurable": {"thread_id": "1"}})
+    assert (answer_in(state), lines("calls.txt"), model.requests) == ("231", ["231"], [])
