@@ -56,6 +56,7 @@ class CallItem(_Item):
     parent: str | None = None  # the id of the `run_code` that made it, or "program"
     approval: str | None = None  # for one that needs a decision: what binds that to this very call
     cut: bool = False  # only the start of its result was stored
+    question_declined: bool = False  # its server asked something meanwhile, and another run was using it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +88,7 @@ def items_in(turn: Sequence[BaseMessage], thread: Thread | None, *, is_running: 
                 item = _unfinished(call, turn, thread, is_running=is_running)
             if call["name"] not in (output.TOOL, output.DECLINE_TOOL):  # an answer that was not accepted
                 yield replace(item, parent=parents.get(note(message).get("program", "")))
+                yield from questions_missed_by(item)
 
 
 def finished(call_id: str, call: ToolCall, result: ToolMessage) -> CallItem:
@@ -99,7 +101,14 @@ def finished(call_id: str, call: ToolCall, result: ToolMessage) -> CallItem:
     page = long_results.without_notice(call.result)
     whole = note(result).get("whole")
     is_cut = not whole and page != call.result
-    return CallItem(call_id=call_id, call=replace(call, result=whole or page), state=state, cut=is_cut)
+    item = CallItem(call_id=call_id, call=replace(call, result=whole or page), state=state, cut=is_cut)
+    return replace(item, question_declined=note(result).get("question_declined", False))
+
+
+def questions_missed_by(item: CallItem) -> Iterator[QuestionItem]:
+    """Without its words, since it may have been meant for someone else."""
+    if item.question_declined:
+        yield QuestionItem(question={"id": item.call_id, "server": item.call.server}, state="declined", reason="busy")
 
 
 def parents_in(turn: Sequence[BaseMessage]) -> dict[str, str]:

@@ -63,6 +63,8 @@ class Ticket:
             return
         item = self._call_item(event.call_id, event.call, has_ended=event.type == "tool_result")
         self._send({**item.to_dict(), "type": event.type})
+        for question in items.questions_missed_by(item):
+            self._send(question.to_dict())
 
     def keep_question(self, item: QuestionItem) -> None:
         """Send it as it opens, and again as it closes. It is stored at once, for other replicas to show."""

@@ -25,6 +25,7 @@ from tooldeck.toolbox.scope import is_read_only
 class _Heard:
     session: str | None = None
     remarks: list[str] = field(default_factory=list)
+    is_question_declined: bool = False
 
 
 async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelResponse:
@@ -43,6 +44,8 @@ async def around_tool(call: Call, send: CallTool) -> ToolResponse:
         current_listener.reset(token)
     if not isinstance(result, ToolMessage):
         return result
+    if heard.is_question_declined:
+        result = with_note(result, question_declined=True)
     if heard.session and _may_have_state(call):
         result = with_note(result, session=heard.session)
         if _last_session(call) not in (None, heard.session):
@@ -86,6 +89,9 @@ def _listener_for(call: Call, heard: _Heard) -> Listener:
     def on_session(session: str) -> None:
         heard.session = session
 
+    def on_declined() -> None:
+        heard.is_question_declined = True
+
     def notify(kind: Literal["progress", "log"], text: str, progress: float | None = None) -> None:
         if notices.take():
             context.copy().run(run.emit, Event(type=kind, call_id=call.id, text=text, progress=progress))
@@ -115,6 +121,7 @@ def _listener_for(call: Call, heard: _Heard) -> Listener:
         model=run.settings.model,
         warn=warn,
         on_session=on_session,
+        on_declined=on_declined,
         on_outcome=call.outcomes.append,
         thread=run.transcript.identity if isinstance(run.transcript, StoredTranscript) else None,
         delivery=call.delivery,

@@ -91,6 +91,15 @@ class Calls:
         for listener in self.listeners():
             listener.warn(why)
 
+    def turn_question_away(self, why: str) -> None:
+        """`turn_away`, for a question. A call that is being asked already has not missed its own."""
+        self._has_turned_away = self._has_turned_away or self.has_abandoned_calls()
+        for listener in filter(None, self._callers.values()):
+            if all(listener is not asked for asked in self._questions.values()):
+                listener.warn(why)
+                if listener.on_declined:
+                    listener.on_declined()
+
     @property
     def is_spoiled(self) -> bool:
         """Idle, and kept from asking by abandoned calls. Many servers never answer one, so only a restart helps."""

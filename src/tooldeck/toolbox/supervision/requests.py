@@ -67,7 +67,7 @@ class Requests:
             if self._given.elicitation_callback:
                 return await self._given.elicitation_callback(context, params)
             if not listener:
-                self._calls.turn_away(f'A question from "{self._entry.name}" was declined: {_WHOSE}')
+                self._calls.turn_question_away(f'A question from "{self._entry.name}" was declined: {_WHOSE}')
             return types.ElicitResult(action="decline")
         secrets = secrets_of(self._entry)
         schema, url = getattr(params, "requestedSchema", {}), getattr(params, "url", None)
