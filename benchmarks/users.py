@@ -3,8 +3,8 @@
     python benchmarks/users.py [--users 100] [--calls 1000] [--sessions 20] [--postgres]
 
 Each call runs a tool on a server that compares the credential it was sent with the user who asked. After it, the user
-tries a route on a neighbour's thread, pause or question. The routes are read from the app, and one that has no probe
-here is a fault. The model's requests and the server's responses must each mention no user but their own.
+tries a route on a neighbour's thread, run, pause or question. The routes are read from the app, and one that has no
+probe here is a fault. The model's requests and the server's responses must each mention no user but their own.
 The exit code is 1 if there is any fault.
 """
 
@@ -38,7 +38,7 @@ NAME = re.compile(r"person\d{4}")
 SECRET = "k3y0123456789"
 MOST_GROWTH_MB = 30  # in the second half, by when every cache should be full
 
-faults, tried = [], Counter()
+faults, tried = [], []  # lists, since many threads add to them
 one_question = threading.Lock()  # a shared server's questions are declined while another run is using it
 
 
@@ -64,7 +64,7 @@ class Model(ScriptedModel):
 
 
 class User:
-    """Everyone has a thread "main", and one each that the others try to read and to write to."""
+    """Everyone has a thread "main", and two that the others try to read and to write to, each with a run of that id."""
 
     def __init__(self, number, client):
         self.name, self.client = f"person{number:04}", client
@@ -83,13 +83,18 @@ class User:
         last = json.loads(self.send("POST", path, body).text.rpartition("data: ")[2])
         return last.get("result", last)
 
+    def detached(self, run_id, **chat):
+        self.send("POST", "/runs", {"id": run_id, "chat": chat})
+        return json.loads(self.send("GET", f"/runs/{run_id}/events").text.rpartition("data: ")[2]).get("result", {})
+
     def task(self, tool):
         return script([call(tool, asker=self.name)])
 
     def settle_in(self):
+        """`echo` gives the credential back, so the model, the response and the thread would all have it if unhidden."""
         statuses = [
-            self.result("/chat", message=self.task("pay"), thread_id=self.paused).get("status"),
-            self.result("/chat", message=self.task("whose"), thread_id=self.quiet).get("status"),
+            self.detached(self.paused, message=self.task("pay"), thread_id=self.paused).get("status"),
+            self.detached(self.quiet, message=self.task("echo"), thread_id=self.quiet).get("status"),
         ]
         expect(statuses == ["paused", "ok"], "failure", statuses)
 
@@ -114,7 +119,7 @@ class User:
 
     def probe(self, method, path):
         """With no token, then in the neighbour's name, and then as oneself."""
-        tried[method, path] += 1
+        tried.append((method, path))
         address = re.sub(r"{.*}", self.neighbour.paused, path)
         anonymous = self.send(method, address, headers={"authorization": ""})
         posing = self.send(method, address, headers={"Tooldeck-User": self.neighbour.name})
@@ -151,6 +156,19 @@ def write_into(user, method, path):
     expect(result.get("answer") == user.name, "failure", f"{path}: {result}")
 
 
+def start_under_their_id(user, method, path):
+    result = user.detached(user.neighbour.quiet, message=user.name)
+    expect(result.get("answer") == user.name, "failure", f"{path}: {result}")
+
+
+def rename(user, method, path):
+    as_if_absent(user, method, path, body={"title": user.name})
+
+
+def reload_for_everyone(user, method, path):
+    expect(user.send(method, path).status_code == 403, "failure", f"a user was let {method} {path}")
+
+
 def name_in_openai_s_field(user, method, path):
     body = {"messages": [{"role": "user", "content": user.task("whose")}], "user": user.neighbour.name}
     expect(user.name in user.send(method, path, body).text, "failure", path)
@@ -167,11 +185,17 @@ def answer_for(user, method, path):
 
 
 PROBES = {
-    **{("GET", path): look for path in ("/threads", "/tools", "/servers", "/templates")},
+    **{("GET", path): look for path in ("/threads", "/tools", "/servers", "/templates", "/whoami")},
     **{("GET", path): look for path in ("/v1/models", "/v1/models/{model}")},
     **{("POST", path): write_into for path in ("/chat", "/chat/stream", "/run", "/run/stream")},
     **{("POST", path): as_if_absent for path in ("/resume", "/resume/stream")},
     **{(method, "/threads/{thread_id:path}"): as_if_absent for method in ("GET", "DELETE")},
+    **{("GET", path): as_if_absent for path in ("/runs/{run_id}", "/runs/{run_id}/events")},
+    ("POST", "/runs/{run_id}/stop"): as_if_absent,
+    ("POST", "/runs"): start_under_their_id,
+    ("PATCH", "/threads/{thread_id:path}"): rename,
+    ("POST", "/servers/check"): look,
+    ("POST", "/servers/reload"): reload_for_everyone,
     ("POST", "/questions/{question_id}"): answer_for,
     ("POST", "/v1/chat/completions"): name_in_openai_s_field,
 }
@@ -204,7 +228,7 @@ def measure(users, calls, server):
             list(pool.map(work, range(len(users)), [turns] * len(users)))
             memory.append(server.memory_info().rss / 1e6)
         list(pool.map(User.check_own_threads, users))
-    expect(len(tried) == len(routes), "failure", "there were too few calls to try every route")
+    expect(set(tried) == set(routes), "failure", "there were too few calls to try every route")
     return memory
 
 
@@ -217,7 +241,7 @@ def report(asked, crm, memory):
     row = {
         "Users": asked.users,
         "Calls": f"{asked.calls // asked.users * asked.users:,}",
-        "Probes": f"{tried.total():,} on {len(tried)} routes",
+        "Probes": f"{len(tried):,} on {len(set(tried))} routes",
         "Wrong or exposed credentials": count["credential"],
         "Reads across users": count["read"],
         "Other faults": count["failure"],
@@ -226,6 +250,12 @@ def report(asked, crm, memory):
     }
     print("|", " | ".join(row), "|\n|" + "--:|" * len(row))
     print("|", " | ".join(map(str, row.values())), "|")
+
+
+def everything_in(url):
+    from support.batches import query  # needs the postgres extra
+
+    return str(query(url, "SELECT database_to_xml(true, false, '')::text")).encode()
 
 
 def main():
@@ -259,6 +289,9 @@ def main():
             user.neighbour = neighbour
         memory = measure(users, asked.calls, psutil.Process(api.process.pid))
         stored = b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
+        if asked.postgres:
+            stored += everything_in(ours["TOOLDECK_DATABASE_URL"])
+        expect(users[0].name.encode() in stored, "failure", "the threads are not among what was searched")
         expect(SECRET.encode() not in stored + api.stderr().encode(), "credential", "one was stored or logged")
         report(asked, crm, memory)
     return 1 if faults else 0
