@@ -46,6 +46,7 @@ def calculate(expression: str) -> str:
 
 
 def syntax_help() -> str:
+    """What an expression may hold, for the end of a refusal."""
     return f"Use numbers, + - * / // % **, brackets, {', '.join(CONSTANTS)} and the functions {', '.join(FUNCTIONS)}."
 
 
@@ -71,8 +72,8 @@ def normalise(expression: str) -> str:
 def evaluate(node: ast.expr, source: str) -> Number:
     """Only the kinds of node named here mean anything, so no input can run code."""
     match node:
-        case ast.Constant(value=int(whole)) if not isinstance(whole, bool):
-            return checked(whole)
+        case ast.Constant(value=int(number)) if not isinstance(number, bool):
+            return checked(number)
         case ast.Constant(value=float()):
             return read_decimal(source[node.col_offset : node.end_col_offset])
         case ast.Name(id=name) if name in CONSTANTS:
@@ -147,6 +148,7 @@ def whole_root(number: int, degree: int) -> int | None:
 
 
 def whole(value: Number) -> int:
+    """Refuses a value that has a fraction."""
     if value != int(value):
         raise ToolError(f"A whole number is needed here, not {show(value)}.")
     return int(value)

@@ -13,7 +13,7 @@ from mcp.server.fastmcp.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from transports import serve
 
-Json = dict[str, Any]
+JsonObject = dict[str, Any]
 ONLINE = ToolAnnotations(readOnlyHint=True, openWorldHint=True)
 
 # At the default level httpx logs every URL, and these hold the key.
@@ -98,7 +98,7 @@ class OpenWeather(Service):
     async def ask(self, path: str, **query: str | float) -> Any:
         return await self.get(origin("OPENWEATHER_BASE_URL", "https://api.openweathermap.org") + path, **query)
 
-    async def find(self, city: str) -> Json | None:
+    async def find(self, city: str) -> JsonObject | None:
         for spelling in spellings(city):
             for found in await self.ask("/geo/1.0/direct", q=spelling, limit=1):
                 language = "zh_cn" if is_chinese(city) else "en"
@@ -107,12 +107,12 @@ class OpenWeather(Service):
                 return {"names": [name, found.get("state"), found.get("country")], "query": query}
         return None
 
-    async def now(self, place: Json) -> list[str]:
+    async def now(self, place: JsonObject) -> list[str]:
         data = await self.ask("/data/2.5/weather", **place["query"])
         main, wind = data["main"], data.get("wind", {}).get("speed")
         return [now_line(data["weather"][0]["description"], main["temp"], main["feels_like"], main["humidity"], wind)]
 
-    async def forecast(self, place: Json, days: int) -> list[str]:
+    async def forecast(self, place: JsonObject, days: int) -> list[str]:
         data = await self.ask("/data/2.5/forecast", **place["query"])
         by_day = defaultdict(list)
         for slot in data["list"]:  # three hours each, stamped in UTC
@@ -146,9 +146,9 @@ class OpenMeteo(Service):
     def url(self, name: str, host: str, path: str) -> str:
         return origin(name, f"https://{'customer-' if self.key else ''}{host}.open-meteo.com") + path
 
-    async def find(self, city: str) -> Json | None:
+    async def find(self, city: str) -> JsonObject | None:
         url, chinese = self.url("OPEN_METEO_GEOCODING_URL", "geocoding-api", "/v1/search"), is_chinese(city)
-        places: list[Json] = []
+        places: list[JsonObject] = []
         for spelling in spellings(city):
             places += (await self.get(url, name=spelling, language="zh" if chinese else "en")).get("results", [])
         if not places:
@@ -156,17 +156,17 @@ class OpenMeteo(Service):
         best = max(places, key=lambda place: likelihood(place, city))
         return best | {"names": [best["name"], best.get("admin1"), best.get("country")], "chinese": chinese}
 
-    async def ask(self, place: Json, **query: str | float) -> Any:
+    async def ask(self, place: JsonObject, **query: str | float) -> Any:
         where = {"latitude": place["latitude"], "longitude": place["longitude"], "timezone": "auto"}
         return await self.get(self.url("OPEN_METEO_BASE_URL", "api", "/v1/forecast"), **where, **query)
 
-    async def now(self, place: Json) -> list[str]:
+    async def now(self, place: JsonObject) -> list[str]:
         fields = ["weather_code", "temperature_2m", "apparent_temperature", "relative_humidity_2m", "wind_speed_10m"]
         current = (await self.ask(place, current=",".join(fields), wind_speed_unit="ms"))["current"]
         code, *values = (current[field] for field in fields)
         return [now_line(sky(code, place["chinese"]), *values)]
 
-    async def forecast(self, place: Json, days: int) -> list[str]:
+    async def forecast(self, place: JsonObject, days: int) -> list[str]:
         fields = "weather_code,temperature_2m_min,temperature_2m_max,precipitation_sum,precipitation_probability_max"
         daily = (await self.ask(place, daily=fields, forecast_days=days))["daily"]
         rows = zip(*(daily[field] for field in ["time", *fields.split(",")]), strict=False)
@@ -174,6 +174,7 @@ class OpenMeteo(Service):
 
 
 def setting(name: str) -> str:
+    """Empty if it is not set."""
     return os.environ.get(name, "").strip()
 
 
@@ -183,6 +184,7 @@ def origin(name: str, default: str) -> str:
 
 
 def is_chinese(text: str) -> bool:
+    """Whether it has any Chinese character."""
     return bool(re.search(r"[\u4e00-\u9fff]", text))
 
 
@@ -193,7 +195,7 @@ def spellings(city: str) -> list[str]:
     return [f"{name}市{comma}{region}", f"{name}{comma}{region}"] if is_chinese(name) else [city]
 
 
-def likelihood(place: Json, city: str) -> tuple[bool, int]:
+def likelihood(place: JsonObject, city: str) -> tuple[bool, int]:
     """The search also matches prefixes and alternate names. Bari must not become the larger Barinas.
 
     A place of that very name wins, unless it is a hundredth of the size: Bombay means Mumbai, not a village.
@@ -205,11 +207,13 @@ def likelihood(place: Json, city: str) -> tuple[bool, int]:
 
 
 def bare(name: str) -> str:
+    """Without case, accents or the word for a city."""
     letters = unicodedata.normalize("NFKD", name.strip().removesuffix("市").casefold())
     return "".join(letter for letter in letters if not unicodedata.combining(letter))
 
 
 def listed(*parts: str | None) -> str:
+    """Those that are there, with commas."""
     return ", ".join(filter(None, parts))
 
 
@@ -219,12 +223,13 @@ def figures(wordings: list[str], values: tuple[float | None, ...]) -> list[str]:
 
 
 def now_line(weather: str | None, *values: float | None) -> str:
-    return "Now: " + listed(
-        weather, *figures(["{:g}°C", "feels like {:g}°C", "humidity {:g}%", "wind {:g} m/s"], values)
-    )
+    """The values are in the order of the wordings."""
+    wordings = ["{:g}°C", "feels like {:g}°C", "humidity {:g}%", "wind {:g} m/s"]
+    return f"Now: {listed(weather, *figures(wordings, values))}"
 
 
 def day_line(day: str, weather: str | None, *values: float | None) -> str:
+    """As `now_line`, for one day of a forecast."""
     wordings = ["low {:g}°C", "high {:g}°C", "precipitation {:g} mm", "chance of precipitation {:g}%"]
     return f"{day}: {listed(weather, *figures(wordings, values)) or 'no data'}"
 

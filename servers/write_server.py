@@ -89,6 +89,7 @@ def replace_file(path: str, content: str) -> str:
 
 
 def output_folder() -> Path:
+    """It need not exist yet."""
     return Path(os.environ.get("TOOLDECK_OUTPUT_DIR", "").strip() or "output").expanduser().resolve()
 
 
@@ -161,6 +162,7 @@ def files_in(root: Path) -> Iterator[Path]:
 
 
 def require_file(target: Path) -> None:
+    """Refuses what is missing, and a pipe or a device."""
     if not target.is_file():
         raise ToolError(f"There is no file {target}. list_files shows what there is, and write_file makes one.")
 

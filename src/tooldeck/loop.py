@@ -81,6 +81,12 @@ def detached(work: Coroutine[object, object, T]) -> asyncio.Task[T]:
     return asyncio.create_task(work, context=contextvars.Context())
 
 
+def ignore_failure(task: asyncio.Task[T]) -> None:
+    """A callback for a task that may fail with nobody waiting, which asyncio would log."""
+    if not task.cancelled():
+        task.exception()
+
+
 def wait(future: Future[T]) -> T:
     """Block until it is done. Ctrl-C ends the wait, but not the work."""
     _refuse_to_block_our_loop()

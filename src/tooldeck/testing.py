@@ -20,7 +20,7 @@ from tooldeck.agent import output
 from tooldeck.errors import ScriptError, did_you_mean
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.models.calls import new_id
-from tooldeck.text import count_tokens
+from tooldeck.text import count_tokens, shortened
 from tooldeck.threads.messages import last_task
 from tooldeck.toolbox.fitting import fit
 from tooldeck.validation import Schema
@@ -262,5 +262,4 @@ def _usage_of(sent: Sequence[BaseMessage | JsonObject], reply: AIMessage) -> Usa
 
 
 def _quote(value: object) -> str:
-    text = repr(value)
-    return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
+    return shortened(repr(value), _LONGEST_QUOTE)

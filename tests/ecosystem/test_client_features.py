@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from support.model import call, script
-from support.servers import lab, lines, write_config
+from support.servers import by_name, lab, lines, write_config
 
 from tooldeck import Agent, Toolbox
 
@@ -21,10 +21,6 @@ async def publish(ctx: Context):
     mcp.resource("note://late", name="late")(lambda: "news")
     await ctx.session.send_resource_list_changed()
 """
-
-
-def tool(box, name):
-    return next(it for it in box.tools() if it.metadata["tool"] == name)
 
 
 async def started(log):
@@ -51,9 +47,9 @@ def test_every_kind_of_answer_ends_the_question(lab_box, model, elicit, outcome)
 
 
 def test_a_toolbox_answers_without_an_agent(lab_box):
-    assert tool(lab_box, "interview").invoke({}) == "decline"
+    assert by_name(lab_box)["interview"].invoke({}) == "decline"
     with Toolbox({"lab": lab()}, elicit=lambda question: {"name": "Ann", "age": 7}) as box:
-        assert tool(box, "interview").invoke({}) == "Ann, 7"
+        assert by_name(box)["interview"].invoke({}) == "Ann, 7"
 
 
 @pytest.mark.anyio

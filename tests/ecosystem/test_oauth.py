@@ -11,7 +11,7 @@ from pathlib import Path
 import httpx
 import pytest
 from support.oauth_server import CLIENT, ProtectedServer, browse
-from support.servers import free_port, lab, wait_until, write_config
+from support.servers import by_name, free_port, lab, wait_until, write_config
 
 from tooldeck import ConfigError, Toolbox, loop
 from tooldeck.config.servers import load_config
@@ -41,13 +41,9 @@ def opened(raw):
     return Toolbox({"notes": {**raw, "required": True, "toolTimeout": 20}}, lazy=False)
 
 
-def tool(box, name):
-    return next(it for it in box.tools() if it.metadata["tool"] == name)
-
-
 def use(raw, name="whoami"):
     with opened(raw) as box:
-        return tool(box, name).invoke({})
+        return by_name(box)[name].invoke({})
 
 
 def change_stored(raw, **fields):
@@ -119,7 +115,7 @@ def test_the_expiry_is_stored(server, monkeypatch):
 def test_in_an_open_session_a_refused_token_is_refreshed_and_a_new_login_is_noticed(server, transport):
     raw = sign_in(server.entry(transport))
     with opened(raw) as box:
-        whoami = tool(box, "whoami")
+        whoami = by_name(box)["whoami"]
         server.access.clear()
         assert whoami.invoke({}) == WORKS
         server.revoke()
@@ -147,7 +143,7 @@ async def test_closing_during_a_refresh_keeps_the_new_token(server):
     server.on_refresh = lambda: (began.set(), closed.wait(30))
     async with opened(raw) as box:
         server.access.clear()
-        calling = asyncio.create_task(tool(box, "whoami").ainvoke({}))
+        calling = asyncio.create_task(by_name(box)["whoami"].ainvoke({}))
         await asyncio.to_thread(began.wait, 30)
     closed.set()
     await calling
@@ -158,7 +154,7 @@ async def test_closing_during_a_refresh_keeps_the_new_token(server):
 def test_an_outage_of_the_token_endpoint_keeps_the_login(server, transport):
     raw = sign_in(server.entry(transport))
     with opened(raw) as box:
-        whoami = tool(box, "whoami")
+        whoami = by_name(box)["whoami"]
         server.access.clear()
         server.token_outage = True
         assert "no OAuth token: 127.0.0.1 answered HTTP 503" in whoami.invoke({})
@@ -168,7 +164,7 @@ def test_an_outage_of_the_token_endpoint_keeps_the_login(server, transport):
 
 def test_calls_still_run_at_once(server):
     with opened(sign_in(server.entry())) as box:
-        assert tool(box, "meet").batch([{}, {}]) == ["done", "done"]
+        assert by_name(box)["meet"].batch([{}, {}]) == ["done", "done"]
 
 
 def test_the_next_login_adds_the_scope_that_a_call_lacked(server):

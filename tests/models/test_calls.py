@@ -52,6 +52,27 @@ def test_one_call_however_a_gateway_mangles_it(pieces):
     assert not reply.invalid_tool_calls
 
 
+@given(
+    st.lists(st.dictionaries(st.text(max_size=3), st.text(max_size=5), max_size=2), min_size=1, max_size=3),
+    st.integers(1, 9),
+    st.sampled_from(["own", "zero", "none"]),
+    st.booleans(),
+)
+def test_calls_survive_any_way_of_streaming_them(calls, size, index, repeat_id):
+    pieces = []
+    for number, arguments in enumerate(calls):
+        text, where = json.dumps(arguments), {"own": {"index": number}, "zero": {"index": 0}, "none": {}}[index]
+        pieces.append(delta(tool_calls=[{**where, "id": f"c{number}", "function": {"name": "t"}}]))
+        for start in range(0, len(text), size):
+            more = {
+                **where,
+                "id": f"c{number}" if repeat_id else "",
+                "function": {"arguments": text[start : start + size]},
+            }
+            pieces.append(delta(tool_calls=[more]))
+    assert [made["args"] for made in gathered(*pieces).tool_calls] == calls
+
+
 def test_whole_calls_that_share_an_index_and_have_no_ids():
     reply = gathered(part(0, None, "add", ARGUMENTS), part(0, None, "add", '{"a": "y"}'), part(0, None, "sum", "{}"))
     assert [made["args"] for made in reply.tool_calls] == [{"a": "x"}, {"a": "y"}, {}]

@@ -1,24 +1,14 @@
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from langchain_core.messages import AIMessage
 from support.loopback import Reply
 from support.model import KEY, ScriptedModel, call, chat_openai, delta, error, event_stream, script
 from support.servers import free_port, lines
 
 import tooldeck
 from tooldeck import Agent
-from tooldeck.models.completion import Completion
-from tooldeck.models.providers import Provider
 
 streamed_or_not = pytest.mark.parametrize("streaming", [False, True])
-
-
-def gathered(completion):
-    text = completion.without_calls()["choices"][0]["message"]["content"]
-    return completion.add_calls_to(AIMessage(text))
 
 
 def cut_call(log):
@@ -136,24 +126,3 @@ def test_settings_reach_the_request(model):
     tooldeck.run("hi", {}, temperature=0, top_p=0.5, max_tokens=9, extra_body={"enable_thinking": False})
     sent = {key: value for key, value in model.requests[0].items() if key != "messages"}
     assert sent == {"model": "scripted", "temperature": 0, "top_p": 0.5, "max_tokens": 9, "enable_thinking": False}
-
-
-@given(
-    st.lists(st.dictionaries(st.text(max_size=3), st.text(max_size=5), max_size=2), min_size=1, max_size=3),
-    st.integers(1, 9),
-    st.sampled_from(["own", "zero", "none"]),
-    st.booleans(),
-)
-def test_calls_survive_any_way_of_streaming_them(calls, size, index, repeat_id):
-    reply = Completion(Provider("p"))
-    for number, arguments in enumerate(calls):
-        text, where = json.dumps(arguments), {"own": {"index": number}, "zero": {"index": 0}, "none": {}}[index]
-        reply.add(delta(tool_calls=[{**where, "id": f"c{number}", "function": {"name": "t"}}]))
-        for start in range(0, len(text), size):
-            part = {
-                **where,
-                "id": f"c{number}" if repeat_id else "",
-                "function": {"arguments": text[start : start + size]},
-            }
-            reply.add(delta(tool_calls=[part]))
-    assert [made["args"] for made in gathered(reply).tool_calls] == calls

@@ -34,11 +34,6 @@ def counted(**usage):
     return Reply({"choices": [{"message": {"content": "hi"}, "finish_reason": "stop"}], "usage": usage})
 
 
-@pytest.fixture
-def short_waits(monkeypatch):
-    monkeypatch.setattr("tooldeck.agent.middleware.fallback._LONGEST_BACKOFF", 0)
-
-
 @pytest.mark.parametrize(
     ("settings", "apis"),
     [

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import threading
+from contextlib import closing
 from types import SimpleNamespace
 
 import gguf
@@ -132,7 +133,7 @@ def python(code):
 def test_a_file_is_served_quietly_on_loopback_behind_a_key_until_closed(tiny, tmp_path, capfd):
     shutil.copy(tiny / "tiny.gguf", tmp_path / "小 模型.gguf")
     before = set(psutil.Process().children())
-    with start_local_model("小 模型.gguf") as model:
+    with closing(start_local_model("小 模型.gguf")) as model:
         (child,) = set(psutil.Process().children()) - before
         assert {port.laddr.ip for port in child.net_connections() if port.status == "LISTEN"} == {"127.0.0.1"}
         assert (model.name, model.context_tokens) == ("小 模型", CONTEXT)
@@ -145,7 +146,7 @@ def test_a_file_is_served_quietly_on_loopback_behind_a_key_until_closed(tiny, tm
 
 
 def test_a_prompt_is_read_once(tiny):
-    with start_local_model(str(tiny / "tiny.gguf")) as model:
+    with closing(start_local_model(str(tiny / "tiny.gguf"))) as model:
         first, second = (chat(model, "x" * 300 + ending)["timings"] for ending in "12")
     assert first["cache_n"] == 0
     assert second["cache_n"] >= 300
@@ -166,7 +167,7 @@ def test_the_default_is_downloaded_once_with_its_size_stated_first(hub, tiny, ca
 
 def test_thinking_is_off(tiny):
     template = "{{ messages[-1].content }}{{ ' no thoughts' if enable_thinking is false else ' thinking' }}"
-    with LocalModel(Weights(tiny / "tiny.gguf", chat_template=template)) as model:
+    with closing(LocalModel(Weights(tiny / "tiny.gguf", chat_template=template))) as model:
         assert (
             post(model, "/apply-template", messages=[{"role": "user", "content": "Hi"}])["prompt"] == "Hi no thoughts"
         )
@@ -200,7 +201,7 @@ def test_the_fallbacks_prompt_only_grows_so_that_the_cache_holds(only_smollm):
     tools = [
         {"type": "function", "function": {"name": "add", "description": "Adds.", "parameters": {"type": "object"}}}
     ]
-    with start_local_model("") as model:
+    with closing(start_local_model("")) as model:
         first, second = (post(model, "/apply-template", messages=messages[:n], tools=tools)["prompt"] for n in (2, 4))
     assert all(text in first for text in ("Be brief.", "Adds.", "user\nAdd.<|im_end|>"))
     assert second.startswith(first + '<tool_call>[{"name": "add", "arguments": {"a": "一"}}]</tool_call>')

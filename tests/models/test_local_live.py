@@ -1,6 +1,7 @@
 """The real model with the bundled servers' tools. It lives in the Hugging Face cache, which tests leave in place."""
 
 import sys
+from contextlib import closing
 
 import anyio
 import pytest
@@ -29,7 +30,7 @@ def ask_server(name, method, *arguments):
 
 @pytest.fixture(scope="module")
 def model():
-    with start_local_model("") as model:
+    with closing(start_local_model("")) as model:
         yield model
 
 

@@ -4,31 +4,19 @@ import itertools
 
 import pytest
 from langchain_core.tools import tool
-from support import native, set_variables
+from support import native
 from support.loopback import Reply
 from support.model import call, chat_openai, delta, error, event_stream, script
 
 from tooldeck import Agent
 
-NO_SERVERS = {"mcpServers": {}}
+pytestmark = pytest.mark.usefixtures("short_waits")
 streamed_or_not = pytest.mark.parametrize("is_streamed", [False, True])
 ours_or_theirs = pytest.mark.parametrize("is_ours", [True, False])
 
 
-@pytest.fixture(autouse=True)
-def _short_waits(monkeypatch):
-    monkeypatch.setattr("tooldeck.agent.middleware.fallback._LONGEST_BACKOFF", 0)
-
-
-@pytest.fixture
-def host(request, monkeypatch):
-    with request.param() as server:
-        set_variables(monkeypatch, server.environment)
-        yield server
-
-
 def run(is_streamed=False, task="go", **options):
-    with Agent(NO_SERVERS, **options) as agent:
+    with Agent({}, **options) as agent:
         return list(agent.stream(task))[-1].result if is_streamed else agent.run(task)
 
 
@@ -75,6 +63,11 @@ def test_a_refusal_is_not_an_answer(is_ours, is_streamed, model):
     assert (result.error_code, result.answer) == ("filtered", "") and "I cannot help." in result.error
 
 
+def test_a_piece_with_null_for_its_choice_is_passed_over(model):
+    model.replies = [event_stream({"choices": [None]}, delta("stop", content="Whole"), "[DONE]")]
+    assert run(is_streamed=True).answer == "Whole"
+
+
 def test_an_error_beside_half_an_answer_is_the_cause(model):
     choice = {"message": {"content": "Half"}, "error": {"code": 502, "message": "Upstream died"}}
     model.replies = [Reply({"choices": [choice]}) for _ in range(4)]
@@ -87,8 +80,8 @@ def test_an_answer_with_no_ending_gets_a_warning(model):
     assert run(True, model=client(is_ours=False)).warnings == []
 
 
-@pytest.mark.parametrize("host", [native.Anthropic], indirect=True)
-def test_a_stream_of_claude_that_stops_is_asked_for_again(host):
+def test_a_stream_of_claude_that_stops_is_asked_for_again(start_host):
+    host = start_host(native.Anthropic)
     message = {"id": "msg_1", "model": "claude", "content": [], "usage": {"input_tokens": 1, "output_tokens": 1}}
     text = [event | {"index": 0} for event in host.streamed({"type": "text", "text": "Half an"})]
     host.replies = [native.events([{"type": "message_start", "message": message}, *text[:-1]])]
@@ -96,8 +89,8 @@ def test_a_stream_of_claude_that_stops_is_asked_for_again(host):
 
 
 @ours_or_theirs
-@pytest.mark.parametrize("host", [native.Responses], indirect=True)
-def test_responses_that_were_filtered_or_stopped(is_ours, host):
+def test_responses_that_were_filtered_or_stopped(is_ours, start_host):
+    host = start_host(native.Responses)
     host.faults = lambda body: iter(())
     response = {"id": "resp_1", "model": "gpt-6-luna", "output": []}
     host.replies = [Reply(response | {"status": "incomplete", "incomplete_details": {"reason": "content_filter"}})]
@@ -129,7 +122,7 @@ def test_a_host_that_wants_thoughts_with_every_call_gets_them(model):
 def test_thoughts_are_shown_and_go_back_in_their_own_field(fields, model):
     made = {"index": 0, "id": "c", "function": {"name": "a", "arguments": "{}"}}
     model.replies = [event_stream(delta(**fields), delta("tool_calls", tool_calls=[made]), "[DONE]")]
-    with Agent(NO_SERVERS) as agent:
+    with Agent({}) as agent:
         assert [event.text for event in agent.stream("go") if event.type == "reasoning"] == ["Hm"]
     sent = model.requests[-1]["messages"][-2]
     assert {key: sent[key] for key in sent if "reasoning" in key} == fields

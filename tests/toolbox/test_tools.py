@@ -31,7 +31,7 @@ def test_odd_names_reach_their_servers(model):
 
 
 def test_two_servers_with_one_tool_name(model):
-    first, second = (raw("t", results={"t": {"content": [{"type": "text", "text": it}]}}) for it in "AB")
+    first, second = (raw("t", results={"t": {"content": [{"type": "text", "text": text}]}}) for text in "AB")
     with Agent({"a": first, "b": second}) as agent:
         assert agent.run(script([call("a__t"), call("b__t")])).answer == "A\nB"
         with pytest.raises(ConfigError, match="Use one of: a__t, b__t"):

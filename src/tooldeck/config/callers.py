@@ -7,6 +7,7 @@ from urllib.parse import quote
 
 from tooldeck.config.entry import ServerEntry
 from tooldeck.errors import ConfigError, did_you_mean
+from tooldeck.text import encodable
 
 USER_VARIABLE = re.compile(r"\$\{user\.([\w-]+)\}")
 _ID = "id"
@@ -61,16 +62,14 @@ def _values_for(entry: ServerEntry, caller: Caller) -> dict[str, str]:
         raise ConfigError("it serves each user apart, and no user was named. Give user (--user).")
     if caller.thread is None and entry.session == "thread":
         raise ConfigError("it serves each thread apart, so only a task can use it.")
-    known = {**caller.credentials, _ID: caller.user or ""}
-    values = {
-        name: known.get(name, "") if name == _ID else known.get(name, "").strip() for name in entry.user_variables
-    }
+    known = {name: value.strip() for name, value in caller.credentials.items()} | {_ID: caller.user or ""}
+    values = {name: known.get(name, "") for name in entry.user_variables}
     missing = [name for name, value in values.items() if not value]
     if missing:
         hint = did_you_mean(missing[0], caller.credentials.keys() - values.keys())
         raise ConfigError(f"it needs {', '.join(missing)} among the run's credentials.{hint}")
     for name, value in values.items():
-        if len(value) > _LONGEST_VALUE or "\0" in value or value != value.encode(errors="replace").decode():
+        if len(value) > _LONGEST_VALUE or "\0" in value or value != encodable(value):
             raise _unfit(name, f"is not text of at most {_LONGEST_VALUE:,} characters")
         if ".." in re.split(r"[/\\]", value) or value == ".":
             raise _unfit(name, "would lead out of its place in a path")

@@ -14,7 +14,7 @@ from tooldeck import secrets
 from tooldeck.config import restrictions
 from tooldeck.config.callers import user_variables_in
 from tooldeck.config.dotenv import read_dotenv
-from tooldeck.config.entry import ServerEntry, ServerObject, SessionKind, TransportName
+from tooldeck.config.entry import ServerEntry, ServerObject, SessionKind, TransportName, ends_in_sse
 from tooldeck.config.fields import Fields
 from tooldeck.config.variables import UnsetVariable, Variables
 from tooldeck.errors import ConfigError
@@ -73,8 +73,7 @@ def _guess_transport(fields: Fields) -> TransportName:
     url = fields.text("url").strip()
     if not url or (fields.get("command") and not url.startswith(("http", "$"))):
         return "stdio"
-    ends_in_sse = re.split(r"[?#]", url)[0].rstrip("/").endswith("/sse")
-    return "sse" if ends_in_sse and "httpUrl" not in fields.raw else "streamable_http"
+    return "sse" if ends_in_sse(url) and "httpUrl" not in fields.raw else "streamable_http"
 
 
 def _declared_transport(fields: Fields) -> _EntryFields:

@@ -10,14 +10,23 @@ from pathlib import Path
 import yaml
 
 from tooldeck import files
+from tooldeck.config.entry import ends_in_sse
 from tooldeck.config.fields import dig
-from tooldeck.config.layouts import Keys, find_sections
+from tooldeck.config.layouts import Keys, find_sections, renamed
 from tooldeck.config.syntax import COMMENT, STRING, is_yaml, parse_config, read_settings
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.text import detect_encoding
 
 _TOKEN = re.compile(rf"(?P<noise>{COMMENT}|```.*)|{STRING}|[\w$.+-]+|[^\s\ufeff\u200b]")
+_ROOTS_BY_FOLDER = {
+    ".vscode": "servers",
+    ".zed": "context_servers",
+    "zed": "context_servers",
+    "goose": "extensions",
+    ".amp": "amp.mcpServers",
+    "amp": "amp.mcpServers",
+}
 
 
 @dataclass(frozen=True)
@@ -85,35 +94,28 @@ def _place(data: JsonObject, path: Path) -> Keys:
         return ("mcp",)
     if path.name.startswith("fastagent."):
         return ("mcp", "servers")
-    by_folder = {".vscode": "servers", ".zed": "context_servers", "zed": "context_servers", "goose": "extensions"}
-    by_folder |= dict.fromkeys((".amp", "amp"), "amp.mcpServers")
-    return (by_folder.get(path.parent.name, "mcpServers"),)
+    return (_ROOTS_BY_FOLDER.get(path.parent.name, "mcpServers"),)
 
 
 def _in_dialect(entry: JsonObject, keys: Keys, data: JsonObject, path: Path) -> JsonObject:
-    is_remote, is_sse = "url" in entry, bool(re.search(r"/sse/?([?#]|$)", entry.get("url", "")))
-    kind, names = "stdio", {}
+    is_remote, kind = "url" in entry, "stdio"
     if is_remote:
-        kind = "sse" if is_sse else "http"
+        kind = "sse" if ends_in_sse(entry["url"]) else "http"
     if "opencode" in f"{path.name} {data.get('$schema')}":
         entry = json.loads(re.sub(r"\$\{(\w+)\}", r"{env:\1}", json.dumps(entry)))
         if not is_remote:
             entry["command"] = [entry["command"], *entry.pop("args")]
-        entry, names = {"type": "remote" if is_remote else "local", **entry}, {"env": "environment"}
-    elif keys == ("extensions",):
-        entry = {"enabled": True, "type": kind.replace("http", "streamable_http"), **entry}
-        names = {"command": "cmd", "url": "uri", "env": "envs"}
-    elif keys == ("mcp_servers",):
-        names = {"headers": "http_headers"}
-    elif path.suffix.lower() in (".yaml", ".yml") and is_remote:
-        entry = {"transport": kind, **entry} if keys[:1] == ("mcp",) else {"type": _long(kind), **entry}
-    elif is_remote or keys in (("mcp",), ("servers",)):
-        entry = {"type": kind, **entry}
-    return {names.get(key, key): value for key, value in entry.items()}
-
-
-def _long(kind: str) -> str:
-    return kind.replace("http", "streamable-http")
+        return {"type": "remote" if is_remote else "local", **renamed(entry, env="environment")}
+    if keys == ("extensions",):  # Goose
+        entry = renamed(entry, command="cmd", url="uri", env="envs")
+        return {"enabled": True, "type": kind.replace("http", "streamable_http"), **entry}
+    if keys == ("mcp_servers",):  # Codex
+        return renamed(entry, headers="http_headers")
+    if path.suffix.lower() in (".yaml", ".yml") and is_remote:
+        if keys[:1] == ("mcp",):  # fast-agent
+            return {"transport": kind, **entry}
+        return {"type": kind.replace("http", "streamable-http"), **entry}
+    return {"type": kind, **entry} if is_remote or keys in (("mcp",), ("servers",)) else entry
 
 
 def _added(data: Json, keys: Keys, addition: Json) -> Json:

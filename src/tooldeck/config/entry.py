@@ -28,6 +28,11 @@ def lasting_name(server: ServerObject) -> str:
     return re.sub(r"^FastMCP-[\da-f]{4}$", "FastMCP", server.name)
 
 
+def ends_in_sse(url: str) -> bool:
+    """Whether its path is the usual one of that transport."""
+    return re.split(r"[?#]", url)[0].rstrip("/").endswith("/sse")
+
+
 class Rule(NamedTuple):
     """What happens to the tools that a glob matches."""
 

@@ -81,6 +81,11 @@ def unread_servers(data: Json, sections: list[Section], keys: Keys = ()) -> Iter
             yield from ((name, ".".join(place)) for name, entry in entries if isinstance(entry, Mapping))
 
 
+def renamed(entry: JsonObject, **names: str) -> JsonObject:
+    """With some of its keys under another client's names."""
+    return {names.get(key, key): value for key, value in entry.items()}
+
+
 def _is_entry(entry: Json) -> bool:
     if isinstance(dig(entry, "server") or entry, ServerObject):
         return True
@@ -97,14 +102,10 @@ def _name_of(entry: Json, number: int) -> str:
     return str(dig(entry, "name") or dig(entry, "uses") or f"server-{number}")
 
 
-def _renamed(entry: JsonObject, **names: str) -> JsonObject:
-    return {names.get(key, key): value for key, value in entry.items()}
-
-
 def _from_goose(entry: JsonObject) -> JsonObject:
     if isinstance(entry.get("config"), Mapping):
         entry |= entry.pop("config")
-    entry = _renamed(entry, cmd="command", uri="url", envs="env", timeout="toolTimeout")
+    entry = renamed(entry, cmd="command", uri="url", envs="env", timeout="toolTimeout")
     from_keyring, given = entry.get("env_keys"), entry.get("env") or {}
     if isinstance(from_keyring, list) and isinstance(given, Mapping):
         entry["env"] = {**{str(name): f"${{{name}}}" for name in from_keyring}, **given}
@@ -114,12 +115,12 @@ def _from_goose(entry: JsonObject) -> JsonObject:
 def _from_opencode_or_crush(entry: JsonObject) -> JsonObject:
     """Their `timeout` is for connecting: OpenCode's in milliseconds, Crush's in seconds."""
     is_opencode = entry.get("type") in ("local", "remote")
-    return _renamed(entry, timeout="startup_timeout_ms" if is_opencode else "startupTimeout")
+    return renamed(entry, timeout="startup_timeout_ms" if is_opencode else "startupTimeout")
 
 
 def _from_fast_agent(entry: JsonObject) -> JsonObject:
     is_remote = str(entry.get("target")).startswith(("http://", "https://"))
-    entry = _renamed(entry, target="url" if is_remote else "command", read_timeout_seconds="toolTimeout")
+    entry = renamed(entry, target="url" if is_remote else "command", read_timeout_seconds="toolTimeout")
     if isinstance(entry.get("sampling"), Mapping):  # it names a model, where we use the run's
         entry["sampling"] = True
     if isinstance(entry.get("roots"), list):
@@ -134,7 +135,7 @@ def _path_in(uri: str) -> str:
 
 
 def _from_continue(entry: JsonObject) -> JsonObject:
-    entry = _renamed(entry, connectionTimeout="startup_timeout_ms")
+    entry = renamed(entry, connectionTimeout="startup_timeout_ms")
     headers = dig(entry, "requestOptions", "headers") or entry.get("headers") or {}
     if entry.get("apiKey") and isinstance(headers, Mapping):
         headers = {"Authorization": f"Bearer {entry['apiKey']}", **headers}

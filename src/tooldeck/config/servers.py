@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 from tooldeck import secrets
 from tooldeck.config import restrictions
@@ -17,6 +17,7 @@ from tooldeck.config.locations import bundled
 from tooldeck.config.syntax import MAX_BYTES, parse_config, read_settings
 from tooldeck.config.variables import Variables
 from tooldeck.errors import ConfigError, did_you_mean
+from tooldeck.jsontypes import Json
 from tooldeck.text import read_text
 
 
@@ -28,7 +29,7 @@ class HasConnections(Protocol):
     def connections(self) -> Mapping[str, Mapping[str, object]]: ...
 
 
-ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | HasConnections | ServerObject | None
+ConfigSource = str | os.PathLike[str] | Mapping[str, Json] | HasConnections | ServerObject | None
 
 DEFAULT_NAME = "servers_config.json"
 _FOLDERS_OF_0_1 = {".vscode", ".cursor", ".roo", ".gemini", ".zed", ".codex", ".kiro", ".trae"}
@@ -66,7 +67,7 @@ def load_config(source: ConfigSource | Config = None) -> Config:
     if isinstance(source, Config):
         return source
     if isinstance(source, HasConnections):
-        return Config(None, Path.cwd(), tuple(map(_from_connection, source.connections.items())))
+        return Config(None, Path.cwd(), tuple(_from_connection(*named) for named in source.connections.items()))
     if isinstance(source, ServerObject):
         return interpret({ROOTS[0]: {lasting_name(source): source}}, None, Path.cwd())
     if isinstance(source, Mapping):
@@ -92,7 +93,49 @@ def workspace_of(path: Path) -> Path:
     return folder.parent if _CLIENT_FOLDER.fullmatch(folder.name) or looks_like_one else path.parent
 
 
-def _read(path: Path) -> Any:
+def locate(source: str | os.PathLike[str] | None) -> Path:
+    """The config's file, which may not exist."""
+    chosen = source or os.environ.get("TOOLDECK_CONFIG")
+    if chosen:
+        return Path(chosen).expanduser().absolute()
+    # Other clients' files are never picked up unasked: a config starts programs.
+    local = Path.cwd() / DEFAULT_NAME
+    return local if local.exists() else bundled() / DEFAULT_NAME
+
+
+def interpret(data: Json, path: Path | None, workspace: Path) -> Config:
+    """The servers in a file's data. Raises ConfigError if there are none."""
+    data = data if isinstance(data, Mapping) else {}
+    sections = find_sections(data)
+    unread = list(unread_servers(data, sections))
+    raw: dict[str, Json] = {}
+    places: dict[str, str] = {}
+    for section in sections:
+        for name, entry in section.entries():
+            if name in raw:
+                unread.append((name, places[name]))
+            raw[name], places[name] = entry, ".".join(section.keys)
+    if not raw:
+        hint = next(filter(None, (did_you_mean(str(key), ROOTS) for key in data if key not in ROOTS)), "")
+        hint += "".join(f' "{name}" is under {place}, which is not read.' for name, place in unread[:10])
+        raise ConfigError(f"{path or 'The config'} has no servers.{hint} A config looks like {_EXAMPLE}")
+    variables = _variables_of(data, path, workspace)
+    rules, servers = restrictions.client_rules(data), []
+    for name, written in raw.items():
+        entry = parse_entry(name, written, variables)
+        enabled = entry.enabled and restrictions.permits(data, entry)
+        servers.append(replace(entry, enabled=enabled, restrictions=replace(entry.restrictions, client_rules=rules)))
+    return Config(path, workspace, tuple(servers), tuple(unread), tuple(restrictions.unenforced_in(data)))
+
+
+def _variables_of(data: Mapping[str, Json], path: Path | None, workspace: Path) -> Variables:
+    declared = data.get("inputs") or dig(data, "mcp", "inputs")
+    inputs = [item for item in declared if isinstance(item, Mapping)] if isinstance(declared, list) else []
+    is_crush = "crush.json" in f"{path.name if path else ''} {data.get('$schema')}"
+    return Variables(workspace, {str(item.get("id")): item for item in inputs}, has_commands=is_crush)
+
+
+def _read(path: Path) -> Json:
     data = parse_config(read_settings(path), path)
     private = path.with_name(path.name.replace(".config.", ".secrets."))
     if path.name.startswith("fastagent.config.") and private.is_file():
@@ -100,7 +143,7 @@ def _read(path: Path) -> Any:
     return data
 
 
-def _merged(base: Any, over: Any) -> Any:
+def _merged(base: Json, over: Json) -> Json:
     if isinstance(base, dict) and isinstance(over, dict):
         return base | {key: _merged(base.get(key), value) for key, value in over.items()}
     return base if over is None else over
@@ -112,9 +155,8 @@ def _not_enforced(key: str) -> str:
     return f'"{key}" is not enforced. Replace it with "includeTools", "excludeTools" or "approval" in an entry.'
 
 
-def _from_connection(named: tuple[str, Mapping[str, object]]) -> ServerEntry:
+def _from_connection(name: str, connection: Mapping[str, object]) -> ServerEntry:
     """As the adapters read it: variables are filled only in `env`, and `timeout` is HTTP's, not a tool's."""
-    name, connection = named
     variables = Variables(Path.cwd())
     raw = {key: value for key, value in connection.items() if key != "timeout"}
     environment = raw.get("env")
@@ -130,38 +172,3 @@ def _fill_braced(text: str, variables: Variables) -> str:
 class _AsWritten(Variables):
     def expand(self, text: str) -> str:
         return text
-
-
-def locate(source: str | os.PathLike[str] | None) -> Path:
-    """The config's file, which may not exist."""
-    if chosen := source or os.environ.get("TOOLDECK_CONFIG"):
-        return Path(chosen).expanduser().absolute()
-    # Other clients' files are never picked up unasked: a config starts programs.
-    local = Path.cwd() / DEFAULT_NAME
-    return local if local.exists() else bundled() / DEFAULT_NAME
-
-
-def interpret(data: Any, path: Path | None, workspace: Path) -> Config:
-    """The servers in a file's data. Raises ConfigError if there are none."""
-    data = data if isinstance(data, Mapping) else {}
-    sections = find_sections(data)
-    raw, places, unread = {}, dict[str, str](), list(unread_servers(data, sections))
-    for section in sections:
-        for name, entry in section.entries():
-            if name in raw:
-                unread.append((name, places[name]))
-            raw[name], places[name] = entry, ".".join(section.keys)
-    if not raw:
-        hint = next(filter(None, (did_you_mean(str(key), ROOTS) for key in data if key not in ROOTS)), "")
-        hint += "".join(f' "{name}" is under {place}, which is not read.' for name, place in unread[:10])
-        raise ConfigError(f"{path or 'The config'} has no servers.{hint} A config looks like {_EXAMPLE}")
-    declared = data.get("inputs") or dig(data, "mcp", "inputs")
-    inputs = [item for item in declared if isinstance(item, Mapping)] if isinstance(declared, list) else []
-    is_crush = "crush.json" in f"{path.name if path else ''} {data.get('$schema')}"
-    variables = Variables(workspace, {str(item.get("id")): item for item in inputs}, has_commands=is_crush)
-    rules, servers = restrictions.client_rules(data), []
-    for name, written in raw.items():
-        entry = parse_entry(name, written, variables)
-        enabled = entry.enabled and restrictions.permits(data, entry)
-        servers.append(replace(entry, enabled=enabled, restrictions=replace(entry.restrictions, client_rules=rules)))
-    return Config(path, workspace, tuple(servers), tuple(unread), tuple(restrictions.unenforced_in(data)))

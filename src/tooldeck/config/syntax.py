@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tooldeck.errors import ConfigError
+from tooldeck.jsontypes import Json
 from tooldeck.text import read_text
 
 MAX_BYTES = 1024 * 1024
@@ -26,7 +27,7 @@ _BRACKET = re.compile(rf"{STRING}|{COMMENT}|([\[{{])|([\]}}])")
 _SPACE = re.compile(r"\s*")
 
 
-def read_data(path: Path) -> Any:
+def read_data(path: Path) -> Json:
     """What a JSON or TOML file of settings holds. Raises ConfigError, saying where it is wrong."""
     text = read_settings(path)
     return _parse_toml(text, path) if path.suffix.lower() == ".toml" else parse_json(text, str(path))
@@ -40,7 +41,7 @@ def read_settings(path: Path) -> str:
     return text
 
 
-def parse_config(text: str, path: Path) -> Any:
+def parse_config(text: str, path: Path) -> Json:
     """As `read_data`, and YAML too. A file with a YAML name that holds JSON may have JSON's comments."""
     if path.suffix.lower() == ".toml":
         return _parse_toml(text, path)
@@ -63,7 +64,7 @@ def parse_json(
     first_line: int | None = None,
     parse_number: Callable[[str], object] | None = None,
     document: bool = False,
-) -> Any:
+) -> Json:
     """The value in `text`. Raises ConfigError, saying where it is wrong.
 
     `first_line` places a text that is only part of its file. A `document` is read for its words alone, so it may

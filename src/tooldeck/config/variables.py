@@ -5,11 +5,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from tooldeck import secrets
 from tooldeck.config.callers import USER_VARIABLE
 from tooldeck.errors import ConfigError
+from tooldeck.jsontypes import Json
 from tooldeck.text import read_text
 
 _BRACED = r"\$\{(?P<braced>(?:[^{}$]|\$(?!\{)|\$\{[^{}]*\})*+)\}"
@@ -32,7 +32,7 @@ class Variables:
     """A name's value comes from the editors' built-in names, then the environment, then `env_file`."""
 
     workspace: Path
-    inputs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # VS Code's prompts, by id
+    inputs: Mapping[str, Mapping[str, Json]] = field(default_factory=dict)  # VS Code's prompts, by id
     env_file: Mapping[str, str] = field(default_factory=dict)
     own: Mapping[str, str] = field(default_factory=dict)  # the entry's "env", for a name that has no other value
     prompted: tuple[str, ...] = ()  # LibreChat's {{NAME}}, which it asks each user for

@@ -50,9 +50,7 @@ class Calls:
         function = part.get("function") or {}
         index, call_id, name = part.get("index"), str(part.get("id") or ""), str(function.get("name") or "")
         given = function.get("arguments")
-        text = given if isinstance(given, str) else json.dumps(given)
-        if given is None:
-            text = ""
+        text = (given or "") if isinstance(given, str | None) else json.dumps(given)
         if not (call_id or name or text or part.get("extra_content")):
             return
         call = None if is_whole else self._continued_by(index, call_id, name, text)

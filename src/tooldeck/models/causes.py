@@ -1,6 +1,10 @@
-"""What a refusal's words say of its cause, whichever client reported it."""
+"""What a refusal's words say of its cause, and what to do about it, whichever client reported it."""
 
 import re
+
+SHORTEN = "Shorten the task, or set TOOLDECK_CONTEXT_TOKENS lower."
+SLOW_DOWN = "Wait, or send fewer tasks at once."
+TRY_LATER = "Try again later, or set TOOLDECK_FALLBACK_MODEL."
 
 _OVERFLOW = re.compile(
     r"context.(length|window|size)|maximum context|too many tokens|(prompt|input) is too long|range of input length"

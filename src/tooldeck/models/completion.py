@@ -27,18 +27,12 @@ class Completion:
         self._is_streamed = False
         self._calls = Calls()
 
-    @staticmethod
-    def finishes(piece: JsonObject) -> bool:
-        """Whether this piece says that the reply is over."""
-        return bool(_choice_in(piece).get("finish_reason"))
-
     def add(self, piece: JsonObject) -> None:
         """Take in the next piece."""
         self.usage = piece.get("usage") or self.usage
-        choice = _choice_in(piece)
+        choice, delta = choice_in(piece), delta_in(piece)
         if self._finish_reason in (None, "stop", "tool_calls"):  # a gateway may add its own "stop" after the true one
             self._finish_reason = choice.get("finish_reason") or self._finish_reason
-        delta = choice.get("delta") or choice.get("message") or {}
         is_whole = not choice.get("delta")
         if is_whole and self._is_streamed and (self._texts or self._calls):  # the stream, summed up again at its end
             return
@@ -95,9 +89,16 @@ def as_last_chunk(message: BaseMessage, text: str) -> AIMessageChunk:
     )
 
 
-def _choice_in(piece: JsonObject) -> JsonObject:
+def choice_in(piece: JsonObject) -> JsonObject:
+    """Only one is ever asked for. A piece may have none, or null in its place."""
     choices: list[JsonObject] = piece.get("choices") or [{}]
     return choices[0] or {}
+
+
+def delta_in(piece: JsonObject) -> JsonObject:
+    """What the piece adds to the message, which may be all of it."""
+    choice = choice_in(piece)
+    return choice.get("delta") or choice.get("message") or {}
 
 
 def _thoughts_in(delta: JsonObject) -> list[str]:

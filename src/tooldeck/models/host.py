@@ -15,7 +15,7 @@ from tooldeck import net
 from tooldeck.errors import printable
 from tooldeck.jsontypes import JsonObject
 from tooldeck.models import refusals, responses
-from tooldeck.models.completion import Completion
+from tooldeck.models.completion import choice_in
 from tooldeck.models.lessons import Lessons
 from tooldeck.models.providers import Api, Provider
 
@@ -55,10 +55,12 @@ class Host:
                     async for event in self._read(response, events):
                         _log("model <- %s", event)
                         piece = reader.piece_of(event) if api == "responses" else event
-                        refusals.check_choices(self.provider, piece)
-                        has_finished = has_finished or Completion.finishes(piece)
+                        choice = choice_in(piece)
+                        if choice.get("error"):  # OpenRouter puts it beside the part of the reply that came before
+                            raise refusals.failure(self.provider, choice["error"])
+                        has_finished = has_finished or bool(choice.get("finish_reason"))
                         yield piece
-                        characters += _characters_in(piece)
+                        characters += len((choice.get("delta") or {}).get("content") or "")
                         if characters > MOST_CHARACTERS:
                             raise _Endless
                 except _Endless:
@@ -129,11 +131,6 @@ class _Events(openai.AsyncStream[Any]):
                 self.is_done = True  # and reads on, so that the connection can be used again
             elif event.data.strip() and not self.is_done:
                 yield event
-
-
-def _characters_in(piece: JsonObject) -> int:
-    deltas = (choice.get("delta") or {} for choice in piece.get("choices") or ())
-    return sum(len(delta.get("content") or "") for delta in deltas)
 
 
 def _is_streamed(response: httpx.Response) -> bool:

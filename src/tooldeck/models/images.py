@@ -76,6 +76,7 @@ def after_results(messages: Sequence[Message], *, in_turn: bool = False) -> list
                 moved += [{"type": "text", "text": label}, *shown]
             sent.append(message.model_copy(update={"content": str(message.text)}) if shown else message)
         if moved:
-            sent += [AIMessage("Show me the images.")] if in_turn else []
+            if in_turn:
+                sent.append(AIMessage("Show me the images."))
             sent.append(HumanMessage([{"type": "text", "text": _FROM_TOOLS}, *moved]))
     return sent

@@ -92,6 +92,6 @@ def _asks_for_more(complaint: str) -> bool:
 
 
 def _refuses_thoughts(complaint: str, messages: list[JsonObject]) -> bool:
-    wants_them = _asks_for_more(complaint)
     has_them = any(replay.without_thought_fields(message) != message for message in messages)
-    return has_them and not wants_them and (causes.is_about_thoughts(complaint) or "reasoning " in complaint)
+    names_them = causes.is_about_thoughts(complaint) or "reasoning " in complaint
+    return has_them and names_them and not _asks_for_more(complaint)

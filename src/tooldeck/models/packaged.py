@@ -16,7 +16,7 @@ from pydantic import Field
 
 from tooldeck.errors import ConfigError, describe
 from tooldeck.jsontypes import JsonObject
-from tooldeck.models import claude
+from tooldeck.models import causes, claude
 from tooldeck.models.bridge import BridgedModel
 from tooldeck.models.lessons import left_out
 from tooldeck.models.providers import Provider
@@ -30,17 +30,16 @@ _CLIENT_SETTINGS: dict[str, JsonObject] = {
     "google_genai": {"max_retries": 1, "timeout": 600, "include_thoughts": True},
 }
 _CHECK_KEY = "Check its key, in the environment or in a .env file."
-_TRY_LATER = "Try again later, or set TOOLDECK_FALLBACK_MODEL."
 # The first that fits.
 _ADVICE: dict[type[errors.ModelError], str] = {
-    errors.ContextOverflowError: "Shorten the task, or set TOOLDECK_CONTEXT_TOKENS lower.",
+    errors.ContextOverflowError: causes.SHORTEN,
     errors.ModelAuthenticationError: _CHECK_KEY,
     errors.ModelPermissionDeniedError: _CHECK_KEY,
     errors.ModelNotFoundError: "Check the model (--model or TOOLDECK_MODEL).",
-    errors.ModelRateLimitError: "Wait, or send fewer tasks at once.",
+    errors.ModelRateLimitError: causes.SLOW_DOWN,
     errors.ModelConnectionError: "Check its address, the network and any proxy.",
-    errors.ModelTimeoutError: _TRY_LATER,
-    errors.ModelAPIError: _TRY_LATER,
+    errors.ModelTimeoutError: causes.TRY_LATER,
+    errors.ModelAPIError: causes.TRY_LATER,
     errors.ModelInvalidRequestError: "",
 }
 

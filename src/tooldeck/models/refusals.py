@@ -55,13 +55,6 @@ def reply_in(provider: Provider, status: int, body: str) -> JsonObject:
     return data
 
 
-def check_choices(provider: Provider, piece: JsonObject) -> None:
-    """Raises for an error that OpenRouter puts beside the part of the reply that came before it."""
-    for choice in piece.get("choices") or ():
-        if choice and choice.get("error"):
-            raise failure(provider, choice["error"])
-
-
 def failure(provider: Provider, error: Json) -> errors.ModelError:
     """For an error that came after the status 200. It may hold the status that it would have had."""
     details = error if isinstance(error, dict) else {}
@@ -85,14 +78,14 @@ def _refusal(provider: Provider, status: int, body: str) -> errors.ModelError:
             f"{said} Check the credit of the account behind {provider.key_setting}."
         )
     if status == 429 and not causes.is_too_large(body):
-        return errors.ModelRateLimitError(f"{said} Wait, or send fewer tasks at once.")
+        return errors.ModelRateLimitError(f"{said} {causes.SLOW_DOWN}")
     if status in (413, 429) or causes.is_overflow(body):
-        return errors.ContextOverflowError(f"{said} Shorten the task, or set TOOLDECK_CONTEXT_TOKENS lower.")
+        return errors.ContextOverflowError(f"{said} {causes.SHORTEN}")
     if status in (404, 405) or status < 400:
         advice = f'Check the model "{provider.model}" (--model or TOOLDECK_MODEL) and {provider.url_setting}'
         return errors.ModelNotFoundError(f"{said} {advice}, which usually ends in /v1.")
     if status >= 500 or status in (408, 409):
-        return errors.ModelAPIError(f"{said} Try again later, or set TOOLDECK_FALLBACK_MODEL.")
+        return errors.ModelAPIError(f"{said} {causes.TRY_LATER}")
     return errors.ModelInvalidRequestError(said)
 
 

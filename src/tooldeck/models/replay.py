@@ -3,7 +3,7 @@
 from langchain_core.messages import AIMessage, BaseMessage
 
 from tooldeck.jsontypes import JsonObject
-from tooldeck.models.completion import THOUGHT_FIELDS
+from tooldeck.models.completion import THOUGHT_FIELDS, delta_in
 from tooldeck.models.providers import Provider
 
 _FIELDS = (*THOUGHT_FIELDS, "reasoning_details")
@@ -21,8 +21,7 @@ class Keepsakes:
     def add(self, piece: JsonObject) -> str:
         """Take in the next piece. Returns the thought in it."""
         self.model = piece.get("model") or self.model
-        choice = (piece.get("choices") or [{}])[0]
-        delta = choice.get("delta") or choice.get("message") or {}
+        delta = delta_in(piece)
         self.extras |= {key: delta[key] for key in ("reasoning_items", "phase") if delta.get(key)}
         details = delta.get("reasoning_details") or ()
         for detail in details:

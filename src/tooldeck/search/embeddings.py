@@ -31,7 +31,7 @@ _ONNX_FILES = ("config.json", "tokenizer_config.json", "special_tokens_map.json"
 _MAX_CHARACTERS = 8000
 _RETRY_SECONDS = 24 * 3600
 
-_log = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 _registry_lock = threading.Lock()
 
 _Encode = Callable[[list[str]], Iterable["ArrayLike"]]
@@ -61,7 +61,7 @@ class Embedder:
             except ConfigError:
                 raise error from None
             if not isinstance(error, _FailedRecently):
-                _log.warning('%s Using "%s", which knows only English.', error, FALLBACK_MODEL)
+                log.warning('%s Using "%s", which knows only English.', error, FALLBACK_MODEL)
 
     def embed(self, texts: Sequence[str]) -> "Floats":
         """One float32 row of length 1 for each text. The end of a long text is ignored."""
@@ -166,7 +166,7 @@ def model_folder(repo: str, names: Sequence[str], *, optional: Sequence[str] = (
         try:
             extras = filter(is_offered, (HubFile(repo, name) for name in optional))
             # The required files come last, so that an interrupted download does not look complete.
-            paths = fetch([*extras, *files], f'the embedding model "{repo}"', _log.warning)
+            paths = fetch([*extras, *files], f'the embedding model "{repo}"', log.warning)
         except HubError:
             with suppress(OSError):
                 failure.touch()

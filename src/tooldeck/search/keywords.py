@@ -8,6 +8,7 @@ from functools import lru_cache
 
 import snowballstemmer
 
+_K1, _B = 1.2, 0.75  # BM25's usual constants
 _CJK = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _RUN = re.compile(rf"([{_CJK}]+)|([^\W_{_CJK}]+)")
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
@@ -29,15 +30,15 @@ def tokenize(text: str) -> list[str]:
 class KeywordIndex:
     """Scores documents against a query. A document is known by its position."""
 
-    def __init__(self, documents: Sequence[str], *, k1: float = 1.2, b: float = 0.75) -> None:
+    def __init__(self, documents: Sequence[str]) -> None:
         counts = [Counter(tokenize(document)) for document in documents]
         average = sum(count.total() for count in counts) / max(1, len(counts)) or 1
         self._postings: dict[str, dict[int, float]] = defaultdict(dict)
         self._size = len(counts)
         for position, count in enumerate(counts):
-            norm = k1 * (1 - b + b * count.total() / average)
+            norm = _K1 * (1 - _B + _B * count.total() / average)
             for token, times in count.items():
-                self._postings[token][position] = times * (k1 + 1) / (times + norm)
+                self._postings[token][position] = times * (_K1 + 1) / (times + norm)
 
     def scores(self, query: str) -> dict[int, float]:
         """The score of each document that shares a token with the query, by position."""

@@ -8,10 +8,11 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tooldeck.errors import ConfigError
 from tooldeck.extras import has_extra
+from tooldeck.jsontypes import Json
 from tooldeck.search import phrasing
 from tooldeck.search.embeddings import Embedder
 from tooldeck.search.keywords import KeywordIndex
@@ -27,7 +28,7 @@ class ToolText:
     server: str
     name: str
     description: str
-    schema: Mapping[str, Any]
+    schema: Mapping[str, Json]
 
 
 # Weights, in standard deviations of similarity by meaning, where a good match scores about 4.
@@ -38,7 +39,7 @@ _EMBEDDED_CHARACTERS = 500
 _INDEXED_CHARACTERS = 10_000
 _IDENTIFIER = re.compile(r"[a-zA-Z0-9]+(?:[_.-]+[a-zA-Z0-9]+)+|[a-z]+[A-Z][a-zA-Z0-9]*")
 
-_log = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 _loading = threading.Lock()
 
 
@@ -101,7 +102,7 @@ class ToolIndex:
         for rank, names in ((2, _IDENTIFIER.findall(query)), (3, [query])):
             for name in names:
                 for position in self._named.get(_bare(name), ()):
-                    ranks[position] = rank + (self._tools[position].name == query)
+                    ranks[position] = rank + 1 if self._tools[position].name == query else rank
         return ranks
 
     @cached_property
@@ -123,7 +124,7 @@ def _shared_embedder(model: str) -> Embedder | None:
     try:
         return Embedder(model or None)
     except ConfigError as error:
-        _log.warning("Searching tools by keywords only. %s", error)
+        log.warning("Searching tools by keywords only. %s", error)
         return None
 
 

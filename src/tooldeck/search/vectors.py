@@ -15,7 +15,7 @@ from tooldeck.files import replacing
 from tooldeck.search.embeddings import Embedder
 from tooldeck.search.encoder import Floats
 
-_log = logging.getLogger(__name__)
+log = logging.getLogger(__name__)
 
 # The version is in the folder's name, so releases that share a home never read each other's files.
 _FOLDER = "tool-vectors-v1"
@@ -57,7 +57,7 @@ def cached_vectors(embedder: Embedder, texts: Sequence[str]) -> Floats:
         try:
             _write(embedder.name, probe, known)
         except OSError as error:
-            _log.warning("Could not cache the tools' vectors, so each start computes them: %s", describe(error))
+            log.warning("Could not cache the tools' vectors, so each start computes them: %s", describe(error))
     return np.array([known[key] for key in keys], np.float32)
 
 

@@ -129,7 +129,9 @@ def add_evidence(cause: str, stderr: str, stray_output: str) -> str:
 
 def about_stray_output(text: str) -> str:
     """A sentence about text on stdout that was no message, or nothing."""
-    return text and f"It prints on stdout ({text!r}), which is for MCP messages only; have it print to stderr."
+    if not text:
+        return ""
+    return f"It prints on stdout ({text!r}), which is for MCP messages only; have it print to stderr."
 
 
 def about_pages(details: object) -> str:

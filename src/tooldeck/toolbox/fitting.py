@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator
 
 from tooldeck.jsontypes import Json, JsonObject
-from tooldeck.toolbox.schemas import follow
+from tooldeck.toolbox.schemas import follow, listed
 
 _MOST_STEPS = 200_000  # alternatives within alternatives multiply
 _NEVER_EMPTY = ("date", "date-time", "time", "duration", "email", "uri", "url", "uuid", "hostname", "ipv4", "ipv6")
@@ -78,12 +78,12 @@ class _Fitter:
         if isinstance(node.get("$ref"), str):
             target = follow(self._root, node.pop("$ref"))
             yield from self._choices(_both(target, node))
-        elif _listed(node, "allOf"):
+        elif listed(node.get("allOf")):
             first, *others = node.pop("allOf")
             for choice in self._choices(first):
                 yield from self._choices(_both(choice, node | {"allOf": others}))
-        elif _listed(node, "anyOf") or _listed(node, "oneOf"):
-            for alternative in node.pop("anyOf" if _listed(node, "anyOf") else "oneOf"):
+        elif listed(node.get("anyOf")) or listed(node.get("oneOf")):
+            for alternative in node.pop("anyOf" if listed(node.get("anyOf")) else "oneOf"):
                 yield from self._choices(_both(alternative, node))
         else:
             yield node
@@ -92,7 +92,7 @@ class _Fitter:
 
     def _as_is(self, value: Json, schema: JsonObject) -> tuple[Json, bool]:
         """The value has the schema's type."""
-        allowed = [schema["const"]] if "const" in schema else _listed(schema, "enum")
+        allowed = [schema["const"]] if "const" in schema else listed(schema.get("enum"))
         if allowed:
             return _among(value, allowed)
         if isinstance(value, dict):
@@ -104,7 +104,7 @@ class _Fitter:
     def _object(self, value: JsonObject, schema: JsonObject) -> tuple[Json, bool]:
         properties = _members(schema, "properties")
         others = None if "patternProperties" in schema else schema.get("additionalProperties")
-        required = [name for name in _listed(schema, "required") if isinstance(name, str)]
+        required = [name for name in listed(schema.get("required")) if isinstance(name, str)]
         fitted, all_fit = {}, all(name in value for name in required)
         for name, given in value.items():
             member, fits = self.fit(given, properties.get(name, others))
@@ -117,7 +117,7 @@ class _Fitter:
         return value if is_same else fitted, all_fit
 
     def _array(self, value: list[Json], schema: JsonObject) -> tuple[Json, bool]:
-        first = _listed(schema, "prefixItems") or _listed(schema, "items")
+        first = listed(schema.get("prefixItems")) or listed(schema.get("items"))
         schemas = [*first, *[schema.get("items")] * len(value)]
         items = [self.fit(item, item_schema) for item, item_schema in zip(value, schemas, strict=False)]
         fitted = [item for item, _ in items]
@@ -181,13 +181,9 @@ def _both(first: Json, second: JsonObject) -> JsonObject:
     merged: JsonObject = first | second
     if "properties" in first and "properties" in second:
         merged["properties"] = _members(first, "properties") | _members(second, "properties")
-    merged["required"] = _listed(first, "required") + _listed(second, "required")
-    merged["allOf"] = _listed(first, "allOf") + _listed(second, "allOf")
+    merged["required"] = listed(first.get("required")) + listed(second.get("required"))
+    merged["allOf"] = listed(first.get("allOf")) + listed(second.get("allOf"))
     return merged
-
-
-def _listed(schema: JsonObject, key: str) -> list[Json]:
-    return schema[key] if isinstance(schema.get(key), list) else []
 
 
 def _members(schema: JsonObject, key: str) -> JsonObject:

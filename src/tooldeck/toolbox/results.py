@@ -36,9 +36,7 @@ class Outcome:
     attachments: list[dict[str, str]] = field(default_factory=list)  # each has `mime_type` and base64 `data`
     stand_in: object = None  # a ToolMessage or Command that an interceptor gave instead
     hides_a_secret: bool = False
-    whole: Json = field(
-        default=None, compare=False, repr=False
-    )  # its blocks and structured content, binary data included
+    whole: Json = field(default=None, compare=False, repr=False)  # its blocks and structured content, binary data too
 
 
 def to_outcome(result: JsonObject, secrets: Secrets) -> Outcome:
@@ -177,10 +175,6 @@ def _text_in(data: str, kind: str) -> str | None:
 
 def _unescape(text: str) -> str:
     r"""JSON that spells 北京 as \u5317\u4eac costs several times the tokens, and models misread it."""
-    if "\\u" not in text or not text.lstrip().startswith(("{", "[", '"')):
-        return text
-    try:
-        json.loads(text)
-    except (ValueError, RecursionError):
+    if "\\u" not in text or _parsed(text) is text:
         return text
     return _ESCAPED_CHARACTER.sub(lambda match: match[1] or json.loads(f'"{match[2]}"'), text)

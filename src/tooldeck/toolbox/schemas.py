@@ -84,10 +84,10 @@ class _Rewriter:
             return self.rewrite(value, depth - 1, trail)
 
         properties, extra = node.get("properties"), node.get("additionalProperties")
-        positions = _list(node.get("prefixItems") or node.get("items"))
-        choices = _list(node.get("anyOf")) + _list(node.get("oneOf"))
+        positions = listed(node.get("prefixItems") or node.get("items"))
+        choices = listed(node.get("anyOf")) + listed(node.get("oneOf"))
         if isinstance(properties, dict):
-            required = [name for name in properties if name in _list(node.get("required"))]
+            required = [name for name in properties if name in listed(node.get("required"))]
             result["properties"] = {
                 name: child(value) if name in required else _without_null(child(value))
                 for name, value in properties.items()
@@ -104,7 +104,7 @@ class _Rewriter:
             result["additionalProperties"] = True
         if choices:
             result["anyOf"] = [child(value) for value in choices]
-        for part in _list(node.get("allOf")):
+        for part in listed(node.get("allOf")):
             _merge(result, child(part))
 
 
@@ -120,11 +120,11 @@ def follow(root: object, ref: str) -> JsonObject:
 
 def _plain_keywords(node: JsonObject) -> JsonObject:
     result: JsonObject = {}
-    kinds = [kind for kind in _TYPES if kind == node.get("type") or kind in _list(node.get("type"))]
+    kinds = [kind for kind in _TYPES if kind == node.get("type") or kind in listed(node.get("type"))]
     if kinds:
         result["type"] = kinds[0] if len(kinds) == 1 else kinds
     result |= {key: node[key] for key in ("description", "format") if node.get(key) and isinstance(node[key], str)}
-    values = [node["const"]] if "const" in node else _list(node.get("enum"))
+    values = [node["const"]] if "const" in node else listed(node.get("enum"))
     if values:
         result["enum"] = values
     if node.get("default") is not None:
@@ -176,5 +176,6 @@ def _merge(target: JsonObject, part: JsonObject) -> None:
             target.setdefault(key, value)
 
 
-def _list(value: object) -> list[Json]:
+def listed(value: object) -> list[Json]:
+    """Nothing, where a schema has something else in a list's place."""
     return value if isinstance(value, list) else []

@@ -184,7 +184,7 @@ class McpTool(BaseTool):
     async def _send(self, arguments: JsonObject) -> Outcome:
         toolbox = self._toolbox
         listener = toolbox.listener()
-        if toolbox.client is not None:
+        if toolbox.client is not None:  # only then are the adapters imported this early
             await loop.aload("tooldeck.toolbox.interceptors")
             from tooldeck.toolbox.interceptors import call_through
 

@@ -129,9 +129,9 @@ class Toolbox:
         """Internal: what that caller sees. With none, the servers that serve each caller apart are left out."""
         return View(self, scope or Scope(), caller or Caller(is_just_looking=True))
 
-    async def inventory(self, *, insist: bool = True) -> "Inventory":
-        """Internal: all that is on offer now. With `insist`, raises ConfigError if a required server is down."""
-        return await self.view().inventory(insist=insist)
+    async def inventory(self) -> "Inventory":
+        """Internal: all that is on offer now. Raises ConfigError if a required server is down."""
+        return await self.view().inventory()
 
     def fleet(self) -> Fleet:
         """Internal: this process's servers. Raises ConfigError once it is closed."""

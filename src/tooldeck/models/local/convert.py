@@ -3,13 +3,13 @@
 import json
 import math
 from pathlib import Path
-from typing import Any
 
 import gguf
 import ml_dtypes  # noqa: F401  safetensors asks numpy for bfloat16, which this registers
 import numpy as np
 from safetensors import safe_open
 
+from tooldeck.jsontypes import JsonObject
 from tooldeck.progress import TerminalProgress
 
 _QUANTISED = gguf.GGMLQuantizationType.Q8_0
@@ -68,7 +68,7 @@ def _rotary_order(rows: int, head_size: int) -> list[int]:
     return [head + row + partner for head in range(0, rows, head_size) for row in range(half) for partner in (0, half)]
 
 
-def _add_vocabulary(writer: gguf.GGUFWriter, tokenizer: dict[str, Any], model: dict[str, Any]) -> None:
+def _add_vocabulary(writer: gguf.GGUFWriter, tokenizer: JsonObject, model: JsonObject) -> None:
     by_id = {number: text for text, number in tokenizer["model"]["vocab"].items()}
     control = {added["id"] for added in tokenizer["added_tokens"]}
     ids = range(len(by_id))

@@ -16,7 +16,7 @@ import weakref
 from dataclasses import dataclass
 from pathlib import Path
 from secrets import token_urlsafe
-from typing import IO, Self
+from typing import IO
 
 import psutil
 
@@ -60,12 +60,6 @@ class LocalModel:
     def close(self) -> None:
         """Stop the model. Closing again does nothing."""
         self._stop()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
 
 
 def usable_cores(quota_file: Path = Path("/sys/fs/cgroup/cpu.max")) -> int:

@@ -88,7 +88,7 @@ class StoredLogin(httpx.Auth):
 async def _to_its_end(change: Coroutine[object, object, T]) -> T:
     """Even if its request is cancelled: a new refresh token must be stored, and under the lock."""
     task = asyncio.create_task(change)
-    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    task.add_done_callback(loop.ignore_failure)
     return await asyncio.shield(task)
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import hashlib
 import json
 import time
 from collections.abc import AsyncIterator
@@ -15,6 +14,7 @@ from tooldeck import files, loop, secrets
 from tooldeck.config.entry import ServerEntry
 from tooldeck.config.locations import home, in_home
 from tooldeck.errors import ConfigError
+from tooldeck.text import digest_of
 from tooldeck.toolbox.diagnosis import login_command
 
 FORMAT = 1
@@ -43,6 +43,7 @@ class Login(BaseModel, defer_build=True):
 
     @property
     def access_token(self) -> str | None:
+        """None if nobody is logged in."""
         return self.tokens.access_token if self.tokens else None
 
     @property
@@ -62,8 +63,8 @@ class Login(BaseModel, defer_build=True):
     async def set_tokens(self, tokens: OAuthToken) -> None:
         if self.tokens and not tokens.refresh_token:  # a server that does not rotate it sends it only once
             tokens.refresh_token = self.tokens.refresh_token
-        life = tokens.expires_in
-        self.tokens, self.renew_at = tokens, time.time() + life - min(_EARLY_SECONDS, life / 2) if life else None
+        self.tokens, life = tokens, tokens.expires_in
+        self.renew_at = time.time() + life - min(_EARLY_SECONDS, life / 2) if life else None
         self.hide_secrets()
 
     async def get_client_info(self) -> OAuthClientInformationFull | None:
@@ -80,8 +81,8 @@ class LoginFile:
     def __init__(self, entry: ServerEntry) -> None:
         self._entry = entry
         # The URL is part of the name, so a config that reuses a server's name cannot collect its token.
-        identity = json.dumps([entry.name, entry.url, entry.oauth.get("client_id"), *filter(None, [entry.user])])
-        self._name = hashlib.sha256(identity.encode()).hexdigest()[:32]
+        identity = [entry.name, entry.url, entry.oauth.get("client_id"), *filter(None, [entry.user])]
+        self._name = digest_of(identity)[:32]
         self.path = in_home("oauth", f"{self._name}.json")
 
     def read(self) -> Login:

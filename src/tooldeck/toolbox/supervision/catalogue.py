@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import hashlib
 import json
 import os
 import shutil
@@ -15,9 +14,10 @@ from tooldeck.config.entry import ServerEntry
 from tooldeck.config.locations import home
 from tooldeck.jsontypes import JsonObject
 from tooldeck.secrets import Secrets
+from tooldeck.text import digest_of
 
 _FORMAT = 2
-MAX_AGE = 24 * 3600
+_MAX_AGE = 24 * 3600
 _MAX_AGE_OF_HANG = 3600
 
 
@@ -64,17 +64,17 @@ class CatalogueCache:
         self._stamps_of_args = [_stamp(entry.cwd / word) for word in entry.args]  # as they were before it started
 
     def load(self) -> Catalogue | Hang | None:
-        """None unless it is fresh and whole."""
+        """None unless it is fresh and whole. Damage may leave a file that is still JSON, hence the digest."""
         if not self._is_shareable:
             return None
         with contextlib.suppress(OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError):
             path = self._path()
             stored, age = json.loads(path.read_bytes()), time.time() - path.stat().st_mtime
-            if stored.pop("stamps") != self._stamps or stored.pop("digest") != _digest(stored):
+            if stored.pop("stamps") != self._stamps or stored.pop("digest") != digest_of(stored):
                 return None
             if "problem" in stored:
                 return Hang(**stored) if age < _MAX_AGE_OF_HANG else None
-            return Catalogue(**stored) if age < MAX_AGE else None
+            return Catalogue(**stored) if age < _MAX_AGE else None
         return None
 
     def save(self, known: Catalogue | Hang) -> None:
@@ -82,7 +82,7 @@ class CatalogueCache:
         if not self._is_shareable:
             return
         with contextlib.suppress(OSError), files.replacing(self._path()) as draft:
-            stored = {"stamps": self._stamps, "digest": _digest(vars(known)), **vars(known)}
+            stored = {"stamps": self._stamps, "digest": digest_of(vars(known)), **vars(known)}
             draft.write_text(json.dumps(stored), encoding="utf-8")
 
     def forget(self) -> None:
@@ -102,12 +102,7 @@ class CatalogueCache:
     def _path(self) -> Path:
         entry = self._entry
         identity = [_FORMAT, [self._program, *entry.args], entry.env, str(entry.cwd), entry.url, entry.headers]
-        return home("cache", "catalogues") / f"{hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:32]}.json"
-
-
-def _digest(stored: JsonObject) -> str:
-    """Damage may leave a file that is still JSON."""
-    return hashlib.sha256(json.dumps(stored).encode()).hexdigest()[:16]
+        return home("cache", "catalogues") / f"{digest_of(identity)[:32]}.json"
 
 
 def _stamp(path: Path) -> list[int] | None:

@@ -229,7 +229,7 @@ class Session:
         task = loop.detached(work)
         self._chores.add(task)
         task.add_done_callback(self._chores.discard)
-        task.add_done_callback(lambda done: done.cancelled() or done.exception())  # it fails only if the session has
+        task.add_done_callback(loop.ignore_failure)  # it fails only if the session has
         return task
 
     def _trace(self, arrow: str, message: object) -> None:

@@ -82,7 +82,8 @@ async def end(transport: asyncio.SubprocessTransport, exited: asyncio.Future[Non
     pid, descendants = transport.get_pid(), []
     if not exited.done():
         descendants = await loop.in_thread(_descendants, pid)
-        if stdin := transport.get_pipe_transport(0):
+        stdin = transport.get_pipe_transport(0)
+        if stdin:
             stdin.close()
         await asyncio.wait([exited], timeout=grace)
     if not exited.done():

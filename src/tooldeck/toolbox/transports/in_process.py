@@ -32,6 +32,7 @@ _loops: weakref.WeakKeyDictionary[ServerObject, Resource[asyncio.AbstractEventLo
 class InProcess:
     """A Transport. A thread cannot be killed, so a tool that never returns holds its server for good."""
 
+    remark = ""
     _serving: Future[None] | None = None
 
     def __init__(self, server: ServerObject) -> None:
@@ -72,11 +73,6 @@ class InProcess:
     def with_evidence(self, cause: str) -> str:
         """It logs for itself."""
         return cause
-
-    @property
-    def remark(self) -> str:
-        """There is never one."""
-        return ""
 
 
 class _Lines:

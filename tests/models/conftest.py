@@ -1,0 +1,7 @@
+import pytest
+
+
+@pytest.fixture
+def short_waits(monkeypatch):
+    """A failed model call is tried again at once."""
+    monkeypatch.setattr("tooldeck.agent.middleware.fallback._LONGEST_BACKOFF", 0)
