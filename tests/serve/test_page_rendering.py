@@ -19,7 +19,8 @@ DRAW = """async (texts) => {
     for (const piece of pieces) renderMarkdown(prose, (text += piece));
     const html = prose.innerHTML;
     const formulas = [...prose.querySelectorAll(".math:has(math) .source")].map((source) => source.textContent);
-    const numbers = [...prose.querySelectorAll("ol li")].map((item, place) => item.value || place + 1);
+    const items = [...prose.querySelectorAll("ol li")];
+    const numbers = items.map((item, place) => item.value || item.parentNode.start + place);
     prose.querySelectorAll(".math .source").forEach((source) => source.remove());
     const letters = prose.textContent;
     for (const [tag, name] of [["b", "strong"], ["i", "em"], ["s", "s"]]) {
@@ -97,9 +98,10 @@ def test_mathematics_is_typeset_and_copied_as_it_was_written(visit, api, model):
 
 def test_a_wide_table_or_formula_scrolls_sideways_on_a_phone(visit, api, model):
     page = visit(api, **PHONE)
-    model.steps = [f"{WIDE_TABLE}\n$${' + '.join('abcdefghijklmnopqrstuvwxyz')}$$\n\nEnd"]
+    model.steps = [f"{WIDE_TABLE}\n$${' + '.join('abcdefghijklmnopqrstuvwxyz')}$$\n\n84219.\n\nEnd"]
     send(page, "天气")
     expect(page.locator(".prose p").last).to_have_text("End")
+    expect(page.locator(".prose ol")).to_have_css("list-style-position", "inside")
     table = page.locator(".prose table")
     assert table.locator("th").first.bounding_box()["height"] < 45
     assert table.locator("td").last.bounding_box()["width"] > 120

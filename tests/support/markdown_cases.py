@@ -1,5 +1,7 @@
 """What a model writes, and how both the page and the terminal must show it."""
 
+import re
+
 from hypothesis import strategies as st
 
 AS_WRITTEN = [
@@ -52,6 +54,7 @@ MARKED = [
     ("**bold**, *slanted* and ~~gone~~", "<b>bold</b>, <i>slanted</i> and <s>gone</s>"),
     ("__two words__ and _this_", "<b>two words</b> and <i>this</i>"),
     ("**注意：**这是", "<b>注意：</b>这是"),
+    ("**Total:**42, tax:**3**", "<b>Total:</b>42, tax:<b>3</b>"),
     ("他说**“好”**就走了", "他说<b>“好”</b>就走了"),
     ("共**3**个，约**50%**的人", "共<b>3</b>个，约<b>50%</b>的人"),
     ("这是*重点*。", "这是<i>重点</i>。"),
@@ -85,7 +88,12 @@ FORMULAS = [
     (r"\(\def\a{\a\a}\a\)", [], r"\(\def\a{\a\a}\a\)"),
 ]
 
-NUMBERED = [("1. a\n2. b\n2. c\n4. d", [1, 2, 2, 4]), ("1. a\n1. b", [1, 2]), ("2026. a\n1999. b", [2026, 1999])]
+NUMBERED = [
+    ("1. a\n2. b\n2. c\n4. d", [1, 2, 2, 4]),
+    ("1. a\n1. b", [1, 2]),
+    ("2026. a\n1999. b", [2026, 1999]),
+    ("42.", [42]),
+]
 
 OVERFULL_TABLE = "| name | rule |\n|---|---|\n| either | a|b|c |"
 WIDE_TABLE = """\
@@ -102,4 +110,5 @@ _PIECES = (
     *("a", "Zq", "7", "42", "中", "：", " ", " ", "\n", "\n\n", "*", "**", "_", "__", "~~", "\\", "\\(", "\\)", "\\["),
     *("\\]", "$", "$$", "^", "%", "/", "(", ")", "[", "]", "]: ", "|", "|-|-|\n", "- ", "> ", "# ", "=", "C:\\", "`x`"),
 )
-TEXTS = st.lists(st.sampled_from(_PIECES), max_size=30).map("".join).filter(lambda text: "~~~" not in text)  # a fence
+_MARKUP = re.compile(r"~~~|\d\)")  # a fence's language and an item's number are not text
+TEXTS = st.lists(st.sampled_from(_PIECES), max_size=30).map("".join).filter(lambda text: not _MARKUP.search(text))

@@ -95,10 +95,10 @@ def _sides(text: str, start: int, end: int) -> tuple[bool, bool] | None:
     """Whether these marks can open emphasis, and whether they can close it. None leaves that to CommonMark."""
     before, after = text[start - 1 : start] or " ", text[end : end + 1] or " "
     is_operator, is_single = bool(_OPERATOR.match(text, start)), end - start == 1
-    if _HAS_CJK.search(before + after):
+    if _HAS_CJK.search(before + after) or (before == ":" and not is_single):
         if is_operator and is_single:  # 长*宽*高 is a product, and 这是*重点*。 is not
             return bool(_CLOSED_FREELY.match(text, start)), bool(_OPENED_SINGLY.match(text, start))
-        return not after.isspace(), not before.isspace()  # CommonMark wants a space after **注意：**
+        return not after.isspace(), not before.isspace()  # CommonMark wants a space after **注意：** and **Note:**
     if is_operator:  # a*b*c and x**2, but **bold**ly and un**believ**able
         return bool(_PART_OF_A_WORD.match(text, start)), not (is_single or after.isdecimal())
     return None

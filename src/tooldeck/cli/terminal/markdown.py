@@ -4,7 +4,16 @@ from typing import ClassVar
 
 from markdown_it.token import Token
 from rich.console import Console, ConsoleOptions, RenderResult
-from rich.markdown import CodeBlock, Heading, ListElement, ListItem, Markdown, MarkdownElement, TableElement
+from rich.markdown import (
+    CodeBlock,
+    Heading,
+    ListElement,
+    ListItem,
+    Markdown,
+    MarkdownContext,
+    MarkdownElement,
+    TableElement,
+)
 from rich.segment import Segment, SegmentLines
 from rich.syntax import Syntax
 from rich.table import Table
@@ -61,12 +70,22 @@ def _records(head: list[Text], rows: list[list[Text]]) -> RenderResult:
 
 class _Item(ListItem):
     number = 0
+    _is_empty = True
 
     @classmethod
     def create(cls, markdown: Markdown, token: Token) -> "_Item":
         item = cls()
         item.number = int(token.info or 0)
         return item
+
+    def on_child_close(self, context: MarkdownContext, child: MarkdownElement) -> bool:
+        self._is_empty = False
+        return super().on_child_close(context, child)
+
+    def on_leave(self, context: MarkdownContext) -> None:
+        super().on_leave(context)
+        if self._is_empty:  # the answer "42." is an empty item, for which Rich would print nothing
+            self.elements.append(Text())
 
 
 class _NumberedList(ListElement):

@@ -80,9 +80,9 @@ function sides(text, start, end) {
   const [before, after] = [text[start - 1] ?? " ", text[end] ?? " "];
   const begins = (pattern) => matchAt(pattern, text, start) !== null;
   const [isOperator, isSingle] = [begins(OPERATOR), end - start === 1];
-  if (HAS_CJK.test(before + after)) {
+  if (HAS_CJK.test(before + after) || (before === ":" && !isSingle)) {
     if (isOperator && isSingle) return [begins(CLOSED_FREELY), begins(OPENED_SINGLY)]; // 长*宽*高, but 这是*重点*。
-    return [/\S/.test(after), /\S/.test(before)]; // CommonMark wants a space after **注意：**
+    return [/\S/.test(after), /\S/.test(before)]; // CommonMark wants a space after **注意：** and **Note:**
   }
   // a*b*c and x**2, but **bold**ly and un**believ**able
   return isOperator ? [begins(PART_OF_A_WORD), !(isSingle || /\p{Nd}/u.test(after))] : null;

@@ -85,6 +85,7 @@ function dressCell(cell) {
 /** Items keep the numbers that they were given, unless all have the same. */
 function dressList(list) {
   const items = [...list.children];
+  if (items.some((item) => item.value > 99)) list.classList.add("long-numbers");
   if (items.every((item) => item.value === list.start)) items.forEach((item) => item.removeAttribute("value"));
 }
 
