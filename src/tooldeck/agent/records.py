@@ -90,7 +90,8 @@ def keep(run: "Run", transcript: StoredTranscript, result: Result, *, is_cancell
     if is_cancelled and ticket and not is_stopped:
         ending |= {"error": _SHUT_DOWN, "error_code": "unavailable"}
     transcript.record = {**transcript.record, **ending, "stopped": is_stopped, "recorded": True}
-    _keep_draft(run, transcript)
+    if result.status in ("error", "limit") and result.error_code != "filtered":
+        _keep_draft(run, transcript)
 
 
 def turns_in(thread: Thread, messages: Sequence[BaseMessage], *, is_running: bool = False) -> list[Turn]:

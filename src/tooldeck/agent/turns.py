@@ -132,15 +132,16 @@ async def _stored_turn(
     try:
         await _store_task(run, transcript)
         result = await _through_graph(run, options, emit)
+        try:
+            await _keep(run, transcript, result)
+        except (StoreUnusable, ThreadBusy) as error:
+            result = run.failure(error)
     except asyncio.CancelledError:
-        records.keep(run, transcript, run.so_far(), is_cancelled=True)
+        if not transcript.record["recorded"]:  # or it had just ended by itself
+            records.keep(run, transcript, run.so_far(), is_cancelled=True)
         with contextlib.suppress(StoreUnusable, ThreadBusy):
             await transcript.save()
         raise
-    try:
-        await _keep(run, transcript, result)
-    except (StoreUnusable, ThreadBusy) as error:
-        result = run.failure(error)
     return replace(result, thread_id=transcript.thread.id)
 
 

@@ -22,6 +22,7 @@ class Feed:
     def __init__(self) -> None:
         self.latest = 0
         self.has_ended = False
+        self.failure: JsonObject = {}
         self.news = asyncio.Event()  # set at the next change
         self._kept: deque[str] = deque()
         self._size = 0
@@ -35,9 +36,9 @@ class Feed:
             self._size -= len(self._kept.popleft())
         self._tell()
 
-    def end(self) -> None:
-        """There will be no more."""
-        self.has_ended = True
+    def end(self, failure: JsonObject) -> None:
+        """There will be no more. `failure` has the fields of its result that could not be stored, if any."""
+        self.has_ended, self.failure = True, failure
         self._tell()
 
     def after(self, number: int) -> str | None:

@@ -6,17 +6,19 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import Future, wait
 from dataclasses import replace
+from typing import Any
 
 from tooldeck import loop
 from tooldeck.agent.items import QuestionItem
 from tooldeck.agent.result import Result
 from tooldeck.agent.ticket import Ticket
+from tooldeck.jsontypes import JsonObject
 from tooldeck.serve import questions
+from tooldeck.serve.errors import refusal_for
 from tooldeck.serve.feed import Feed
 from tooldeck.serve.questions import Answer, Asked, Questions
 from tooldeck.serve.refusal import Refusal
 from tooldeck.serve.runs import Format, Runs
-from tooldeck.threads.databases import StoreUnusable
 from tooldeck.threads.store import Store, ThreadBusy
 from tooldeck.toolbox.listener import Elicit, Question
 
@@ -30,31 +32,56 @@ class LiveRun:
 
     def __init__(self, run_id: str, begin: Begin, store: Store, runs: Runs, open_questions: Questions) -> None:
         self.id, self.feed = run_id, Feed()
-        self.ticket: Ticket | None = Ticket(run_id, self.feed.add)  # until it ends: the credentials go with it
-        self.stored = self.ticket.stored
-        self.failure: Result | None = None  # if its end could not be stored
+        self.ticket = Ticket(run_id, self.feed.add)
         self._store, self._questions = store, open_questions
-        ticket = self.ticket
-        self.task = runs.start(lambda _: self._work(begin, ticket), None)
+        self.task = runs.start(lambda _: self._work(begin), None)
+
+    @property
+    def is_stored(self) -> bool:
+        """Until it is, its id is unused."""
+        return self.ticket.stored.is_set()
+
+    async def until_stored(self) -> None:
+        """Raises whatever kept it from beginning."""
+        either: list[asyncio.Future[Any]] = [asyncio.ensure_future(self.ticket.stored.wait()), self.task]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        either[0].cancel()
+        if self.is_stored:
+            return
+        if not self.task.cancelled():
+            Format().check(self.task.result())
+        raise Refusal(503, "The run was stopped before it began, by a request or by the server's shutdown.")
+
+    def unstored_failure(self) -> JsonObject:
+        """Once it has ended: what the store cannot tell of how."""
+        if self.task.cancelled():
+            return {}
+        error = self.task.exception()
+        if error:
+            return {"status": "error", "error": str(refusal_for(error)), "error_code": "internal"}
+        result = self.task.result()
+        is_unstored = result.error_code in ("store_failed", "thread_busy")
+        return {"status": "error", "error": result.error, "error_code": result.error_code} if is_unstored else {}
 
     def stop(self) -> None:
         """Only once, so that it can store how it ended."""
-        if self.ticket and not self.ticket.is_stopped:
+        if not self.ticket.is_stopped:
             self.ticket.is_stopped = True
             self.task.cancel()
 
-    async def _work(self, begin: Begin, ticket: Ticket) -> Result:
+    async def heed(self) -> None:
+        """Do what another replica has asked of it."""
+        run = await loop.in_thread(self._store.find_run, self.id)
+        if run and run.should_stop:
+            self.stop()
+        if run and run.answer:
+            await loop.in_thread(self._store.leave_answer, self.id, None)
+            with contextlib.suppress(Refusal):  # the question may have closed since
+                await self._questions.answer(self._store.user, run.answer["id"], run.answer["answer"])
+
+    async def _work(self, begin: Begin) -> Result:
         async with self._held():
-            heeding = asyncio.ensure_future(self._heed_other_replicas())
-            try:
-                result = await begin(ticket, self._ask)
-            finally:
-                heeding.cancel()
-        if not self.stored.is_set():
-            Format().check(result)
-        if result.error_code in ("store_failed", "thread_busy"):
-            self.failure = result
-        return result
+            return await begin(self.ticket, self._ask)
 
     @contextlib.asynccontextmanager
     async def _held(self) -> AsyncIterator[None]:
@@ -85,36 +112,24 @@ class LiveRun:
         finally:
             await asyncio.shield(asyncio.wrap_future(loop.start_thread(let_go)))
 
-    async def _heed_other_replicas(self) -> None:
-        while True:
-            await asyncio.sleep(LOOK_EVERY)
-            with contextlib.suppress(StoreUnusable, Refusal):  # the question may have closed since
-                run = await loop.in_thread(self._store.find_run, self.id)
-                if run and run.should_stop:
-                    self.stop()
-                if run and run.answer:
-                    await loop.in_thread(self._store.leave_answer, self.id, None)
-                    await self._questions.answer(self._store.user, run.answer["id"], run.answer["answer"])
-
     async def _ask(self, question: Question) -> Answer:
-        ticket, began = self.ticket, time.monotonic()
+        began = time.monotonic()
         shown: list[QuestionItem] = []
 
         def show(asked: Asked) -> None:
             # Its id names its run, so that any replica can tell where an answer belongs.
             fields = {**asked.to_dict()["question"], "id": f"{self.id}.{asked.id}"}
             shown.append(QuestionItem(question=fields, state="open"))
-            if ticket:
-                ticket.keep_question(shown[0])
+            self.ticket.keep_question(shown[0])
 
         answer, reason = None, "ended"
         try:
             answer = await self._questions.ask(self._store.user, show, self.task, question)
             if not self._questions.is_closed:
-                reason = "expired" if time.monotonic() - began >= questions.PATIENCE_SECONDS else ""
+                reason = "timeout" if time.monotonic() - began >= questions.PATIENCE_SECONDS else ""
             return answer
         finally:
-            if ticket and shown and answer is None:
-                ticket.keep_question(replace(shown[0], state="declined", reason=reason))
-            elif ticket and shown:
-                ticket.keep_question(replace(shown[0], state="answered"))
+            if shown and answer is None:
+                self.ticket.keep_question(replace(shown[0], state="declined", reason=reason))
+            elif shown:
+                self.ticket.keep_question(replace(shown[0], state="answered"))

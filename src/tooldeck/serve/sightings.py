@@ -45,7 +45,7 @@ def find_run(store: Store, run_id: str) -> StoredRun:
     """Raises Refusal, for another user's too."""
     run = store.find_run(run_id)
     if run is None:
-        raise Refusal(404, f'There is no run "{run_id}". It never began, or its thread was deleted.')
+        raise _no_such_run(run_id)
     return run
 
 
@@ -60,6 +60,8 @@ def of_run(store: Store, run_id: str) -> RunSighting:
     is_going = store.is_going(run_id)  # first, so that if it is not, all that it stored is read
     thread = store.find(run.thread_id)
     messages = _turn_and_next_task(store, run)
+    if not (messages and is_task(messages[0])):  # its thread has just been deleted
+        raise _no_such_run(run_id)
     turn = turns_in(thread, messages, is_running=is_going or bool(store.running_among([thread])))[0]
     if is_going and turn.status == "running":
         return RunSighting(run, turn, None)
@@ -78,6 +80,10 @@ def of_thread(store: Store, thread_id: str) -> ThreadSighting:
     messages = to_messages(thread_id, rows)
     runs = store.runs_on(thread_id, start_of_turn(messages)) if is_running else []
     return ThreadSighting(thread, messages, is_running, next((run for run in runs if store.is_going(run.id)), None))
+
+
+def _no_such_run(run_id: str) -> Refusal:
+    return Refusal(404, f'There is no run "{run_id}". It never began, or its thread was deleted.')
 
 
 def _turn_and_next_task(store: Store, run: StoredRun) -> list[BaseMessage]:

@@ -9,7 +9,7 @@ import copy
 import json
 import time
 import uuid
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -32,6 +32,8 @@ _PAGE = 64  # messages
 _IN_EVERY_PAUSE = {"pending", "origin", "servers", "schema", "prompt", "max_steps", "timeout"}
 _COLUMNS = "id, title, status, updated, turn"
 _RUN_COLUMNS = "id, started, thread_id, position, stop, answer"
+
+RunKey = tuple[str | None, str]  # a user, and the id of a run of theirs
 
 
 class ThreadBusy(Exception):
@@ -179,7 +181,7 @@ class Store:
             titles = self._select(f"SELECT id, title FROM {self._threads} {where} ORDER BY updated DESC", *values)
             own = len(self._key(""))
             values = [key for key, title in titles if wanted in f"{key[own:]}\n{title}".casefold()][:limit]
-            where = f"WHERE id IN ({', '.join('?' for _ in values) or 'NULL'})"
+            where = f"WHERE {_id_among(values)}"
         rows = self._select(
             f"SELECT {_COLUMNS} FROM {self._threads} {where} ORDER BY updated DESC LIMIT ?", *values, limit
         )
@@ -263,6 +265,12 @@ class Store:
         """The process that has the run looks for this."""
         with self._database.get().transaction() as execute:
             execute("UPDATE tooldeck_runs SET stop = 1 WHERE id = ?", [self._key(run_id)])
+
+    def asked_among(self, runs: Collection[RunKey]) -> list[RunKey]:
+        """Those that a request to stop, or an answer, was left for. So one query serves all of a process's runs."""
+        by_key = {self.of(user)._key(run_id): (user, run_id) for user, run_id in runs}  # noqa: SLF001
+        query = f"SELECT id FROM tooldeck_runs WHERE {_id_among(by_key)} AND (stop = 1 OR answer IS NOT NULL)"
+        return [by_key[key] for (key,) in self._select(query, *by_key)]
 
     def leave_answer(self, run_id: str, answer: JsonObject | None) -> bool:
         """For the process that has the run, which clears it with None. False while another is there."""
@@ -369,6 +377,10 @@ def _parse(thread_id: str, text: str) -> JsonObject:
 
 def _row_of(thread_id: str) -> str:
     return f"{thread_id} row"
+
+
+def _id_among(keys: Collection[str]) -> str:
+    return f"id IN ({', '.join('?' for _ in keys) or 'NULL'})"
 
 
 def _lock_of_run(run_id: str) -> str:
