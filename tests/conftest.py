@@ -6,7 +6,7 @@ from support import developers_settings, set_variables
 from support.model import ScriptedModel
 from support.servers import lab
 
-from tooldeck import Toolbox
+from tooldeck import Agent, Toolbox
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
@@ -69,3 +69,16 @@ def lab_box():
     """One lab server, shared by the tests that leave it running."""
     with Toolbox({"lab": lab()}, lazy=False) as box:
         yield box
+
+
+@pytest.fixture
+def box(lab_box):
+    """The `agent`'s servers. A folder or a file that needs others has its own."""
+    return lab_box
+
+
+@pytest.fixture
+def agent(box, model):
+    with Agent(box) as made:
+        yield made
+    assert model.refusals == [] or model.context_characters

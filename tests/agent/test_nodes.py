@@ -30,12 +30,6 @@ class State(TypedDict, total=False):
     outcome: dict
 
 
-@pytest.fixture
-def agent(model, lab_box):
-    with Agent(lab_box) as agent:
-        yield agent
-
-
 def parent(schema, node, checkpointer=None, **options):
     return StateGraph(schema).add_node("inner", node, **options).add_edge(START, "inner").compile(checkpointer)
 

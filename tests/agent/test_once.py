@@ -43,13 +43,6 @@ def box():
         yield made
 
 
-@pytest.fixture
-def agent(box, model):
-    with Agent(box) as made:
-        yield made
-    assert model.refusals == []
-
-
 def parent_of(node, saver):
     return StateGraph(MessagesState).add_node("work", node).add_edge(START, "work").compile(saver)
 

@@ -43,12 +43,6 @@ def model(monkeypatch):
         yield scripted
 
 
-@pytest.fixture
-def agent(model, lab_box):
-    with Agent(lab_box) as agent:
-        yield agent
-
-
 @pytest.fixture(params=["sync", "async"])
 def invoke(request):
     if request.param == "sync":

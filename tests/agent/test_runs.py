@@ -17,12 +17,6 @@ import tooldeck
 from tooldeck import Agent, ConfigError, Result
 
 
-@pytest.fixture
-def agent(model, lab_box):
-    with Agent(lab_box) as agent:
-        yield agent
-
-
 def test_the_result_as_json(model, tmp_path):
     result = tooldeck.run("What is 201 * 419? " + script([call("calculate", expression="201 * 419")]))
     data = json.loads(json.dumps(result.to_dict()))
