@@ -72,3 +72,12 @@ def test_a_home_that_cannot_be_made(model, monkeypatch):
     monkeypatch.setenv("TOOLDECK_HOME", "file/home")
     with Agent({}) as agent, pytest.raises(ConfigError, match="Set TOOLDECK_HOME"):
         agent.run("one", thread_id="t")
+
+
+def test_a_run_is_not_taken_for_dead_when_the_database_restarts(monkeypatch):
+    with cluster() as new_database, contextlib.closing(Store()) as owner, contextlib.closing(Store()) as other:
+        monkeypatch.setenv("TOOLDECK_DATABASE_URL", new_database())
+        with owner.lock_run("r"):
+            new_database.restart()
+            assert other.is_going("r") and not other.of("ann").is_going("r")
+        assert not other.is_going("r")
