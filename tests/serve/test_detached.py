@@ -12,7 +12,8 @@ from support.servers import lab, lines, wait_until
 
 from tooldeck import loop
 from tooldeck.config.locations import home
-from tooldeck.serve import detached, feed, questions
+from tooldeck.serve import questions
+from tooldeck.serve.detached import feed, registry
 
 
 @pytest.fixture
@@ -178,7 +179,7 @@ def test_a_thread_read_at_any_moment_and_the_events_after_it_make_the_whole(api)
 
 
 def test_an_ended_run_is_let_go_with_its_credentials(api, model, gate, monkeypatch):
-    monkeypatch.setattr(detached, "MOST_KEPT", 1)
+    monkeypatch.setattr(registry, "MOST_KEPT", 1)
     model.replies = [gated("Hi", gate, delta("stop"))]
     run = api.start(chat={"message": "Hi", "credentials": {"TOKEN": "credential-0123456789"}})
     ticket = weakref.ref(api.server.service.detached._going[None, run["id"]].ticket)
@@ -284,7 +285,7 @@ def test_shutdown_waits_for_a_run_that_nobody_follows_or_records_why_not(serve, 
 
 
 def test_a_run_can_be_stopped_before_its_task_is_stored(api, model, monkeypatch):
-    monkeypatch.setattr(detached, "_STOP_SECONDS", 0.1)
+    monkeypatch.setattr(registry, "_STOP_SECONDS", 0.1)
     with ThreadPoolExecutor(1) as pool, api.server.service.store.lock_run("early"):  # as another replica might
         starting = pool.submit(api.post, "/runs", json={"id": "early", "chat": {"message": "Hi"}})
         wait_until(lambda: len(api.server.service.runs))

@@ -9,7 +9,7 @@ from tooldeck.agent.agent import Agent
 from tooldeck.config.dotenv import LoadedDotenv
 from tooldeck.serve.access import Access
 from tooldeck.serve.app import create_app
-from tooldeck.serve.detached import Detached
+from tooldeck.serve.detached.registry import Registry
 from tooldeck.serve.hosting import Host
 from tooldeck.serve.questions import Questions
 from tooldeck.serve.reloading import Reloader
@@ -33,7 +33,7 @@ class WebServer:
         dotenv: LoadedDotenv | None = None,
     ) -> None:
         runs, questions = Runs(max_runs), Questions()
-        self.service = Service(agent, runs, questions, Detached(runs, questions), Reloader(agent.toolbox, runs, dotenv))
+        self.service = Service(agent, runs, questions, Registry(runs, questions), Reloader(agent.toolbox, runs, dotenv))
         self._host = Host(create_app(self.service, access))
         self.serving = loop.submit(self._host.serve([listener]))
 

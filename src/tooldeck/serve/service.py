@@ -15,7 +15,7 @@ from tooldeck.agent.result import Event, Result
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
 from tooldeck.serve.access import USER_HEADER, Requester
-from tooldeck.serve.detached import Detached
+from tooldeck.serve.detached.registry import Registry
 from tooldeck.serve.guards import requester_of
 from tooldeck.serve.questions import Questions
 from tooldeck.serve.refusal import Refusal
@@ -33,7 +33,7 @@ class Service:
     agent: Agent
     runs: Runs
     questions: Questions
-    detached: Detached
+    detached: Registry
     reloader: Reloader
     requester: Requester = field(default_factory=Requester)
 

@@ -16,7 +16,7 @@ from tooldeck.agent.result import Event, Result
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.media.attached import MAX_FILES, NO_TASK
 from tooldeck.serve.bodies import Credentials, ShallowObject
-from tooldeck.serve.chores import is_chore
+from tooldeck.serve.open_webui import is_chore
 from tooldeck.serve.questions import Asked
 from tooldeck.serve.refusal import Refusal
 from tooldeck.serve.runs import Format, sse

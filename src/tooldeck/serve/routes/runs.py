@@ -9,8 +9,8 @@ from fastapi.responses import StreamingResponse
 from tooldeck import loop
 from tooldeck.agent.result import Result
 from tooldeck.agent.ticket import Ticket
-from tooldeck.serve import bodies, sightings
-from tooldeck.serve.feed import UNNUMBERED
+from tooldeck.serve import bodies, snapshots
+from tooldeck.serve.detached.feed import UNNUMBERED
 from tooldeck.serve.routes import tasks
 from tooldeck.serve.runs import STREAM_HEADERS, json_response
 from tooldeck.serve.service import Service, Shared
@@ -44,7 +44,7 @@ async def follow_run(
     last_event_id: Annotated[int | None, Header(ge=UNNUMBERED, description="In place of `after`.")] = None,
 ) -> Response:
     """The run's events from any point. Leaving does not stop it."""
-    run = await loop.in_thread(sightings.find_run, service.store, run_id)
+    run = await loop.in_thread(snapshots.find_run, service.store, run_id)
     texts = service.detached.follow(service.store, run, after if last_event_id is None else last_event_id)
     return StreamingResponse((text.encode(errors="replace") async for text in texts), headers=STREAM_HEADERS)
 

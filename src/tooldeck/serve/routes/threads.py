@@ -10,12 +10,12 @@ from tooldeck.agent import history
 from tooldeck.agent.records import Turn, turns_in
 from tooldeck.agent.result import PendingCall, ToolCall
 from tooldeck.jsontypes import JsonObject
-from tooldeck.serve import sightings
+from tooldeck.serve import snapshots
 from tooldeck.serve.bodies import ERRORS, Renaming
-from tooldeck.serve.feed import UNNUMBERED
+from tooldeck.serve.detached.feed import UNNUMBERED
 from tooldeck.serve.runs import json_response
 from tooldeck.serve.service import Shared
-from tooldeck.serve.sightings import ThreadSighting
+from tooldeck.serve.snapshots import ThreadSnapshot
 from tooldeck.threads.messages import is_task
 from tooldeck.threads.store import Thread
 
@@ -81,7 +81,7 @@ async def read_thread(
     first: Annotated[int, Query(description="The first turn to give: from 0, or back from the end if below 0.")] = 0,
 ) -> Response:
     """A thread's messages, the record of each turn, and the calls that wait for approval."""
-    seen = await loop.in_thread(sightings.of_thread, service.store, thread_id)
+    seen = await loop.in_thread(snapshots.of_thread, service.store, thread_id)
     whole = await loop.in_thread(_whole, seen, first)
     if seen.run:
         latest = service.detached.latest_of(service.store, seen.run.id)
@@ -101,7 +101,7 @@ def delete_thread(thread_id: str, service: Shared) -> None:
     service.store.delete(thread_id)
 
 
-def _whole(seen: ThreadSighting, first: int) -> JsonObject:
+def _whole(seen: ThreadSnapshot, first: int) -> JsonObject:
     starts = [position for position, message in enumerate(seen.messages) if is_task(message)]
     left_out = len(starts[:first])
     messages = seen.messages[[*starts, len(seen.messages)][left_out] :] if left_out else seen.messages

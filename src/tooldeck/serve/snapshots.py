@@ -18,7 +18,7 @@ from tooldeck.threads.transcript import to_messages
 
 
 @dataclass(frozen=True)
-class RunSighting:
+class RunSnapshot:
     """A run, and its turn as that is now."""
 
     run: StoredRun
@@ -32,7 +32,7 @@ class RunSighting:
 
 
 @dataclass(frozen=True)
-class ThreadSighting:
+class ThreadSnapshot:
     """A whole thread, and what is going on in it."""
 
     thread: Thread
@@ -50,11 +50,11 @@ def find_run(store: Store, run_id: str) -> StoredRun:
 
 
 def version_of(store: Store, run: StoredRun) -> object:
-    """It is quick to read, and changes whenever the run's sighting does."""
+    """It is quick to read, and changes whenever the run's snapshot does."""
     return store.is_going(run.id), store.find(run.thread_id).updated
 
 
-def of_run(store: Store, run_id: str) -> RunSighting:
+def of_run(store: Store, run_id: str) -> RunSnapshot:
     """Raises Refusal."""
     run = find_run(store, run_id)
     is_going = store.is_going(run_id)  # first, so that if it is not, all that it stored is read
@@ -64,14 +64,14 @@ def of_run(store: Store, run_id: str) -> RunSighting:
         raise _no_such_run(run_id)
     turn = turns_in(thread, messages, is_running=is_going or bool(store.running_among([thread])))[0]
     if is_going and turn.status == "running":
-        return RunSighting(run, turn, None)
+        return RunSnapshot(run, turn, None)
     following = start_of_turn(messages)
     result = _result_of(turn, messages[: following or None], thread, is_last=not following).to_dict()
     status = "paused" if turn.status == "running" else turn.status  # another run has taken its turn up
-    return RunSighting(run, turn, {"content": result["answer"], **result, "status": status})
+    return RunSnapshot(run, turn, {"content": result["answer"], **result, "status": status})
 
 
-def of_thread(store: Store, thread_id: str) -> ThreadSighting:
+def of_thread(store: Store, thread_id: str) -> ThreadSnapshot:
     """Raises NoSuchThread."""
     thread, rows = store.load(thread_id)
     is_running = bool(store.running_among([thread]))
@@ -79,7 +79,7 @@ def of_thread(store: Store, thread_id: str) -> ThreadSighting:
         return of_thread(store, thread_id)  # its turn ended meanwhile
     messages = to_messages(thread_id, rows)
     runs = store.runs_on(thread_id, start_of_turn(messages)) if is_running else []
-    return ThreadSighting(thread, messages, is_running, next((run for run in runs if store.is_going(run.id)), None))
+    return ThreadSnapshot(thread, messages, is_running, next((run for run in runs if store.is_going(run.id)), None))
 
 
 def _no_such_run(run_id: str) -> Refusal:

@@ -1,4 +1,4 @@
-"""Runs that outlive their requests. Those of this process are followed event by event, and the rest in the store."""
+"""Finds a detached run by its id. Those of this process are followed event by event, and the rest in the store."""
 
 import asyncio
 import contextlib
@@ -10,14 +10,14 @@ from dataclasses import replace
 from tooldeck import loop
 from tooldeck.agent.items import QuestionItem
 from tooldeck.jsontypes import JsonObject
-from tooldeck.serve import runs, sightings
+from tooldeck.serve import runs, snapshots
+from tooldeck.serve.detached.feed import UNNUMBERED, Feed, numbered
+from tooldeck.serve.detached.live import LOOK_EVERY, Begin, LiveRun
 from tooldeck.serve.errors import refusal_for
-from tooldeck.serve.feed import UNNUMBERED, Feed, numbered
-from tooldeck.serve.live import LOOK_EVERY, Begin, LiveRun
 from tooldeck.serve.questions import NOT_OPEN, Answer, Questions, completed
 from tooldeck.serve.refusal import Refusal
 from tooldeck.serve.runs import Format, Runs
-from tooldeck.serve.sightings import RunSighting
+from tooldeck.serve.snapshots import RunSnapshot
 from tooldeck.threads.databases import StoreUnusable
 from tooldeck.threads.store import RunKey, Store, StoredRun
 
@@ -27,7 +27,7 @@ _STOP_SECONDS = 5.0  # how long a request to stop waits to see that done
 _WAITING = ": waiting\n\n"
 
 
-class Detached:
+class Registry:
     """Each method is given its requester's Store, and reaches only that user's runs. They raise Refusal."""
 
     def __init__(self, counted: Runs, questions: Questions) -> None:
@@ -37,7 +37,7 @@ class Detached:
         self._heeding: asyncio.Task[None] | None = None  # while any is going
         self._is_closed = False
 
-    async def start(self, store: Store, run_id: str, begin: Begin) -> RunSighting:
+    async def start(self, store: Store, run_id: str, begin: Begin) -> RunSnapshot:
         """Returns once its task is stored, by this request or by another with the same id."""
         if not await loop.in_thread(store.find_run, run_id):
             try:
@@ -48,13 +48,13 @@ class Detached:
                     raise
         return await self.look(store, run_id)
 
-    async def look(self, store: Store, run_id: str) -> RunSighting:
+    async def look(self, store: Store, run_id: str) -> RunSnapshot:
         """The run as it is now."""
-        seen = await loop.in_thread(sightings.of_run, store, run_id)
+        seen = await loop.in_thread(snapshots.of_run, store, run_id)
         feed = self._feed_of(store, run_id)
         return replace(seen, result=seen.result | feed.failure) if feed and seen.result else seen
 
-    async def stop(self, store: Store, run_id: str) -> RunSighting:
+    async def stop(self, store: Store, run_id: str) -> RunSnapshot:
         """Gives the run once it has stopped, or after a few seconds."""
         live = self._going.get((store.user, run_id))
         if live:
@@ -126,7 +126,7 @@ class Detached:
         version: object = None
         last_sent = time.monotonic()
         while True:
-            earlier, version = version, await loop.in_thread(sightings.version_of, store, run)
+            earlier, version = version, await loop.in_thread(snapshots.version_of, store, run)
             if version != earlier:
                 seen = await self.look(store, run.id)
                 yield numbered(UNNUMBERED, {"type": "turn", "turn": seen.turn.to_dict()})
@@ -176,7 +176,7 @@ class Detached:
                         await self._going[key].heed()
 
 
-def _open_question(seen: RunSighting, question_id: str) -> JsonObject:
+def _open_question(seen: RunSnapshot, question_id: str) -> JsonObject:
     for item in seen.turn.items:
         if isinstance(item, QuestionItem) and item.state == "open" and item.question["id"] == question_id:
             return item.question

@@ -14,8 +14,8 @@ from tooldeck.agent.result import Result
 from tooldeck.agent.ticket import Ticket
 from tooldeck.jsontypes import JsonObject
 from tooldeck.serve import questions
+from tooldeck.serve.detached.feed import Feed
 from tooldeck.serve.errors import refusal_for
-from tooldeck.serve.feed import Feed
 from tooldeck.serve.questions import Answer, Asked, Questions
 from tooldeck.serve.refusal import Refusal
 from tooldeck.serve.runs import Format, Runs
