@@ -39,7 +39,7 @@ def test_chinese_from_the_search_to_the_task(visit, api, model):
     expect(page.locator("#suggestions")).to_contain_text("规划行程")
     page.locator("#pick").click()
     expect(page.locator("dialog .template", has_text="精确计算")).to_contain_text("配置中没有启用这个服务器")
-    page.get_by_role("searchbox").fill("周末去杭州怎么走")
+    page.get_by_role("dialog").get_by_role("searchbox").fill("周末去杭州怎么走")
     expect(page.locator("dialog .template", has_text="精确计算")).to_have_count(0)
     page.locator("dialog .template").first.click()
     expect(page.locator("dialog label > span")).to_have_text(["出发地", "目的地", "天数", "出行方式"])
