@@ -7,7 +7,17 @@ import pytest
 from hypothesis import given, settings
 from rich.cells import cell_len
 from rich.console import Console
-from support.markdown_cases import AS_WRITTEN, FORMULAS, MARKED, NUMBERED, OVERFULL_TABLE, REPEATS, TEXTS, WIDE_TABLE
+from support.markdown_cases import (
+    AS_WRITTEN,
+    FORMULAS,
+    MARKED,
+    NUMBERED,
+    OVERFULL_TABLE,
+    REPEATS,
+    TABLE_WITH_BREAKS,
+    TEXTS,
+    WIDE_TABLE,
+)
 
 from tooldeck.cli.terminal.formulas import as_text
 from tooldeck.cli.terminal.markdown import Answer, split_finished
@@ -57,6 +67,11 @@ def test_a_formula_becomes_text_whole_or_streamed(written, meant):
         (r"\begin{pmatrix}1&2\\3&-4\end{pmatrix}", "(1, 2; 3, −4)"),
         (r"\begin{aligned}a&=1\\b&=2\end{aligned}", "a = 1\nb = 2"),
         (r"\binom{n}{k} \bar{x}", "(n choose k)x\u0304"),
+        (r"9.8\,\text{m/s}^2", "9.8 m/s²"),
+        (r"6 \div \frac{1}{2} = 6 / \frac{1}{2}", "6 ÷ (1/2) = 6/(1/2)"),
+        (r"\phantom{12}3", "3"),
+        (r"E = mc^2 \tag{1}", "E = mc² (1)"),
+        (r"\bar{" * 12 + r"\cancel{" * 8 + "x" + "}" * 20, "x\u0304\u0336"),
         (r"\unheardof{x}", r"\unheardof x"),
     ],
 )
@@ -80,6 +95,11 @@ def test_a_list_keeps_its_numbers(written, numbers):
 
 def test_a_row_with_too_many_cells_loses_none():
     assert "a|b|c" in shown(OVERFULL_TABLE)
+
+
+def test_a_cell_may_have_several_lines():
+    lines = [line.split() for line in shown(TABLE_WITH_BREAKS).split("\n") if line]
+    assert lines[2:] == [["<br>", "quick"], ["cheap"], ["near"], ["The", "tag", "<br>", "stays."]]
 
 
 def test_a_table_too_wide_for_the_window_becomes_records():

@@ -5,7 +5,16 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from playwright.sync_api import expect
-from support.markdown_cases import AS_WRITTEN, FORMULAS, MARKED, NUMBERED, OVERFULL_TABLE, TEXTS, WIDE_TABLE
+from support.markdown_cases import (
+    AS_WRITTEN,
+    FORMULAS,
+    MARKED,
+    NUMBERED,
+    OVERFULL_TABLE,
+    TABLE_WITH_BREAKS,
+    TEXTS,
+    WIDE_TABLE,
+)
 from support.media import camera, image
 from support.model import call, script
 from support.web_browser import PHONE, button, send
@@ -45,6 +54,18 @@ def test_text_is_shown_as_meant(visit, api):
     assert drawn(page, formulas, "formulas") == formulas
     assert drawn(page, dict(NUMBERED), "numbers") == dict(NUMBERED)
     assert "a|b|c" in drawn(page, [OVERFULL_TABLE], "marked")[OVERFULL_TABLE]
+    html = drawn(page, [TABLE_WITH_BREAKS], "html")[TABLE_WITH_BREAKS]
+    assert (html.count("<br>"), html.count("&lt;br&gt;")) == (2, 2)
+
+
+def test_a_short_text_makes_no_huge_layout(visit, api):
+    table = "|h" * 200 + "|\n" + "|-" * 200 + "|\n" + "|x\n" * 200
+    matrix = r"$$\begin{matrix}" + "&" * 200 + r"\\a" * 200 + r"\end{matrix}$$"
+    page = visit(api)
+    for text, html in drawn(page, [table, matrix], "html").items():
+        assert html.count("<") < 2 * len(text)
+    columns = [rf"$$\begin{{{name}}}{{900000}}a\end{{{name}}}$$" for name in ("alignat", "aligned at")]
+    assert not any(drawn(page, columns, "formulas").values())
 
 
 def test_no_letter_or_digit_is_lost_and_streaming_changes_nothing(visit, api):
@@ -108,6 +129,19 @@ def test_a_wide_table_or_formula_scrolls_sideways_on_a_phone(visit, api, model):
     for wide in (table, page.locator(".math")):
         assert wide.bounding_box()["width"] < 390
         assert wide.evaluate("wide => { wide.scrollLeft = 100; return wide.scrollLeft }") == 100
+
+
+def test_a_formula_in_a_line_keeps_to_its_place(visit, api, model):
+    page = visit(api, **PHONE)
+    long_sum, long_words = " + ".join("abcdefghijklmnopqrstuvwxyz"), "many words " * 9
+    model.steps = [rf"So \({long_sum}\), \(\text{{{long_words}}}\) and \(\smash{{\rule{{9em}}{{20em}}}}\)" "\n\nEnd"]
+    send(page, "Add")
+    expect(page.locator(".prose p").last).to_have_text("End")
+    assert page.locator(".prose").evaluate("prose => prose.scrollWidth - prose.clientWidth") < 5
+    wrapped, scrolled, tall = page.locator(".math").all()
+    assert wrapped.bounding_box()["height"] > 1.5 * scrolled.bounding_box()["height"]
+    assert scrolled.evaluate("wide => { wide.scrollLeft = 100; return wide.scrollLeft }") == 100
+    expect(tall).to_have_css("overflow-y", "hidden")
 
 
 @pytest.mark.parametrize("way", ["mouse", "keyboard", "touch"])

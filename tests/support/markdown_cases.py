@@ -25,6 +25,11 @@ AS_WRITTEN = [
     "f(*args, **kwargs)",
     "snake_case_name, __init__, __main__.py, __FILE__ and /_build_/x",
     "List<String>",
+    # What was masked
+    "密钥为***，令牌为***。",
+    "王*、李*、张**，电话（****）；赵**。",
+    "token:***, key:***, redis://a:***@b and redis://c:***@d",
+    """?a=***&b=***&c {"key": "***", "token": "***"}""",
     # Backslashes
     r"C:\Users\a\_b",
     r"C:\_a\_b\.git\(old)\#1",
@@ -84,6 +89,11 @@ FORMULAS = [
     ("\\[\nx\n+ y\n\\]", ["\\[\nx\n+ y\n\\]"], "x + y"),
     (r"**\(50% \times 8\)**", [r"\(50% \times 8\)"], "50% × 8"),
     (r"\(\boxed{12 \text{元}}\)", [r"\(\boxed{12 \text{元}}\)"], "12元"),
+    (
+        "\\begin{align*}\na &= b \\\\\nc &= d\n\\end{align*}",
+        ["\\begin{align*}\na &= b \\\\\nc &= d\n\\end{align*}"],
+        "a = b; c = d",
+    ),
     (r"\(x^\) stays", [], r"\(x^\) stays"),
     (r"\(\def\a{\a\a}\a\)", [], r"\(\def\a{\a\a}\a\)"),
 ]
@@ -96,6 +106,7 @@ NUMBERED = [
 ]
 
 OVERFULL_TABLE = "| name | rule |\n|---|---|\n| either | a|b|c |"
+TABLE_WITH_BREAKS = "| plan | gains |\n|---|---|\n| `<br>` | quick<br>cheap<br />**near** |\n\nThe tag <br> stays."
 WIDE_TABLE = """\
 | 城市 | 出发日期 | 天气状况 | 最高气温 | 最低气温 | 空气质量 | 风力风向 | 出行建议 |
 |---|---|---|--:|--:|---|---|---|
@@ -104,7 +115,10 @@ WIDE_TABLE = """\
 """
 
 # Text that might make a parser look ahead, or behind, again and again.
-REPEATS = ["\\(a ", "\\[a ", "$a ", "$$a\n", "a*", "长*", "*a ", "**a", "\\a\\_", "C:\\ ", "__a", "x $$\n$$\n", "[$a"]
+REPEATS = [
+    *("\\(a ", "\\[a ", "$a ", "$$a\n", "a*", "长*", "*a ", "**a", "\\a\\_", "C:\\ ", "__a", "x $$\n$$\n", "[$a"),
+    "\\begin{align}",
+]
 
 _PIECES = (
     *("a", "Zq", "7", "42", "中", "：", " ", " ", "\n", "\n\n", "*", "**", "_", "__", "~~", "\\", "\\(", "\\)", "\\["),

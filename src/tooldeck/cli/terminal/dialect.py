@@ -3,9 +3,12 @@
 The web page has the same rules in serve/static/dialect.js, and one table of cases tests both.
 """
 
+from itertools import pairwise
+
 import regex
 from markdown_it import MarkdownIt
 from markdown_it.rules_block import StateBlock, table
+from markdown_it.rules_core import StateCore
 from markdown_it.rules_inline import StateInline, emphasis, strikethrough
 
 _CJK = r"[\u2e80-\u9fff\uac00-\ud7af\uff00-\uffef]"
@@ -29,6 +32,7 @@ _LITERAL = regex.compile(
             r"\*(?=\.[a-zA-Z0-9*])|(?<=\*\.)\*(?!\*)",  # *.py  *.*
             rf"\*\*/\*(?!\*)|(?<=/)\*\*(?=/)|(?<=[/\\])\*(?!\*|{_ALNUM})",  # **/*  /**/  /*/
             r"""(?<=[("'\[])\*(?=[)"'\]])""",  # COUNT(*)
+            r"""(?<=[=:"'])\*{3,}(?=[@&"',])""",  # a hidden secret: user:***@host
         ]
     )
 )
@@ -39,7 +43,10 @@ _CLOSED_FREELY = regex.compile(rf"\*[^*\n]{{1,200}}(?<!\s)(?!{_BETWEEN_OPERANDS}
 _OPENED_SINGLY = regex.compile(r"(?<=(?<!\*)\*[^*\n]{1,200})\*(?!\d)")
 _PART_OF_A_WORD = regex.compile(r"\*\*\p{L}{2,40}\*\*")
 _HAS_CJK = regex.compile(_CJK)
+_ENDS_A_PHRASE = regex.compile(r"[\s,，。、；：！？）】》”]")
+_BEGINS_A_PHRASE = regex.compile(r"[\s（【《“]")
 
+_ENVIRONMENT = r"\{(?:align|equation|gather)\*?\}"
 _FORMULA = regex.compile(
     "|".join(
         [
@@ -47,6 +54,7 @@ _FORMULA = regex.compile(
             rf"\\\[((?:[^\\`]|\\[^\[\]]){{1,{_LONGEST_FORMULA}}})\\\]",
             rf"(?<!\$)\$\$((?:[^\\`$]|\\[^`]){{1,{_LONGEST_FORMULA}}})\$\$(?!\$)",
             rf"(?<![$a-zA-Z0-9])\$((?:[^\\`$\n]|\\.){{1,{_LONGEST_FORMULA}}})\$(?![$a-zA-Z0-9_({{])",
+            rf"(\\begin{_ENVIRONMENT}(?:(?!{_ENVIRONMENT})[^`]){{1,{_LONGEST_FORMULA}}}\\end{_ENVIRONMENT})",
         ]
     )
 )
@@ -56,6 +64,7 @@ _PADDED_FORMULA = regex.compile(r" (?:[a-zA-Z]|[^=]+[=_<>].+) ")
 _CITATION = regex.compile(r"[a-zA-Z0-9][a-zA-Z0-9 ,.-]*")
 _CLOSERS = {"$$": "$$", "\\[": "\\]"}
 _CELL_BORDER = regex.compile(r"(?<!\\)\|")
+_LINE_BREAK = regex.compile(r"<br ?/?>")
 
 
 def new_parser() -> MarkdownIt:
@@ -67,6 +76,7 @@ def new_parser() -> MarkdownIt:
     parser.inline.ruler.before("strikethrough", "marks", _marks)
     parser.block.ruler.at("table", _table, {"alt": ["paragraph"]})
     parser.block.ruler.before("table", "math_lines", _formula_lines, {"alt": ["paragraph"]})
+    parser.core.ruler.after("inline", "cell_breaks", _break_cells)
     return parser
 
 
@@ -98,7 +108,8 @@ def _sides(text: str, start: int, end: int) -> tuple[bool, bool] | None:
     if _HAS_CJK.search(before + after) or (before == ":" and not is_single):
         if is_operator and is_single:  # 长*宽*高 is a product, and 这是*重点*。 is not
             return bool(_CLOSED_FREELY.match(text, start)), bool(_OPENED_SINGLY.match(text, start))
-        return not after.isspace(), not before.isspace()  # CommonMark wants a space after **注意：** and **Note:**
+        # CommonMark wants a space after **注意：** and **Note:**. 王*、李* are masked names.
+        return not _ENDS_A_PHRASE.match(after), not _BEGINS_A_PHRASE.match(before)
     if is_operator:  # a*b*c and x**2, but **bold**ly and un**believ**able
         return bool(_PART_OF_A_WORD.match(text, start)), not (is_single or after.isdecimal())
     return None
@@ -172,6 +183,15 @@ def _table(state: StateBlock, first: int, end: int, silent: bool) -> bool:
         if len(cells) > len(positions):
             state.tokens[positions[-1]].content = "|".join(cells[len(positions) - 1 :]).strip()
     return True
+
+
+def _break_cells(state: StateCore) -> None:
+    """A cell has no other way to begin a line than `<br>`."""
+    for opening, cell in pairwise(state.tokens):
+        if opening.type in ("th_open", "td_open"):
+            for token in cell.children or ():
+                if token.type == "text":
+                    token.content = _LINE_BREAK.sub("\n", token.content)
 
 
 def _line(state: StateBlock, number: int) -> str:

@@ -8,6 +8,7 @@ from xml.etree.ElementTree import Element
 from latex2mathml.converter import convert_to_element
 
 _DEFINITION = re.compile(r"\\(?:[gex]?def|let|[a-z]{0,8}(?:command|environment))(?![a-z])")
+_TAG = re.compile(r"\\tag\{([^{}]*)\}")
 _SPACED = frozenset("=≠≈≡≤≥<>∈∉⊂⊆∪∩→⇒⇔⟹⟺+−±×÷")
 _SIGNS = frozenset("+−±")
 _RAISED = dict(zip("0123456789+−=()inT′″∘", "⁰¹²³⁴⁵⁶⁷⁸⁹⁺⁻⁼⁽⁾ⁱⁿᵀ′″°", strict=True))
@@ -21,8 +22,9 @@ def as_text(tex: str) -> str | None:
     """None if it cannot be read, or defines macros, whose expansion has no bound."""
     if _DEFINITION.search(tex):
         return None
+    tex = re.sub(r"(?<!\\)%", r"\\%", tex)  # a model means per cent, not a comment
     try:
-        text = _text(convert_to_element(re.sub(r"(?<!\\)%", r"\\%", tex)))  # a model means per cent, not a comment
+        text = _text(convert_to_element(_TAG.sub(r"\\quad(\1)", tex)))
     except Exception:  # the library's errors have no base of their own
         return None
     return "\n".join(" ".join(line.split()) for line in text.strip().split("\n")) or None
@@ -33,6 +35,8 @@ def _text(element: Element) -> str:
     match element.tag:
         case "mi" | "mn" | "mo" | "mtext":
             return _symbol(element)
+        case "mphantom":
+            return " "
         case "mspace":
             return "\n" if element.get("linebreak") else " "
         case "mfrac":
@@ -45,19 +49,19 @@ def _text(element: Element) -> str:
         case "mroot":
             return f" {_script(parts[1], '^')}√{_grouped(parts[0])} "
         case "mover" if parts[1].strip() in _ACCENTS:
-            return "".join(character + _ACCENTS[parts[1].strip()] for character in parts[0])
+            return _marked(parts[0], _ACCENTS[parts[1].strip()])
         case "msup" | "mover":
-            return _with_scripts(*parts, marks="^")
+            return _with_scripts(element[0], parts, "^")
         case "msub" | "munder":
-            return _with_scripts(*parts, marks="_")
+            return _with_scripts(element[0], parts, "_")
         case "msubsup" | "munderover":
-            return _with_scripts(*parts, marks="_^")
+            return _with_scripts(element[0], parts, "_^")
         case "mtr":
             return " ".join(parts) if any(cell.get("columnalign") == "right" for cell in element) else ", ".join(parts)
         case "mtable":
             return "; ".join(parts)
         case "menclose" if "strike" in element.get("notation", ""):
-            return "".join(f"{character}\u0336" for character in _joined(parts))
+            return _marked(_joined(parts), "\u0336")
         case _:
             return _joined(parts)
 
@@ -73,11 +77,15 @@ def _symbol(element: Element) -> str:
 
 
 def _joined(parts: list[str]) -> str:
-    """A sign that follows no operand stays with its number, and brackets stay with what they hold."""
+    """A lone sign stays with its number, brackets stay with what they hold, and a fraction that divides gets some."""
     pieces, last = [], "("
     for part in parts:
-        is_sign = part.strip() in _SIGNS and (last in "([{," or last in _SPACED)
-        pieces.append(part.strip() if is_sign else part)
+        if part.strip() in _SIGNS and (last in "([{," or last in _SPACED):
+            pieces.append(part.strip())
+        elif last in "÷/" and "/" in part:
+            pieces.append(f"{_grouped(part)} ")
+        else:
+            pieces.append(part)
         last = part.strip()[-1:] or last
     return re.sub(r"(?<=[(\[]) +|(?<! ) +(?=[)\],])", "", "".join(pieces))
 
@@ -88,8 +96,15 @@ def _grouped(text: str, whole: re.Pattern[str] = _ONE_TERM) -> str:
     return text if whole.fullmatch(letters) else f"({text})"
 
 
-def _with_scripts(base: str, *scripts: str, marks: str) -> str:
-    if "/" in base and not base.strip().endswith((")", "]")):
+def _marked(text: str, mark: str) -> str:
+    """Once on each character, or marks within marks would double the text each time."""
+    return "".join(each if unicodedata.combining(each) else each + mark for each in text.replace(mark, ""))
+
+
+def _with_scripts(element: Element, parts: list[str], marks: str) -> str:
+    base, *scripts = parts
+    has_a_fraction = next(element.iter("mfrac"), None) is not None
+    if has_a_fraction and not base.strip().endswith((")", "]")):
         base = _grouped(base)
     text = base.rstrip() + "".join(_script(script, mark) for script, mark in zip(scripts, marks, strict=True))
     needs_gap = base.endswith(" ") or base in "∑∏∫" or "^" in text or "_" in text

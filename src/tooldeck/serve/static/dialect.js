@@ -8,6 +8,7 @@ const CJK = raw`[\u2e80-\u9fff\uac00-\ud7af\uff00-\uffef]`;
 const ALNUM = raw`[\p{L}\p{N}]`;
 const TICK = "`";
 const LONGEST_FORMULA = 4000;
+const TOKENS_IN_A_CELL = 3;
 
 // Every repeat is bounded, so that time grows no faster than the text.
 const ROOT = raw`(?:(?<![a-zA-Z])[a-zA-Z]:|(?<!\S)\.\.?|%[a-zA-Z]{2,30}%)`;
@@ -23,6 +24,7 @@ const LITERAL = anyOf(
   raw`\*(?=\.[a-zA-Z0-9*])|(?<=\*\.)\*(?!\*)`, // *.py  *.*
   raw`\*\*/\*(?!\*)|(?<=/)\*\*(?=/)|(?<=[/\\])\*(?!\*|${ALNUM})`, // **/*  /**/  /*/
   raw`(?<=[("'\[])\*(?=[)"'\]])`, // COUNT(*)
+  raw`(?<=[=:"'])\*{3,}(?=[@&"',])`, // a hidden secret: user:***@host
 );
 
 const BETWEEN_OPERANDS = raw`(?<=[\p{L}\p{N})\]%）])\*{1,2}(?=[\p{L}\p{N}(\[（$¥√]|[-.][0-9])`;
@@ -31,12 +33,16 @@ const CLOSED_FREELY = anyOf(raw`\*[^*\n]{1,200}(?<!\s)(?!${BETWEEN_OPERANDS})\*(
 const OPENED_SINGLY = /(?<=(?<!\*)\*[^*\n]{1,200})\*(?!\p{Nd})/uy;
 const PART_OF_A_WORD = /\*\*\p{L}{2,40}\*\*/uy;
 const HAS_CJK = new RegExp(CJK);
+const ENDS_A_PHRASE = /[\s,，。、；：！？）】》”]/;
+const BEGINS_A_PHRASE = /[\s（【《“]/;
 
+const ENVIRONMENT = raw`\{(?:align|equation|gather)\*?\}`;
 const FORMULA = anyOf(
   raw`\\\(((?:[^\\${TICK}]|\\[^()]){1,${LONGEST_FORMULA}})\\\)`,
   raw`\\\[((?:[^\\${TICK}]|\\[^\[\]]){1,${LONGEST_FORMULA}})\\\]`,
   raw`(?<!\$)\$\$((?:[^\\${TICK}$]|\\[^${TICK}]){1,${LONGEST_FORMULA}})\$\$(?!\$)`,
   raw`(?<![$a-zA-Z0-9])\$((?:[^\\${TICK}$\n]|\\.){1,${LONGEST_FORMULA}})\$(?![$a-zA-Z0-9_({])`,
+  raw`(\\begin${ENVIRONMENT}(?:(?!${ENVIRONMENT})[^${TICK}]){1,${LONGEST_FORMULA}}\\end${ENVIRONMENT})`,
 );
 const SURELY_TEX = /\\[a-zA-Z]{2}|\^|_\{/;
 const PROSE = new RegExp(raw`${CJK}|(?:[a-zA-Z]{2}|[0-9]) [a-z]{3}|^\s*[),.;:/]|[(,/-]\s*$|^\s*$`);
@@ -44,6 +50,7 @@ const PADDED_FORMULA = /^ (?:[a-zA-Z]|[^=]+[=_<>].+) $/;
 const CITATION = /^[a-zA-Z0-9][a-zA-Z0-9 ,.-]*$/;
 const CLOSERS = { $$: "$$", "\\[": "\\]" };
 const CELL_BORDER = /(?<!\\)\|/;
+const LINE_BREAK = /<br ?\/?>/;
 
 /** A markdown-it plugin. A formula is a `math` token: `content` is the TeX, and `markup` is all that was written. */
 export function dialect(markdown) {
@@ -51,7 +58,8 @@ export function dialect(markdown) {
   markdown.inline.ruler.before("escape", "math", formula);
   markdown.inline.ruler.before("escape", "literal", literal);
   markdown.block.ruler.before("table", "math_lines", formulaLines, { alt: ["paragraph"] });
-  markdown.core.ruler.after("block", "extra_cells", keepExtraCells);
+  markdown.core.ruler.after("block", "uneven_rows", fitRows);
+  markdown.core.ruler.after("inline", "cell_breaks", breakCells);
   markdown.inline.State = class extends markdown.inline.State {
     scanDelims(start, canSplitWord) {
       const found = super.scanDelims(start, canSplitWord);
@@ -82,7 +90,8 @@ function sides(text, start, end) {
   const [isOperator, isSingle] = [begins(OPERATOR), end - start === 1];
   if (HAS_CJK.test(before + after) || (before === ":" && !isSingle)) {
     if (isOperator && isSingle) return [begins(CLOSED_FREELY), begins(OPENED_SINGLY)]; // 长*宽*高, but 这是*重点*。
-    return [/\S/.test(after), /\S/.test(before)]; // CommonMark wants a space after **注意：** and **Note:**
+    // CommonMark wants a space after **注意：** and **Note:**. 王*、李* are masked names.
+    return [!ENDS_A_PHRASE.test(after), !BEGINS_A_PHRASE.test(before)];
   }
   // a*b*c and x**2, but **bold**ly and un**believ**able
   return isOperator ? [begins(PART_OF_A_WORD), !(isSingle || /\p{Nd}/u.test(after))] : null;
@@ -94,7 +103,8 @@ function formula(state, silent) {
   const tex = groups.join("");
   const opener = written.slice(0, (written.length - tex.length) / 2);
   if (!isFormula(opener, tex)) return false;
-  if (!silent) Object.assign(state.push("math", "", 0), { content: tex, markup: written, block: opener in CLOSERS });
+  const block = opener === "" || opener in CLOSERS;
+  if (!silent) Object.assign(state.push("math", "", 0), { content: tex, markup: written, block });
   state.pos += written.length;
   return true;
 }
@@ -137,11 +147,14 @@ function endsAFormula(state, number) {
   return before.split("$$").length % 2 === 0;
 }
 
-/** What a table's row has beyond the head's columns joins its last cell, where it would be dropped. */
-function keepExtraCells({ src, tokens }) {
+/**
+ * What a table's row has beyond the head's columns joins its last cell, where it would be dropped.
+ * A short row is not padded, or a table would cost rows times columns.
+ */
+function fitRows({ src, tokens }) {
   const lines = src.split("\n");
   let [isInBody, row, cells] = [false, "", []];
-  for (const token of tokens) {
+  for (const [position, token] of tokens.entries()) {
     if (token.type === "tbody_open" || token.type === "table_close") isInBody = token.nesting === 1;
     if (!isInBody) continue;
     if (token.type === "tr_open") [row, cells] = [lines[token.map[0]], []];
@@ -149,5 +162,20 @@ function keepExtraCells({ src, tokens }) {
     if (token.type !== "tr_close") continue;
     const written = row.replace(/^[\s>]*\|?/, "").trimEnd().replace(/\|$/, "").split(CELL_BORDER);
     if (written.length > cells.length) cells.at(-1).content = written.slice(cells.length - 1).join("|").trim();
+    const padding = tokens.slice(position - TOKENS_IN_A_CELL * (cells.length - written.length), position);
+    for (const unwritten of padding) unwritten.hidden = true;
+  }
+}
+
+/** A cell has no other way to begin a line than `<br>`. */
+function breakCells({ tokens, Token }) {
+  const inLines = (text) =>
+    text.split(LINE_BREAK).flatMap((content, position) => {
+      const line = Object.assign(new Token("text", "", 0), { content });
+      return position ? [new Token("hardbreak", "br", 0), line] : [line];
+    });
+  for (const [position, cell] of tokens.entries()) {
+    if (!["th_open", "td_open"].includes(tokens[position - 1]?.type)) continue;
+    cell.children = cell.children.flatMap((token) => (token.type === "text" ? inLines(token.content) : [token]));
   }
 }

@@ -10,6 +10,9 @@ const LONGEST_HIGHLIGHTED = 20_000;
 const LONGEST_UNWRAPPED_CELL = 12;
 // Macros can swell without bound, labels would be ids and links in the page, and the last two need style attributes.
 const NOT_TYPESET = /\\(?:[gex]?def|let|[a-z]{0,8}command|label|(?:eq)?ref|pmb|sideset)(?![a-z])/;
+// Temml makes every column that `alignat` asks for, and pads each row of a matrix to the longest.
+const UNCOUNTED_COLUMNS = /\\begin(?!\{[a-zA-Z]+\*?\})|\\begin\{align(?:ed)?at\*?\}(?!\{\d\})/;
+const MOST_CELLS = 10_000;
 
 const markdown = markdownIt({ html: false, linkify: true, breaks: true }).disable("image").use(dialect);
 markdown.linkify.set({ fuzzyLink: false }); // report.md is a file, not a site in Moldova
@@ -92,10 +95,12 @@ function dressList(list) {
 /** The source stays, unseen, as what a selection copies. TeX that cannot be read is shown as it was written. */
 function typeset(formula) {
   const tex = formula.dataset.tex.replace(/(?<!\\)%/g, "\\%"); // a model means per cent, not a comment
-  if (NOT_TYPESET.test(tex)) return;
+  const mostCells = tex.split("&").length * tex.split(/\\\\|\\cr/).length;
+  if (NOT_TYPESET.test(tex) || UNCOUNTED_COLUMNS.test(tex) || mostCells > MOST_CELLS) return;
   const drawn = h("span.drawn");
   try {
-    temml.render(tex, drawn, { displayMode: formula.matches(".display"), throwOnError: true, maxSize: [20, 200] });
+    const displayMode = formula.matches(".display");
+    temml.render(tex, drawn, { displayMode, wrap: "tex", throwOnError: true, maxSize: [20, 200] });
   } catch {
     return;
   }
