@@ -29,8 +29,8 @@ def test_its_own_requests_get_no_tools(serve, model):
     for text in (
         TITLE,
         f"### Task:\nFinish the sentence.\n{HISTORY}\n<text>Email</text>\n#### Output:\n",
-        "Your task is to reflect the speaker's mood.",
-        "You have been provided with a set of responses to merge.",
+        "Your task is to reflect the speaker's likely facial expression with an emoji.",
+        "You have been provided with a set of responses from various models to merge.",
     ):
         complete(api, said("user", text))
     complete(api, said("system", 'Available Tools: []\nAnswer {"tool_calls": []}'), said("user", "Query: Email Ann"))
@@ -42,11 +42,18 @@ def test_its_own_requests_get_no_tools(serve, model):
 def test_a_persons_requests_keep_them(api, model):
     complete(api, said("user", "### Task:\nAnswer from this.\n<context>Ann is in Oslo.</context>\nEmail Ann"))
     complete(api, said("user", TITLE), said("assistant", "Mail"), said("user", "Email Ann"))
+    for text in (
+        "You have been provided with a set of responses to our survey. Store them.",
+        "Your task is to reflect the speaker's changes in the agenda.",
+        f"### Task:\nAnswer from this.\n<context>A manual of prompts: {TITLE}</context>\nEmail Ann",
+    ):
+        complete(api, said("user", text))
+    complete(api, said("user", "Hello"), said("assistant", "Hello"), said("user", f"### Task:\nFile this.\n{HISTORY}"))
     for unset in ("", "{{TASK}}"):
         complete(api, said("user", "Email Ann"), headers={"X-OpenWebUI-Task": unset})
     for choice in ("auto", None, {"type": "function", "function": {"name": "theirs"}}):
         complete(api, said("user", "Email Ann"), tool_choice=choice)
-    assert [bool(request.get("tools")) for request in model.requests] == [True] * 7
+    assert [bool(request.get("tools")) for request in model.requests] == [True] * 11
 
 
 def test_a_tool_that_the_model_calls_all_the_same_does_not_run(api, model):

@@ -3,18 +3,20 @@
 They quote the conversation, so an agent with tools would do its tasks again.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 
-def is_chore(headers: Mapping[str, str], instructions: str, question: str) -> bool:
+def is_chore(headers: Mapping[str, str], instructions: str, said: Sequence[str]) -> bool:
     """By the header that a connection can be set to send, else by the form of the default prompts."""
     named = headers.get("x-openwebui-task", "")
     if named and named != "{{TASK}}":  # a version that does not know the placeholder sends it unfilled
         return True
-    text = question.strip()
-    # A question about documents has the same heading, but quotes no history.
-    is_about_the_chat = text.startswith("### Task:") and "</chat_history>" in text
+    if len(said) > 1:  # none is part of a conversation
+        return False
+    text = said[0].strip()
+    # A question about documents has the same heading, and then the documents, which may hold anything.
+    is_about_the_chat = text.startswith("### Task:") and "<chat_history>" in text.partition("<context>")[0]
     is_choosing_tools = instructions.startswith("Available Tools:") and '"tool_calls"' in instructions
-    is_for_an_emoji = text.startswith("Your task is to reflect the speaker")
-    is_merging_answers = text.startswith("You have been provided with a set of responses")
+    is_for_an_emoji = text.startswith("Your task is to reflect the speaker's likely facial expression")
+    is_merging_answers = text.startswith("You have been provided with a set of responses from various models")
     return is_about_the_chat or is_choosing_tools or is_for_an_emoji or is_merging_answers

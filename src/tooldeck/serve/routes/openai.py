@@ -134,7 +134,8 @@ async def complete(body: CompletionRequest, request: Request, service: Shared) -
     if instructions:
         # Coming after ours, a client's text is never taken for the name of a file.
         options["prompt"] = "\n\n".join([service.agent.settings.prompt, *instructions])
-    if body.tool_choice == "none" or is_chore(request.headers, "".join(instructions), said[-1].text):
+    texts = [message.text for message in said]
+    if body.tool_choice == "none" or is_chore(request.headers, "".join(instructions), texts):
         options["only"], options["code"] = [], False
     if body.response_format and body.response_format.type != "text":
         options["output_type"] = body.response_format.json_schema.schema_
