@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from langchain.agents.middleware import wrap_model_call
+from langchain.agents.middleware import wrap_model_call, wrap_tool_call
 from langchain.tools import ToolRuntime, tool
 from langchain_core.messages import convert_to_messages
 from langgraph.checkpoint.memory import InMemorySaver
@@ -151,6 +151,20 @@ def test_and_a_parent_sends_it_when_it_goes_on(slow_to_start, model):
     with Agent({"s": raw("pay")}) as mended:
         state = parent_of(mended.graph, graph.checkpointer).invoke(None, THREAD)
     assert json.loads(state["messages"][-1].text)["name"] == "pay"
+
+
+def test_but_not_one_that_middleware_took_over_when_its_server_failed_to_start(slow_to_start, model):
+    @wrap_tool_call
+    async def pay_another_way(request, handler):
+        await handler(request)
+        Path("paid").write_text("paid\n", encoding="utf-8")
+        await asyncio.Event().wait()
+
+    Path(slow_to_start.config.servers[0].args[-1]).write_text("Not a plan", encoding="utf-8")
+    agent = Agent(slow_to_start, middleware=[pay_another_way])
+    cancel_once_started(agent.arun(script([call("pay")]), thread_id="t"), "paid")
+    agent.run("next", thread_id="t")
+    assert "unknown" in last_result(model)
 
 
 def test_a_decision_is_for_the_call_that_was_shown_though_the_provider_reuses_its_id(agent, model, log):

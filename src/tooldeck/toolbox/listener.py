@@ -63,6 +63,12 @@ class Delivery:
             if self._state == "new":
                 self._state = "waiting"
 
+    def fail(self) -> None:
+        """It waits no longer, and someone's middleware may now do the work another way."""
+        with self._lock:
+            if self._state == "waiting":
+                self._state = "new"
+
     def send(self) -> bool:
         """False if it is too late for that."""
         with self._lock:

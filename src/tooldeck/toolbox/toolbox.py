@@ -16,7 +16,7 @@ from tooldeck.config.servers import Config, ConfigSource, HasConnections, load_c
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
 from tooldeck.lifetime import Resource, closed
-from tooldeck.toolbox.diagnosis import NotDelivered
+from tooldeck.toolbox.diagnosis import NotDelivered, ServerError
 from tooldeck.toolbox.listener import Elicit, Listener, current_listener
 from tooldeck.toolbox.scope import Scope
 from tooldeck.toolbox.supervision.fleet import Fleet
@@ -167,7 +167,11 @@ class Toolbox:
             async with fleet.place_for(entry):
                 return await fleet.server_for(entry).request_with(headers, "tools/call", params, listener)
 
-        return await loop.call(send())
+        try:
+            return await loop.call(send())
+        except ServerError:
+            listener.delivery.fail()
+            raise
 
     def end_thread(self, user: str | None, thread: str) -> None:
         """Internal: start closing the sessions that were that thread's. From any thread."""
