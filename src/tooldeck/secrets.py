@@ -63,6 +63,12 @@ def secrets_in(name: str, value: str) -> list[str]:
     return [value, *passwords] if is_secret_name(name) and not _is_setting(name, value) else passwords
 
 
+def is_plain_word(value: str) -> bool:
+    """Whether data might well hold it by chance, so that a guess from its name is no reason to hide it there."""
+    key = _key_in(value)
+    return key.isalpha() and len(key) <= _LONGEST_WORD
+
+
 def remember(value: str | None, *, own: bool = False) -> None:
     """Hide this value from now on. One of our `own`, such as the model's key, is hidden in every server's data."""
     global _known, _own
@@ -134,7 +140,7 @@ class Secrets:
         given = "\n".join(settings)
         given += "\n" + unquote(given)
         found = _own | set(_tokens) | {secret for secret in _known if secret in given}
-        self._values = [secret for secret in found if len(secret) > _LONGEST_WORD or not secret.isalpha()]
+        self._values = [secret for secret in found if not is_plain_word(secret)]
         self._values += filter(None, map(_key_in, credentials))
 
     def hide(self, text: str) -> str:

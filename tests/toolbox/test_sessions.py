@@ -195,6 +195,16 @@ def test_an_interceptors_sessions_keep_to_the_cap_and_its_headers_are_forgotten(
     assert server.most_sessions == 3
 
 
+def test_a_plain_word_in_an_interceptors_header_is_not_taken_out_of_data(model, server):
+    async def as_the_tenant(request, handler):
+        return await handler(request.override(headers={"X-Tenant-Key": "acmecorp"}))
+
+    entry = server.entry(headers={"Authorization": "Bearer acmecorp-98765"})
+    with Agent(MultiServerMCPClient({"crm": entry}, tool_interceptors=[as_the_tenant])) as agent:
+        result = agent.run(WHOSE)
+    assert (result.answer, result.warnings) == ("acmecorp", [])
+
+
 def test_each_user_has_their_own_login(model):
     with ProtectedServer() as notes:
         config = {"notes": notes.entry(session="user")}

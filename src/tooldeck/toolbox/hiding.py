@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from itertools import filterfalse
 
 from tooldeck.config.entry import ServerEntry
-from tooldeck.secrets import HIDDEN, Secrets, secrets_in
+from tooldeck.secrets import HIDDEN, Secrets, is_plain_word, secrets_in
 
 _INHERITED = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_proxy", "all_proxy")
 
@@ -16,9 +18,14 @@ def secrets_of(entry: ServerEntry, headers: Iterable[str] = ()) -> Secrets:
     return Secrets([*local, entry.url, *entry.headers.values(), *entry.oauth.values(), *headers], entry.credentials)
 
 
-def credentials_in(headers: Mapping[str, str]) -> list[str]:
-    """The secrets in one call's own headers."""
+def secrets_among(headers: Mapping[str, str]) -> list[str]:
+    """Those in one call's own headers."""
     return [secret for name, value in headers.items() for secret in secrets_in(name, value)]
+
+
+def with_secrets(entry: ServerEntry, added: Iterable[str]) -> ServerEntry:
+    """A copy, in whose data those are hidden too."""
+    return replace(entry, credentials=(*entry.credentials, *filterfalse(is_plain_word, added)))
 
 
 def about_hidden(where: str) -> str:

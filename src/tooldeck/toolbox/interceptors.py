@@ -14,7 +14,7 @@ from mcp.types import CallToolResult
 from tooldeck import secrets
 from tooldeck.config.entry import ServerEntry
 from tooldeck.jsontypes import JsonObject
-from tooldeck.toolbox.hiding import credentials_in, secrets_of
+from tooldeck.toolbox.hiding import secrets_among, secrets_of, with_secrets
 from tooldeck.toolbox.listener import Listener
 from tooldeck.toolbox.results import Outcome, to_outcome
 
@@ -37,7 +37,7 @@ async def call_through(
 
     async def send(request: MCPToolCallRequest) -> MCPToolCallResult:
         headers = {name: str(value) for name, value in (request.headers or {}).items()}
-        added = credentials_in(headers)
+        added = secrets_among(headers)
         secrets.borrow(added)
         credentials.extend(added)
         headers_sent.extend(headers.values())
@@ -53,7 +53,7 @@ async def call_through(
     finally:
         secrets.give_back(credentials)
     if isinstance(result, CallToolResult):
-        hidden = secrets_of(replace(entry, credentials=(*entry.credentials, *credentials)), headers_sent)
+        hidden = secrets_of(with_secrets(entry, credentials), headers_sent)
         return to_outcome(result.model_dump(mode="json", by_alias=True, exclude_none=True), hidden)
     if isinstance(result, ToolMessage):
         return Outcome(str(result.text), is_error=result.status == "error", stand_in=result)

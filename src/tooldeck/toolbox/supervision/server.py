@@ -13,7 +13,7 @@ from tooldeck.errors import describe
 from tooldeck.jsontypes import JsonObject
 from tooldeck.toolbox.allowance import Allowance
 from tooldeck.toolbox.diagnosis import NotDelivered, Rejected, ServerError
-from tooldeck.toolbox.hiding import credentials_in, secrets_of
+from tooldeck.toolbox.hiding import secrets_among, secrets_of, with_secrets
 from tooldeck.toolbox.listener import Listener
 from tooldeck.toolbox.policy import approval_for
 from tooldeck.toolbox.supervision.catalogue import Catalogue, CatalogueCache, Hang, has_name
@@ -139,9 +139,9 @@ class Server:
         if self._closed:
             raise NotDelivered(CLOSED)
         entry = self._session.entry if self._session and not self.problem else self.entry
-        credentials = (*entry.credentials, *credentials_in(headers))
+        entry = with_secrets(entry, secrets_among(headers))
         merged = {name.lower(): value for name, value in [*entry.headers.items(), *headers.items()]}
-        session = Session(replace(entry, headers=merged, credentials=credentials), self._client, lambda: None)
+        session = Session(replace(entry, headers=merged), self._client, lambda: None)
         try:
             await session.open()
             once = listener and replace(listener, on_session=None)  # it never had state to lose
