@@ -21,7 +21,7 @@ from tooldeck.errors import ScriptError, did_you_mean
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.models.calls import new_id
 from tooldeck.text import count_tokens, shortened
-from tooldeck.threads.messages import last_task
+from tooldeck.threads.messages import start_of_turn
 from tooldeck.toolbox.fitting import fit
 from tooldeck.validation import Schema
 
@@ -161,7 +161,7 @@ class ScriptedModel(BaseChatModel):
         return reply.model_copy(update={"response_metadata": finish, "usage_metadata": usage})
 
     def _next_step(self, messages: list[BaseMessage]) -> _Step:
-        start = last_task(messages) or 0
+        start = start_of_turn(messages)
         script = self._script_for(messages[start].text)
         replies = sum(isinstance(message, AIMessage) for message in messages[start:])
         position = script.played if script.phrase is None else replies

@@ -98,7 +98,7 @@ def current_turn(messages: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
 
 def start_of_turn(messages: Sequence[BaseMessage]) -> int:
     """The position of the last task."""
-    return next((position for position in reversed(range(len(messages))) if is_task(messages[position])), 0)
+    return last_task(messages) or 0
 
 
 def calls_with_results(messages: Sequence[BaseMessage]) -> Iterator[tuple[ToolCall, ToolMessage | None]]:

@@ -13,7 +13,7 @@ from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, SystemM
 from langchain_core.messages.tool import tool_call
 
 from tooldeck.jsontypes import JsonObject
-from tooldeck.threads.messages import last_task, note, results_after, with_note
+from tooldeck.threads.messages import note, results_after, start_of_turn, with_note
 
 INTERRUPTED = "Interrupted: this call was never completed, and may or may not have had effects."
 _NO_REPLY, _NO_MESSAGE, _NO_RESULT = "(no reply)", "(no message)", "(no output)"
@@ -69,7 +69,7 @@ def _still_standing(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
         is_left_behind = following is not None and not isinstance(following, AIMessage)
         if note(message).get("turn_refused"):
             if is_left_behind:
-                del kept[last_task(kept) :]
+                del kept[start_of_turn(kept) :]
         elif is_left_behind or not note(message).get("incomplete"):
             kept.append(message)
     return kept
