@@ -219,7 +219,7 @@ def _spellings_of(character: str) -> str:
     utf16 = character.encode("utf-16-be", "replace").hex(" ", 2).split()
     escapes = [
         "".join(f"{slashes}u{unit}" for unit in utf16),
-        "".join(f"(?:%|%25|{slashes}x){byte:02x}" for byte in utf8),
+        "".join(f"(?:%25|%|{slashes}x){byte:02x}" for byte in utf8),
         f"&#0*{code};|&#x0*{code:x};",
     ]
     if not character.isascii():

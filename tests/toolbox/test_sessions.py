@@ -326,6 +326,11 @@ def test_a_long_credential_of_symbols_costs_no_long_pattern(monkeypatch):
     assert 0 < len(spelt) < 50
 
 
+def test_a_long_credential_that_is_quoted_twice_is_hidden_to_its_end():
+    credential = "a" + "%" * 40 + "tail"
+    assert secrets.Secrets(credentials=[credential]).hide(quote(quote(credential))) == "***"
+
+
 def test_a_login_is_renewed_without_blocking_a_loop(model, monkeypatch):
     on_the_loop, mkdir = [], os.mkdir
 
