@@ -1,19 +1,18 @@
 """What every route works with."""
 
 import asyncio
-import contextlib
 import functools
-from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Self
 
 from fastapi import Depends, Query, Request
 
 from tooldeck.agent.agent import Agent
-from tooldeck.agent.options import Answers, ResumeOptions, RunOptions, SharedOptions
+from tooldeck.agent.options import SharedOptions
 from tooldeck.agent.result import Event, Result
+from tooldeck.agent.ticket import Ticket
 from tooldeck.errors import ConfigError
-from tooldeck.jsontypes import JsonObject
 from tooldeck.serve.access import USER_HEADER, Requester
 from tooldeck.serve.detached.registry import Registry
 from tooldeck.serve.guards import requester_of
@@ -24,6 +23,9 @@ from tooldeck.serve.runs import Emit, Format, RunResponse, Runs
 from tooldeck.threads.store import Store
 from tooldeck.toolbox.listener import Elicit
 from tooldeck.toolbox.view import View
+
+# Does a run, given where its Events and its servers' questions go, and its Ticket if it is detached.
+Starter = Callable[[Callable[[Event], None] | None, Elicit | None, Ticket | None], Awaitable[Result]]
 
 
 @dataclass(frozen=True)
@@ -64,59 +66,14 @@ class Service:
         except ConfigError as error:
             raise Refusal(503, str(error)) from None
 
-    def run(
-        self, task: str | None, options: RunOptions, form: Format, *, stream: bool = False, questions: bool = False
-    ) -> RunResponse:
-        """The response that does a task."""
-        options = {**options, **self.requester.options}
-        whole = functools.partial(self.agent.arun, task, **options)
-        events = functools.partial(self.agent.astream, task, **options)
-        return self._respond(whole, lambda elicit: events(elicit=elicit), options, form, stream, questions)
+    def respond(self, start: Starter, form: Format, *, stream: bool, questions: bool = False) -> RunResponse:
+        """The response that does a run, which ends with its request."""
 
-    def resume(
-        self,
-        thread_id: str,
-        approve: Answers,
-        reason: str,
-        output_schema: JsonObject | None,
-        options: ResumeOptions,
-        form: Format,
-        *,
-        stream: bool,
-        questions: bool,
-    ) -> RunResponse:
-        """The response that goes on with a paused thread."""
-        options = {**options, **self.requester.options}
-        whole = functools.partial(
-            self.agent.aresume, thread_id, approve, reason=reason, output_type=output_schema, **options
-        )
-        events = functools.partial(
-            self.agent.astream_resume, thread_id, approve, reason=reason, output_type=output_schema, **options
-        )
-        return self._respond(whole, lambda elicit: events(elicit=elicit), options, form, stream, questions)
-
-    def _respond(
-        self,
-        whole: Callable[[], Awaitable[Result]],
-        events: Callable[[Elicit | None], AsyncGenerator[Event, None]],
-        options: SharedOptions,
-        form: Format,
-        stream: bool,
-        questions: bool,
-    ) -> RunResponse:
         async def work(emit: Emit | None) -> Result:
-            await self.check_servers(options)
-            if emit is None:
-                return await whole()
             run = asyncio.current_task()
-            user = self.requester.user
-            elicit = functools.partial(self.questions.ask, user, emit, run) if run and questions else None
-            async with contextlib.aclosing(events(elicit)) as coming:
-                async for event in coming:
-                    if event.result is None:
-                        emit(event)
-            assert event.result
-            return event.result
+            if questions and emit and run:
+                return await start(emit, functools.partial(self.questions.ask, self.requester.user, emit, run), None)
+            return await start(emit, None, None)
 
         return RunResponse(self.runs, work, form, stream=stream)
 

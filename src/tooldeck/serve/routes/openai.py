@@ -17,6 +17,7 @@ from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.media.attached import MAX_FILES, NO_TASK
 from tooldeck.serve.bodies import Credentials, ShallowObject
 from tooldeck.serve.open_webui import is_chore
+from tooldeck.serve.orders import starter_for_task
 from tooldeck.serve.questions import Asked
 from tooldeck.serve.refusal import Refusal
 from tooldeck.serve.runs import Format, sse
@@ -143,7 +144,8 @@ async def complete(body: CompletionRequest, request: Request, service: Shared) -
     form = _Completion(
         tokens="output_type" not in options, usage=usage, user=service.requester.user, continued=continued
     )
-    return service.saying(None, body.credentials).run(said[-1].text, options, form, stream=bool(body.stream))
+    start = starter_for_task(said[-1].text, options, service.saying(None, body.credentials))
+    return service.respond(start, form, stream=bool(body.stream))
 
 
 def _history(said: list[CompletionMessage]) -> list[BaseMessage]:

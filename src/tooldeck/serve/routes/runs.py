@@ -11,6 +11,7 @@ from tooldeck.agent.result import Result
 from tooldeck.agent.ticket import Ticket
 from tooldeck.serve import bodies, snapshots
 from tooldeck.serve.detached.feed import UNNUMBERED
+from tooldeck.serve.orders import starter_for
 from tooldeck.serve.routes import tasks
 from tooldeck.serve.runs import STREAM_HEADERS, json_response
 from tooldeck.serve.service import Service, Shared
@@ -56,18 +57,5 @@ async def stop_run(run_id: RunId, service: Shared) -> Response:
 
 
 async def _begin(order: bodies.Order, service: Service, ticket: Ticket, ask: Elicit) -> Result:
-    elicit = ask if order.questions else None
-    task: str | None
-    if isinstance(order, bodies.Decision):
-        given = tasks.options_of_resume(order, service)
-        await service.check_servers(given)
-        given = {**given, **service.requester.options, "elicit": elicit}
-        decided = (order.thread_id, order.decisions, order.reason, order.output_schema)
-        return await service.agent.go_on(*decided, given, ticket.emit, ticket)
-    if isinstance(order, bodies.Chat):
-        task, options = order.message, await tasks.options_of_chat(order, service)
-    else:
-        task, options = order.task, await tasks.options_of_run(order, service)
-    await service.check_servers(options)
-    options = {**options, **service.requester.options, "elicit": elicit, "thread_id": order.thread_id or new_id()}
-    return await service.agent.start(task, options, ticket.emit, ticket)
+    start = await starter_for(order.model_copy(update={"thread_id": order.thread_id or new_id()}), service)
+    return await start(ticket.emit, ask if order.questions else None, ticket)

@@ -1,0 +1,101 @@
+"""Turns what a request asks for into a run, whether that is sent whole, streamed or detached."""
+
+from typing import cast
+
+from tooldeck import loop
+from tooldeck.agent.options import ResumeOptions, RunOptions, code_allowed
+from tooldeck.agent.result import Result
+from tooldeck.agent.ticket import Ticket
+from tooldeck.agent.turns import Emit
+from tooldeck.serve import bodies
+from tooldeck.serve.refusal import Refusal
+from tooldeck.serve.service import Service, Starter
+from tooldeck.serve.uploads import contents_of
+from tooldeck.threads.store import new_id
+from tooldeck.toolbox.listener import Elicit
+
+
+async def starter_for(order: bodies.Order, service: Service) -> Starter:
+    """Raises Refusal or ConfigError."""
+    if isinstance(order, bodies.Chat):
+        return starter_for_task(order.message, await _options_of_chat(order, service), service)
+    if isinstance(order, bodies.Task):
+        return starter_for_task(order.task, await _options_of_run(order, service), service)
+    return _starter_for_decision(order, service)
+
+
+def starter_for_task(task: str | None, options: RunOptions, service: Service) -> Starter:
+    """On behalf of the requester."""
+
+    async def start(emit: Emit | None, elicit: Elicit | None, ticket: Ticket | None) -> Result:
+        await service.check_servers(options)
+        return await service.agent.start(task, {**options, **service.requester.options, "elicit": elicit}, emit, ticket)
+
+    return start
+
+
+def _starter_for_decision(order: bodies.Decision, service: Service) -> Starter:
+    code = _code(order.code, service.agent.settings.code)
+    options = cast("ResumeOptions", {**_options_in(order, service), **service.requester.options, "code": code})
+    decided = (order.thread_id, order.decisions, order.reason, order.output_schema)
+
+    async def go_on(emit: Emit | None, elicit: Elicit | None, ticket: Ticket | None) -> Result:
+        await service.check_servers(options)
+        return await service.agent.go_on(*decided, {**options, "elicit": elicit}, emit, ticket)
+
+    return go_on
+
+
+async def _options_of_chat(body: bodies.Chat, service: Service) -> RunOptions:
+    options: RunOptions = {**_options_in(body, service), "thread_id": body.thread_id or new_id()}
+    options["files"], options["code"] = await _files_in(body), _code(body.code, service.agent.settings.code)
+    return options
+
+
+async def _options_of_run(body: bodies.Task, service: Service) -> RunOptions:
+    options: RunOptions = {
+        **_options_in(body, service),
+        "variables": body.variables,
+        "program": body.program,
+        "files": await _files_in(body),
+        "output_type": body.output_schema,
+        "thread_id": body.thread_id,
+    }
+    template = None
+    if body.template:
+        await service.check_servers(options)
+        library = service.agent.templates_for({**options, **service.requester.options})
+        template = await library.listed(body.template)
+        options["template"] = template.name
+    options["code"] = _code(body.code, service.agent.settings.code, template.code if template else None)
+    return options
+
+
+async def _files_in(body: bodies.Chat | bodies.Task) -> list[tuple[str, bytes]] | None:
+    return await loop.in_thread(contents_of, body.files) if body.files else None
+
+
+def _code(asked: bool | None, *own: bool | None) -> bool | None:
+    """A client may turn it off, but not on."""
+    if asked and not code_allowed(*own):
+        raise Refusal(400, "This server does not allow code. Leave that out, or start the server with --code.")
+    return asked
+
+
+def _options_in(body: bodies.RunBody, service: Service) -> RunOptions:
+    """Those that a resume takes too."""
+    limits = service.agent.settings
+    for name, asked, most in (
+        ("max_steps", body.max_steps, limits.max_steps),
+        ("timeout", body.timeout, limits.timeout),
+        ("max_total_tokens", body.max_total_tokens, limits.max_total_tokens),
+    ):
+        if asked and most and asked > most:
+            raise Refusal(400, f"This server allows a {name} of at most {most:.12g}. Ask for no more than that.")
+    return {
+        "max_steps": body.max_steps,
+        "timeout": body.timeout,
+        "max_total_tokens": body.max_total_tokens,
+        "only": body.only,
+        "read_only": body.read_only,
+    }
