@@ -8,7 +8,7 @@ from support.model import call, delta, error, event_stream, gated, script
 from support.node import everything
 from support.servers import lines, raw, wait_until, write_config
 from support.web import API_KEY
-from support.web_browser import button, send
+from support.web_browser import button, copied_by, send, wait_for_the_end
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
 
@@ -30,16 +30,14 @@ def test_an_answer_streams_in_as_markdown(page, model):
     expect(page.locator(".prose td").last).to_have_css("text-align", "right")
     expect(page.locator(".code .hljs-keyword")).to_have_text("import")
     expect(page.locator(".prose a")).to_have_count(0)
-    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
-    button(page.locator(".code"), "Copy").click()
-    assert page.evaluate("navigator.clipboard.readText()") == "import os\n"
+    assert copied_by(button(page.locator(".code"), "Copy")) == "import os\n"
 
 
 def test_a_card_opens_to_its_arguments_result_and_time_also_after_a_reload(page):
     send(page, script([call("add", a=2**60 + 1, b=2), call("fail")], "Done"))
     for _ in range(2):
         expect(page.locator(".reply")).to_have_text("Done")
-        expect(page.locator("#send")).to_be_visible()
+        wait_for_the_end(page)
         card = page.locator(".call[data-state=done]")
         expect(card.locator("dl")).to_be_hidden()
         card.locator("summary").click()
@@ -95,6 +93,7 @@ def test_a_call_decided_elsewhere_is_shown_as_it_ended(visit, api, tmp_path):
     api.ok("/chat", message=script([call("erase", log=str(tmp_path / "log"))]), thread_id="t")
     page = visit(api, "/#t")
     button(page, "Approve").wait_for()
+    page.route("**/threads?*", lambda route: route.abort())  # so that it cannot catch up by itself
     api.ok("/resume", thread_id="t", approve=False)
     button(page, "Approve").click()
     expect(page.locator(".call")).to_have_attribute("data-state", "denied")
@@ -165,7 +164,7 @@ def test_text_that_is_taken_back_leaves_the_page(page, model):
 
 def test_logs_and_questions(page):
     send(page, script([call("report")], [call("interview")], [call("interview")]))
-    page.get_by_label("Name").fill("小明")
+    page.locator(".question").get_by_label("Name").fill("小明")
     expect(page.get_by_label("Age", exact=True)).to_have_value("30")
     button(page, "Answer").click()
     expect(page.locator(".question")).to_have_count(2)
@@ -197,7 +196,7 @@ def test_templates_and_server_health(visit, serve):
     Path("prompts/greet.md").write_text("---\nvariables: {who: , how: Hello}\n---\n{how}, {who}", encoding="utf-8")
     page = visit(serve(write_config(good=raw("ping"), bad={"command": "no-such-program"})))
     button(page, "Templates").click()
-    page.get_by_role("searchbox").fill("gree")
+    page.get_by_role("dialog").get_by_role("searchbox").fill("gree")
     expect(page.locator("dialog .template")).to_have_count(1)
     page.locator("dialog .template").click()
     page.get_by_label("who").fill("小红")
@@ -214,7 +213,7 @@ def test_it_asks_for_the_key_once(visit, serve):
     key = page.locator("input[type=password]")
     key.fill("wrong")
     key.press("Enter")
-    expect(page.get_by_role("alert")).to_have_text("That key is wrong.")
+    expect(page.get_by_role("alert")).to_have_text("That key or token is wrong, or has expired.")
     key.fill(API_KEY)
     key.press("Enter")
     expect(key).to_have_count(0)
@@ -228,7 +227,7 @@ def test_a_dark_chinese_phone(visit, api):
     page = visit(api, locale="zh-CN", color_scheme="dark", **phone)
     expect(page.locator("body")).to_have_css("background-color", "rgb(24, 26, 27)")
     send(page, script([call("echo", text="x" * 300)], "```\n{results}\n```\n{results}"))
-    expect(page.locator(".reply > button")).to_be_visible()
+    expect(page.locator(".turn > footer .icon")).to_be_visible()
     assert page.locator("#scroller").evaluate("it => [it.scrollWidth, it.clientWidth]") == [360, 360]
     expect(page.locator("#sidebar")).to_be_hidden()
     button(page, "对话列表").tap()

@@ -86,7 +86,7 @@ def test_a_double_click_leaves_the_form_open(page, model):
     page.locator("#pick").click()
     page.locator("dialog .template", has_text="Note").dblclick()
     expect(page.locator("dialog h2")).to_have_text("Note")
-    page.get_by_label("Name").fill("Ann")
+    page.get_by_role("dialog").get_by_label("Name").fill("Ann")
     button(page, "Run").dblclick()
     expect(page.locator(".reply")).to_have_text(["Hello, Ann"])
     assert len(model.requests) == 1

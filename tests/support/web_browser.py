@@ -37,3 +37,20 @@ def send(page, text):
     page.locator("#stop").wait_for(state="hidden")
     page.locator("#message").fill(text)
     page.locator("#send").click()
+
+
+def wait_for_the_end(page):
+    """Until the run that the page shows has ended, and its stored turn is drawn."""
+    expect(page.locator("#stop")).to_be_hidden()
+    expect(page.locator(".turn").last).not_to_have_attribute("data-status", "running")
+
+
+def come_back_to(page):
+    """As a person does who switches to its window, which makes the page catch up."""
+    page.evaluate("dispatchEvent(new Event('focus'))")
+
+
+def copied_by(control):
+    control.page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    control.click()
+    return control.page.evaluate("navigator.clipboard.readText()")

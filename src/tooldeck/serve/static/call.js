@@ -1,55 +1,59 @@
-// One tool call, as a card that opens to its arguments, log and result.
+// A tool call, as a card that opens to its arguments, log and result; and a program, with its calls beneath.
 
+import { Approval } from "./approval.js";
 import { attachment } from "./attachment.js";
-import { button, form, h, icon, say } from "./dom.js";
+import { arrange, h, icon, redraw, say } from "./dom.js";
+import { asText, duration } from "./formats.js";
+import { codeBlock } from "./items.js";
 
 const MOST_LOG_LINES = 200;
+const LATEST_CALLS = 8; // of a program, which may make thousands
 const ICONS = {
   running: "spin",
   done: "check",
   failed: "close",
   denied: "close",
   waiting: "pause",
+  queued: "pause",
   interrupted: "dash",
 };
 
-const asText = (value, indent) => (typeof value === "string" ? value : JSON.stringify(value, null, indent));
-const duration = (seconds) => (seconds < 1 ? `${Math.round(seconds * 1000)} ms` : `${seconds.toFixed(1)} s`);
-
 export class CallCard {
   #summary = h("summary");
-  #arguments = h("div");
+  #arguments = h("div.arguments");
   #log = h("pre");
   #logSection = h("div.log", { hidden: true }, say("h3", "log"), this.#log);
   #result = h("div");
   #details = h("details", {}, this.#summary, h("div.inside", {}, this.#arguments, this.#logSection, this.#result));
   #bar = h("progress", { hidden: true });
-  #activity = h("span");
+  #doing = h("span");
+  #activity = h("div.activity", { hidden: true }, this.#bar, this.#doing);
+  #attachments = h("div.attachments");
   #foot = h("div.foot");
-  element = h("div.call", {}, this.#details, this.#foot);
+  #calls = new CallList();
+  element = h("div.call", {}, this.#details, this.#foot, this.#calls.element);
 
-  get state() {
-    return this.element.dataset.state;
+  #item = null;
+  #decide;
+  approval = null; // kept once made, with what was typed in it, while a neighbour's run goes on
+
+  constructor({ call_id: id, call }, { decide }) {
+    this.callId = id;
+    this.#decide = decide;
+    this.#details.open = isCode(call);
   }
 
-  show(state, call = this.call) {
-    if (this.state === "waiting") this.#details.open = false;
-    if (state === "failed" && call.result.startsWith("The user denied this call")) state = "denied";
-    this.call = call;
-    this.element.dataset.state = state;
-    const entries = Object.entries(call.arguments);
-    const ended = state === "done" || state === "failed";
-    this.#summary.replaceChildren(
-      icon(ICONS[state]),
-      h("span.name", {}, call.server && h("span.server", {}, call.server), call.tool),
-      h("span.preview", {}, entries.map(([, value]) => asText(value).slice(0, 200)).join(", ")),
-      h("span.status", {}, state !== "done" && say("span", `call.${state}`), ended && duration(call.seconds)),
-      icon("chevron"),
-    );
-    const rows = entries.flatMap(([name, value]) => [h("dt", {}, name), h("dd", {}, asText(value, 2))]);
-    this.#arguments.replaceChildren(...(rows.length ? [say("h3", "arguments"), h("dl", {}, rows)] : []));
-    this.#result.replaceChildren(...(call.result ? [say("h3", "result"), h("pre", {}, call.result)] : []));
-    this.#foot.replaceChildren(...(call.attachments ?? []).map(attachment));
+  get state() {
+    return stateOf(this.#item);
+  }
+
+  show(item, { canAct }) {
+    if (item !== this.#item) this.#draw(item);
+    this.approval?.show(item, { canAct });
+  }
+
+  showCalls(cards) {
+    this.#calls.show(cards);
   }
 
   /** A `progress` or `log` event. */
@@ -59,19 +63,103 @@ export class CallCard {
       this.#log.append(`${text}\n`);
       if (this.#log.childNodes.length > MOST_LOG_LINES) this.#log.firstChild.remove();
     }
-    if (this.state !== "running") return;
     if (progress !== undefined) Object.assign(this.#bar, { hidden: false, value: progress });
-    if (text) this.#activity.textContent = text;
-    if (!this.#foot.firstChild) this.#foot.append(h("div.activity", {}, this.#bar, this.#activity));
+    if (text) this.#doing.textContent = text;
+    this.#activity.hidden = false;
+    this.#drawFoot();
   }
 
-  /** `decide(approved, reason)` is called with the person's choice. */
-  askApproval(call, decide) {
-    this.show("waiting", call);
-    this.#details.open = true;
-    const reason = h("input", { data: { placeholder: "reason" } });
-    const approve = button(".primary", "approve", () => decide(true, ""));
-    const choices = form(() => decide(false, reason.value), reason, say("button", "deny"), approve);
-    this.#foot.append(Object.assign(choices, { className: "approval" }));
+  #draw(item) {
+    const [state, call] = [stateOf(item), item.call];
+    const isWaiting = state === "waiting";
+    const wasWaiting = this.element.dataset.state === "waiting";
+    if (isWaiting !== wasWaiting) this.#details.open = isWaiting || isCode(call);
+    if (isWaiting) this.approval ??= new Approval(this.#decide);
+    this.#item = item;
+    this.element.dataset.state = state;
+    redraw(this.#summary, [state, call.server, call.tool, call.arguments, call.seconds], () => summaryOf(call, state));
+    redraw(this.#arguments, call.arguments, () => argumentsOf(call));
+    redraw(this.#result, [call.result, call.outcome_unknown, item.cut], () => resultOf(item));
+    const attached = call.attachments ?? [];
+    redraw(this.#attachments, attached, () => attached.map((file) => attachment(file)));
+    this.#drawFoot();
   }
+
+  #drawFoot() {
+    arrange(this.#foot, [
+      this.state === "running" && !this.#activity.hidden && this.#activity,
+      this.#attachments.hasChildNodes() && this.#attachments,
+      this.state === "waiting" && this.approval.element,
+    ]);
+  }
+}
+
+/** A template's program. */
+export class ProgramCard {
+  #code = h("div.inside");
+  #summary = h("summary", {}, icon("brackets"), say("span.name", "program"), h("span.status"), icon("chevron"));
+  #calls = new CallList();
+  element = h("div.program", {}, h("details", { open: true }, this.#summary, this.#code), this.#calls.element);
+
+  show({ code }) {
+    redraw(this.#code, code, () => [codeBlock("python", code.trim())]);
+  }
+
+  showCalls(cards) {
+    this.#calls.show(cards);
+  }
+}
+
+/** A program's latest calls, and any that are not done, until the rest are asked for. */
+class CallList {
+  #showAll = h("button.quiet", { type: "button", onclick: () => this.#unfold() });
+  #cards = [];
+  #isUnfolded = false;
+  element = h("div.calls");
+
+  show(cards) {
+    this.#cards = cards;
+    const firstShown = this.#isUnfolded ? 0 : cards.length - LATEST_CALLS;
+    const shown = cards.filter((card, position) => position >= firstShown || card.state !== "done");
+    const isFolded = shown.length < cards.length;
+    if (isFolded) redraw(this.#showAll, cards.length, () => [say("span", "allCalls", cards.length)]);
+    arrange(this.element, [isFolded && this.#showAll, ...shown.map((card) => card.element)]);
+  }
+
+  #unfold() {
+    this.#isUnfolded = true;
+    this.show(this.#cards);
+  }
+}
+
+/** The agent's own tool, whose server is recorded only once it has run. */
+function isCode({ server, tool, arguments: given }) {
+  return tool === "run_code" && ["", "tooldeck"].includes(server) && typeof given.code === "string";
+}
+
+/** One that waits with nothing to approve is held up by another call. */
+const stateOf = ({ state, approval }) => (state === "waiting" && !approval ? "queued" : state);
+
+function summaryOf(call, state) {
+  const values = Object.values(call.arguments).map((value) => asText(value).slice(0, 200));
+  const hasEnded = state === "done" || state === "failed";
+  return [
+    icon(ICONS[state]),
+    h("span.name", {}, !isCode(call) && call.server && h("span.server", {}, call.server), call.tool),
+    h("span.preview", {}, values.join(", ")),
+    h("span.status", {}, state !== "done" && say("span", `call.${state}`), hasEnded && duration(call.seconds)),
+    icon("chevron"),
+  ];
+}
+
+function argumentsOf(call) {
+  if (isCode(call)) return [codeBlock("python", call.arguments.code.trim())];
+  const entries = Object.entries(call.arguments);
+  const rows = entries.flatMap(([name, value]) => [h("dt", {}, name), h("dd", {}, asText(value, 2))]);
+  return rows.length ? [say("h3", "arguments"), h("dl", {}, rows)] : [];
+}
+
+function resultOf({ call, cut }) {
+  const result = call.result ? [say("h3", "result"), h("pre", {}, call.result)] : [];
+  return [...result, cut && say("p.note", "resultCut"), call.outcome_unknown && say("p.note", "outcomeUnknown")];
 }

@@ -1,231 +1,254 @@
-// One thread on the page: its stored messages, and the events of the run that it has going.
+// The thread on show, kept up with the server: read it, follow its run's events, and read it again when that ends.
 
-import { events, get, request, threadPath } from "./api.js";
-import { CallCard } from "./call.js";
-import { copyButton, h, say } from "./dom.js";
-import { renderMarkdown } from "./markdown.js";
-import { questionCard } from "./question.js";
+import { get, threadPath } from "./api.js";
+import { arrange, button, h, redraw, say } from "./dom.js";
+import { newTurn, withEvent } from "./record.js";
+import { eventsOf, findLostRun, startRun, stopRun, stopUnansweredRun } from "./runs.js";
+import { SignOfLife } from "./sign-of-life.js";
+import { TurnView } from "./turn.js";
+import { word } from "./words.js";
 
-/** Text from the model, drawn at most once a frame. */
-class Reply {
-  text = "";
-  #prose = h("div.prose");
-  #frame = 0;
-  element = h("article.reply", {}, this.#prose);
-
-  add(text) {
-    this.text += text;
-    this.#frame ||= requestAnimationFrame(() => this.draw());
-  }
-
-  draw() {
-    this.#frame = 0;
-    renderMarkdown(this.#prose, this.text);
-  }
-
-  finish(text) {
-    this.text = text;
-    this.draw();
-    this.element.append(copyButton(() => text));
-  }
-}
+const TURNS_AT_A_TIME = 30;
+const WATCH_DELAY = 2000;
+const FIRST_RETRY_DELAY = 500;
+const LONGEST_RETRY_DELAY = 10_000;
 
 export class Conversation {
-  #messages = h("div.messages", { role: "log" });
-  #working = h("div.working", { hidden: true, role: "status", data: { label: "working" } }, h("i"), h("i"), h("i"));
-  #approveAll = h("div.actions");
-  element = h("div.conversation", {}, this.#messages, this.#working);
-  #cards = new Map();
-  #questions = [];
-  #reply = null;
-  #stopper = null;
-  #loading = null;
+  #earlier = button(".quiet.earlier", "earlierTurns", () => this.#showEarlier());
+  #turnList = h("div.turns", { role: "log" });
+  #signOfLife = new SignOfLife();
+  #notice = h("div.notice");
+  element = h("div.conversation");
 
-  /** `changed(conversation)` is called when a run starts, is under way, and ends. */
-  constructor(id, changed) {
+  #page;
+  #thread = null; // as it was last read, with its run's events since
+  #first = -TURNS_AT_A_TIME; // the first turn to read; a negative one counts from the end
+  #views = new Map(); // by the turn's position in the thread
+  #starting = null; // a request for a run that has not been answered: its `answer`, and its `turn` if that is new
+  #following = null; // an AbortController, while it reads the thread or its events
+  #lastHeard = new Map(); // an event's id, by its run's
+  #failure = null; // why the thread could not be read
+  #wake = () => {};
+  #isClosed = false;
+  #frame = 0;
+
+  /**
+   * A new chat's id is null. `page` is told when something has `changed()`, when a run has `started()`, and when a
+   * message that seemed lost has `arrived(message)`. It also has `report(problem)`, `retry(task)` and `edit(task)`.
+   */
+  constructor(id, page) {
     this.id = id;
-    this.changed = changed;
+    this.#page = page;
   }
 
-  get running() {
-    return this.#stopper !== null;
+  get title() {
+    return this.#thread?.title ?? "";
   }
 
-  stop() {
-    this.#stopper?.abort();
+  get isRunning() {
+    return this.canStop || Boolean(this.#thread?.running);
   }
 
-  load() {
-    return (this.#loading = this.#load());
+  /** A turn that is not a detached run, such as the command line's, can only be watched. */
+  get canStop() {
+    return Boolean(this.#starting || this.#thread?.run);
   }
 
-  async #load() {
-    const thread = await get(threadPath(this.id)).catch((error) => void this.#problem(error.message));
-    if (!thread || this.running) return;
-    this.#messages.replaceChildren();
-    thread.messages.forEach(({ role, content, call, call_id: id, finished }, position) => {
-      if (role === "user") this.#add(h("div.said", {}, content));
-      else if (role === "tool") this.#newCard(id).show(finished ? outcome(call) : "interrupted", call);
-      else if (thread.messages[position + 1]?.role === "tool") this.#newReply().add(content);
-      else this.#newReply().finish(content);
-    });
-    this.#reply = null;
-    if (thread.status === "paused") this.#askApproval(thread.pending);
-    else if (thread.status !== "ok") this.#add(say("p.note", `thread.${thread.status}`));
+  get isBlank() {
+    return this.id === null && !this.#starting;
   }
 
-  /** Resolves to false if the server did not take the message. */
-  send(message) {
-    return this.#begin("chat/stream", { message }, h("div.said", {}, message));
-  }
-
-  runTemplate(template, variables) {
-    const said = h("div.said", {}, template);
-    const showTask = async () => {
-      const thread = await get(threadPath(this.id)).catch(() => null);
-      if (thread) said.textContent = thread.messages.findLast(({ role }) => role === "user").content;
-    };
-    return this.#begin("run/stream", { template, variables }, said, showTask);
-  }
-
-  async #begin(path, body, said, begun) {
-    await this.#loading;
-    const refusal = await this.#run(path, body, said, () => {
-      this.#interrupt("waiting"); // a new message closes the calls that waited
-      begun?.();
-    });
-    if (refusal) said.remove();
-    return !refusal;
-  }
-
-  /** Resolves to the error, if the server refused the request. */
-  async #run(path, body, said, begun) {
-    const { signal } = (this.#stopper = new AbortController());
-    this.#messages.querySelector(".refusal")?.remove();
-    if (said) this.#add(said);
-    this.#setBusy(true);
-    let taken = false;
-    let ended = false;
-    let refusal = null;
+  /** Throws if the server does not take it. `task` is shown until the server's record comes; a resume has none. */
+  async start(kind, body, task) {
+    this.pause();
+    const turn = task && newTurn(task);
+    this.#starting = { turn, answer: startRun(this.id, kind, body) };
+    this.#changed();
     try {
-      const response = await request("POST", path, { ...body, thread_id: this.id, questions: true }, signal);
-      taken = true;
-      begun?.();
-      this.changed(this);
-      for await (const event of events(response)) {
-        ended = event.type === "result";
-        this.#on(event);
+      const run = await this.#starting.answer;
+      const turns = [...(this.#thread?.turns ?? []), turn].filter(Boolean);
+      this.id = run.thread_id;
+      this.#thread = { first: 0, ...this.#thread, turns, run };
+      this.#page.started();
+    } finally {
+      this.#starting = null;
+      this.#changed();
+      this.#follow();
+    }
+  }
+
+  async stop() {
+    if (this.#starting) stopUnansweredRun(this.id);
+    const run = this.#starting ? await this.#starting.answer : this.#thread.run;
+    if (run) await stopRun(run);
+  }
+
+  /** Finds what has happened elsewhere, or while the server could not be reached. */
+  async catchUp() {
+    const lost = await findLostRun(this.id);
+    if (lost) {
+      this.#page.arrived(lost.sent);
+      this.id = lost.run.thread_id;
+      this.#page.started();
+    }
+    this.#wake();
+    if (!this.#thread) return this.#following || this.#follow();
+    const found = await get(`threads?q=${encodeURIComponent(this.id)}`).catch(() => null);
+    if (!found || !this.#thread) return;
+    const latest = found.find(({ id }) => id === this.id);
+    const compared = this.#following ? ["title"] : ["title", "updated", "running"];
+    if (compared.some((name) => latest?.[name] !== this.#thread[name])) this.#follow();
+  }
+
+  /** Lets go of the server until `catchUp`. A browser has only six connections for all of its tabs. */
+  pause() {
+    if (this.#following && this.#thread) this.#thread.updated = null;
+    this.#following?.abort();
+    this.#following = null;
+  }
+
+  close() {
+    this.#isClosed = true;
+    this.pause();
+    this.#signOfLife.stop();
+  }
+
+  /** Resolves once the thread has no run. */
+  async #follow() {
+    if (this.id === null || this.#starting || this.#isClosed) return;
+    this.pause();
+    this.#following = new AbortController();
+    const { signal } = this.#following;
+    let failures = 0;
+    while (!signal.aborted) {
+      try {
+        const expected = this.#thread?.run;
+        await this.#read(signal);
+        const endedUnheard = expected && !this.#lastHeard.has(expected.id) && { id: expected.id, after: Infinity };
+        const run = this.#thread.run ?? endedUnheard;
+        if (run) await this.#hearEvents(run, signal);
+        else if (this.#thread.running) await this.#sleep(WATCH_DELAY);
+        else break;
+        failures = 0;
+      } catch (error) {
+        if (signal.aborted) return;
+        this.#failure = error;
+        this.#changed();
+        if (error.status === 404 && !this.#thread) break;
+        await this.#sleep(Math.min(FIRST_RETRY_DELAY * 2 ** failures, LONGEST_RETRY_DELAY));
+        failures += 1;
       }
-    } catch (error) {
-      if (!taken && !signal.aborted) this.#problem((refusal = error).message).classList.add("refusal");
     }
-    if (signal.aborted) this.#add(say("p.note", "stopped"));
-    else if (taken && !ended) this.#add(say("p.note.problem", "cutOff"));
-    this.#interrupt("running");
-    this.#questions.splice(0).forEach(({ close }) => close());
-    this.#stopper = this.#reply = null;
-    this.#setBusy(false);
-    return refusal;
+    if (!signal.aborted) this.#following = null;
   }
 
-  #on(event) {
-    const card = this.#cards.get(event.call_id);
-    if (event.type === "token") (this.#reply ?? this.#newReply()).add(event.text);
-    else if (event.type === "retract") this.#retract();
-    else if (event.type === "tool_call") this.#cardFor(event.call_id).show("running", event.call);
-    else if (event.type === "tool_result") card.show(outcome(event.call), event.call);
-    else if (event.type === "progress" || event.type === "log") card?.report(event);
-    else if (event.type === "warning") this.#warn(event.text);
-    else if (event.type === "question") this.#ask(event.question);
-    else if (event.type === "result") this.#end(event.result);
-    this.#working.hidden =
-      event.type !== "warning" && (event.type !== "tool_result" || this.#inState("running").length > 0);
-  }
-
-  #end({ answer, output, error, pending }) {
-    const text = output === null ? answer : `\`\`\`json\n${JSON.stringify(output, null, 2)}\n\`\`\``;
-    if (text) (this.#reply ?? this.#newReply()).finish(text);
-    if (error) this.#problem(error);
-    this.#askApproval(pending);
-  }
-
-  #askApproval(pending) {
-    const decide = async (calls, approved, reason) => {
-      const approve = Object.fromEntries(calls.map(({ id }) => [id, approved]));
-      const refusal = await this.#run("resume/stream", { approve, reason }, null, () => this.#approveAll.remove());
-      if (refusal?.status === 409) await this.load(); // someone has decided elsewhere
-    };
-    for (const call of pending) {
-      this.#cardFor(call.id).askApproval(call, (approved, reason) => decide([call], approved, reason));
-    }
-    if (pending.length < 2) return;
-    const all = Object.assign(say("button", "approveAll", pending.length), {
-      onclick: () => decide(pending, true, ""),
+  #sleep(milliseconds) {
+    return new Promise((resolve) => {
+      this.#wake = resolve;
+      setTimeout(resolve, milliseconds);
     });
-    this.#add(this.#approveAll).replaceChildren(all);
   }
 
-  #ask(question) {
-    const card = questionCard(question);
-    this.#questions.push(card);
-    this.#add(card.element);
+  async #read(signal) {
+    let thread;
+    try {
+      thread = await get(`${threadPath(this.id)}?first=${this.#first}`, signal);
+    } catch (error) {
+      if (error.status === 404) [this.#thread, this.#first] = [null, -TURNS_AT_A_TIME];
+      throw error;
+    }
+    signal.throwIfAborted();
+    if (!thread.turns.length && this.#first > 0) {
+      this.#first = -TURNS_AT_A_TIME; // it was deleted, and begun anew
+      return this.#read(signal);
+    }
+    if (thread.updated !== this.#thread?.updated) this.#signOfLife.hear();
+    [this.#thread, this.#first, this.#failure] = [thread, thread.first, null];
+    this.#changed();
   }
 
-  /** A server that is down is mentioned at every turn; once is enough here. */
-  #warn(text) {
-    const known = [...this.#messages.querySelectorAll(".warning")].some((it) => it.textContent === text);
-    if (!known) this.#add(h("p.note.warning", {}, text));
+  /**
+   * Throws if they break off before the run's end. The turn holds those up to `run.after` already, except for
+   * progress and logs, which no record has. So those are asked for again.
+   */
+  async #hearEvents(run, signal) {
+    const { turns } = this.#thread;
+    const after = Math.min(run.after, this.#lastHeard.get(run.id) ?? 0);
+    for await (const { id, event } of await eventsOf(run, after, signal)) {
+      signal.throwIfAborted();
+      this.#lastHeard.set(run.id, id);
+      if (event.type === "result") {
+        const { error } = event.result;
+        if (error && error !== turns.at(-1).error) this.#page.report(error); // it could not be stored
+        return;
+      }
+      this.#signOfLife.hear();
+      if (event.type === "progress" || event.type === "log") {
+        this.#draw();
+        [...this.#views.values()].at(-1).report(event);
+      } else if (id > run.after || event.type === "turn") {
+        turns.push(withEvent(turns.pop(), event));
+        this.#frame ||= requestAnimationFrame(() => this.#draw());
+      }
+    }
+    throw new Error("The run's events broke off.");
   }
 
-  #problem(text) {
-    return this.#add(h("p.note.problem", { role: "alert" }, text));
+  #showEarlier() {
+    this.#first = Math.max(0, this.#first - TURNS_AT_A_TIME);
+    this.#follow();
   }
 
-  #setBusy(busy) {
-    this.#working.hidden = !busy;
-    this.#messages.ariaBusy = busy;
-    for (const button of this.#messages.querySelectorAll(".approval button")) button.disabled = busy;
-    for (const button of this.#approveAll.children) button.disabled = busy;
-    this.changed(this);
+  #changed() {
+    this.#draw();
+    this.#page.changed();
   }
 
-  #inState(state) {
-    return [...this.#cards.values()].filter((card) => card.state === state);
+  #draw() {
+    cancelAnimationFrame(this.#frame);
+    this.#frame = 0;
+    if (this.#isClosed) return;
+    const { first = 0, turns = [], run } = this.#thread ?? {};
+    const shown = [...turns, this.#starting?.turn].filter(Boolean);
+    const views = new Map();
+    shown.forEach((turn, position) => {
+      const view = this.#views.get(first + position) ?? this.#newView();
+      view.show(turn, { canAct: position === shown.length - 1 && !this.isRunning });
+      views.set(first + position, view);
+    });
+    const [formerFirst] = this.#views.keys();
+    this.#views = views;
+    const elements = [...views.values()].map((view) => view.element);
+    arrange(this.#turnList, elements);
+    this.#turnList.ariaBusy = this.isRunning;
+    if (this.isRunning) this.#signOfLife.show(run, shown.at(-1), { isConnected: !this.#failure });
+    else this.#signOfLife.stop();
+    this.#drawNotice();
+    arrange(this.element, [first > 0 && this.#earlier, this.#turnList, this.#signOfLife.element, this.#notice]);
+    if (first < formerFirst) views.get(formerFirst)?.element.scrollIntoView({ block: "center" });
   }
 
-  #interrupt(state) {
-    for (const card of this.#inState(state)) card.show("interrupted");
-    if (state === "waiting") this.#approveAll.remove();
+  #drawNotice() {
+    const failure = this.isRunning ? null : this.#failure;
+    redraw(this.#notice, [failure?.status, failure?.message], () => {
+      if (!failure) return [];
+      if (failure.status === 404) return [say("p.note", "noSuchThread")];
+      return [h("p.problem", { role: "alert" }, failure.message), button("", "retry", () => this.#follow())];
+    });
   }
 
-  /** Some providers use the same id in every step, so only a card that has not run is used again. */
-  #cardFor(id) {
-    const card = this.#cards.get(id);
-    return card?.state === "waiting" || (card?.state === "interrupted" && !this.running) ? card : this.#newCard(id);
+  #newView() {
+    const decide = (approve, reason) => this.#decide(approve, reason);
+    return new TurnView({ decide, retry: this.#page.retry, edit: this.#page.edit });
   }
 
-  #newCard(id) {
-    const card = new CallCard();
-    this.#cards.set(id, card);
-    this.#add(card.element);
-    return card;
-  }
-
-  #retract() {
-    this.#reply?.element.remove();
-    this.#reply = null;
-  }
-
-  #newReply() {
-    const reply = new Reply();
-    this.#add(reply.element);
-    return (this.#reply = reply);
-  }
-
-  #add(element) {
-    if (!element.matches(".note")) this.#reply = null;
-    return this.#messages.appendChild(element);
+  async #decide(approve, reason) {
+    this.#page.report("");
+    try {
+      await this.start("resume", { approve, reason });
+    } catch (error) {
+      if (error.status !== 409) throw error;
+      this.#page.report(word("decidedElsewhere")); // its card is about to change
+    }
   }
 }
-
-const outcome = (call) => (call.is_error ? "failed" : "done");

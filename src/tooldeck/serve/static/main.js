@@ -1,120 +1,162 @@
 // Puts the page together. The address's fragment names the thread on show.
 
+import { welcomeUser } from "./account.js";
+import { get } from "./api.js";
+import { Composer } from "./composer.js";
 import { Conversation } from "./conversation.js";
-import { $, ignoreStraySecondClicks, submitOnEnter } from "./dom.js";
+import { $, ignoreStraySecondClicks } from "./dom.js";
+import { draftOf } from "./drafts.js";
+import { asUploads } from "./files.js";
+import { followTheEnd } from "./scrolling.js";
 import { refreshHealth, showServers } from "./servers.js";
-import { pickTemplate, suggestTemplates } from "./templates.js";
+import { editTemplate, pickTemplate, suggestTemplates } from "./templates.js";
 import { ThreadList } from "./threads.js";
 import { switchLanguage, translatePage } from "./words.js";
 
-const REFRESH_MILLISECONDS = 15_000;
-const [message, scroller] = [$("#message"), $("#scroller")];
+const CATCH_UP_MILLISECONDS = 10_000;
+const RETRY_MILLISECONDS = 2000;
 
-// Runs go on while another thread is on show, and are kept until their end has been seen.
-const kept = new Map();
-let current;
-let following = true;
+const otherTabs = new BroadcastChannel("tooldeck.changes");
+const composer = new Composer(sendMessage);
+const threads = new ThreadList({ currentId: () => current.id, renamed: announceChange, deleted: forgetThread });
+let current = null;
+let wasRunning = false;
 
-const threads = new ThreadList({
-  currentId: () => current.id,
-  isRunning: (id) => kept.get(id)?.running,
-  deleted(id) {
-    kept.delete(id);
-    if (id === current.id) location.hash = "";
-  },
-});
-
-// crypto.randomUUID is missing from a page served over plain HTTP.
-const newId = () =>
-  [...crypto.getRandomValues(new Uint8Array(8))].map((it) => it.toString(16).padStart(2, "0")).join("");
-
-function show() {
-  if (current && !current.running) kept.delete(current.id);
+function showThread() {
   const id = new URLSearchParams(`id=${location.hash.slice(1)}`).get("id"); // unlike decodeURIComponent, never throws
-  current = kept.get(id) ?? new Conversation(id || newId(), changed);
-  if (id && !kept.has(id)) current.load();
+  const conversation = new Conversation(id || null, {
+    changed: drawFrame,
+    started: () => noteStart(conversation),
+    arrived: (message) => {
+      draftOf(conversation.id).remove(message);
+      composer.report("");
+    },
+    report: (problem) => composer.report(problem),
+    retry: retryTask,
+    edit: editTask,
+  });
+  current?.close();
+  current = conversation;
   $("#stage").replaceChildren(current.element);
-  $("#welcome").hidden = Boolean(id);
-  following = Boolean(id);
-  drawComposer();
+  followTheEnd(current.id !== null);
+  composer.show(current.id);
+  drawFrame();
   threads.draw();
-  if (!matchMedia("(pointer: coarse)").matches) message.focus();
+  current.catchUp();
 }
 
-function changed(conversation) {
-  if (conversation.running) kept.set(conversation.id, conversation);
-  drawComposer();
-  refresh();
+/** All that surrounds the conversation and depends on it. */
+function drawFrame() {
+  $("#welcome").hidden = !current.isBlank;
+  $("#title").textContent = current.title;
+  document.title = current.title ? `${current.title} · tooldeck` : "tooldeck";
+  composer.showRun(current);
+  if (wasRunning && !current.isRunning) refreshSidebar();
+  wasRunning = current.isRunning;
 }
 
-function refresh() {
+function noteStart(conversation) {
+  if (conversation === current) {
+    followTheEnd();
+    if (!location.hash) {
+      history.pushState(null, "", `#${encodeURIComponent(current.id)}`);
+      composer.moveTo(current.id);
+    }
+  } else if (conversation.id === current.id) {
+    current.catchUp();
+  }
+  otherTabs.postMessage(null);
+  threads.refresh();
+}
+
+function sendMessage(text, files) {
+  followTheEnd();
+  return current.start("chat", { message: text, files: asUploads(files) }, { text, files });
+}
+
+function sendTemplate({ template, variables, added, text = template }, files) {
+  followTheEnd();
+  return current.start("run", { template, variables, task: added, files: asUploads(files) }, { text, files });
+}
+
+/** The draft's files go with it. */
+function runTemplate(template, variables) {
+  composer.submit("", (files) => sendTemplate({ template, variables }, files));
+}
+
+/** Its files are in the thread already, where the model sees them. */
+function retryTask(task) {
+  composer.attempt(() => (task.template ? sendTemplate(task, []) : sendMessage(task.text, [])));
+}
+
+function editTask(task) {
+  if (task.template) composer.attempt(() => editTemplate(task, runTemplate));
+  else composer.edit(task.text);
+}
+
+function forgetThread(id) {
+  const draft = draftOf(id);
+  draft.remove(draft);
+  if (id === current.id) location.hash = "";
+  announceChange();
+}
+
+function announceChange() {
+  otherTabs.postMessage(null);
+  catchUp();
+}
+
+function catchUp() {
+  if (document.hidden) return current.pause();
+  current.catchUp();
+  refreshSidebar();
+}
+
+function refreshSidebar() {
   threads.refresh();
   refreshHealth();
 }
 
-function drawComposer() {
-  $("#send").hidden = $("#pick").disabled = current.running;
-  $("#stop").hidden = !current.running;
-  $("#send").disabled = !message.value.trim();
-  message.style.height = "0";
-  message.style.height = `${message.scrollHeight}px`;
-}
-
-function beginTurn() {
-  if (!location.hash) history.pushState(null, "", `#${current.id}`);
-  $("#welcome").hidden = true;
-  following = true;
-  return current;
-}
-
-const runTemplate = (name, variables) => beginTurn().runTemplate(name, variables);
-
-$("#composer").onsubmit = async (event) => {
-  event.preventDefault();
-  const text = message.value;
-  if (current.running || !text.trim()) return;
-  message.value = "";
-  if (await beginTurn().send(text)) return;
-  message.value = [text, message.value].filter(Boolean).join("\n");
-  drawComposer();
-};
-submitOnEnter(message).oninput = drawComposer;
-$("#stop").onclick = () => current.stop();
-$("#pick").onclick = () => pickTemplate(runTemplate);
-$("#health").onclick = showServers;
-$("#language").onclick = switchLanguage;
-$("#theme").onclick = () => {
+function switchTheme() {
   const style = document.documentElement.style;
   const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
   const next = (style.colorScheme || system) === "dark" ? "light" : "dark";
   style.colorScheme = next === system ? "" : next;
   localStorage.setItem("tooldeck.theme", style.colorScheme);
-};
-$("#menu").onclick = () => document.body.classList.add("drawer");
-$("#scrim").onclick = () => document.body.classList.remove("drawer");
-$("#sidebar").onclick = (event) => event.target.closest("a") && document.body.classList.remove("drawer");
+}
 
-// Follow the answer as it grows, unless the reader has scrolled up or opened a card to read it.
-let lastTop = 0;
-scroller.onscroll = () => {
-  const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 8;
-  following = atEnd || (following && scroller.scrollTop >= lastTop);
-  lastTop = scroller.scrollTop;
-};
-scroller.onclick = (event) => {
-  if (event.target.closest("summary")) following = false;
-  if (event.target.closest(".approval button, .actions button")) following = true;
-};
-const follower = new ResizeObserver(() => following && scroller.scrollTo(0, scroller.scrollHeight));
-for (const element of [scroller, $("#stage")]) follower.observe(element);
-
-addEventListener("hashchange", show);
-addEventListener("focus", refresh);
-addEventListener("beforeunload", (event) => [...kept.values()].some((it) => it.running) && event.preventDefault());
-setInterval(() => document.hidden || refresh(), REFRESH_MILLISECONDS);
+/** Nothing can be shown before it is known whose threads and drafts these are. */
+async function findUser() {
+  for (;;) {
+    try {
+      return (await get("whoami")).user;
+    } catch (error) {
+      composer.report(error.message);
+      await new Promise((resolve) => setTimeout(resolve, RETRY_MILLISECONDS));
+    }
+  }
+}
 
 translatePage();
 ignoreStraySecondClicks();
-show();
-refresh();
+$("#theme").onclick = switchTheme;
+$("#language").onclick = switchLanguage;
+$("#menu").onclick = () => document.body.classList.add("drawer");
+$("#scrim").onclick = () => document.body.classList.remove("drawer");
+$("#sidebar").onclick = (event) => {
+  if (event.target.closest("a")) document.body.classList.remove("drawer");
+};
+$("#stop").onclick = () => composer.attempt(() => current.stop());
+$("#pick").onclick = () => pickTemplate(runTemplate);
+$("#health").onclick = showServers;
+
+welcomeUser(await findUser());
+showThread();
+refreshSidebar();
 suggestTemplates(runTemplate);
+
+addEventListener("hashchange", showThread);
+for (const moment of ["focus", "online", "visibilitychange"]) addEventListener(moment, catchUp);
+addEventListener("translated", () => threads.draw());
+otherTabs.onmessage = catchUp;
+setInterval(catchUp, CATCH_UP_MILLISECONDS);

@@ -4,7 +4,7 @@ import { get } from "./api.js";
 import { $, form, h, openDialog, redraw, say, submitOnEnter } from "./dom.js";
 import { caption, refuseBlank } from "./fields.js";
 import { refreshHealth, serverNews } from "./servers.js";
-import { language } from "./words.js";
+import { language, word } from "./words.js";
 
 const SUGGESTED = 4;
 const TYPING_PAUSE_MILLISECONDS = 150;
@@ -49,6 +49,17 @@ export function pickTemplate(run) {
   find();
 }
 
+/** Opens the form of a turn's template, with that turn's values. */
+export async function editTemplate({ template: name, variables }, run) {
+  const templates = await get(`templates?${new URLSearchParams({ language: language(), wait: false })}`);
+  const template = templates.find((listed) => originalOf(listed.name) === originalOf(name));
+  if (!template) throw new Error(word("templateGone", name));
+  typedValues.set(originalOf(name), new Map(Object.entries(variables ?? {})));
+  fillIn(template, run);
+}
+
+const originalOf = (name) => name.replace(/@[a-z\d-]+$/, "");
+
 /** Gives a function that fetches the templates near a question. An answer that has been overtaken is dropped. */
 function templateLoader(show, showError) {
   let newest;
@@ -79,7 +90,7 @@ function card({ name, title, description, problem }, onclick) {
 }
 
 function fillIn({ name, title, description, variables, labels }, run) {
-  const original = name.replace(/@[a-z\d-]+$/, "");
+  const original = originalOf(name);
   if (!typedValues.has(original)) typedValues.set(original, new Map());
   const typed = typedValues.get(original);
   const labelOf = new Map(Object.entries(labels));

@@ -1,93 +1,99 @@
-// The list of threads in the sidebar.
+// The list of threads in the sidebar: by date, with a search.
 
-import { get, request, threadPath } from "./api.js";
-import { $, button, form, h, iconButton, openDialog, say } from "./dom.js";
+import { get } from "./api.js";
+import { $, arrange, button, h, iconButton, redraw, say } from "./dom.js";
+import { dateText } from "./formats.js";
+import { askToDelete, askToRename } from "./thread-dialogs.js";
+import { word } from "./words.js";
 
 const PAGE = 100;
+const TYPING_PAUSE = 200;
 const DAY = 86_400_000;
+const GENERATED_ID = /^[0-9a-f]{16}$/;
 
 export class ThreadList {
+  #search = $("#find");
+  #more = button(".quiet", "more", () => this.#showMore());
+  #page;
   #threads = null;
   #limit = PAGE;
-  #asked = 0;
-  #drawn = "";
+  #latestRequest = 0;
+  #rows = new Map();
 
-  /** `page` has `currentId()`, `isRunning(id)` and `deleted(id)`. */
+  /** `page` has `currentId()`, `renamed()` and `deleted(id)`. */
   constructor(page) {
-    this.page = page;
+    this.#page = page;
+    let timer = 0;
+    this.#search.oninput = () => {
+      clearTimeout(timer);
+      this.#limit = PAGE;
+      timer = setTimeout(() => this.refresh(), TYPING_PAUSE);
+    };
   }
 
   async refresh() {
-    const asked = ++this.#asked;
-    this.draw();
-    const threads = await get(`threads?limit=${this.#limit}`).catch(() => this.#threads);
-    if (asked !== this.#asked) return;
+    const thisRequest = ++this.#latestRequest;
+    const query = new URLSearchParams({ q: this.#search.value.trim(), limit: this.#limit });
+    const threads = await get(`threads?${query}`).catch(() => this.#threads);
+    if (thisRequest !== this.#latestRequest) return;
     this.#threads = threads;
     this.draw();
   }
 
   draw() {
     if (!this.#threads) return;
-    const title = this.#threads.find(({ id }) => id === this.page.currentId())?.title ?? "";
-    $("#title").textContent = title;
-    document.title = title ? `${title} · tooldeck` : "tooldeck";
-    const rows = this.#threads.flatMap((thread, position, all) => [
-      ...(position && age(all[position - 1]) === age(thread) ? [] : [say("h2", age(thread))]),
-      this.#row(thread),
-    ]);
-    if (!rows.length) rows.push(say("p.note", "noThreads"));
-    if (this.#threads.length === this.#limit) rows.push(button(".quiet", "more", () => this.#more()));
-    // Drawing the same again would take the keyboard's focus away.
-    const drawn = rows.map((row) => row.outerHTML).join("");
-    if (drawn !== this.#drawn) $("#threads").replaceChildren(...rows);
-    this.#drawn = drawn;
+    const rows = new Map();
+    const parts = [];
+    let lastPeriod = null;
+    for (const thread of this.#threads) {
+      const period = periodOf(new Date(thread.updated * 1000));
+      if (period !== lastPeriod) parts.push(h("h2", {}, period));
+      lastPeriod = period;
+      const row = this.#rows.get(thread.id) ?? h("div.thread");
+      const isCurrent = thread.id === this.#page.currentId();
+      redraw(row, [thread, period, isCurrent], () => this.#rowParts(thread, isCurrent));
+      rows.set(thread.id, row);
+      parts.push(row);
+    }
+    this.#rows = rows;
+    if (!parts.length) parts.push(say("p.note", this.#search.value ? "noMatches" : "noThreads"));
+    arrange($("#threads"), [...parts, this.#threads.length === this.#limit && this.#more]);
   }
 
-  #more() {
+  #showMore() {
     this.#limit += PAGE;
     this.refresh();
   }
 
-  #row({ id, title, status }) {
-    const state = this.page.isRunning(id) ? "running" : status === "paused" && "waiting";
+  #rowParts(thread, isCurrent) {
+    const { id, title, status, running, updated } = thread;
+    const state = running ? "running" : status === "paused" && "waiting";
     const link = h(
       "a",
-      { href: `#${encodeURIComponent(id)}`, title, ariaCurrent: id === this.page.currentId() ? "page" : null },
+      { href: `#${encodeURIComponent(id)}`, title, ariaCurrent: isCurrent ? "page" : null },
       state && h(`i.dot.${state}`, { role: "img", data: { label: `call.${state}` } }),
-      h("span", {}, title || id),
+      h("span.about", {}, h("span", {}, title || id), title && !GENERATED_ID.test(id) && h("code", {}, id)),
     );
-    return h(
-      "div.thread",
-      {},
-      link,
-      iconButton("trash", "delete", () => this.#confirmDelete(id, title)),
-    );
-  }
-
-  #confirmDelete(id, title) {
-    const problem = h("p.problem", { role: "alert" });
-    const remove = async () => {
-      try {
-        await request("DELETE", threadPath(id));
-      } catch (error) {
-        if (error.status !== 404) return problem.replaceChildren(error.message);
-      }
-      dialog.close();
-      this.page.deleted(id);
-      this.refresh();
-    };
-    const actions = h(
-      "div.actions",
-      {},
-      button("", "cancel", () => dialog.close()),
-      say("button.danger", "delete"),
-    );
-    const dialog = openDialog(say("h2", "deleteTitle"), form(remove, h("p", {}, title), problem, actions));
+    const rename = iconButton("pencil", "rename", () => askToRename(thread, this.#page.renamed));
+    const remove = iconButton("trash", "delete", () => askToDelete(thread, () => this.#page.deleted(id)));
+    return [link, timeOf(new Date(updated * 1000)), rename, remove];
   }
 }
 
-function age({ updated }) {
-  const sinceMidnight = updated * 1000 - new Date().setHours(0, 0, 0, 0);
-  if (sinceMidnight >= 0) return "today";
-  return sinceMidnight > -7 * DAY ? "week" : "older";
+/** 0 for today. Rounded, since a day is an hour longer or shorter when the clocks change. */
+function daysSince(date) {
+  const midnightOf = (moment) => new Date(moment).setHours(0, 0, 0, 0);
+  return Math.round((midnightOf(Date.now()) - midnightOf(date)) / DAY);
+}
+
+function periodOf(date) {
+  const days = daysSince(date);
+  if (days <= 0) return word("today");
+  if (days === 1) return word("yesterday");
+  return days <= 7 ? word("week") : dateText(date, { year: "numeric", month: "long" });
+}
+
+function timeOf(date) {
+  const parts = daysSince(date) <= 1 ? { timeStyle: "short" } : { month: "short", day: "numeric" };
+  return h("time", { dateTime: date.toISOString() }, dateText(date, parts));
 }

@@ -1,0 +1,146 @@
+// The box where a message is written. It shows the draft of the thread on show.
+
+import { $, arrange, isTouchScreen, submitOnEnter } from "./dom.js";
+import { draftOf } from "./drafts.js";
+import { checkRoomFor, fileChip, readFile } from "./files.js";
+import { translate } from "./words.js";
+
+export class Composer {
+  #box = submitOnEnter($("#message"));
+  #draft = null;
+  #chips = new WeakMap();
+  #isRunning = false;
+
+  /** `send(text, files)` throws if the server does not take them. */
+  constructor(send) {
+    this.#box.oninput = () => this.#draft.setText(this.#box.value);
+    $("#composer").onsubmit = (event) => {
+      event.preventDefault();
+      const { text } = this.#draft;
+      if (text.trim() && !this.#isRunning) this.submit(text, (files) => send(text, files));
+    };
+    this.#acceptFiles();
+  }
+
+  show(threadId) {
+    this.#useDraft(draftOf(threadId));
+    this.report("");
+    $("#composer").inert = this.#box.disabled = false;
+    if (!isTouchScreen()) this.#box.focus();
+  }
+
+  /** The new chat has become this thread, and takes along what was typed meanwhile. */
+  moveTo(threadId) {
+    const { text, files } = this.#draft;
+    this.#draft.remove({ text, files });
+    this.#useDraft(draftOf(threadId));
+    this.#draft.add({ text, files });
+  }
+
+  showRun({ isRunning, canStop }) {
+    this.#isRunning = isRunning;
+    $("#stop").hidden = !canStop;
+    this.#drawButtons();
+  }
+
+  /** Gives the draft's files to `deliver`, and takes them and `text` out of it. */
+  submit(text, deliver) {
+    const { files } = this.#draft;
+    this.attempt(() => this.#draft.send({ text, files }, () => deliver(files)));
+  }
+
+  /** Shows why `action` failed, if it does. */
+  async attempt(action) {
+    this.report("");
+    try {
+      await action();
+    } catch (error) {
+      this.report(error.message);
+    }
+  }
+
+  report(problem) {
+    $("#refusal").textContent = problem;
+  }
+
+  edit(text) {
+    if (!this.#draft.text.startsWith(text)) this.#draft.add({ text });
+    this.#box.focus();
+  }
+
+  #useDraft(draft) {
+    this.#draft?.removeEventListener("change", this.#draw);
+    this.#draft = draft;
+    draft.addEventListener("change", this.#draw);
+    this.#draw();
+  }
+
+  #draw = () => {
+    const { text, files } = this.#draft;
+    if (this.#box.value !== text) this.#box.value = text;
+    this.#box.dataset.placeholder = files.length ? "messageForFiles" : "message";
+    translate(this.#box);
+    this.#box.style.height = "0";
+    this.#box.style.height = `${this.#box.scrollHeight}px`;
+    const chips = files.map((file) => this.#chipFor(file));
+    arrange($("#files"), chips);
+    this.#drawButtons();
+  };
+
+  #drawButtons() {
+    $("#send").disabled = this.#isRunning || !this.#draft.text.trim();
+    $("#pick").disabled = this.#isRunning;
+  }
+
+  #chipFor(file) {
+    const remove = () => {
+      this.#draft.setFiles(this.#draft.files.filter((other) => other !== file));
+      this.report("");
+    };
+    if (!this.#chips.has(file)) this.#chips.set(file, fileChip(file, remove));
+    return this.#chips.get(file);
+  }
+
+  #acceptFiles() {
+    const chooser = $("#chooser");
+    $("#attach").onclick = () => chooser.click();
+    chooser.onchange = () => {
+      this.#attach([...chooser.files]);
+      chooser.value = "";
+    };
+    this.#box.onpaste = (event) => {
+      const { files, types } = event.clipboardData;
+      const isFromDocument = types.includes("text/html") && types.includes("text/plain"); // with a picture of itself
+      if (!files.length || isFromDocument) return;
+      event.preventDefault();
+      this.#attach([...files]);
+    };
+    document.ondragover = (event) => {
+      if (!event.dataTransfer.types.includes("Files")) return;
+      event.preventDefault();
+      $("#drop").hidden = false;
+    };
+    $("#drop").ondragleave = () => ($("#drop").hidden = true);
+    document.ondrop = (event) => {
+      $("#drop").hidden = true;
+      if (!event.dataTransfer.files.length) return;
+      event.preventDefault();
+      if (this.#draft) this.#attach([...event.dataTransfer.files]);
+    };
+  }
+
+  async #attach(chosen) {
+    const draft = this.#draft;
+    const problems = [];
+    for (const given of chosen) {
+      try {
+        const file = await readFile(given);
+        checkRoomFor(file, draft.files);
+        draft.setFiles([...draft.files, file]);
+      } catch (error) {
+        problems.push(error.message);
+      }
+    }
+    this.report(problems.join("\n"));
+  }
+}

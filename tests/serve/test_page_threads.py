@@ -1,0 +1,223 @@
+"""The composer's drafts and files, the list of threads, and signing in and out."""
+
+import contextlib
+import sqlite3
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+from support.media import RED, colours_in, image
+from support.servers import wait_until
+from support.web import API_KEY
+from support.web_browser import button, come_back_to, send, wait_for_the_end
+
+from tooldeck.media.attached import MAX_FILES
+from tooldeck.media.formats import MAX_FILE_BYTES
+from tooldeck.serve.access import access_for
+from tooldeck.threads.store import Thread, new_id
+
+GIVE_FILE = """(box, [how, name, text]) => {
+  const data = new DataTransfer();
+  data.items.add(new File([text], name));
+  const options = { bubbles: true, cancelable: true, clipboardData: data, dataTransfer: data };
+  box.dispatchEvent(how === "paste" ? new ClipboardEvent(how, options) : new DragEvent(how, options));
+}"""
+STORED_FILES = """async () => {
+  const done = (request) => new Promise((resolve) => (request.onsuccess = () => resolve(request.result)));
+  const database = await done(indexedDB.open("tooldeck"));
+  return done(database.transaction("files").objectStore("files").count());
+}"""
+
+
+def attach(page, *files):
+    expect(page.locator("#message")).to_be_enabled()
+    given = [{"name": name, "mimeType": kind, "buffer": data} for name, kind, data in files]
+    page.locator("#chooser").set_input_files(given)
+
+
+def sign_in(page, token, *, remember=False):
+    page.locator("input[type=password]").fill(token)
+    page.get_by_label("Remember it").set_checked(remember)
+    button(page, "Sign in").click()
+
+
+@pytest.fixture
+def shared_api(serve, provider):
+    return serve({}, issuer=access_for("127.0.0.1").issuer, api_key=API_KEY)
+
+
+def test_a_draft_stays_with_its_thread_also_after_a_reload(visit, api):
+    api.ok("/chat", message="Old", thread_id="t")
+    page = visit(api)
+    box, chips = page.locator("#message"), page.locator("#files .file")
+    box.fill("For a new chat")
+    page.get_by_role("link", name="Old").click()
+    expect(box).to_be_empty()
+    box.fill("For the old one")
+    attach(page, ("notes.txt", "text/plain", b"notes"))
+    wait_until(lambda: page.evaluate(STORED_FILES) == 1)
+    page.reload()
+    expect(box).to_have_value("For the old one")
+    expect(chips).to_have_text("notes.txt")
+    page.get_by_role("link", name="New chat").click()
+    expect(box).to_have_value("For a new chat")
+    expect(chips).to_have_count(0)
+    button(page, "Send").click()
+    expect(page.locator(".reply")).to_have_text("For a new chat")
+    page.goto(api.url)
+    expect(box).to_be_enabled()
+    expect(box).to_be_empty()
+
+
+def test_files_are_chosen_pasted_or_dropped_and_shown_on_their_turn(page, model):
+    attach(page, ("red.png", "image/png", image(RED)), ("unwanted.txt", "text/plain", b"unwanted"))
+    button(page.locator(".file", has_text="unwanted"), "Remove").click()
+    page.locator("#message").evaluate(GIVE_FILE, ["paste", "pasted.txt", "from the clipboard"])
+    expect(page.locator("#files .file")).to_have_count(2)
+    page.locator("#message").evaluate(GIVE_FILE, ["drop", "<b>表.csv", "from the desktop"])
+    expect(page.locator("#files .file")).to_have_count(3)
+    send(page, "Read them")
+    wait_for_the_end(page)
+    page.reload()
+    expect(page.locator(".task .file")).to_have_text(["red.png", "pasted.txt", "<b>表.csv"])
+    expect(page.locator(".task img")).to_have_js_property("naturalWidth", 64)
+    expect(page.locator(".said")).to_have_text("Read them")
+    expect(page.locator("#files .file")).to_have_count(0)
+    sent = str(model.requests[0])
+    assert "from the clipboard" in sent and "from the desktop" in sent and "unwanted" not in sent
+    assert colours_in(model.requests[0]) == [RED]
+
+
+def test_files_past_the_limits_are_refused_by_name_and_the_rest_are_kept(page, model):
+    sizes = {"huge": MAX_FILE_BYTES + 1, "empty": 0, "big": 12 * 2**20, "also-big": 12 * 2**20}
+    sizes |= {f"small-{number}": 1 for number in range(1, MAX_FILES + 1)}
+    for name, size in sizes.items():
+        Path(name).write_bytes(b"a" * size)
+    expect(page.locator("#message")).to_be_enabled()
+    page.locator("#chooser").set_input_files(list(sizes))
+    for refusal in ("“huge” is over", "“empty” is empty", "“also-big” does not fit", "“small-20” does not fit"):
+        expect(page.locator("#refusal")).to_contain_text(refusal)
+    expect(page.locator("#files .file")).to_have_count(MAX_FILES)
+    for _ in range(2):
+        button(page, "Remove").first.click()
+    attach(page, ("song.mp3", "audio/mpeg", b"ID3\x04" + bytes(100)))
+    expect(page.locator("#files .file").last).to_have_text("song.mp3")
+    send(page, "Listen")
+    expect(page.locator("#refusal")).to_contain_text('"song.mp3"')
+    expect(page.locator("#message")).to_have_value("Listen")
+    expect(page.locator("#files .file")).to_have_count(MAX_FILES - 1)
+    assert model.requests == []
+
+
+def test_it_retries_a_failed_load_and_catches_up_with_turns_and_deletions(visit, api):
+    api.ok("/chat", message="First", thread_id="t")
+    page = visit(api)
+    page.route("**/threads/t?*", lambda route: route.abort())
+    page.get_by_role("link", name="First").click()
+    expect(page.locator(".notice")).to_contain_text("cannot be reached")
+    page.unroute("**/threads/t?*")
+    expect(page.locator(".reply")).to_have_text(["First"])
+    expect(page.locator(".notice")).to_be_empty()
+    api.ok("/chat", message="Second", thread_id="t")
+    come_back_to(page)
+    expect(page.locator(".reply")).to_have_text(["First", "Second"])
+    page.locator("#message").fill("Unsent")
+    api.delete("/threads/t")
+    come_back_to(page)
+    expect(page.locator(".notice")).to_contain_text("was deleted")
+    expect(page.locator(".turn, #threads a")).to_have_count(0)
+    button(page, "Send").click()
+    expect(page.locator(".reply")).to_have_text(["Unsent"])
+
+
+def test_a_long_thread_opens_at_its_end_and_shows_the_rest_when_asked(visit, serve):
+    api = serve({})
+    for number in range(32):
+        api.ok("/chat", message=f"Turn {number}", thread_id="t")
+    page = visit(api, "/#t")
+    expect(page.locator(".turn")).to_have_count(30)
+    expect(page.locator(".reply").last).to_be_in_viewport()
+    send(page, "Turn 32")
+    wait_for_the_end(page)
+    button(page, "Show earlier messages").click()
+    expect(page.locator(".reply")).to_have_text([f"Turn {number}" for number in range(33)])
+    expect(page.locator(".reply").nth(2)).to_be_in_viewport()
+
+
+def test_300_threads_have_dates_names_a_search_and_new_titles(visit, serve):
+    api = serve({})
+    api.ok("/chat", message="The oldest", thread_id="nightly-report")
+    with contextlib.closing(sqlite3.connect("home/threads.sqlite")) as database, database:
+        database.execute("UPDATE tooldeck_threads SET updated = ?", [datetime(2020, 3, 1, tzinfo=UTC).timestamp()])
+    for number in range(299):
+        api.server.service.store.save(Thread(new_id(), f"Thread {number}", "ok"), {})
+    page = visit(api, timezone_id="UTC")
+    links = page.locator("#threads a")
+    expect(links).to_have_count(100)
+    expect(page.locator("#threads h2").first).to_have_text("Today")
+    for count in (200, 300):
+        button(page, "Show more").click()
+        expect(links).to_have_count(count)
+    expect(page.locator("#threads h2").last).to_have_text("March 2020")
+    expect(page.locator("#threads time").last).to_have_text("Mar 1")
+    page.get_by_placeholder("Find a conversation").fill("nightly")
+    expect(links).to_have_count(1)
+    expect(links.locator("code")).to_have_text("nightly-report")
+    links.click()
+    button(page, "Rename").click()
+    page.get_by_label("Title").fill("<i>夜间</i> 100%")
+    button(page, "Save").click()
+    expect(page.locator("#title")).to_have_text("<i>夜间</i> 100%")
+    page.get_by_placeholder("Find a conversation").fill("%")
+    expect(links).to_contain_text(["<i>夜间</i> 100%"])
+    page.get_by_placeholder("Find a conversation").fill("nowhere")
+    expect(page.locator("#threads")).to_have_text("No conversation matches.")
+
+
+def test_each_user_has_their_own_threads_and_signing_out_leaves_nothing_in_any_tab(visit, shared_api, provider):
+    shared_api.ok("/chat", message="Of Bob", user="bob")
+    page = visit(shared_api)
+    sign_in(page, provider.token("ann"), remember=True)
+    expect(page.locator("#account")).to_contain_text("ann")
+    send(page, "Of Ann")
+    expect(page.locator("#threads a")).to_have_text(["Of Ann"])
+    page.locator("#message").fill("A secret draft")
+    attach(page, ("secret.txt", "text/plain", b"secret"))
+    wait_until(lambda: page.evaluate(STORED_FILES) == 1)
+    other = visit(shared_api, "/#" + page.url.partition("#")[2], beside=page)
+    expect(other.locator(".said")).to_have_text("Of Ann")
+    button(page, "Sign out").click()
+    for tab in (page, other):
+        expect(tab.get_by_role("dialog")).to_contain_text("Sign in")
+        assert "Of Ann" not in tab.content() and "#" not in tab.url
+        assert tab.evaluate("localStorage.length + sessionStorage.length") + tab.evaluate(STORED_FILES) == 0
+    sign_in(page, provider.token("bob"))
+    expect(page.locator("#threads a")).to_have_text(["Of Bob"])
+
+
+def test_an_expired_token_asks_again_and_only_its_own_user_gets_the_draft(visit, shared_api, provider):
+    def let_it_expire():
+        expired = f"Bearer {provider.token('ann', exp=int(time.time()) - 600)}"
+        headers = {"content-type": "application/json", "authorization": expired}
+        page.route("**/runs", lambda route: route.continue_(headers=headers), times=1)
+
+    page = visit(shared_api)
+    sign_in(page, provider.token("ann"))
+    let_it_expire()
+    send(page, "First")
+    expect(page.get_by_role("dialog")).to_contain_text("has expired")
+    sign_in(page, provider.token("ann"))
+    expect(page.locator(".reply")).to_have_text("First")
+    page.get_by_role("link", name="New chat").click()
+    let_it_expire()
+    send(page, "Meant as Ann")
+    sign_in(page, provider.token("bob"))
+    expect(page.locator("#account")).to_contain_text("bob")
+    expect(page.locator("#message")).to_be_enabled()
+    expect(page.locator("#message")).to_be_empty()
+    assert shared_api.get("/threads?user=bob").json() == []
+    button(page, "Sign out").click()
+    sign_in(page, provider.token("ann"))
+    expect(page.locator("#message")).to_have_value("Meant as Ann")
