@@ -178,4 +178,4 @@ def test_an_issuer_that_publishes_no_keys_has_withdrawn_them(api, provider, eage
     provider.published.clear()
     monkeypatch.setattr(tokens, "FRESH_FOR", 0)
     wait_until(lambda: status(api, token) == 401)
-    assert "cannot be fetched" not in caplog.text
+    assert "cannot be fetched" not in caplog.text and caplog.text.count("so no JWT is accepted") == 1

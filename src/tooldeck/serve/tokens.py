@@ -67,8 +67,10 @@ class Keys:
     async def _fetch(self) -> None:
         try:
             async with asyncio.timeout(FETCH_TIMEOUT):
-                self._keys = _signing_keys_in(await self._download())
-            self._fetched_at, self.is_unreachable = time.monotonic(), False
+                keys = _signing_keys_in(await self._download())
+            if not keys and (self._keys or self._age > TRUSTED_FOR):
+                log.warning("TOOLDECK_JWKS_URL has no public RSA, ECDSA or EdDSA signing key, so no JWT is accepted.")
+            self._keys, self._fetched_at, self.is_unreachable = keys, time.monotonic(), False
         except Exception as error:  # whatever the host does, the keys that are known stay
             if not self.is_unreachable:
                 log.warning("The keys at TOOLDECK_JWKS_URL cannot be fetched: %s", describe(error))
