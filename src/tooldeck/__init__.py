@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from tooldeck.toolbox.listener import Question
     from tooldeck.toolbox.toolbox import Toolbox
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Agent",
     "ConfigError",
