@@ -7,7 +7,7 @@ import pytest
 from mcp.server.fastmcp import Context, FastMCP
 from playwright.sync_api import expect
 from support.model import call, script
-from support.servers import raw, write_config
+from support.servers import lab, lines, raw, wait_until, write_config
 from support.web_browser import button, send
 
 from tooldeck import Toolbox
@@ -103,3 +103,17 @@ def test_what_a_form_shows_is_what_is_sent(visit, serve, desk, model):
         "end": "2030-01-03T00:00:00.000Z",
         "name": "Ann",
     }
+
+
+def test_a_question_that_another_run_kept_back_is_explained_and_has_no_tick(visit, serve):
+    api, log = serve({"lab": lab()}), str(Path("log").absolute())
+    api.start(chat={"message": script([call("sleep", seconds=600, log=log)])})
+    wait_until(lambda: lines(log))
+    page = visit(api, locale="zh-CN")
+    send(page, script([call("interview")], "Done"))
+    for _ in range(2):
+        expect(page.locator(".reply")).to_have_text("Done")
+        expect(page.locator(".question")).to_contain_text("另一个任务正在使用此服务器")
+        expect(page.locator(".call summary")).to_contain_text("提问被拒绝")
+        expect(page.locator(".call summary svg.check")).to_have_count(0)
+        page.reload()

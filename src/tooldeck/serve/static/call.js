@@ -16,6 +16,7 @@ const ICONS = {
   waiting: "pause",
   queued: "pause",
   interrupted: "dash",
+  unasked: "dash",
 };
 
 export class CallCard {
@@ -138,7 +139,10 @@ function isCode({ server, tool, arguments: given }) {
 }
 
 /** One that waits with nothing to approve is held up by another call. */
-const stateOf = ({ state, approval }) => (state === "waiting" && !approval ? "queued" : state);
+function stateOf({ state, approval, question_declined: isQuestionDeclined }) {
+  if (state === "waiting" && !approval) return "queued";
+  return state === "done" && isQuestionDeclined ? "unasked" : state;
+}
 
 function summaryOf(call, state) {
   const values = Object.values(call.arguments).map((value) => asText(value).slice(0, 200));

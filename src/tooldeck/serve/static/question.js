@@ -15,10 +15,7 @@ export function questionCard({ id, server, message, schema, url }) {
     ...field(name, property, required.includes(name)),
   }));
   const problem = h("p.problem", { role: "alert" });
-  const close = (state, reason) => {
-    if (state) element.lastChild.replaceWith(outcome(state, reason));
-    else controls.replaceWith(outcome("declined"));
-  };
+  const close = (state, reason) => element.lastChild.replaceWith(outcome(state, reason));
   const send = async (answer) => {
     controls.inert = true;
     try {

@@ -72,6 +72,7 @@ const WORDS = {
   "call.denied": ["Denied", "已拒绝"],
   "call.waiting": ["Needs approval", "等待批准"],
   "call.queued": ["Waiting", "等待中"],
+  "call.unasked": ["Question declined", "提问被拒绝"],
   "call.interrupted": ["Not finished", "未完成"],
   approve: ["Approve", "批准"],
   approveAll: ["Approve all {}", "全部批准（{}）"],
