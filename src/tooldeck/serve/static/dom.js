@@ -15,7 +15,7 @@ export function h(spec, { data, ...properties } = {}, ...children) {
   return element;
 }
 
-/** Makes those the children, leaving out the falsy. One that stays is not moved, so it keeps its focus and selection. */
+/** Makes those the children, less the falsy. One that stays is not moved, so it keeps its focus and selection. */
 export function arrange(parent, children) {
   const wanted = new Set(children.filter(Boolean));
   for (const child of [...parent.children]) if (!wanted.has(child)) child.remove();
