@@ -16,7 +16,7 @@ from support.surface_keys import empty_project, printed_json
 from support.web import serve_command
 
 # What is inside these is the user's, a server's or LangChain's.
-_OPAQUE = {"arguments", "data", "input", "input_schema", "output", "parameters", "schema", "variables"}
+_OPAQUE = {"arguments", "data", "input", "input_schema", "labels", "output", "parameters", "schema", "variables"}
 _PICTURE = {"content": [{"type": "image", "mimeType": "image/png", "data": "aGk="}]}
 _SHELF = """
 from mcp.server.fastmcp import FastMCP
@@ -125,6 +125,8 @@ def _described(schema, schemas, path=""):
     """Each field's path, and each of its fixed values."""
     schema = _resolved(schema, schemas)
     yield from (f"{path}={value}" for value in schema.get("enum", []))
+    if "const" in schema:
+        yield f"{path}={schema['const']}"
     for part in schema.get("anyOf", []):
         yield from _described(part, schemas, path)
     if "items" in schema:

@@ -85,7 +85,7 @@ def template_keys():
     with empty_project():
         write_config(quick=raw("echo"))
         Path("prompts").mkdir()
-        unset, *given = [listed(value) for value in ("", "system", True, 7, _MISFIT)]
+        unset, *given = [listed(value) for value in ("", "system", True, 7, _MISFIT, {"zh": "text"})]
     for word in words:
         if any(templates.get(f"key-{word}") != unset.get(f"key-{word}") for templates in given):
             yield f"template key {word}"
