@@ -7,13 +7,15 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from mcp.server.fastmcp import Context, FastMCP
 from support.model import call, delta, error, event_stream, gated, script
 from support.servers import lab, lines, wait_until
 
-from tooldeck import loop
+from tooldeck import loop, secrets
 from tooldeck.config.locations import home
 from tooldeck.serve import questions
 from tooldeck.serve.detached import feed, registry
+from tooldeck.threads.store import Store
 
 
 @pytest.fixture
@@ -285,7 +287,7 @@ def test_shutdown_waits_for_a_run_that_nobody_follows_or_records_why_not(serve, 
 
 
 def test_a_run_can_be_stopped_before_its_task_is_stored(api, model, monkeypatch):
-    monkeypatch.setattr(registry, "_STOP_SECONDS", 0.1)
+    monkeypatch.setattr(registry, "_PATIENCE_SECONDS", 0.1)
     with ThreadPoolExecutor(1) as pool, api.server.service.store.lock_run("early"):  # as another replica might
         starting = pool.submit(api.post, "/runs", json={"id": "early", "chat": {"message": "Hi"}})
         wait_until(lambda: len(api.server.service.runs))
@@ -298,3 +300,62 @@ def test_a_provider_s_failure_is_the_run_s_result(api, model):
     model.replies = [error(400, "Not today")]
     result = api.follow(api.start(chat={"message": "Hi"}))[-1]["result"]
     assert (result["status"], result["error_code"]) == ("error", "model_failed") and "Not today" in result["error"]
+
+
+def test_an_answer_that_no_replica_takes_is_not_left_in_the_database(serve, monkeypatch):
+    monkeypatch.setattr(registry, "_PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(Store, "asked_among", lambda store, runs: [])  # as if the one that has the run were frozen
+    one, other = serve({"lab": lab()}), serve()
+    run = one.start(chat=chat([call("interview")], questions=True))
+    wait_until(lambda: len(other.thread(run)["turns"][0]["items"]) == 2)
+    question = other.thread(run)["turns"][0]["items"][1]["question"]
+    assert other.post(f"/questions/{question['id']}", json={"answer": {"name": "Lin"}}).status_code == 503
+    assert other.server.service.store.find_run(run["id"]).answer is None
+
+
+def test_a_page_to_visit_is_shown_whole_and_stored_without_its_secret(serve):
+    server, key = FastMCP("door"), "own-key-0123456789"
+    secrets.remember(key, own=True)
+
+    @server.tool()
+    async def visit(ctx: Context) -> str:
+        return (await ctx.elicit_url("Go there", f"https://example.com/?key={key}", "1")).action
+
+    api = serve({"door": server})
+    run = api.start(chat=chat([call("visit")], questions=True))
+    with api.following(run) as events:
+        asked = until("question", events)["question"]
+        assert api.thread(run)["turns"][0]["items"][1]["question"] == asked and asked["url"].endswith(key)
+        api.post(f"/questions/{asked['id']}", json={"answer": {}})
+        assert until("turn", events)["turn"]["items"][1]["question"]["url"] == "https://example.com/?key=***"
+    assert not any(key.encode() in path.read_bytes() for path in home().glob("threads.sqlite*"))
+
+
+def test_a_turn_that_begins_while_its_thread_is_read_is_not_given_the_last_one_s_status(api, model, gate, monkeypatch):
+    def find_then_begin(store, thread_id, find=Store.find):
+        thread = find(store, thread_id)
+        monkeypatch.setattr(Store, "find", find)
+        api.start(chat={"message": "Second", "thread_id": "t"})
+        return thread
+
+    api.ok("/chat", message="First", thread_id="t")
+    model.replies = [gated("Once", gate)]
+    monkeypatch.setattr(Store, "find", find_then_begin)
+    thread = api.get("/threads/t").json()
+    assert ([turn["status"] for turn in thread["turns"]], thread["running"]) == (["ok", "running"], True)
+
+
+def test_a_turn_that_ends_while_its_earlier_run_is_read_is_not_unfinished(api, model, gate, log, monkeypatch):
+    def find_then_end(store, thread_id, find=Store.find):
+        thread = find(store, thread_id)
+        monkeypatch.setattr(Store, "find", find)
+        gate.set()
+        api.follow(resumed)
+        return thread
+
+    paused = api.start(chat=chat([call("erase", log=log)]))
+    api.follow(paused)
+    model.replies = [gated("Done", gate, delta("stop"))]
+    resumed = api.start(resume={"thread_id": paused["thread_id"], "approve": True})
+    monkeypatch.setattr(Store, "find", find_then_end)
+    assert api.get(f"/runs/{paused['id']}").json()["status"] == "ok"

@@ -122,3 +122,28 @@ def test_threads_are_renamed_and_found_by_any_text_in_any_case(site):
     assert (rename(" \n"), rename("Mine", "bob"), rename(" New\n\0name ")) == (422, 404, 204)
     one.ok("/chat", message="Again", thread_id="Notes/2", user="finder")
     assert (found("new name"), found("new name", "bob")) == (["Notes/2"], [])
+
+
+def test_an_id_that_is_used_again_gives_nothing_of_the_deleted_thread(site):
+    _, one, other, _ = site
+    run = one.start("again", chat={"message": "Deleted"})
+    one.follow(run)
+    other.delete(f"/threads/{run['thread_id']}")
+    events = one.follow(other.start("again", chat={"message": "New"}))
+    assert "Deleted" not in str(events) and events[-1]["result"]["answer"] == "New"
+
+
+def asked_by(replica, *, seen_by):
+    """A run, and the path at which its question is answered."""
+    run = replica.start(chat={"message": script([call("interview")]), "questions": True})
+    with seen_by.following(run) as events:
+        question = turn_where(lambda turn: len(turn["items"]) == 2, events)["items"][1]["question"]
+    return run, f"/questions/{question['id']}"
+
+
+def test_an_answer_that_another_replica_accepts_is_the_one_that_counts(site):
+    _, one, other, _ = site
+    run, path = asked_by(one, seen_by=other)
+    replies = [replica.post(path, json={"answer": {"name": name}}) for replica, name in [(other, "Lin"), (one, "Bo")]]
+    assert [reply.status_code for reply in replies] == [204, 404]
+    assert one.follow(run)[-1]["result"]["answer"] == "Lin, 30"

@@ -9,7 +9,7 @@ from dataclasses import replace
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from tooldeck.agent import items, records
-from tooldeck.agent.items import CallItem, QuestionItem, TextItem
+from tooldeck.agent.items import CallItem, Item, QuestionItem, TextItem
 from tooldeck.agent.records import Turn
 from tooldeck.agent.result import Event, ToolCall
 from tooldeck.agent.run import Run
@@ -18,6 +18,7 @@ from tooldeck.threads.databases import StoreUnusable
 from tooldeck.threads.messages import note, start_of_turn
 from tooldeck.threads.store import ThreadBusy
 from tooldeck.threads.transcript import StoredTranscript
+from tooldeck.toolbox.hiding import secrets_of
 
 
 class Ticket:
@@ -30,6 +31,7 @@ class Ticket:
         self._send = send
         self._parents: dict[str, str] = {}
         self._latest_call = ""
+        self._questions: dict[str, QuestionItem] = {}  # by id, as they were sent
         self._savings: set[asyncio.Future[None]] = set()
         self._run: Run
         self._transcript: StoredTranscript
@@ -52,7 +54,7 @@ class Ticket:
             TextItem(type="reasoning", text="".join(draft.thoughts)),
             TextItem(type="text", text="".join(draft.text)),
         ]
-        return replace(turn, items=[*turn.items, *(item for item in said if item.text)])
+        return replace(turn, items=[*map(self._as_sent, turn.items), *(item for item in said if item.text)])
 
     def emit(self, event: Event) -> None:
         """Send one of the run's Events."""
@@ -73,12 +75,23 @@ class Ticket:
             return
         asked = {stored["question"]["id"]: stored for stored in transcript.record.get("questions", ())}
         key = item.question["id"]
-        asked[key] = {**item.to_dict(), "after": asked[key]["after"] if key in asked else self._latest_call}
+        self._questions[key] = item
+        after = asked[key]["after"] if key in asked else self._latest_call
+        asked[key] = {**item.to_dict(), "question": self._without_secrets(item.question), "after": after}
         transcript.record = {**transcript.record, "questions": list(asked.values())}
         self._send(item.to_dict())
         saving = asyncio.ensure_future(self._save())
         self._savings.add(saving)
         saving.add_done_callback(self._savings.discard)
+
+    def _without_secrets(self, question: JsonObject) -> JsonObject:
+        """A page's address is the one part that reaches a run whole, or it could not be visited."""
+        if not question["url"]:
+            return question
+        return {**question, "url": secrets_of(self._run.view.entries[question["server"]]).hide(question["url"])}
+
+    def _as_sent(self, item: Item) -> Item:
+        return self._questions.get(item.question["id"], item) if isinstance(item, QuestionItem) else item
 
     async def _save(self) -> None:
         if not self._transcript.record["recorded"]:

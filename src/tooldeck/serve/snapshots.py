@@ -62,7 +62,10 @@ def of_run(store: Store, run_id: str) -> RunSnapshot:
     messages = _turn_and_next_task(store, run)
     if not (messages and is_task(messages[0])):  # its thread has just been deleted
         raise _no_such_run(run_id)
-    turn = turns_in(thread, messages, is_running=is_going or bool(store.running_among([thread])))[0]
+    is_running = is_going or bool(store.running_among([thread]))
+    if not is_running and _has_changed(store, thread):
+        return of_run(store, run_id)
+    turn = turns_in(thread, messages, is_running=is_running)[0]
     if is_going and turn.status == "running":
         return RunSnapshot(run, turn, None)
     following = start_of_turn(messages)
@@ -75,11 +78,16 @@ def of_thread(store: Store, thread_id: str) -> ThreadSnapshot:
     """Raises NoSuchThread."""
     thread, rows = store.load(thread_id)
     is_running = bool(store.running_among([thread]))
-    if thread.status == "unfinished" and not is_running and store.find(thread_id).updated != thread.updated:
-        return of_thread(store, thread_id)  # its turn ended meanwhile
+    if not is_running and _has_changed(store, thread):
+        return of_thread(store, thread_id)
     messages = to_messages(thread_id, rows)
     runs = store.runs_on(thread_id, start_of_turn(messages)) if is_running else []
     return ThreadSnapshot(thread, messages, is_running, next((run for run in runs if store.is_going(run.id)), None))
+
+
+def _has_changed(store: Store, thread: Thread) -> bool:
+    """If a turn began or ended while it was being read, its row does not go with its messages."""
+    return store.find(thread.id).updated != thread.updated
 
 
 def _no_such_run(run_id: str) -> Refusal:

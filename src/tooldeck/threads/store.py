@@ -272,12 +272,17 @@ class Store:
         query = f"SELECT id FROM tooldeck_runs WHERE {_id_among(by_key)} AND (stop = 1 OR answer IS NOT NULL)"
         return [by_key[key] for (key,) in self._select(query, *by_key)]
 
-    def leave_answer(self, run_id: str, answer: JsonObject | None) -> bool:
-        """For the process that has the run, which clears it with None. False while another is there."""
-        is_free = "" if answer is None else "AND answer IS NULL"
+    def leave_answer(self, run_id: str, answer: JsonObject) -> bool:
+        """For the process that has the run. False while another is there."""
         with self._database.get().transaction() as execute:
-            query = f"UPDATE tooldeck_runs SET answer = ? WHERE id = ? {is_free}"
-            return bool(execute(query, [answer and _json(answer), self._key(run_id)]).rowcount)
+            query = "UPDATE tooldeck_runs SET answer = ? WHERE id = ? AND answer IS NULL"
+            return bool(execute(query, [_json(answer), self._key(run_id)]).rowcount)
+
+    def take_answer(self, run_id: str) -> bool:
+        """Clear it, to use it or to withdraw it. False if another process was first."""
+        with self._database.get().transaction() as execute:
+            query = "UPDATE tooldeck_runs SET answer = NULL WHERE id = ? AND answer IS NOT NULL"
+            return bool(execute(query, [self._key(run_id)]).rowcount)
 
     def delete(self, thread_id: str) -> None:
         """Raises NoSuchThread or ThreadBusy."""

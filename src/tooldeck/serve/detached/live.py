@@ -74,8 +74,9 @@ class LiveRun:
         run = await loop.in_thread(self._store.find_run, self.id)
         if run and run.should_stop:
             self.stop()
-        if run and run.answer:
-            await loop.in_thread(self._store.leave_answer, self.id, None)
+        if run is None or run.answer is None:
+            return
+        if await loop.in_thread(self._store.take_answer, self.id):
             with contextlib.suppress(Refusal):  # the question may have closed since
                 await self._questions.answer(self._store.user, run.answer["id"], run.answer["answer"])
 

@@ -23,7 +23,8 @@ from tooldeck.threads.store import RunKey, Store, StoredRun
 
 KEPT_SECONDS = 60.0  # the events of a run that has ended, for a client that comes a little late
 MOST_KEPT = 64  # such runs
-_STOP_SECONDS = 5.0  # how long a request to stop waits to see that done
+_PATIENCE_SECONDS = 5.0  # how long a request waits to see that its run has stopped, or has taken its answer
+_NOT_TAKEN = "The server that has this run did not take the answer. Send it again if the question is still open."
 _WAITING = ": waiting\n\n"
 
 
@@ -33,7 +34,8 @@ class Registry:
     def __init__(self, counted: Runs, questions: Questions) -> None:
         self._counted, self._questions = counted, questions
         self._going: dict[RunKey, LiveRun] = {}
-        self._ended: dict[RunKey, Feed] = {}  # the oldest first
+        # The oldest first. With when each started, since its id is free again once its thread is deleted.
+        self._ended: dict[tuple[RunKey, float], Feed] = {}
         self._heeding: asyncio.Task[None] | None = None  # while any is going
         self._is_closed = False
 
@@ -51,7 +53,7 @@ class Registry:
     async def look(self, store: Store, run_id: str) -> RunSnapshot:
         """The run as it is now."""
         seen = await loop.in_thread(snapshots.of_run, store, run_id)
-        feed = self._feed_of(store, run_id)
+        feed = self._feed_of(store, seen.run)
         return replace(seen, result=seen.result | feed.failure) if feed and seen.result else seen
 
     async def stop(self, store: Store, run_id: str) -> RunSnapshot:
@@ -59,10 +61,10 @@ class Registry:
         live = self._going.get((store.user, run_id))
         if live:
             live.stop()
-            await asyncio.wait([live.task], timeout=_STOP_SECONDS)
+            await asyncio.wait([live.task], timeout=_PATIENCE_SECONDS)
         if not (live and live.is_stored):
             await loop.in_thread(store.ask_to_stop, run_id)
-            deadline = time.monotonic() + _STOP_SECONDS
+            deadline = time.monotonic() + _PATIENCE_SECONDS
             while await loop.in_thread(store.is_going, run_id) and time.monotonic() < deadline:
                 await asyncio.sleep(LOOK_EVERY / 5)
         return await self.look(store, run_id)
@@ -72,13 +74,17 @@ class Registry:
         if (store.user, run_id) in self._going:
             await self._questions.answer(store.user, question_id, answer)
             return
+        deadline = time.monotonic() + _PATIENCE_SECONDS
         while True:
             question = _open_question(await self.look(store, run_id), f"{run_id}.{question_id}")
             if answer is not None:
                 await loop.in_thread(completed, answer, question["schema"])
             if await loop.in_thread(store.leave_answer, run_id, {"id": question_id, "answer": answer}):
-                return
+                break
+            if time.monotonic() > deadline:
+                raise Refusal(503, _NOT_TAKEN)
             await asyncio.sleep(LOOK_EVERY)
+        await _until_taken(store, run_id, question_id)
 
     def latest_of(self, store: Store, run_id: str) -> tuple[int, JsonObject] | None:
         """If the run is going on here, the number of its latest event, and its turn's record up to that."""
@@ -90,7 +96,7 @@ class Registry:
     async def follow(self, store: Store, run: StoredRun, after: int) -> AsyncIterator[str]:
         """Server-sent events. They end without the `result` if the client should come again."""
         yield _WAITING  # so that a proxy passes the status on
-        feed = self._feed_of(store, run.id)
+        feed = self._feed_of(store, run)
         if feed:
             async for text in self._follow_here(store, run, feed, after):
                 yield text
@@ -140,13 +146,13 @@ class Registry:
                 yield _WAITING
             await asyncio.sleep(LOOK_EVERY)
 
-    def _feed_of(self, store: Store, run_id: str) -> Feed | None:
-        live = self._going.get((store.user, run_id))
-        return live.feed if live and live.is_stored else self._ended.get((store.user, run_id))
+    def _feed_of(self, store: Store, run: StoredRun) -> Feed | None:
+        key = (store.user, run.id)
+        live = self._going.get(key)
+        return live.feed if live and live.is_stored else self._ended.get((key, run.started))
 
     def _launch(self, store: Store, run_id: str, begin: Begin) -> LiveRun:
         key = (store.user, run_id)
-        self._ended.pop(key, None)  # its thread was deleted
         live = self._going[key] = LiveRun(run_id, begin, store, self._counted, self._questions)
         live.task.add_done_callback(lambda _: self._end(key))
         if self._heeding is None:
@@ -162,10 +168,11 @@ class Registry:
         if not live.is_stored:
             return
         live.feed.end(live.unstored_failure())
-        self._ended[key] = live.feed
+        ended = (key, live.ticket.started)
+        self._ended[ended] = live.feed
         if len(self._ended) > MOST_KEPT:
             del self._ended[next(iter(self._ended))]
-        asyncio.get_running_loop().call_later(KEPT_SECONDS, self._ended.pop, key, None, context=contextvars.Context())
+        asyncio.get_running_loop().call_later(KEPT_SECONDS, self._ended.pop, ended, None, context=contextvars.Context())
 
     async def _heed_other_replicas(self, store: Store) -> None:
         while True:
@@ -174,6 +181,18 @@ class Registry:
                 for key in await loop.in_thread(store.asked_among, list(self._going)):
                     if key in self._going:
                         await self._going[key].heed()
+
+
+async def _until_taken(store: Store, run_id: str, question_id: str) -> None:
+    """An answer that is not taken is withdrawn, since none may stay in the store. Raises Refusal then."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        await asyncio.sleep(LOOK_EVERY / 5)
+        run = await loop.in_thread(store.find_run, run_id)
+        if not (run and run.answer and run.answer["id"] == question_id):
+            return
+    if await loop.in_thread(store.take_answer, run_id):
+        raise Refusal(503, _NOT_TAKEN)
 
 
 def _open_question(seen: RunSnapshot, question_id: str) -> JsonObject:
