@@ -8,7 +8,9 @@ import pytest
 from support.media import encoded, image
 from support.model import call, delta, error, event_stream, script
 from support.programs import write_program
+from support.servers import raw
 
+from tooldeck.agent.decisions import DENIED
 from tooldeck.agent.middleware import window
 from tooldeck.config.locations import home
 from tooldeck.threads.databases import StoreUnusable
@@ -156,11 +158,50 @@ def test_every_released_thread_has_records_that_agree_with_its_messages(serve, f
         assert "read_result with id" not in json.dumps(items)
 
 
-def test_a_structured_answer_of_0_1_is_told_by_its_form(api):
-    rows = [{"type": "human", "data": {"content": "Size?"}}, {"type": "ai", "data": {"content": '{"size": "3*4*5"}'}}]
-    api.server.service.store.save(Thread("old", status="ok"), dict(enumerate(rows)))
-    (turn,) = api.get("/threads/old").json()["turns"]
-    assert turn["items"] == [{"type": "output", "text": '{\n  "size": "3*4*5"\n}'}]
+def turns_of_rows(api, *rows):
+    stored = {position: {"type": kind, "data": data} for position, (kind, data) in enumerate(rows)}
+    api.server.service.store.save(Thread("old", status="ok"), stored)
+    return api.get("/threads/old").json()["turns"]
+
+
+def test_json_that_0_1_answered_with_keeps_its_values_and_is_not_said_to_be_structured(api):
+    by_hand = '{"price": 1.10, "huge": 1e400, "price": 2}'
+    for answer, shown in [('{"size": "3*4*5"}', '{\n  "size": "3*4*5"\n}'), (by_hand, by_hand)]:
+        (turn,) = turns_of_rows(api, ("human", {"content": "Size?"}), ("ai", {"content": answer}))
+        assert (turn["items"], turn["output"]) == ([{"type": "output", "text": shown}], None)
+    (turn,) = turns_of_rows(api, ("human", {"content": "Who?"}), ("ai", {"content": "[1] says so"}))
+    assert turn["items"] == [{"type": "text", "text": "[1] says so"}]
+
+
+def test_a_pause_that_0_1_approved_is_not_paused_for_ever(api):
+    paused = {"content": "Erase", "response_metadata": {"tooldeck_turn": {"status": "paused", "recorded": True}}}
+    said = [("human", paused), ("ai", {"content": "Done"}), ("human", {"content": "Hi"}), ("ai", {"content": "Hi"})]
+    assert [turn["status"] for turn in turns_of_rows(api, *said)] == ["ok", "ok"]
+
+
+def test_the_states_of_0_1_s_calls_are_told_by_their_words(api):
+    passed_over = "Interrupted: the user sent a new message instead of approving this call, so it was not run."
+    texts = {"denied": f"{DENIED} Their reason: No", "interrupted": passed_over, "failed": "Interrupted: by a signal"}
+    calls = [{"id": state, "name": "lab__erase", "args": {}} for state in texts]
+    results = [("tool", {"content": text, "tool_call_id": state, "status": "error"}) for state, text in texts.items()]
+    (turn,) = turns_of_rows(api, ("human", {"content": "Go"}), ("ai", {"content": "", "tool_calls": calls}), *results)
+    assert [item["state"] for item in turn["items"]] == list(texts)
+
+
+def test_a_tool_s_own_words_do_not_decide_its_state(serve):
+    notice = 'Page\n[Cut: 1 of 2 characters remain. For more, call read_result with id "1".]'
+    texts = {"first": "Interrupted: by a signal", "second": DENIED, "third": notice}
+    results = {name: {"content": [{"type": "text", "text": text}], "isError": True} for name, text in texts.items()}
+    api = serve({"raw": raw(*texts, results=results)})
+    *calls, _ = turn_of(api, chat={"message": script([call(name) for name in texts], "Done")})["items"]
+    shown = [(item["state"], item["call"]["result"], item.get("cut")) for item in calls]
+    assert shown == [("failed", text, None) for text in texts.values()]
+
+
+def test_a_call_that_a_new_message_passes_over_is_interrupted(api):
+    paused = api.ok("/chat", message=script([call("erase", log="log")]))
+    api.ok("/chat", message="Never mind", thread_id=paused["thread_id"])
+    assert outline(api.thread(paused)["turns"][0]) == [("erase", "interrupted")]
 
 
 def test_two_runs_of_a_template_are_told_apart_by_their_titles(serve):

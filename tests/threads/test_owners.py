@@ -79,6 +79,17 @@ def test_a_long_result_is_its_user_s(model, lab_box):
         assert "No result" in agent.run(read, history=copied, user="ann").answer
 
 
+def test_a_thread_s_long_result_is_read_after_a_restart(model, lab_box):
+    def read(**arguments):
+        with Agent(lab_box) as agent:
+            return agent.run(script([call("read_result", id=key, **arguments)]), thread_id="t", user="ann").answer
+
+    with Agent(lab_box) as agent:
+        long = agent.run(script([call("echo", text="payroll ", times=9000)], "ok"), thread_id="t", user="ann")
+    key = re.search(r'id "(\w+)"', long.tool_calls[0].result)[1]
+    assert (read(), read(offset=72_000 - 5)) == (long.tool_calls[0].result, "roll")
+
+
 def test_a_thread_is_read_without_our_corrections(agent, model):
     model.replies = [event_stream(delta("stop", content=""), "[DONE]")]
     task = "Add them"

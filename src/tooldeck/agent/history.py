@@ -79,7 +79,7 @@ def finished_calls(messages: Sequence[BaseMessage]) -> list[ToolCall]:
 def unknown_result(call: langchain.ToolCall, sent: SentCall) -> ToolMessage:
     """Of a call that was sent, and whose own result never came."""
     result = ToolMessage(_UNKNOWN, tool_call_id=call["id"], name=call["name"], status="error")
-    return with_note(result, **sent, outcome_unknown=True)
+    return with_note(result, **sent, outcome_unknown=True, failure="interrupted")
 
 
 def unknown_results(messages: Sequence[BaseMessage], sent: Mapping[str, SentCall]) -> list[ToolMessage]:

@@ -8,12 +8,12 @@ from typing import Literal
 from langchain_core import messages as langchain
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
-from tooldeck.agent import decisions, history, long_results, output
+from tooldeck.agent import builtins, decisions, history, long_results, output
 from tooldeck.agent.programs import journal
 from tooldeck.agent.result import ToolCall
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.threads import thoughts
-from tooldeck.threads.messages import answer_in, is_answer, note, results_after
+from tooldeck.threads.messages import answer_in, is_answer, note, results_after, whole_of
 from tooldeck.threads.store import Thread
 
 CallState = Literal["running", "waiting", "done", "failed", "denied", "interrupted"]
@@ -93,16 +93,18 @@ def items_in(turn: Sequence[BaseMessage], thread: Thread | None, *, is_running: 
 
 def finished(call_id: str, call: ToolCall, result: ToolMessage) -> CallItem:
     """Without what only the model needs to be told."""
-    if call.is_error and call.result.startswith("Interrupted:"):
-        return CallItem(call_id=call_id, call=_interrupted(call, was_sent=call.outcome_unknown), state="interrupted")
+    noted = note(result)
     state: CallState = "done"
     if call.is_error:
-        state = "denied" if call.result.startswith(decisions.DENIED) else "failed"
-    page = long_results.without_notice(call.result)
-    whole = note(result).get("whole")
-    is_cut = not whole and page != call.result
-    item = CallItem(call_id=call_id, call=replace(call, result=whole or page), state=state, cut=is_cut)
-    return replace(item, question_declined=note(result).get("question_declined", False))
+        state = noted.get("failure") or _failure_in_0_1(call.result)
+    if state == "interrupted":
+        return CallItem(call_id=call_id, call=_interrupted(call, was_sent=call.outcome_unknown), state=state)
+    whole = whole_of(result)
+    is_cut = bool(noted.get("cut")) and whole is None
+    is_a_page = is_cut or (call.server, call.tool) == (builtins.SERVER, long_results.TOOL)
+    text = long_results.without_notice(call.result) if is_a_page else whole or call.result
+    item = CallItem(call_id=call_id, call=replace(call, result=text), state=state, cut=is_cut)
+    return replace(item, question_declined=noted.get("question_declined", False))
 
 
 def questions_missed_by(item: CallItem) -> Iterator[QuestionItem]:
@@ -145,6 +147,13 @@ def with_questions(items: Sequence[Item], asked: Sequence[Mapping[str, Json]], *
 def as_output(value: Json) -> TextItem:
     """The item of a structured answer."""
     return TextItem(type="output", text=json.dumps(value, ensure_ascii=False, indent=2))
+
+
+def _failure_in_0_1(text: str) -> CallState:
+    """It noted none, so its words must tell."""
+    if text.startswith("Interrupted: the user sent a new message"):
+        return "interrupted"
+    return "denied" if text.startswith(decisions.DENIED) else "failed"
 
 
 def _said_in(reply: AIMessage) -> Iterator[Item]:

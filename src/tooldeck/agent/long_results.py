@@ -48,15 +48,19 @@ class LongResults:
 
     def cut(self, text: str, tokens: int, user: str | None, thread_id: str | None) -> Cut | None:
         """None if the text fits as it is."""
-        total = count_tokens(text)
-        if total <= tokens:
+        if count_tokens(text) <= tokens:
             return None
         key = uuid.uuid4().hex[:12]
+        self.keep(key, text, tokens, user, thread_id)
+        return Cut(key, self.read(key))
+
+    def keep(self, key: str, text: str, tokens: int, user: str | None, thread_id: str | None) -> None:
+        """In pages of about that many tokens. One that is kept already stays as it is."""
+        kept = _Kept(text, len(text) * tokens // max(1, count_tokens(text)) * 9 // 10, user, thread_id)
         with self._lock:
-            self._kept[key] = _Kept(text, len(text) * tokens // total * 9 // 10, user, thread_id)
+            self._kept.setdefault(key, kept)
             while len(self._kept) > 1 and sum(len(kept.text) for kept in self._kept.values()) > MAX_KEPT_CHARACTERS:
                 del self._kept[next(iter(self._kept))]
-        return Cut(key, self.read(key))
 
     def is_kept_for(self, user: str | None, key: str) -> bool:
         """Whether it is that user's. Messages that name it prove nothing, since a caller may have written them."""

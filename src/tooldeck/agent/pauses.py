@@ -104,7 +104,7 @@ def passed_over(thread: Thread) -> list[ToolMessage]:
     results = []
     for call in _waiting_in(thread):
         result = ToolMessage(_PASSED_OVER, tool_call_id=call["id"], status="error")
-        results.append(with_note(result, server=call["server"], tool=call["tool"]))
+        results.append(with_note(result, server=call["server"], tool=call["tool"], failure="interrupted"))
     return results
 
 

@@ -1,6 +1,5 @@
 """A turn's record. What its messages do not say is kept with its task, the one message that every turn has."""
 
-import contextlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -110,7 +109,8 @@ def turns_in(thread: Thread, messages: Sequence[BaseMessage], *, is_running: boo
 def turn_of(messages: Sequence[BaseMessage], record: JsonObject, thread: Thread | None, *, is_running: bool) -> Turn:
     """The messages begin with the task. Give the thread if this is its last turn."""
     is_recorded = bool(record) and record.get("recorded", True)
-    if thread and record.get("status") != thread.status:  # 0.1 has resumed it since
+    is_pause_over = record.get("status") == "paused" and is_answer(messages[-1])
+    if is_pause_over or (thread and record.get("status") != thread.status):  # 0.1 has resumed it since
         is_recorded = False
     is_running = is_running and thread is not None and thread.status == "unfinished" and not is_recorded
     if is_recorded:
@@ -159,12 +159,20 @@ def _with_its_answer(turn: Turn, *, is_released: bool) -> Turn:
         return turn
     if turn.error_code == "no_answer":
         return replace(turn, items=[*turn.items[:-1], replace(last, cut=False)])
-    output = _json_in(last.text) if is_released and turn.status == "ok" else turn.output
-    return turn if output is None else replace(turn, output=output, items=[*turn.items[:-1], as_output(output)])
+    if turn.output is not None:
+        return replace(turn, items=[*turn.items[:-1], as_output(turn.output)])
+    if is_released and turn.status == "ok":
+        return replace(turn, items=[*turn.items[:-1], _answer_of_0_1(last)])
+    return turn
 
 
-def _json_in(answer: str) -> Json:
-    """0.1 did not record that an answer was structured."""
-    with contextlib.suppress(ValueError, RecursionError):
-        return json.loads(answer) if answer.startswith(("{", "[")) else None
-    return None
+def _answer_of_0_1(answer: TextItem) -> TextItem:
+    """It did not note that an answer was structured, so any JSON is shown as such, indented if that loses nothing."""
+    if not answer.text.startswith(("{", "[")):
+        return answer
+    try:
+        value = json.loads(answer.text)
+    except (ValueError, RecursionError):
+        return answer
+    is_lossless = json.dumps(value, ensure_ascii=False) == answer.text
+    return as_output(value) if is_lossless else replace(answer, type="output")

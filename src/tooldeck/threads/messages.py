@@ -53,6 +53,12 @@ def kept_texts(message: BaseMessage) -> list[str]:
     return [record["result_id"] for record in (note(message), *files_of(message)) if "result_id" in record]
 
 
+def whole_of(result: BaseMessage) -> str | None:
+    """Of a result that the model is sent only the first page of. None unless the message has it."""
+    # A program's result is its own content, with the page noted beside it.
+    return str(result.text) if "page" in note(result) else note(result).get("whole")
+
+
 def is_answer(message: BaseMessage) -> bool:
     """A reply that ends its turn."""
     falls_short = note(message).get("rejected") or note(message).get("incomplete")

@@ -13,7 +13,7 @@ from tooldeck.agent.middleware.steps import AskModel, Call, CallTool, ModelReque
 from tooldeck.agent.options import Decision
 from tooldeck.agent.result import PendingCall
 from tooldeck.agent.run import Run
-from tooldeck.threads.messages import as_it_ran, note, results_after
+from tooldeck.threads.messages import as_it_ran, note, results_after, with_note
 
 
 async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelResponse:
@@ -32,7 +32,7 @@ async def around_tool(call: Call, send: CallTool) -> ToolResponse:
     decision = await _decision_on(call, pending)
     why_not = decisions.denial_in(decision)
     if why_not:
-        return call.refused(why_not)
+        return with_note(call.refused(why_not), failure="denied")
     assert call.tool
     try:
         edited = await loop.in_thread(decisions.edit_in, decision, pending, call.tool)

@@ -18,7 +18,7 @@ from tooldeck.agent.result import Event, RunError
 from tooldeck.agent.run import Run
 from tooldeck.errors import ConfigError, describe, report_unexpected
 from tooldeck.threads.databases import StoreUnusable
-from tooldeck.threads.messages import calls_with_results, current_turn, is_answer, last_reply, with_note
+from tooldeck.threads.messages import calls_with_results, current_turn, is_answer, last_reply, note, with_note
 from tooldeck.threads.store import ThreadBusy
 
 Part = TypeVar("Part")
@@ -80,6 +80,8 @@ async def _record(call: Call, response: ToolMessage) -> ToolMessage:
         facts["program"] = call.program
     if call.is_outcome_unknown:
         facts["outcome_unknown"] = True
+    if response.status == "error":
+        facts["failure"] = note(response).get("failure", "failed")
     result = with_note(response, **facts, seconds=round(time.monotonic() - began, 3))
     if isinstance(result.artifact, dict) and call.server:  # the text already says the rest
         result.artifact = {key: part for key, part in result.artifact.items() if part and key != "structured_content"}

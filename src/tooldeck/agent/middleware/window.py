@@ -13,7 +13,7 @@ from tooldeck.agent.middleware.steps import AskModel, Call, CallTool, ModelReque
 from tooldeck.agent.run import Run
 from tooldeck.models import images
 from tooldeck.text import count_tokens, start_of
-from tooldeck.threads.messages import is_task, kept_texts, tokens_in, with_note
+from tooldeck.threads.messages import is_task, kept_texts, tokens_in, whole_of, with_note
 from tooldeck.threads.transcript import StoredTranscript
 
 _DROPPED = "[The rest of this result was removed to fit the context.]"
@@ -71,11 +71,22 @@ async def around_tool(call: Call, send: CallTool) -> ToolResponse:
     """A long result is cut to its first page, and the model can read the rest with a tool, in this conversation."""
     if call.request.tool_call["name"] == long_results.TOOL and call.request.tool is None:
         key = str(call.arguments.get("id"))
-        was_given = any(key in kept_texts(message) for message in call.run.transcript.messages)
-        if not (was_given and call.run.agent.long_results.is_kept_for(call.run.settings.user, key)):
+        if not await _can_read(call.run, key):
             return call.refused(long_results.not_kept(key))
     result = await send(call)
     return await cut(call.run, result) if isinstance(result, ToolMessage) else result
+
+
+async def _can_read(run: Run, key: str) -> bool:
+    """One that this process does not have is taken from the thread."""
+    kept, user = run.agent.long_results, run.settings.user
+    given = next((message for message in run.transcript.messages if key in kept_texts(message)), None)
+    if given is None:
+        return False
+    whole = whole_of(given) if isinstance(run.transcript, StoredTranscript) else None
+    if whole and not kept.is_kept_for(user, key):
+        await loop.in_thread(kept.keep, key, whole, (await run.budgets()).result, user, run.thread_id)
+    return kept.is_kept_for(user, key)
 
 
 async def cut(run: Run, result: ToolMessage) -> ToolMessage:
@@ -88,8 +99,8 @@ async def cut(run: Run, result: ToolMessage) -> ToolMessage:
         return result
     digest = hashlib.sha256(result.content.encode(errors="replace")).hexdigest()[:16]
     page = with_note(result.model_copy(update={"content": first.page}), cut=True, digest=digest, result_id=first.key)
-    is_for_people = isinstance(run.transcript, StoredTranscript) and len(result.content) <= _MOST_STORED
-    return with_note(page, whole=result.content) if is_for_people else page
+    is_stored = isinstance(run.transcript, StoredTranscript) and len(result.content) <= _MOST_STORED
+    return with_note(page, whole=result.content) if is_stored else page
 
 
 def fit(messages: list[AnyMessage], budget: int) -> list[AnyMessage]:

@@ -51,7 +51,8 @@ async def cut_handed_over(run: Run) -> None:
         if isinstance(result, ToolMessage) and "page" not in note(result):
             cut = await window.cut(run, result)
             if cut is not result:
-                run.transcript.merge([with_note(result, **note(cut), page=cut.content)])
+                facts = {name: fact for name, fact in note(cut).items() if name != "whole"}  # its content is
+                run.transcript.merge([with_note(result, **facts, page=cut.content)])
 
 
 async def _brought_up_to_date(run: Run, request: ModelRequest) -> Playing | None:
@@ -154,6 +155,8 @@ async def _end_code(run: Run, program: Program, ending: Ending) -> None:
     content = "\n".join(filter(None, said)) or "It had no value, and printed nothing."
     status = "success" if ending.how == "finished" else "error"
     result = placeholder.model_copy(update={"content": content, "status": status})
+    if status == "error":
+        result = with_note(result, failure="failed")
     result = await window.cut(run, await loop.in_thread(_with_files_attached, result, calls))
     result = with_note(result, running=False, begins=None, ran=program.id, remarks=[remark, *_shapes_in(calls)])
     run.transcript.merge([result])
