@@ -1,4 +1,4 @@
-"""format_1.sqlite is from 0.1.0, and format_2.sqlite has owners. Both must always open, so never make them again."""
+"""format_1.sqlite is from 0.1.0, and format_2.sqlite from 0.2.0. Both must always open, so never make them again."""
 
 import contextlib
 import shutil
@@ -9,6 +9,8 @@ from pathlib import Path
 
 import psycopg
 import pytest
+from support.model import call, script
+from support.web import serving
 
 from tooldeck import Agent, ConfigError
 from tooldeck.config.locations import home
@@ -45,7 +47,6 @@ def test_released_threads_are_nobody_s_and_0_1_sees_no_user_s(released, database
     assert [thread.id for thread in agent.threads.list()] == ["paused", "answered"]
     assert len(agent.threads.get("answered").messages) == 4
     assert rows_in(database, "format", "threads", "messages") == before
-    assert rows_in(database, "migrations") == [[(2,), (FORMAT,)]]
 
 
 def test_processes_that_start_at_once_migrate_it_once(released, database):
@@ -58,16 +59,18 @@ def test_processes_that_start_at_once_migrate_it_once(released, database):
         for process in processes:
             print(file=process.stdin, flush=True)
         assert [process.communicate(timeout=120)[0] for process in processes] == ["2\n"] * 4
-    assert rows_in(database, "migrations") == [[(2,), (FORMAT,)]]
+    assert rows_in(database, "format", "user_threads", "runs") == [[(1,)], [], []]
 
 
 def test_a_migration_that_fails_half_way_is_undone(released, database):
     with contextlib.closing(connect(database)) as connection, contextlib.closing(Store()) as store:
-        connection.execute("CREATE TABLE tooldeck_user_messages (obstacle TEXT)")
+        connection.execute("CREATE TABLE tooldeck_runs (obstacle TEXT)")
         connection.commit()
-        with pytest.raises(ConfigError, match="already exists"):
+        with pytest.raises(ConfigError, match="thread_id"):
             store.open()
-        connection.execute("DROP TABLE tooldeck_user_messages")
+        with pytest.raises((sqlite3.OperationalError, psycopg.errors.UndefinedTable)):
+            rows_in(database, "user_threads")
+        connection.execute("DROP TABLE tooldeck_runs")
         connection.commit()
         assert (len(store.recent()), store.of("ann").recent()) == (2, [])
 
@@ -81,6 +84,24 @@ def test_format_2_opens_with_its_owners(database, model, lab_box):
             said = [message["content"] for message in model.requests[-1]["messages"][1:]]
             assert (said[0], said[2:]) == (f"A sum for {user or 'nobody'}", ["3", "It is 3", "And now?"])
         assert "too late" in agent.resume("paused", False, reason="too late", user="ann").answer
+
+
+def test_format_2_opens_with_its_records_its_summary_and_its_runs(database, model, lab_box):
+    install("format_2.sqlite", database)
+    with serving(lab_box) as api:
+        api.headers["Tooldeck-User"] = "bo"
+        asked, long, stopped = api.get("/threads/recorded").json()["turns"]
+        assert [item.get("state") for item in asked["items"]] == ["done", "answered", "denied", None]
+        assert (asked["items"][1]["question"]["message"], asked["usage"]["model_calls"]) == ("Who are you?", 3)
+        assert (long["items"][0]["call"]["result"], long["output"]) == ("page " * 800, {"pages": 800})
+        assert (stopped["stopped"], stopped["items"]) == (True, [{"type": "text", "text": "Once upon", "cut": True}])
+        assert api.start("asked", chat={"message": "Again"})["result"]["answer"] == "Hello, Lin"
+        assert (api.get("/runs/stopped").json()["status"], model.requests) == ("unfinished", [])
+        read = script([call("read_result", id="74e127eedf04", offset=3995)])
+        assert api.ok("/chat", message=read, thread_id="recorded")["answer"].strip() == "page"
+        api.ok("/chat", message="And now?", thread_id="summarised")
+        sent = str(model.requests[-1]["messages"])
+        assert "Bo counted apples." in sent.partition("second ")[0] and "first " not in sent
 
 
 def test_a_user_s_lock_keeps_its_name():

@@ -9,14 +9,13 @@ import contextlib
 from tooldeck.errors import ConfigError
 from tooldeck.threads.databases import Database, StoreUnusable
 
-FORMAT = 3
+FORMAT = 2
 
 _THREAD = """id TEXT PRIMARY KEY, title TEXT NOT NULL, status TEXT NOT NULL, updated DOUBLE PRECISION NOT NULL,
     turn TEXT NOT NULL"""
 _MESSAGE = """thread_id TEXT NOT NULL, position INTEGER NOT NULL, message TEXT NOT NULL,
     PRIMARY KEY (thread_id, position)"""
-# `tooldeck_format` has the oldest format that a program must know to use the database, and `tooldeck_migrations` the
-# later ones that were added to it.
+# `tooldeck_format` has the oldest format that a program must know to use the database. Format 2 only adds tables.
 _TO_FORMAT_1 = (
     f"CREATE TABLE IF NOT EXISTS tooldeck_threads ({_THREAD})",
     f"CREATE TABLE IF NOT EXISTS tooldeck_messages ({_MESSAGE})",
@@ -24,24 +23,21 @@ _TO_FORMAT_1 = (
     "INSERT INTO tooldeck_format VALUES (1)",
 )
 _TO_FORMAT_2 = (
-    f"CREATE TABLE tooldeck_user_threads ({_THREAD}, owner TEXT NOT NULL)",
-    f"CREATE TABLE tooldeck_user_messages ({_MESSAGE})",
-    "CREATE INDEX tooldeck_user_threads_updated ON tooldeck_user_threads (owner, updated)",
+    f"CREATE TABLE IF NOT EXISTS tooldeck_user_threads ({_THREAD}, owner TEXT NOT NULL)",
+    f"CREATE TABLE IF NOT EXISTS tooldeck_user_messages ({_MESSAGE})",
+    "CREATE INDEX IF NOT EXISTS tooldeck_user_threads_updated ON tooldeck_user_threads (owner, updated)",
+    # A run's id must lead to its turn, and a replica that does not have it must be able to leave a request for it.
+    """CREATE TABLE IF NOT EXISTS tooldeck_runs (id TEXT PRIMARY KEY, started DOUBLE PRECISION NOT NULL,
+    thread_id TEXT NOT NULL, position INTEGER NOT NULL, stop INTEGER NOT NULL DEFAULT 0, answer TEXT)""",
+    "CREATE INDEX IF NOT EXISTS tooldeck_runs_thread ON tooldeck_runs (thread_id)",
 )
-# A run's id must lead to its turn, and a replica that does not hold a thread must be able to leave a request for it.
-_TO_FORMAT_3 = (
-    """CREATE TABLE tooldeck_runs (id TEXT PRIMARY KEY, started DOUBLE PRECISION NOT NULL, thread_id TEXT NOT NULL,
-    position INTEGER NOT NULL, stop INTEGER NOT NULL DEFAULT 0, answer TEXT)""",
-    "CREATE INDEX tooldeck_runs_thread ON tooldeck_runs (thread_id)",
-)
-_MIGRATIONS = {2: _TO_FORMAT_2, 3: _TO_FORMAT_3}
 
 
 def is_current(database: Database) -> bool:
-    """Whether it can be used as it is."""
-    query = "SELECT 1 FROM tooldeck_format AS needed, tooldeck_migrations AS made WHERE needed.version <= ? "
+    """Whether it can be used as it is. The tables are made all at once, so the last one stands for them."""
     with contextlib.suppress(StoreUnusable), database.transaction() as execute:
-        return bool(execute(query + "AND made.version = ?", [FORMAT, FORMAT]).fetchall())
+        execute("SELECT thread_id FROM tooldeck_runs LIMIT 0", [])
+        return bool(execute("SELECT 1 FROM tooldeck_format WHERE version <= ?", [FORMAT]).fetchall())
     return False
 
 
@@ -52,10 +48,5 @@ def migrate(database: Database) -> None:
         needed = execute("SELECT version FROM tooldeck_format", []).fetchall()
         if needed and needed[0][0] > FORMAT:
             raise ConfigError(f"The threads are in format {needed[0][0]}, from a newer tooldeck. Upgrade tooldeck.")
-        execute("CREATE TABLE IF NOT EXISTS tooldeck_migrations (version INTEGER PRIMARY KEY)", [])
-        statements = [] if needed else [*_TO_FORMAT_1]
-        for version, migration in _MIGRATIONS.items():
-            if not execute("SELECT 1 FROM tooldeck_migrations WHERE version = ?", [version]).fetchall():
-                statements += [*migration, f"INSERT INTO tooldeck_migrations VALUES ({version})"]
-        for statement in statements:
+        for statement in _TO_FORMAT_2 if needed else (*_TO_FORMAT_1, *_TO_FORMAT_2):
             execute(statement, [])
