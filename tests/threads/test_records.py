@@ -26,7 +26,7 @@ def test_each_turn_is_recorded_as_its_result_had_it(agent, model):
         agent.run(script([call("add", a=1, b=2)]), thread_id="t", max_steps=1, only=["lab", "absent"]),
         agent.run(script([call("final_answer", n=7)]), thread_id="t", output_type={"type": "object"}),
     ]
-    turns = [turn.to_dict() for turn in agent.threads.get("t").turns]
+    turns = agent.threads.get("t").turns
     assert [[turn[name] for name in FIELDS] for turn in turns] == [
         [result.to_dict()[name] for name in FIELDS] for result in results
     ]
@@ -37,11 +37,12 @@ def test_each_turn_is_recorded_as_its_result_had_it(agent, model):
 
 def test_a_turn_that_paused_has_one_record(agent, tmp_path):
     paused = agent.run(script([call("erase", log=str(tmp_path / "log"))]), only=["lab", "absent"])
-    assert [turn.status for turn in agent.threads.get(paused.thread_id).turns] == ["paused"]
+    assert [turn["status"] for turn in agent.threads.get(paused.thread_id).turns] == ["paused"]
     result = agent.resume(paused.thread_id)
     assert agent.run("Again", thread_id=paused.thread_id, idempotent=True).warnings == []
     (turn,) = agent.threads.get(paused.thread_id).turns
-    assert (turn.status, turn.usage, turn.warnings) == ("ok", result.usage, paused.warnings) and turn.warnings
+    assert (turn["status"], turn["usage"], turn["warnings"]) == ("ok", result.usage.to_dict(), paused.warnings)
+    assert paused.warnings
 
 
 def test_what_was_streamed_before_a_failure_or_a_cancellation_is_kept(agent, model):
@@ -57,10 +58,10 @@ def test_what_was_streamed_before_a_failure_or_a_cancellation_is_kept(agent, mod
     list(agent.stream("Fails", thread_id="t"))
     list(agent.stream("Works", thread_id="t"))
     turns = agent.threads.get("t").turns
-    assert [(turn.status, [(item.text, item.cut) for item in turn.items], turn.recorded) for turn in turns] == [
-        ("unfinished", [("Once upon", True)], True),
-        ("error", [("It is", True)], True),
-        ("ok", [("Works", False)], True),
+    assert [(turn["status"], turn["items"], turn["recorded"]) for turn in turns] == [
+        ("unfinished", [{"type": "text", "text": "Once upon", "cut": True}], True),
+        ("error", [{"type": "text", "text": "It is", "cut": True}], True),
+        ("ok", [{"type": "text", "text": "Works"}], True),
     ]
     said = [message["content"] for message in model.requests[-1]["messages"][1:]]
     assert said == ["Cancelled", "Once upon", "Fails", "It is", "Works"]

@@ -12,8 +12,6 @@ from tooldeck.threads.store import Store, Thread
 if TYPE_CHECKING:
     from langchain_core.messages import BaseMessage
 
-    from tooldeck.agent.records import Turn
-
 
 @dataclass(frozen=True, kw_only=True)
 class ThreadInfo:
@@ -31,7 +29,7 @@ class WholeThread(ThreadInfo):
     """A thread with its tasks, replies and tool results."""
 
     messages: "list[BaseMessage]" = field(repr=False)
-    turns: "list[Turn]" = field(repr=False)  # how each ended: one for each task among the messages
+    turns: list[JsonObject] = field(repr=False)  # a record for each task among the messages, as the HTTP API gives it
 
 
 Listing: TypeAlias = list[ThreadInfo]  # inside Threads, `list` is the method
@@ -61,9 +59,8 @@ class Threads:
 
         thread, rows = self._store.of(user).load(thread_id)
         messages = to_messages(thread_id, rows)
-        return WholeThread(
-            **_fields_of(thread), messages=without_corrections(messages), turns=turns_in(thread, messages)
-        )
+        turns = [turn.to_dict() for turn in turns_in(thread, messages)]
+        return WholeThread(**_fields_of(thread), messages=without_corrections(messages), turns=turns)
 
     async def aget(self, thread_id: str, *, user: str | None = None) -> WholeThread:
         """`get`, for async callers."""
