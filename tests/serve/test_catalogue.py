@@ -1,6 +1,8 @@
 """Listing templates, and checking and reloading servers, over HTTP."""
 
+import gc
 import json
+import weakref
 from pathlib import Path
 
 import pytest
@@ -8,7 +10,7 @@ from support.model import call, script
 from support.servers import RemoteLab, is_alive, lab, lines, raw, wait_until, write_config
 from support.web import API_KEY, Client, serve_command
 
-from tooldeck import Toolbox
+from tooldeck import Toolbox, loop
 from tooldeck.serve.access import access_for
 
 
@@ -140,6 +142,43 @@ def test_dotenv_is_read_again_and_a_broken_file_changes_nothing(model):
         config.write_text(good, encoding="utf-8")
         reload(api)
         assert "SHADE is not set" in json.dumps(api.get("/servers").json())
+
+
+def test_the_bundled_servers_give_way_to_a_config_but_never_replace_one_that_has_gone(serve):
+    api = serve(None)
+    config = write_config(one=raw("ping"))
+    reload(api)
+    config.unlink()
+    refusal = api.post("/servers/reload")
+    assert refusal.status_code == 400 and "servers_config.json" in refusal.json()["error"]
+    assert list(states(api.get("/servers"))) == ["one"]
+
+
+def test_a_replaced_server_is_freed_and_a_view_from_before_cannot_start_it(serve):
+    api = serve(write_config(one=raw("ping", starts="starts")))
+    use(api, "ping")
+    view = api.server.service.view()
+    replaced = weakref.ref(view.toolbox.fleet().server_for(view.entries["one"]))
+    write_config(one=raw("pong"))
+    reload(api)
+
+    def is_freed():
+        gc.collect()
+        return replaced() is None
+
+    wait_until(is_freed)
+    loop.run(view.check())
+    assert "reload" in loop.run(view.inventory()).unavailable["one"]
+    assert len(lines("starts")) == 1
+
+
+def test_a_restriction_that_is_reloaded_holds_for_a_call_that_was_waiting(serve):
+    api = serve(write_config(lab=lab()))
+    api.ok("/chat", message=script([call("erase", log=str(Path("log").absolute()))]), thread_id="t")
+    write_config(lab=lab(excludeTools=["erase"]))
+    reload(api)
+    assert "no longer offers" in api.post("/resume", json={"thread_id": "t", "approve": True}).json()["error"]
+    assert not lines("log")
 
 
 def test_a_user_may_check_but_only_the_key_may_reload(serve, provider):

@@ -9,7 +9,6 @@ from tooldeck.agent.result import Result
 from tooldeck.config.dotenv import LoadedDotenv
 from tooldeck.config.entry import ServerEntry
 from tooldeck.serve.runs import Runs
-from tooldeck.toolbox.supervision.fleet import Fleet
 from tooldeck.toolbox.toolbox import Toolbox
 
 
@@ -26,7 +25,7 @@ class Reloader:
         async with self._one_at_a_time:
             replaced = await loop.in_thread(self._read)
             going = self._runs.going()
-            retirement = loop.detached(_retire(self._toolbox.fleet(), replaced, going))
+            retirement = loop.detached(self._retire(replaced, going))
             self._retirements.add(retirement)
             retirement.add_done_callback(self._retirements.discard)
             if not going:
@@ -36,8 +35,7 @@ class Reloader:
         with self._dotenv.reloading() if self._dotenv else contextlib.nullcontext():
             return self._toolbox.reload()
 
-
-async def _retire(fleet: Fleet, entries: Sequence[ServerEntry], after: Collection[asyncio.Future[Result]]) -> None:
-    if after:
-        await asyncio.wait(after)
-    await fleet.retire(entries)
+    async def _retire(self, entries: Sequence[ServerEntry], after: Collection[asyncio.Future[Result]]) -> None:
+        if after:
+            await asyncio.wait(after)
+        await self._toolbox.retire(entries)

@@ -2,6 +2,7 @@
 
 import functools
 import importlib.metadata
+import itertools
 import logging
 import weakref
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Self, cast
 from tooldeck import loop
 from tooldeck.config.callers import Caller
 from tooldeck.config.entry import ServerEntry
+from tooldeck.config.locations import bundled
 from tooldeck.config.servers import Config, ConfigSource, HasConnections, load_config
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
@@ -44,13 +46,14 @@ class Toolbox:
         self, config: ConfigSource | Config = None, *, lazy: bool = True, elicit: Elicit | None = None
     ) -> None:
         self.config, self._source = load_config(config), config
-        self._entries = list(self.config.servers)  # with those that a reload has replaced
+        self._entries = {entry.key: entry for entry in self.config.servers}  # also those waiting to be retired
+        self._revisions = itertools.count(1)
         self.client = cast("MultiServerMCPClient", config) if isinstance(config, HasConnections) else None
         self.elicit = elicit
         if self.config.servers:
             _check_sdk()
         self.is_lazy = lazy
-        self._fleet = Resource(functools.partial(Fleet, self._entries, self.client), Fleet.close)
+        self._fleet = Resource(functools.partial(Fleet, self._entries.values(), self.client), Fleet.close)
         self._is_closed = False
         self._offers: weakref.WeakKeyDictionary[Server, Offer] = weakref.WeakKeyDictionary()
         self._warned: set[str] = set()
@@ -116,14 +119,25 @@ class Toolbox:
 
         An entry that is as it was keeps its server. The others are returned, to be retired once no run uses them.
         """
-        read, fleet, before = load_config(self._source), self.fleet(), self.config.servers
+        # A file that has gone is an error: the bundled servers have none of its restrictions.
+        was_found = self._source is None and self.config.workspace != bundled()
+        read = load_config(self.config.path if was_found else self._source)
+        fleet, before, revision = self.fleet(), self.config.servers, next(self._revisions)
         kept = {entry.name: entry for entry in before if entry in read.servers}
-        servers = [kept.get(entry.name) or replace(entry, revision=len(self._entries)) for entry in read.servers]
+        servers = [kept.get(entry.name) or replace(entry, revision=revision) for entry in read.servers]
         added = [entry for entry in servers if entry.name not in kept]
-        self._entries += added
+        self._entries.update({entry.key: entry for entry in added})
         fleet.add(added)
         self.config = replace(read, servers=tuple(servers))
         return [entry for entry in before if entry.name not in kept]
+
+    async def retire(self, entries: Sequence[ServerEntry]) -> None:
+        """Internal, on our loop: close and forget the servers that a reload has replaced."""
+        fleet = self._fleet.peek()
+        if fleet:
+            await fleet.retire(entries)
+        for entry in entries:
+            self._entries.pop(entry.key)
 
     def view(self, scope: Scope | None = None, caller: Caller | None = None) -> View:
         """Internal: what that caller sees. With none, the servers that serve each caller apart are left out."""
@@ -176,7 +190,7 @@ class Toolbox:
     def end_thread(self, user: str | None, thread: str) -> None:
         """Internal: start closing the sessions that were that thread's. From any thread."""
         fleet = self._fleet.peek()
-        if fleet and any(entry.session == "thread" for entry in self._entries):
+        if fleet and any(entry.session == "thread" for entry in list(self._entries.values())):
             loop.submit(fleet.end_thread(user, thread))
 
     def _offer(self, server: Server) -> "Offer":

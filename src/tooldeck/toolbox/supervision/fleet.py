@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import threading
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
 from tooldeck import loop
@@ -17,12 +18,13 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _PARALLEL_STARTS = 16  # more would only share the CPU until all of them time out
+_RETIRED = "a reload has just replaced it. Ask again."
 
 
 class Fleet:
     """A Server for each entry, and a Pool for each that serves users or threads apart."""
 
-    def __init__(self, entries: Sequence[ServerEntry], client: "MultiServerMCPClient | None") -> None:
+    def __init__(self, entries: Iterable[ServerEntry], client: "MultiServerMCPClient | None") -> None:
         self.making_offers = threading.Lock()  # kept here, since a forked child must have its own
         self._client, self._starts = client, asyncio.Semaphore(_PARALLEL_STARTS)
         self._shared: dict[tuple[str, int], Server] = {}
@@ -31,7 +33,7 @@ class Fleet:
         self._spare: dict[tuple[str, int], asyncio.Semaphore] = {}
         self.add(entries)
 
-    def add(self, entries: Sequence[ServerEntry]) -> None:
+    def add(self, entries: Iterable[ServerEntry]) -> None:
         """Nothing is started yet."""
         for entry in entries:
             self._shared[entry.key] = self._new_server(entry)
@@ -40,15 +42,18 @@ class Fleet:
                 self._pools[entry.key] = Pool(entry, self._client, self._starts)
 
     async def retire(self, entries: Sequence[ServerEntry]) -> None:
-        """On our loop: close their servers for good."""
+        """On our loop: close their servers for good, and let go of them."""
         closings = [self._shared[entry.key].close() for entry in entries]
         closings += [self._pools[entry.key].close() for entry in entries if entry.key in self._pools]
         await asyncio.gather(*closings)
+        for entry in entries:
+            del self._shared[entry.key], self._spare[entry.key]
+            self._pools.pop(entry.key, None)
 
     def server_for(self, entry: ServerEntry) -> Server:
         """On our loop, for an entry that `entry_for` has made its caller's."""
         if entry.key not in self._pools:
-            return self._shared[entry.key]
+            return self._shared.get(entry.key) or self._new_server(replace(entry, problem=_RETIRED))
         return self._pools[entry.key].server_for(entry) if entry.is_usable else self._new_server(entry)
 
     async def use(self, entries: Sequence[ServerEntry], work: Callable[[list[Server]], Awaitable[T]]) -> T:

@@ -223,8 +223,8 @@ class Server:
     async def _connected(self) -> Session:
         if self._session and self._session.checkup and not self._session.checkup.done():
             await asyncio.wait([self._session.checkup])
-        if self._closed:
-            raise NotDelivered(CLOSED)
+        if self._closed or self.entry.problem:
+            raise NotDelivered(self.entry.problem or CLOSED)
         if self._is_starting() or not self._session or self._session.lost:
             if self._retry_at - time.monotonic() < _LONGEST_WAIT:
                 await asyncio.wait([self._start()])
