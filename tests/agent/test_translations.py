@@ -53,6 +53,15 @@ def test_a_translation_replaces_the_words_that_it_has_and_keeps_the_rest():
     assert template.in_language("fr") is template
 
 
+def test_a_language_with_no_region_takes_the_first_translation_that_has_one(model):
+    matter = "{questions: [问候客户], translations: {zh_CN: {text: 你好}, zh-TW: {text: 您好}}}"
+    template = Template.read(save(f"---\n{matter}\n---\nHello"))
+    texts = [template.in_language(language).text for language in ("zh", "zh-TW", "zh-HK", "z", "")]
+    assert texts == ["你好", "您好", "Hello", "Hello", "Hello"]
+    with Agent({}) as agent:
+        assert agent.run(template="问候客户").answer == "你好"
+
+
 def test_the_name_or_the_question_chooses_the_language_and_the_values_never_do(model):
     save()
     save(path="jobs/mine.md")
@@ -105,6 +114,11 @@ def test_mistakes(translations, words):
         Template.read(save(f"---\ntranslations: {translations}\n---\nHello {{who}}"))
 
 
+def test_a_field_of_an_undeclared_value_cannot_be_left_out_either():
+    with pytest.raises(ConfigError, match=r"leaves out \{ticket.id\}"):
+        Template.read(save("---\ntranslations: {zh: {text: '关闭{工单.id}'}}\n---\nClose {ticket.id}"))
+
+
 def test_another_program_s_keys_of_the_same_names_are_passed_over():
     template = Template.read(save("---\ntitle: [a]\nlabels: [bug]\ntranslations: [de]\nlabel: x\n---\nHello"))
     assert (template.title, template.labels, template.versions) == ("", {}, [template])
@@ -146,7 +160,7 @@ def test_a_translation_shares_a_program_that_was_compiled_before_it():
 )
 def test_the_bundled_templates_are_still_the_same_work(name, in_records, in_programs):
     template = Template.read(bundled() / "prompts" / f"{name}.md")
-    assert (template_digest(template, None), Header.of(template, []).template) == (in_records, in_programs)
+    assert (template_digest(template, None, None), Header.of(template, []).template) == (in_records, in_programs)
 
 
 def test_every_bundled_template_is_whole_in_chinese():

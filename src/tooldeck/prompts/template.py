@@ -6,7 +6,7 @@ import json
 import logging
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self, TypeGuard
@@ -75,10 +75,8 @@ class Template:
         return template
 
     def in_language(self, language: str) -> Self:
-        """Its translation, named NAME@LANGUAGE, or itself if it has none. `zh` also serves for `zh-CN`."""
-        tag = language_tag(language)
-        while tag and tag not in self.translations:
-            tag = tag.rpartition("-")[0]
+        """Its translation, named NAME@LANGUAGE, or itself if it has none."""
+        tag = _closest_to(language_tag(language), self.translations)
         if not tag:
             return self
         changes = {name: value for name, value in self.translations[tag].items() if value}
@@ -182,6 +180,13 @@ def field_at(path: str, root: object) -> object:
     return functools.reduce(_field_in, path.split(".")[1:], root)
 
 
+def _closest_to(wanted: str, tags: Collection[str]) -> str | None:
+    """`zh` serves for `zh-cn`, and `zh-cn` for `zh`, but one region never serves for another."""
+    wider = [tag for tag in tags if f"{wanted}-".startswith(f"{tag}-")]
+    narrower = [tag for tag in tags if tag.startswith(f"{wanted}-")]
+    return max(wider, key=len) if wider else next(iter(narrower), None)
+
+
 def _check_translation(template: Template, language: str, path: Path) -> None:
     """The same values must serve every language, and none may be dropped unseen."""
     translated, where = template.in_language(language), f'{path}, translation "{language}"'
@@ -189,9 +194,9 @@ def _check_translation(template: Template, language: str, path: Path) -> None:
         if name not in template.variables:
             hint = did_you_mean(name, template.variables) or " Leave the variables' names untranslated."
             raise ConfigError(f'{where}: the template has no variable "{name}".{hint}')
+    kept = Template(translated.text).names
     for name in Template(template.text).names:
-        is_variable = name in template.variables or root_of(name) in template.variables
-        if is_variable and name not in Template(translated.text).names:
+        if name not in kept and (name in template.variables or root_of(name)):
             raise ConfigError(f"{where}: its text leaves out {{{name}}}. Put that in.")
 
 
