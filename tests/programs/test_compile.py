@@ -523,3 +523,14 @@ def test_a_users_runs_are_compiled_as_that_user(author, monkeypatch):
         with pytest.raises(ConfigError, match="--user than is given here"):
             compiled(author)
         assert compiled(author, 'await whose(name=row["name"])', flags=("--yes", *as_ann)).exit_code == 0
+
+
+@pytest.mark.parametrize("text", ["发货 {name}", ""])
+def test_the_runs_of_a_translation_are_compiled_with_its_defaults(author, text):
+    matter = {"variables": {"name": "Al"}, "translations": {"zh": {"text": text, "variables": {"name": "Wang"}}}}
+    Path("prompts/job.md").write_text(f"---\n{json.dumps(matter)}\n---\nShip {{name}}", encoding="utf-8")
+    author.plan = lambda task: ships(task.split()[1])
+    write_rows([{"id": number, "name": name} for number, name in enumerate(["", *NAMES])])
+    tooldeck("batch", "job@zh", "rows.csv", "-o", "out.jsonl")
+    done = tooldeck("compile", "job@zh", "out.jsonl", "--yes")
+    assert (done.exit_code, "Left out" in done.stderr, PROGRAM.exists()) == (0, False, True), done.stderr

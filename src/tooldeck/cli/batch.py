@@ -123,9 +123,7 @@ def batch(
         work = Batch(plan, output, max_errors=max_errors, rpm=rpm, max_tokens=max_batch_tokens)
         if marks:
             work.reopen(marks)
-        could_be_compiled = not (
-            found.program or found.source or found.original or file_column or flags.program is False
-        )
+        could_be_compiled = not (found.program or found.source or file_column or flags.program is False)
         if could_be_compiled and work.tally.total - work.tally.ok >= _A_LONG_BATCH:
             needed = {"--schema": schema, "--prompt": flags.prompt, "--config": config}
             tell(_about_compiling(template if found.name else None, out, needed, behalf))

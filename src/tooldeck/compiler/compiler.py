@@ -22,7 +22,8 @@ def read_recordings(
 ) -> Recordings:
     """`prompt` is the text of the batch's --prompt, and `user` its --user. Raises ConfigError."""
     functions = Functions(map(Function.of, inventory.tools.values()))
-    recordings = Recordings(template, template_digest(template, prompt, user), functions)
+    versions = [(version, template_digest(version, prompt, user)) for version in template.versions]
+    recordings = Recordings(template, versions, functions)
     recordings.read(paths)
     return recordings
 

@@ -74,7 +74,7 @@ class Recordings:
     """The runs of one template that can serve, and why the others cannot."""
 
     template: Template
-    template_digest: str  # as a batch stamps its records
+    versions: list[tuple[Template, str]]  # it and its translations, each with the digest that its records have
     functions: Functions
     runs: list[Recording] = field(default_factory=list)
     left_out: Counter[str] = field(default_factory=Counter)  # by reason
@@ -150,7 +150,8 @@ class Recordings:
 
     def _run_in(self, record: Record, name: str, path: Path) -> Recording:
         stamp, result = record["batch"], Result.from_dict(record)
-        if stamp["template"] != self.template_digest:
+        versions = [version for version, stamped in self.versions if stamped == stamp["template"]]
+        if not versions:
             raise _Unusable("it was made with another template, --schema, --prompt or --user than is given here")
         if not result.ok or stamp.get("redo"):
             raise _Unusable("it failed, or is not finished")
@@ -158,14 +159,12 @@ class Recordings:
             raise _Unusable("a program did it, so it shows nothing new")
         if "server_down" in marks_of(record):
             raise _Unusable("a server was unavailable when it ran")
-        variables = values_in(self.template, record["input"], name, has_files=True)
-        if digest([record["id"], encodable(self.template.fill(variables)), self.template_digest]) != stamp["row"]:
-            raise _Unusable("it was given files, which a program does not see, or its input has been edited")
+        row = _row_in(record, name, versions)
         calls = [self._made(call, str(position), stamp) for position, call in enumerate(result.tool_calls)]
         date = stamp.get("date") or datetime.date.fromtimestamp(path.stat().st_mtime).isoformat()
         return Recording(
             name,
-            Program.of(self.template, variables).row or {},
+            row,
             datetime.date.fromisoformat(date).isoformat(),
             list(filter(None, calls)),
             result.answer,
@@ -220,6 +219,16 @@ def _secrets_in(data: Json) -> Iterator[str]:
             if looks_it and name.lower() != "key" and is_secret_name(name):
                 yield value
             yield from _secrets_in(value)
+
+
+def _row_in(record: Record, name: str, versions: Sequence[Template]) -> JsonObject:
+    """As a program would get it. Translations of one text may differ in their defaults."""
+    stamp = record["batch"]
+    for version in versions:
+        variables = values_in(version, record["input"], name, has_files=True)
+        if digest([record["id"], encodable(version.fill(variables)), stamp["template"]]) == stamp["row"]:
+            return Program.of(version, variables).row or {}
+    raise _Unusable("it was given files, which a program does not see, or its input has been edited")
 
 
 def _text_is_all(function: Function, call: ToolCall) -> bool:

@@ -54,7 +54,7 @@ class Library:
         if path.suffix != ".md" or not os.path.isfile(path):  # noqa: PTH113
             original, language = split_language(name)
             if language:
-                raise ConfigError(f'A translation shares its template\'s program. Compile "{original[:80]}" instead.')
+                return self.program_path(original)  # a translation shares it
             raise ConfigError(
                 f'"{name[:80]}" is not a template\'s name or .md file.{did_you_mean(name, self._paths())} '
                 "A program is kept beside its template, so put the text in a file such as prompts/job.md."
