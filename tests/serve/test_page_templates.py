@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 from support.model import error
 from support.servers import raw, write_config
-from support.web_browser import button
+from support.web_browser import PHONE, button
 
 NOTE = """---
 title: Note
@@ -90,3 +90,22 @@ def test_a_double_click_leaves_the_form_open(page, model):
     button(page, "Run").dblclick()
     expect(page.locator(".reply")).to_have_text(["Hello, Ann"])
     assert len(model.requests) == 1
+
+
+def test_editing_opens_the_very_template_whose_file_has_an_at_sign(page, model):
+    for version in ("v1", "v2"):
+        Path(f"prompts/mail@{version}.md").write_text(f"{version} to {{who}}", encoding="utf-8")
+    pick(page, "mail@v2").get_by_label("who").fill("Ann")
+    model.replies.append(error(400, "No such model"))
+    button(page, "Run").click()
+    button(page, "Edit").click()
+    expect(page.locator("dialog h2")).to_have_text("mail@v2")
+    expect(page.get_by_role("dialog").get_by_label("who")).to_have_value("Ann")
+    page.keyboard.press("Escape")
+    expect(pick(page, "mail@v1").get_by_label("who")).to_have_value("")
+
+
+def test_a_long_name_stays_inside_its_card(visit, api):
+    Path("prompts/note.md").rename(f"prompts/{'a_long_name_' * 8}.md").write_text("Hello", encoding="utf-8")
+    card = visit(api, **PHONE).locator("#suggestions .template", has_text="a_long_name")
+    assert card.evaluate("card => card.scrollWidth <= card.clientWidth && card.offsetWidth <= 390")

@@ -9,7 +9,7 @@ import { language, word } from "./words.js";
 const SUGGESTED = 4;
 const TYPING_PAUSE_MILLISECONDS = 150;
 
-// By a template's name in any language. A run may fail long after it began, so they stay until the page is left.
+// By a template's name. A run may fail long after it began, so they stay until the page is left.
 const typedValues = new Map();
 
 export async function suggestTemplates(run) {
@@ -52,13 +52,15 @@ export function pickTemplate(run) {
 /** Opens the form of a turn's template, with that turn's values. */
 export async function editTemplate({ template: name, variables }, run) {
   const templates = await get(`templates?${new URLSearchParams({ language: language(), wait: false })}`);
-  const template = templates.find((listed) => originalOf(listed.name) === originalOf(name));
+  const template =
+    templates.find((listed) => listed.name === name) ??
+    templates.find((listed) => originalOf(listed.name) === originalOf(name)); // it ran in another language
   if (!template) throw new Error(word("templateGone", name));
-  typedValues.set(originalOf(name), new Map(Object.entries(variables ?? {})));
+  typedValues.set(template.name, new Map(Object.entries(variables ?? {})));
   fillIn(template, run);
 }
 
-const originalOf = (name) => name.replace(/@[a-z\d-]+$/, "");
+const originalOf = (name) => name.replace(/@[a-z]{2,3}(-[a-z\d]{2,8})*$/, "");
 
 /** Gives a function that fetches the templates near a question. An answer that has been overtaken is dropped. */
 function templateLoader(show, showError) {
@@ -90,9 +92,8 @@ function card({ name, title, description, problem }, onclick) {
 }
 
 function fillIn({ name, title, description, variables, labels }, run) {
-  const original = originalOf(name);
-  if (!typedValues.has(original)) typedValues.set(original, new Map());
-  const typed = typedValues.get(original);
+  if (!typedValues.has(name)) typedValues.set(name, new Map());
+  const typed = typedValues.get(name);
   const labelOf = new Map(Object.entries(labels));
   const fields = Object.entries(variables).map(([variable, preset]) => {
     const input = submitOnEnter(h("textarea", { rows: 1, value: typed.get(variable) ?? preset ?? "" }));
