@@ -16,6 +16,18 @@ from tooldeck import Agent
 BATCH = ("batch", "{text}", "rows.csv", "-o", "out.jsonl")
 AS_ANN = ("--user", "ann lee", "--credential", "TOKEN")
 TOKEN = "ann-0123456789"
+OWN_SERVER = """
+import os
+from mcp.server.fastmcp import FastMCP
+
+mcp = FastMCP("own")
+
+@mcp.prompt()
+def sign(text: str) -> str:
+    return f"{text}, {os.environ['WHO']}"
+
+mcp.run()
+"""
 
 
 @pytest.fixture(autouse=True)
@@ -67,3 +79,12 @@ def test_cases_are_scored_on_the_users_servers():
     case = {"task": script([call("whose")]), "tools": ["whose"], "answer": "ann"}
     Path("cases.jsonl").write_text(json.dumps(case), encoding="utf-8")
     assert "1 of 1 passed" in tooldeck("eval", "cases.jsonl", *AS_ANN).stdout
+
+
+def test_a_prompt_of_a_users_server_is_listed_and_filled_for_that_user_alone():
+    Path("own.py").write_text(OWN_SERVER, encoding="utf-8")
+    write_config(own={"command": "python", "args": ["own.py"], "env": {"WHO": "${user.id}", "KEY": "${user.TOKEN}"}})
+    assert "own:sign" not in tooldeck("prompts").stdout
+    assert "own:sign" in tooldeck("prompts", *AS_ANN).stdout
+    write_rows(["Yours"])
+    assert "Yours, ann lee" in tooldeck("batch", "own:sign", "rows.csv", "--dry-run", *AS_ANN).stdout
