@@ -64,6 +64,11 @@ def test_a_run_names_the_command_and_works_after_it(server, transport):
     assert use(sign_in(raw)) == WORKS
 
 
+def test_the_servers_own_words_do_not_run_into_the_command(server):
+    with pytest.raises(ConfigError, match=r"run `tooldeck login notes`\. It said"):
+        use(server.entry())
+
+
 def test_the_command_opens_the_browser_and_only_the_command(server):
     write_config(笔记=server.entry())
     visit = "import httpx, sys; open('opened', 'w').close(); httpx.get(sys.argv[1], follow_redirects=True)"

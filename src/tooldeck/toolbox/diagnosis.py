@@ -103,7 +103,7 @@ def _explain_failure(entry: ServerEntry, error: BaseException) -> str:
     if status in (401, 403):
         return (
             f'it answered HTTP {status}. Check the key in its "url" or "headers", '
-            f"or if it uses OAuth run: {login_command(entry)}"
+            f"or if it uses OAuth run `{login_command(entry)}`."
         )
     if status in (400, 404, 405, 406, 415) or kind == "SSEError":
         other = "http" if entry.transport == "sse" else "sse"
