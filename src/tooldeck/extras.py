@@ -46,6 +46,8 @@ def install_command(extra: str) -> str:
     command = f"uv pip install --python {python}" if is_uv else f"{python} -m pip install"
     source = installed_from()
     if isinstance(source, str):
+        if not is_uv and sys.platform != "win32":  # there, git takes a host for a network share
+            source = source.replace("+file:///", "+file://localhost/")  # Python 3.11's pip refuses a URL with no host
         return f'{command} "tooldeck[{extra}] @ {source}"'
     if source is None:
         return f'{command} ".[{extra}]" (in a clone of tooldeck)'

@@ -247,12 +247,21 @@ def test_an_optional_server_is_quiet_only_until_it_is_set_up(model):
     assert '"bad"' in warning and "MAPS_URL is not set" in json.dumps(model.requests[0])
 
 
-def test_an_extra_is_installed_from_where_this_copy_came(monkeypatch, tmp_path):
-    origin = {"url": "https://a.invalid/t.git", "vcs_info": {"vcs": "git", "commit_id": "abc"}}
+@pytest.mark.parametrize(
+    ("platform", "url", "given"),
+    [
+        ("linux", "https://a.invalid/t.git", "https://a.invalid/t.git"),
+        ("linux", "file:///src/t", "file://localhost/src/t"),
+        ("win32", "file:///C:/t", "file:///C:/t"),
+    ],
+)
+def test_an_extra_is_installed_from_where_this_copy_came(platform, url, given, monkeypatch, tmp_path):
+    monkeypatch.setattr("sys.platform", platform)
+    origin = {"url": url, "vcs_info": {"vcs": "git", "commit_id": "abc"}}
     (tmp_path / "tooldeck-1.dist-info").mkdir()
     (tmp_path / "tooldeck-1.dist-info/direct_url.json").write_text(json.dumps(origin), encoding="utf-8")
     monkeypatch.syspath_prepend(tmp_path)
-    assert extras.install_command("web").endswith('-m pip install "tooldeck[web] @ git+https://a.invalid/t.git@abc"')
+    assert extras.install_command("web").endswith(f'-m pip install "tooldeck[web] @ git+{given}@abc"')
 
 
 @pytest.mark.parametrize("misplaced", [{"approval": "ask"}, {"readOnly": True}, {"disabledTools": ["pay"]}])
