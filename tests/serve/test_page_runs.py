@@ -9,7 +9,7 @@ from support.loopback import Reply
 from support.model import call, delta, error, event_stream, gated, script
 from support.programs import ledger, with_ledger, write_program
 from support.servers import lines, raw, wait_until, write_config
-from support.web_browser import button, come_back_to, copied_by, send, wait_for_the_end
+from support.web_browser import button, come_back_to, copied_by, lose_the_answer, send, wait_for_the_end
 
 REST = (delta("stop", content=" and the rest"),)
 DRAWN = """(turns) => {
@@ -296,10 +296,6 @@ def test_a_run_is_stopped_before_the_answer_to_its_start_has_come(page, tmp_path
 
 
 def test_a_message_whose_answer_was_lost_is_stored_once(page, api, model):
-    def lose_the_answer(route):
-        route.fetch()
-        route.abort()
-
     page.route("**/runs/*", lambda route: route.abort())  # so that it cannot find the run by itself
     page.route("**/runs", lose_the_answer, times=1)
     send(page, "Once")

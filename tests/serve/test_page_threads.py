@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from support.media import RED, colours_in, image
 from support.servers import wait_until
 from support.web import API_KEY
-from support.web_browser import button, come_back_to, send, wait_for_the_end
+from support.web_browser import button, come_back_to, lose_the_answer, send, wait_for_the_end
 
 from tooldeck.media.attached import MAX_FILES
 from tooldeck.media.formats import MAX_FILE_BYTES
@@ -29,6 +29,10 @@ STORED_FILES = """async () => {
   const database = await done(indexedDB.open("tooldeck"));
   return done(database.transaction("files").objectStore("files").count());
 }"""
+FORBID_STORAGE = """for (const name of ["localStorage", "sessionStorage", "indexedDB"]) {
+  Object.defineProperty(window, name, { get() { throw new DOMException("Access is denied", "SecurityError"); } });
+}"""
+FILL_STORAGE = 'Storage.prototype.setItem = () => { throw new DOMException("It is full", "QuotaExceededError"); };'
 
 
 def attach(page, *files):
@@ -221,3 +225,24 @@ def test_an_expired_token_asks_again_and_only_its_own_user_gets_the_draft(visit,
     button(page, "Sign out").click()
     sign_in(page, provider.token("ann"))
     expect(page.locator("#message")).to_have_value("Meant as Ann")
+
+
+@pytest.mark.parametrize("trouble", [FORBID_STORAGE, FILL_STORAGE], ids=["forbidden", "full"])
+def test_without_storage_it_signs_in_and_out_and_stores_a_message_once(visit, shared_api, trouble):
+    page = visit(shared_api, "/health")
+    page.add_init_script(trouble)
+    page.goto(shared_api.url)
+    sign_in(page, API_KEY, remember=True)
+    for name in ("Light or dark", "中文", "English"):
+        button(page, name).click()
+    attach(page, ("notes.txt", "text/plain", b"notes"))
+    expect(page.locator("#files .file")).to_have_count(1)
+    page.route("**/runs/*", lambda route: route.abort())  # so that it cannot find the run by itself
+    page.route("**/runs", lose_the_answer, times=1)
+    send(page, "Once")
+    expect(page.locator("#refusal")).to_contain_text("cannot be reached")
+    button(page, "Send").click()
+    expect(page.locator(".reply")).to_contain_text("Once")
+    assert len(shared_api.get("/threads").json()) == 1
+    button(page, "Sign out").click()
+    expect(page.get_by_role("dialog")).to_contain_text("Sign in")

@@ -50,6 +50,12 @@ def come_back_to(page):
     page.evaluate("dispatchEvent(new Event('focus'))")
 
 
+def lose_the_answer(route):
+    """For `page.route`: the server gets the request, and the page no reply."""
+    route.fetch()
+    route.abort()
+
+
 def copied_by(control):
     control.page.context.grant_permissions(["clipboard-read", "clipboard-write"])
     control.click()

@@ -1,13 +1,13 @@
 // Who is using the page: their key or token, signing in and signing out.
 
 import { $, button, form, h, icon, openDialog, say } from "./dom.js";
-import { clearStorage, openStorage } from "./storage.js";
+import { clearStorage, inBrowser, inTab, openStorage } from "./storage.js";
 import { word } from "./words.js";
 
 const KEY = "tooldeck.key";
 const signOuts = new BroadcastChannel("tooldeck.sign-out");
 
-let key = sessionStorage.getItem(KEY) ?? localStorage.getItem(KEY);
+let key = inTab.get(KEY) ?? inBrowser.get(KEY);
 let user; // undefined until the server has said, and null for nobody
 let signingIn = null;
 
@@ -33,7 +33,7 @@ export function signIn() {
 
 function askForKey(resolve) {
   const input = h("input", { type: "password", required: true, autocomplete: "current-password" });
-  const remember = h("input", { type: "checkbox", checked: key !== null && key === localStorage.getItem(KEY) });
+  const remember = h("input", { type: "checkbox", checked: key !== null && key === inBrowser.get(KEY) });
   const problem = h("p.problem", { role: "alert" });
   const submit = async () => {
     const typed = input.value.trim();
@@ -44,7 +44,7 @@ function askForKey(resolve) {
       return problem.replaceChildren(error.message);
     }
     forgetKey();
-    (remember.checked ? localStorage : sessionStorage).setItem(KEY, typed);
+    (remember.checked ? inBrowser : inTab).set(KEY, typed);
     if (user !== undefined && owner !== user) return startAfresh();
     key = typed;
     dialog.close("accepted");
@@ -88,8 +88,8 @@ async function leave() {
 }
 
 function forgetKey() {
-  localStorage.removeItem(KEY);
-  sessionStorage.removeItem(KEY);
+  inBrowser.remove(KEY);
+  inTab.remove(KEY);
 }
 
 /** Loading the page again is the one sure way to leave nothing of a user in it. */

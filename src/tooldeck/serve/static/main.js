@@ -9,6 +9,7 @@ import { draftOf } from "./drafts.js";
 import { asUploads } from "./files.js";
 import { followTheEnd } from "./scrolling.js";
 import { refreshHealth, showServers } from "./servers.js";
+import { inBrowser } from "./storage.js";
 import { editTemplate, pickTemplate, suggestTemplates } from "./templates.js";
 import { ThreadList } from "./threads.js";
 import { switchLanguage, translatePage } from "./words.js";
@@ -122,7 +123,7 @@ function switchTheme() {
   const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
   const next = (style.colorScheme || system) === "dark" ? "light" : "dark";
   style.colorScheme = next === system ? "" : next;
-  localStorage.setItem("tooldeck.theme", style.colorScheme);
+  inBrowser.set("tooldeck.theme", style.colorScheme);
 }
 
 /** Nothing can be shown before it is known whose threads and drafts these are. */

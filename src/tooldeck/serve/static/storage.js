@@ -1,24 +1,60 @@
-// What the browser keeps for one user. If it is full or forbidden, the page goes on without it.
+// What the browser keeps. If it is full or forbidden, the page goes on without it.
 
 const FILES = "files";
 
+/** Texts by name. One that the browser will not take is kept until the page is left. */
+class Texts {
+  #storage = null;
+  #unstored = new Map();
+
+  constructor(kind) {
+    try {
+      this.#storage = window[kind];
+    } catch (error) {
+      console.warn(error);
+    }
+  }
+
+  get names() {
+    return [...this.#unstored.keys(), ...Object.keys(this.#storage ?? {})];
+  }
+
+  get(name) {
+    return this.#unstored.get(name) ?? this.#storage?.getItem(name) ?? null;
+  }
+
+  set(name, text) {
+    this.remove(name);
+    try {
+      this.#storage.setItem(name, text);
+    } catch {
+      this.#unstored.set(name, text);
+    }
+  }
+
+  remove(name) {
+    this.#unstored.delete(name);
+    this.#storage?.removeItem(name);
+  }
+}
+
+export const inBrowser = new Texts("localStorage");
+export const inTab = new Texts("sessionStorage");
+
 let prefix = null; // null before the user is known, and once they have signed out
 
+/** The values and files below are that user's. */
 export function openStorage(user) {
   prefix = `tooldeck.user.${JSON.stringify(user)}.`;
 }
 
-export const readValue = (name) => JSON.parse(localStorage.getItem(prefix + name));
+export const readValue = (name) => JSON.parse(inBrowser.get(prefix + name));
 
 /** An empty value removes it. */
 export function writeValue(name, value) {
   if (prefix === null) return;
-  localStorage.removeItem(prefix + name);
-  try {
-    if (value) localStorage.setItem(prefix + name, JSON.stringify(value));
-  } catch (error) {
-    console.warn(error);
-  }
+  if (value) inBrowser.set(prefix + name, JSON.stringify(value));
+  else inBrowser.remove(prefix + name);
 }
 
 export async function readFiles(name) {
@@ -36,7 +72,7 @@ export function writeFiles(name, files) {
 export async function clearStorage() {
   const start = prefix;
   prefix = null;
-  for (const name of Object.keys(localStorage)) if (name.startsWith(start)) localStorage.removeItem(name);
+  for (const name of inBrowser.names) if (name.startsWith(start)) inBrowser.remove(name);
   await withFiles("readwrite", (store) => store.delete(IDBKeyRange.bound(start, `${start}\uffff`)));
 }
 

@@ -1,2 +1,6 @@
 // Not a module, so that it runs before the first paint.
-document.documentElement.style.colorScheme = localStorage.getItem("tooldeck.theme") ?? "";
+try {
+  document.documentElement.style.colorScheme = localStorage.getItem("tooldeck.theme") ?? "";
+} catch {
+  // Storage is forbidden, so the system's colours apply.
+}

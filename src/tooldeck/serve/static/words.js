@@ -1,5 +1,7 @@
 // Every word of the page, in English and Chinese. An element names its word in a data attribute.
 
+import { inBrowser } from "./storage.js";
+
 const WORDS = {
   otherLanguage: ["中文", "English"],
   theme: ["Light or dark", "浅色或深色"],
@@ -135,7 +137,7 @@ const WORDS = {
   keyRemember: ["Remember it in this browser", "在此浏览器中记住"],
 };
 
-let chinese = (localStorage.getItem("tooldeck.language") ?? navigator.language).startsWith("zh");
+let chinese = (inBrowser.get("tooldeck.language") ?? navigator.language).startsWith("zh");
 
 export const language = () => (chinese ? "zh" : "en");
 
@@ -156,7 +158,7 @@ export function translatePage() {
 
 export function switchLanguage() {
   chinese = !chinese;
-  localStorage.setItem("tooldeck.language", language());
+  inBrowser.set("tooldeck.language", language());
   translatePage();
   dispatchEvent(new Event("translated"));
 }
