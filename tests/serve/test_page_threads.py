@@ -29,6 +29,12 @@ STORED_FILES = """async () => {
   const database = await done(indexedDB.open("tooldeck"));
   return done(database.transaction("files").objectStore("files").count());
 }"""
+REQUESTS_ON_COMING_BACK = """() => {
+  const [paths, realFetch] = [[], fetch];
+  window.fetch = (path, options) => paths.push(path) && realFetch(path, options);
+  dispatchEvent(new Event("focus"));
+  return paths;
+}"""
 FORBID_STORAGE = """for (const name of ["localStorage", "sessionStorage", "indexedDB"]) {
   Object.defineProperty(window, name, { get() { throw new DOMException("Access is denied", "SecurityError"); } });
 }"""
@@ -246,3 +252,23 @@ def test_without_storage_it_signs_in_and_out_and_stores_a_message_once(visit, sh
     assert len(shared_api.get("/threads").json()) == 1
     button(page, "Sign out").click()
     expect(page.get_by_role("dialog")).to_contain_text("Sign in")
+
+
+def test_signing_in_clears_another_users_tabs(visit, shared_api, provider):
+    shared_api.ok("/chat", message="Of Ann", user="ann", thread_id="t")
+    of_ann = visit(shared_api, "/#t")
+    sign_in(of_ann, provider.token("ann"))
+    expect(of_ann.locator(".said")).to_have_text("Of Ann")
+    sign_in(visit(shared_api, beside=of_ann), provider.token("bob"))
+    expect(of_ann.get_by_role("dialog")).to_contain_text("Sign in")
+    assert "Of Ann" not in of_ann.content() and of_ann.evaluate("sessionStorage.length") == 0
+
+
+def test_requests_do_not_pile_up_while_it_asks_for_a_token(visit, shared_api):
+    page = visit(shared_api)
+    sign_in(page, API_KEY)
+    expect(page.locator("#threads")).not_to_be_empty()
+    page.route("**/threads?*", lambda route: route.fulfill(status=401))
+    come_back_to(page)
+    expect(page.get_by_role("dialog")).to_contain_text("has expired")
+    assert page.evaluate(REQUESTS_ON_COMING_BACK) == []

@@ -5,6 +5,7 @@ import { clearStorage, inBrowser, inTab, openStorage } from "./storage.js";
 import { word } from "./words.js";
 
 const KEY = "tooldeck.key";
+const signIns = new BroadcastChannel("tooldeck.sign-in");
 const signOuts = new BroadcastChannel("tooldeck.sign-out");
 
 let key = inTab.get(KEY) ?? inBrowser.get(KEY);
@@ -12,6 +13,8 @@ let user; // undefined until the server has said, and null for nobody
 let signingIn = null;
 
 export const currentKey = () => key;
+
+export const isSigningIn = () => signingIn !== null;
 
 export const authorization = (token) => (token ? { authorization: `Bearer ${token}` } : {});
 
@@ -45,7 +48,8 @@ function askForKey(resolve) {
     }
     forgetKey();
     (remember.checked ? inBrowser : inTab).set(KEY, typed);
-    if (user !== undefined && owner !== user) return startAfresh();
+    signIns.postMessage(owner);
+    if (isAnotherUser(owner)) return startAfresh();
     key = typed;
     dialog.close("accepted");
     resolve();
@@ -70,6 +74,15 @@ async function ownerOf(token) {
   if (!answer || !response.ok) throw new Error(answer?.error ?? word("offline"));
   return answer.user;
 }
+
+const isAnotherUser = (name) => user !== undefined && name !== user;
+
+// A browser has one user at a time, or the next person would find the last one's tabs.
+signIns.onmessage = ({ data: signedIn }) => {
+  if (!isAnotherUser(signedIn)) return;
+  inTab.remove(KEY);
+  startAfresh();
+};
 
 function signOut() {
   signOuts.postMessage(user);

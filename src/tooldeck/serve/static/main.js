@@ -1,6 +1,6 @@
 // Puts the page together. The address's fragment names the thread on show.
 
-import { welcomeUser } from "./account.js";
+import { isSigningIn, welcomeUser } from "./account.js";
 import { get } from "./api.js";
 import { Composer } from "./composer.js";
 import { Conversation } from "./conversation.js";
@@ -109,6 +109,7 @@ function announceChange() {
 
 function catchUp() {
   if (document.hidden) return current.pause();
+  if (isSigningIn()) return; // each request would wait for that, and then all would be sent at once
   current.catchUp();
   refreshSidebar();
 }
