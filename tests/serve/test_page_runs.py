@@ -135,6 +135,12 @@ def test_a_call_that_the_record_has_already_is_not_doubled_by_its_events(page):
     assert folded(item("tool_call", "running", 2)) == [("done", 1), ("running", 2)]
 
 
+def test_reasoning_that_comes_after_text_goes_before_it_as_in_the_record(page):
+    events = [{"type": kind, "text": text} for kind, text in (("token", "a"), ("reasoning", "b"), ("token", "c"))]
+    turn = page.evaluate(FOLD, [{"items": []}, events])
+    assert turn["items"] == [{"type": "reasoning", "text": "b"}, {"type": "text", "text": "ac"}]
+
+
 def test_drawing_again_keeps_open_cards_the_selection_and_the_focus(page, model):
     more, end = threading.Event(), threading.Event()
     model.replies += [
@@ -224,6 +230,13 @@ def test_a_double_click_sends_once_and_approves_one_call(page, model, tmp_path):
     expect(page.locator(".call[data-state=done]")).to_have_count(1)
     wait_for_the_end(page)
     assert (lines(log), len(model.requests), page.locator(".turn").count()) == (["a"], 1, 1)
+
+
+def test_a_double_click_on_edit_does_not_undo_itself(page):
+    send(page, "Long\n" * 50 + script([call("erase", log="log")]))
+    wait_for_the_end(page)
+    button(page, "Edit").dblclick(delay=300)  # at the end of a long turn, it stays under the pointer
+    expect(page.locator(".editor textarea")).to_have_value("log")
 
 
 def test_a_failed_turn_is_retried_or_edited(page, model):

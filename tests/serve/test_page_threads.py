@@ -272,3 +272,41 @@ def test_requests_do_not_pile_up_while_it_asks_for_a_token(visit, shared_api):
     come_back_to(page)
     expect(page.get_by_role("dialog")).to_contain_text("has expired")
     assert page.evaluate(REQUESTS_ON_COMING_BACK) == []
+
+
+def test_nothing_is_kept_of_a_refused_run_or_of_a_deleted_threads_draft(visit, api):
+    api.ok("/chat", message="Old", thread_id="t")
+    page = visit(api, "/#t")
+    attach(page, ("song.mp3", "audio/mpeg", b"ID3\x04" + bytes(100)))
+    expect(page.locator("#files .file")).to_have_count(1)
+    send(page, "Listen")
+    expect(page.locator("#refusal")).to_contain_text('"song.mp3"')
+    assert [path for path in page.evaluate(REQUESTS_ON_COMING_BACK) if path.startswith("runs")] == []
+    page.goto(api.url)
+    assert page.evaluate(STORED_FILES) == 1
+    page.locator(".thread").hover()
+    button(page, "Delete").click()
+    button(page.get_by_role("dialog"), "Delete").click()
+    expect(page.locator("#threads a")).to_have_count(0)
+    wait_until(lambda: page.evaluate(STORED_FILES) + page.evaluate("localStorage.length") == 0)
+
+
+def test_typing_goes_on_undisturbed_when_a_new_chat_gets_its_thread(page):
+    box, browser, held = page.locator("#message"), page.context.new_cdp_session(page), []
+    page.route("**/runs", lambda route: held.append(route))
+    send(page, "First")
+    expect(box).to_be_focused()
+    browser.send("Input.imeSetComposition", {"text": "nihao", "selectionStart": 5, "selectionEnd": 5})
+    wait_until(lambda: come_back_to(page) or held)
+    held[0].continue_()
+    expect(page.locator(".reply")).to_have_text("First")
+    browser.send("Input.insertText", {"text": "你好"})
+    expect(box).to_have_value("你好")
+
+
+def test_a_message_to_a_deleted_thread_is_not_taken_for_a_lost_connection(visit, api):
+    page = visit(api, "/#gone")
+    expect(page.locator(".notice")).to_contain_text("was deleted")
+    page.route("**/runs", lambda route: None)
+    send(page, "Anew")
+    expect(page.locator(".working [role=status]")).to_have_text("Working")

@@ -9,7 +9,7 @@ export class Approval {
   #editor = h("div.fields.editor");
   #problem = h("p.problem", { role: "alert" });
   #reason = h("input", { data: { placeholder: "reason" } });
-  #editButton = button("", "edit", () => this.#toggleEditor());
+  #editButton = button("", "edit", (event) => this.#toggleEditor(event));
   #buttons = [say("button", "deny"), this.#editButton, button(".primary", "approve", () => this.approve([this]))];
   #choices = form(() => this.#deny(), this.#reason, ...this.#buttons);
   element = h("div.approval", {}, this.#editor, this.#problem, this.#choices);
@@ -59,7 +59,8 @@ export class Approval {
     }
   }
 
-  #toggleEditor() {
+  #toggleEditor({ detail: clicks }) {
+    if (clicks > 1) return; // a double-click would undo itself
     const entries = Object.entries(this.#item.call.arguments);
     this.#fields = this.#fields ? null : entries.map(([name, value]) => argumentField(name, value));
     this.#editor.replaceChildren(...(this.#fields ?? []).map(({ element }) => element));

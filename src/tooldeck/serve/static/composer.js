@@ -12,12 +12,17 @@ export class Composer {
   #isRunning = false;
 
   /** `send(text, files)` throws if the server does not take them. */
-  constructor(send) {
+  constructor({ send, stop }) {
     this.#box.oninput = () => this.#draft.setText(this.#box.value);
     $("#composer").onsubmit = (event) => {
       event.preventDefault();
       const { text } = this.#draft;
       if (text.trim() && !this.#isRunning) this.submit(text, (files) => send(text, files));
+      this.#takeFocus();
+    };
+    $("#stop").onclick = () => {
+      this.attempt(stop);
+      this.#takeFocus();
     };
     this.#acceptFiles();
   }
@@ -26,15 +31,15 @@ export class Composer {
     this.#useDraft(draftOf(threadId));
     this.report("");
     $("#composer").inert = this.#box.disabled = false;
-    if (!isTouchScreen()) this.#box.focus();
+    this.#takeFocus();
   }
 
   /** The new chat has become this thread, and takes along what was typed meanwhile. */
   moveTo(threadId) {
-    const { text, files } = this.#draft;
-    this.#draft.remove({ text, files });
-    this.#useDraft(draftOf(threadId));
-    this.#draft.add({ text, files });
+    const [former, next] = [this.#draft, draftOf(threadId)];
+    next.add(former); // first, since emptying the box would lose its caret and what an IME is composing
+    this.#useDraft(next);
+    former.remove(former);
   }
 
   showRun({ isRunning, canStop }) {
@@ -66,6 +71,11 @@ export class Composer {
   edit(text) {
     if (!this.#draft.text.startsWith(text)) this.#draft.add({ text });
     this.#box.focus();
+  }
+
+  /** Not where that would bring up a keyboard. */
+  #takeFocus() {
+    if (!isTouchScreen()) this.#box.focus();
   }
 
   #useDraft(draft) {

@@ -61,6 +61,7 @@ export class Conversation {
   /** Throws if the server does not take it. `task` is shown until the server's record comes; a resume has none. */
   async start(kind, body, task) {
     this.pause();
+    this.#failure = null;
     const turn = task && newTurn(task);
     this.#starting = { turn, answer: startRun(this.id, kind, body) };
     this.#changed();

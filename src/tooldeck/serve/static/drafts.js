@@ -16,13 +16,14 @@ class Draft extends EventTarget {
   text;
   files = [];
   #name;
+  #filesRead;
   #sending = NOTHING; // out of the composer, but stored until the server has it
 
   constructor(name) {
     super();
     this.#name = name;
     this.text = readValue(name) ?? "";
-    readFiles(name).then((stored) => stored.length && this.setFiles([...stored, ...this.files]));
+    this.#filesRead = readFiles(name).then((stored) => stored.length && this.setFiles([...stored, ...this.files]));
   }
 
   setText(text) {
@@ -47,6 +48,12 @@ class Draft extends EventTarget {
   remove({ text, files }) {
     if (text && this.text.startsWith(text)) this.setText(this.text.slice(text.length).trimStart());
     this.setFiles(this.files.filter((file) => !files.some(({ name }) => name === file.name)));
+  }
+
+  /** As `remove`, with the files that are still being read from storage. Without a message, it takes out all. */
+  async discard(message = this) {
+    await this.#filesRead;
+    this.remove(message);
   }
 
   /** Takes the message out while `deliver` runs, and puts it back if that throws. */

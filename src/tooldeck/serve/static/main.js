@@ -18,7 +18,7 @@ const CATCH_UP_MILLISECONDS = 10_000;
 const RETRY_MILLISECONDS = 2000;
 
 const otherTabs = new BroadcastChannel("tooldeck.changes");
-const composer = new Composer(sendMessage);
+const composer = new Composer({ send: sendMessage, stop: () => current.stop() });
 const threads = new ThreadList({ currentId: () => current.id, renamed: announceChange, deleted: forgetThread });
 let current = null;
 let wasRunning = false;
@@ -29,7 +29,7 @@ function showThread() {
     changed: drawFrame,
     started: () => noteStart(conversation),
     arrived: (message) => {
-      draftOf(conversation.id).remove(message);
+      draftOf(conversation.id).discard(message);
       composer.report("");
     },
     report: (problem) => composer.report(problem),
@@ -96,8 +96,7 @@ function editTask(task) {
 }
 
 function forgetThread(id) {
-  const draft = draftOf(id);
-  draft.remove(draft);
+  draftOf(id).discard();
   if (id === current.id) location.hash = "";
   announceChange();
 }
@@ -148,7 +147,6 @@ $("#scrim").onclick = () => document.body.classList.remove("drawer");
 $("#sidebar").onclick = (event) => {
   if (event.target.closest("a")) document.body.classList.remove("drawer");
 };
-$("#stop").onclick = () => composer.attempt(() => current.stop());
 $("#pick").onclick = () => pickTemplate(runTemplate);
 $("#health").onclick = showServers;
 

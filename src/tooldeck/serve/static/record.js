@@ -17,9 +17,9 @@ function itemsAfter(event, items) {
     case "token":
       return withMoreText(items, "text", event.text);
     case "reasoning":
-      return withMoreText(items, "reasoning", event.text);
+      return withTextLast(withMoreText(items, "reasoning", event.text));
     case "retract":
-      return items.filter((item) => item !== inLastReply(items, "text"));
+      return without(items, inLastReply(items, "text"));
     case "tool_call":
     case "tool_result":
       return withCall(items, event);
@@ -43,6 +43,12 @@ function withMoreText(items, type, text) {
   return withItem(items, earlier, { type, text: (earlier?.text ?? "") + text });
 }
 
+/** A reply's record has its reasoning first, whichever came first. */
+function withTextLast(items) {
+  const text = inLastReply(items, "text");
+  return text ? [...without(items, text), text] : items;
+}
+
 function withCall(items, event) {
   const latest = items.findLast((item) => item.call_id === event.call_id);
   const item = { ...event, type: "call", isFromEvent: true };
@@ -64,6 +70,8 @@ function withQuestion(items, asked) {
   const earlier = items.find((item) => item.question?.id === asked.question.id);
   return withItem(items, earlier, asked);
 }
+
+const without = (items, unwanted) => items.filter((item) => item !== unwanted);
 
 function withItem(items, replaced, item) {
   return replaced ? items.with(items.indexOf(replaced), item) : [...items, item];

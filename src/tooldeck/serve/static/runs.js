@@ -21,6 +21,10 @@ export async function startRun(threadId, kind, body) {
     const run = await post("runs", { id, [kind]: { ...body, thread_id: threadId, questions: true } });
     writeValue(name, null);
     return run;
+  } catch (error) {
+    const isRefused = error.status < 500; // a proxy's 502 or 504 says nothing of the run
+    if (isRefused) writeValue(name, null);
+    throw error;
   } finally {
     awaited.delete(id);
   }
