@@ -78,6 +78,12 @@ def test_found_by_name_path_or_question(wanted, model):
     assert tooldeck.run("Thanks", {}, template=wanted, variables={"name": "Li"}).answer == f"{FILLED}\n\nThanks"
 
 
+@pytest.mark.parametrize(("line", "code"), [("code: R-12", None), ("codes: [1]", None), ('code: "False"', False)])
+def test_a_key_called_code_may_be_the_user_s_own(line, code):
+    Path("t.md").write_text(f"---\n{line}\n---\nHi", encoding="utf-8")
+    assert Template.read(Path("t.md")).code is code
+
+
 def test_a_mistyped_name_is_never_guessed(model):
     save(GREETING)
     with pytest.raises(ConfigError, match='Did you mean "greeting"'):

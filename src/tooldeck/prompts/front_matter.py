@@ -19,8 +19,8 @@ _KEYS = (
     "only",
     "read_only",
     "max_total_tokens",
-    "code",
 )
+_SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _TRANSLATED_KEYS = ("title", "description", "questions", "labels", "variables", "text")
 
 
@@ -53,21 +53,20 @@ def read_front_matter(text: str, path: Path, first_line: int) -> JsonObject:
             raise ConfigError(f'{path}: "{key}" is not a known key.{hint}')
     if not isinstance(parsed.get("output") or {}, dict):
         raise ConfigError(f'{path}: "output" must be a JSON Schema.')
-    for key in ("read_only", "code"):
-        if not isinstance(parsed.get(key, False), bool):
-            raise ConfigError(f'{path}: "{key}" must be true or false.')
+    if not isinstance(parsed.get("read_only", False), bool):
+        raise ConfigError(f'{path}: "read_only" must be true or false.')
     return {
         "description": " ".join(_texts(as_typed, "description", path)).strip(),
         "questions": _texts(as_typed, "questions", path),
         "servers": _names(as_typed, "servers", path),
         "only": _names(as_typed, "only", path) if "only" in as_typed else None,
         "read_only": parsed.get("read_only", False),
-        "code": parsed.get("code"),
         "defaults": _defaults(as_typed, parsed, path),
         "output": parsed.get("output"),
         "kind": "system" if as_typed.get("kind") == "system" else "task",
         "max_total_tokens": _token_limit(as_typed, path),
         # Other programs use these keys too, so a shape that is not ours is passed over.
+        "code": _SWITCHES.get(str(as_typed.get("code")).lower()),
         "title": as_typed["title"].strip() if isinstance(as_typed.get("title"), str) else "",
         "labels": as_typed["labels"] if _maps_to_texts(as_typed.get("labels")) else {},
         "translations": _translations(as_typed, path) if isinstance(as_typed.get("translations"), dict) else {},
