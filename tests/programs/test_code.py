@@ -1,5 +1,6 @@
 """`code=True`: the model writes a program, and sees only what comes of it."""
 
+import asyncio
 import csv
 import json
 from pathlib import Path
@@ -119,6 +120,24 @@ def test_bad_code_makes_no_call(agent, given, why):
 def test_a_long_value_is_cut_like_any_result(agent, model):
     result = agent.run(script(code("await query(sql='SELECT * FROM orders')")), code=True)
     assert "[Cut:" in result.answer and "read_result" in model.offered()
+
+
+def test_programs_run_in_the_order_given_whichever_is_taken_down_first(box, model):
+    second_is_down = asyncio.Event()
+
+    @wrap_tool_call
+    async def hold_the_first(request, handler):
+        source = request.tool_call["args"].get("code", "")
+        if "'a'" in source:
+            await second_is_down.wait()
+        result = await handler(request)
+        if "'b'" in source:
+            second_is_down.set()
+        return result
+
+    reply = [made for text in "ab" for made in code(f"await ship(ledger=LEDGER, text='{text}')")]
+    with Agent(box, code=True, middleware=[hold_the_first]) as agent:
+        assert agent.run(script(reply)).ok and ledger() == ["a", "b"]
 
 
 def test_two_programs_in_one_reply_run_in_turn_and_long_ones_cost_no_steps(agent, model):

@@ -33,6 +33,11 @@ def is_running(message: BaseMessage) -> bool:
     return bool(note(message).get("running"))
 
 
+def next_to_run(work: Sequence[BaseMessage]) -> ToolMessage | None:
+    """The first placeholder in the order of the calls, since results are stored as they come."""
+    return next((result for _, result in calls_with_results(work) if result and is_running(result)), None)
+
+
 def is_hand_over(message: BaseMessage) -> bool:
     """It ends a template's program, and tells the model why."""
     return note(message).get("ran_by") == "both"

@@ -82,7 +82,7 @@ async def _unfinished(run: Run) -> tuple[Program | None, list[BaseMessage]]:
     work = run.work
     if not work:
         return run.settings.program, []
-    placeholder = next(filter(journal.is_running, work), None)
+    placeholder = journal.next_to_run(work)
     if placeholder:
         program = Program.from_dict(note(placeholder)["begins"])
         return program, await folding.recall(run, program.id)
@@ -143,8 +143,8 @@ def _answer(run: Run, program: Program, ending: Ending) -> str:
 async def _end_code(run: Run, program: Program, ending: Ending) -> None:
     """Its result takes the place of the placeholder."""
     work = run.work
-    placeholder = next(filter(journal.is_running, work))
-    assert isinstance(placeholder, ToolMessage)
+    placeholder = journal.next_to_run(work)
+    assert placeholder
     calls = journal.calls_of(program.id, work)
     if ending.how == "finished":
         said = [ending.printed.rstrip(), values.as_text(ending.value)]
