@@ -542,10 +542,6 @@ CREATE TABLE public.tooldeck_messages (
     message text NOT NULL
 );
 
-CREATE TABLE public.tooldeck_migrations (
-    version integer NOT NULL
-);
-
 CREATE TABLE public.tooldeck_queue_format (
     version integer
 );
@@ -556,6 +552,15 @@ CREATE TABLE public.tooldeck_rows (
     submission text NOT NULL,
     job text NOT NULL,
     result text
+);
+
+CREATE TABLE public.tooldeck_runs (
+    id text NOT NULL,
+    started double precision NOT NULL,
+    thread_id text NOT NULL,
+    "position" integer NOT NULL,
+    stop integer DEFAULT 0 NOT NULL,
+    answer text
 );
 
 CREATE TABLE public.tooldeck_threads (
@@ -587,54 +592,52 @@ ALTER TABLE ONLY public.procrastinate_jobs ALTER COLUMN id SET DEFAULT nextval('
 
 ALTER TABLE ONLY public.procrastinate_periodic_defers ALTER COLUMN id SET DEFAULT nextval('public.procrastinate_periodic_defers_id_seq'::regclass);
 
-INSERT INTO public.procrastinate_events VALUES (2, 2, 'deferred', '2026-12-25 20:55:28.68816+00');
-INSERT INTO public.procrastinate_events VALUES (3, 3, 'deferred', '2026-12-25 20:55:28.68816+00');
-INSERT INTO public.procrastinate_events VALUES (4, 4, 'deferred', '2026-12-25 20:55:28.68816+00');
-INSERT INTO public.procrastinate_events VALUES (14, 2, 'started', '2026-12-25 20:56:09.422268+00');
+INSERT INTO public.procrastinate_events VALUES (2, 2, 'deferred', '2026-12-25 22:22:19.578579+00');
+INSERT INTO public.procrastinate_events VALUES (3, 3, 'deferred', '2026-12-25 22:22:19.578579+00');
+INSERT INTO public.procrastinate_events VALUES (4, 4, 'deferred', '2026-12-25 22:22:19.578579+00');
+INSERT INTO public.procrastinate_events VALUES (10, 2, 'started', '2026-12-25 22:22:33.356467+00');
 
-INSERT INTO public.procrastinate_jobs VALUES (3, 'tooldeck', 'tooldeck.row', 0, NULL, NULL, '{"thread_id": "batch-7933b9dfe552-cd18c2dd62a9e07370b6"}', 'todo', NULL, 0, false, NULL);
-INSERT INTO public.procrastinate_jobs VALUES (4, 'tooldeck', 'tooldeck.row', 0, NULL, NULL, '{"thread_id": "batch-7933b9dfe552-61e3f12826b603d80951"}', 'todo', NULL, 0, false, NULL);
-INSERT INTO public.procrastinate_jobs VALUES (2, 'tooldeck', 'tooldeck.row', 0, NULL, NULL, '{"thread_id": "batch-7933b9dfe552-66ddad8f10729ffdfdab"}', 'doing', NULL, 0, false, 1);
+INSERT INTO public.procrastinate_jobs VALUES (3, 'tooldeck', 'tooldeck.row', 0, NULL, NULL, '{"thread_id": "batch-ce4e36d015be-cd18c2dd62a9e07370b6"}', 'todo', NULL, 0, false, NULL);
+INSERT INTO public.procrastinate_jobs VALUES (4, 'tooldeck', 'tooldeck.row', 0, NULL, NULL, '{"thread_id": "batch-ce4e36d015be-61e3f12826b603d80951"}', 'todo', NULL, 0, false, NULL);
+INSERT INTO public.procrastinate_jobs VALUES (2, 'tooldeck', 'tooldeck.row', 0, NULL, NULL, '{"thread_id": "batch-ce4e36d015be-66ddad8f10729ffdfdab"}', 'doing', NULL, 0, false, 1);
 
-INSERT INTO public.procrastinate_periodic_defers VALUES (4, 'tooldeck.requeue', 1798232165, NULL, '');
+INSERT INTO public.procrastinate_periodic_defers VALUES (2, 'tooldeck.requeue', 1798237350, NULL, '');
 
-INSERT INTO public.procrastinate_workers OVERRIDING SYSTEM VALUE VALUES (1, '2026-12-25 20:56:08.460138+00');
+INSERT INTO public.procrastinate_workers OVERRIDING SYSTEM VALUE VALUES (1, '2026-12-25 22:22:33.064519+00');
 
-INSERT INTO public.tooldeck_batches VALUES ('7933b9dfe552', NULL, '00:00:00.01', '2026-12-25 20:56:10.001417+00', 1000000, 498);
+INSERT INTO public.tooldeck_batches VALUES ('ce4e36d015be', NULL, '00:00:00.01', '2026-12-25 22:22:33.597536+00', 1000000, 498);
 
 INSERT INTO public.tooldeck_format VALUES (1);
 
-INSERT INTO public.tooldeck_locks VALUES (4324293114173277916, '7600b4a29fbc4acebed1e039ec16ccca', '2026-12-25 20:56:09.474061+00');
-INSERT INTO public.tooldeck_locks VALUES (2823898314643333411, 'f8074a6e7be4433d913563859f932aef', '2026-12-25 20:56:09.519769+00');
-
-INSERT INTO public.tooldeck_migrations VALUES (2);
+INSERT INTO public.tooldeck_locks VALUES (-9079829779929010222, 'b36549df68ba40998947d07b12aad540', '2026-12-25 22:22:33.366478+00');
+INSERT INTO public.tooldeck_locks VALUES (3853350488393812699, 'ad8d7d9453a64c5780d72c6269b5ebb3', '2026-12-25 22:22:33.378406+00');
 
 INSERT INTO public.tooldeck_queue_format VALUES (1);
 
-INSERT INTO public.tooldeck_rows VALUES ('batch-7933b9dfe552-66ddad8f10729ffdfdab', '7933b9dfe552', '1e37c73fd62b4c68944f1d3a60c88179', '{"thread_id": "batch-7933b9dfe552-66ddad8f10729ffdfdab", "task": "Note the begun row.", "template_name": "job", "servers": [], "schema": null, "has_thread": false, "limits": {"only": ["lab__record"], "max_total_tokens": 100000}, "files": [], "program": {"source": "await record(log=\"calls.txt\", text=f\"{row[''text'']} first\")\nword = await ask(f\"{row[''text'']} one\")\nawait record(log=\"calls.txt\", text=word)\nawait ask(f\"{row[''text'']} two\")\n", "name": "job", "row": "{\"text\": \"begun\"}", "header": {"template": null, "writes": null, "tools": {}}, "has_template_changed": false, "now": "2026-12-25T20:55:28.663047+00:00", "id": "f126e5b91d16"}, "subject": "Note the {text} row.", "is_recorded": true, "user": "ann", "format": 2}', NULL);
-INSERT INTO public.tooldeck_rows VALUES ('batch-7933b9dfe552-cd18c2dd62a9e07370b6', '7933b9dfe552', '1e37c73fd62b4c68944f1d3a60c88179', '{"thread_id": "batch-7933b9dfe552-cd18c2dd62a9e07370b6", "task": "Note the waiting row.", "template_name": "job", "servers": [], "schema": null, "has_thread": false, "limits": {"only": ["lab__record"], "max_total_tokens": 100000}, "files": [], "program": {"source": "await record(log=\"calls.txt\", text=f\"{row[''text'']} first\")\nword = await ask(f\"{row[''text'']} one\")\nawait record(log=\"calls.txt\", text=word)\nawait ask(f\"{row[''text'']} two\")\n", "name": "job", "row": "{\"text\": \"waiting\"}", "header": {"template": null, "writes": null, "tools": {}}, "has_template_changed": false, "now": "2026-12-25T20:55:28.663227+00:00", "id": "23212d8d2880"}, "subject": "Note the {text} row.", "is_recorded": true, "user": "ann", "format": 2}', NULL);
-INSERT INTO public.tooldeck_rows VALUES ('batch-7933b9dfe552-61e3f12826b603d80951', '7933b9dfe552', '1e37c73fd62b4c68944f1d3a60c88179', '{"thread_id": "batch-7933b9dfe552-61e3f12826b603d80951", "task": "Note the with a file row.", "template_name": "job", "servers": [], "schema": null, "has_thread": false, "limits": {"only": ["lab__record"], "max_total_tokens": 100000}, "files": [{"name": "note.txt", "data": "VGhlIG5vdGUncyB3b3Jkcy4K"}], "program": null, "subject": "Note the {text} row.", "is_recorded": true, "user": "ann", "format": 2}', NULL);
-INSERT INTO public.tooldeck_rows VALUES ('batch-7933b9dfe552-ea400855c6878a4de4b4', '7933b9dfe552', '1e37c73fd62b4c68944f1d3a60c88179', '{"thread_id": "batch-7933b9dfe552-ea400855c6878a4de4b4", "task": "Note the finished row.", "template_name": "job", "servers": [], "schema": null, "has_thread": false, "limits": {"only": ["lab__record"], "max_total_tokens": 100000}, "files": [], "program": {"source": "await record(log=\"calls.txt\", text=f\"{row[''text'']} first\")\nword = await ask(f\"{row[''text'']} one\")\nawait record(log=\"calls.txt\", text=word)\nawait ask(f\"{row[''text'']} two\")\n", "name": "job", "row": "{\"text\": \"finished\"}", "header": {"template": null, "writes": null, "tools": {}}, "has_template_changed": false, "now": "2026-12-25T20:55:28.662565+00:00", "id": "17e94107231e"}, "subject": "Note the {text} row.", "is_recorded": true, "user": "ann", "format": 2}', '{"status": "ok", "answer": "finished two", "output": null, "error": null, "error_code": null, "thread_id": null, "pending": [], "warnings": [], "tool_calls": [{"server": "lab", "tool": "record", "arguments": {"log": "calls.txt", "text": "finished first"}, "result": "recorded finished first", "is_error": false, "seconds": 0.196}, {"server": "lab", "tool": "record", "arguments": {"log": "calls.txt", "text": "finished one"}, "result": "recorded finished one", "is_error": false, "seconds": 0.032}], "usage": {"input_tokens": 484, "output_tokens": 14, "model_calls": 2, "cached_tokens": 0, "reasoning_tokens": 0, "cost": null}, "ran_by": "program", "may_redo": false, "recording": {"date": "2026-12-25"}}');
+INSERT INTO public.tooldeck_rows VALUES ('batch-ce4e36d015be-66ddad8f10729ffdfdab', 'ce4e36d015be', 'e8c847747c6140408a27422b32c93ffd', '{"thread_id": "batch-ce4e36d015be-66ddad8f10729ffdfdab", "task": "Note the begun row.", "template_name": "job", "servers": [], "schema": null, "has_thread": false, "limits": {"only": ["lab__record"], "max_total_tokens": 100000}, "files": [], "program": {"source": "await record(log=\"calls.txt\", text=f\"{row[''text'']} first\")\nword = await ask(f\"{row[''text'']} one\")\nawait record(log=\"calls.txt\", text=word)\nawait ask(f\"{row[''text'']} two\")\n", "name": "job", "row": "{\"text\": \"begun\"}", "header": {"template": null, "writes": null, "tools": {}}, "has_template_changed": false, "now": "2026-12-25T22:22:19.561779+00:00", "id": "5e351ba88bf1"}, "subject": "Note the {text} row.", "is_recorded": true, "user": "ann", "format": 2}', NULL);
+INSERT INTO public.tooldeck_rows VALUES ('batch-ce4e36d015be-cd18c2dd62a9e07370b6', 'ce4e36d015be', 'e8c847747c6140408a27422b32c93ffd', '{"thread_id": "batch-ce4e36d015be-cd18c2dd62a9e07370b6", "task": "Note the waiting row.", "template_name": "job", "servers": [], "schema": null, "has_thread": false, "limits": {"only": ["lab__record"], "max_total_tokens": 100000}, "files": [], "program": {"source": "await record(log=\"calls.txt\", text=f\"{row[''text'']} first\")\nword = await ask(f\"{row[''text'']} one\")\nawait record(log=\"calls.txt\", text=word)\nawait ask(f\"{row[''text'']} two\")\n", "name": "job", "row": "{\"text\": \"waiting\"}", "header": {"template": null, "writes": null, "tools": {}}, "has_template_changed": false, "now": "2026-12-25T22:22:19.565917+00:00", "id": "b2f827e16d5e"}, "subject": "Note the {text} row.", "is_recorded": true, "user": "ann", "format": 2}', NULL);
+INSERT INTO public.tooldeck_rows VALUES ('batch-ce4e36d015be-61e3f12826b603d80951', 'ce4e36d015be', 'e8c847747c6140408a27422b32c93ffd', '{"thread_id": "batch-ce4e36d015be-61e3f12826b603d80951", "task": "Note the with a file row.", "template_name": "job", "servers": [], "schema": null, "has_thread": false, "limits": {"only": ["lab__record"], "max_total_tokens": 100000}, "files": [{"name": "note.txt", "data": "VGhlIG5vdGUncyB3b3Jkcy4K"}], "program": null, "subject": "Note the {text} row.", "is_recorded": true, "user": "ann", "format": 2}', NULL);
+INSERT INTO public.tooldeck_rows VALUES ('batch-ce4e36d015be-ea400855c6878a4de4b4', 'ce4e36d015be', 'e8c847747c6140408a27422b32c93ffd', '{"thread_id": "batch-ce4e36d015be-ea400855c6878a4de4b4", "task": "Note the finished row.", "template_name": "job", "servers": [], "schema": null, "has_thread": false, "limits": {"only": ["lab__record"], "max_total_tokens": 100000}, "files": [], "program": {"source": "await record(log=\"calls.txt\", text=f\"{row[''text'']} first\")\nword = await ask(f\"{row[''text'']} one\")\nawait record(log=\"calls.txt\", text=word)\nawait ask(f\"{row[''text'']} two\")\n", "name": "job", "row": "{\"text\": \"finished\"}", "header": {"template": null, "writes": null, "tools": {}}, "has_template_changed": false, "now": "2026-12-25T22:22:19.556958+00:00", "id": "0c8bc9ec8d85"}, "subject": "Note the {text} row.", "is_recorded": true, "user": "ann", "format": 2}', '{"status": "ok", "answer": "finished two", "output": null, "error": null, "error_code": null, "thread_id": null, "pending": [], "warnings": [], "tool_calls": [{"server": "lab", "tool": "record", "arguments": {"log": "calls.txt", "text": "finished first"}, "result": "recorded finished first", "is_error": false, "seconds": 0.061}, {"server": "lab", "tool": "record", "arguments": {"log": "calls.txt", "text": "finished one"}, "result": "recorded finished one", "is_error": false, "seconds": 0.013}], "usage": {"input_tokens": 484, "output_tokens": 14, "model_calls": 2, "cached_tokens": 0, "reasoning_tokens": 0, "cost": null}, "ran_by": "program", "may_redo": false, "recording": {"date": "2026-12-25"}}');
 
 INSERT INTO public.tooldeck_user_messages VALUES ('ann
-batch-7933b9dfe552-66ddad8f10729ffdfdab', 0, '{"type":"human","data":{"content":"Note the begun row.","type":"human","id":"lc_7e27d7c2-4366-4bee-ab06-54b6f7aaae29"}}');
+batch-ce4e36d015be-66ddad8f10729ffdfdab', 0, '{"type":"human","data":{"content":"Note the begun row.","type":"human","id":"lc_58a7d42c-6448-4ed4-a738-5cf1dd84d211","response_metadata":{"tooldeck_turn":{"status":"unfinished","task":{"template":"job","variables":{"task":"Note the begun row."},"added":null},"recorded":false,"warnings":[]}}}}');
 INSERT INTO public.tooldeck_user_messages VALUES ('ann
-batch-7933b9dfe552-66ddad8f10729ffdfdab', 1, '{"type":"ai","data":{"content":"","response_metadata":{"tooldeck":{"program":"f56be19c7241","round":0,"digest":"d3dab81dd9b04f98","model":"program","ran_by":"program","begins":{"source":"await record(log=\"calls.txt\", text=f\"{row[''text'']} first\")\nword = await ask(f\"{row[''text'']} one\")\nawait record(log=\"calls.txt\", text=word)\nawait ask(f\"{row[''text'']} two\")\n","name":"job","row":"{\"text\": \"begun\"}","header":{"template":null,"writes":null,"tools":{}},"has_template_changed":false,"now":"2026-12-25T20:56:09.488594+00:00","id":"f56be19c7241"}}},"type":"ai","id":"176c5f991e844caf8ebf05be42ad6070","tool_calls":[{"name":"lab__record","args":{"log":"calls.txt","text":"begun first"},"id":"program_f56be19c7241_0_0","type":"tool_call"}]}}');
+batch-ce4e36d015be-66ddad8f10729ffdfdab', 1, '{"type":"ai","data":{"content":"","response_metadata":{"tooldeck":{"program":"9dd17d9ef882","round":0,"digest":"d3dab81dd9b04f98","model":"program","ran_by":"program","begins":{"source":"await record(log=\"calls.txt\", text=f\"{row[''text'']} first\")\nword = await ask(f\"{row[''text'']} one\")\nawait record(log=\"calls.txt\", text=word)\nawait ask(f\"{row[''text'']} two\")\n","name":"job","row":"{\"text\": \"begun\"}","header":{"template":null,"writes":null,"tools":{}},"has_template_changed":false,"now":"2026-12-25T22:22:33.370818+00:00","id":"9dd17d9ef882"}}},"type":"ai","id":"ec6633019f7447d2aa7694fafae5dbf5","tool_calls":[{"name":"lab__record","args":{"log":"calls.txt","text":"begun first"},"id":"program_9dd17d9ef882_0_0","type":"tool_call"}]}}');
 INSERT INTO public.tooldeck_user_messages VALUES ('ann
-batch-7933b9dfe552-66ddad8f10729ffdfdab', 2, '{"type":"tool","data":{"content":"recorded begun first","response_metadata":{"tooldeck":{"session":"5c8b5d5c87cb","server":"lab","tool":"record","approved":false,"program":"f56be19c7241","seconds":0.029}},"type":"tool","name":"lab__record","id":"lc_cdc57256-6fe4-4c18-bb20-74fc3cd6497e","tool_call_id":"program_f56be19c7241_0_0","status":"success"}}');
+batch-ce4e36d015be-66ddad8f10729ffdfdab', 2, '{"type":"tool","data":{"content":"recorded begun first","response_metadata":{"tooldeck":{"session":"9c8b77f0b7f4","server":"lab","tool":"record","approved":false,"program":"9dd17d9ef882","seconds":0.014}},"type":"tool","name":"lab__record","id":"lc_28cbf41a-fe55-4f2e-9f63-d8df6d434966","tool_call_id":"program_9dd17d9ef882_0_0","status":"success"}}');
 INSERT INTO public.tooldeck_user_messages VALUES ('ann
-batch-7933b9dfe552-66ddad8f10729ffdfdab', 3, '{"type":"ai","data":{"content":"","response_metadata":{"tooldeck":{"program":"f56be19c7241","round":1,"digest":"0dff9f3f94a43e39","model":"program","answers":"[{\"digest\": \"3fe6c7ab1ef9fb20\", \"replies\": [{\"value\": \"begun one\", \"error\": null}]}]","spent":{"steps":1,"seconds":0.31886221099921386,"usage":{"input_tokens":242,"output_tokens":7,"model_calls":1,"cached_tokens":0,"reasoning_tokens":0,"cost":null,"estimated_tokens":0}},"ran_by":"program"}},"type":"ai","id":"1faf46efe6a3462daceeec59945fc909","tool_calls":[{"name":"lab__record","args":{"log":"calls.txt","text":"begun one"},"id":"program_f56be19c7241_1_0","type":"tool_call"}]}}');
+batch-ce4e36d015be-66ddad8f10729ffdfdab', 3, '{"type":"ai","data":{"content":"","response_metadata":{"tooldeck":{"program":"9dd17d9ef882","round":1,"digest":"0dff9f3f94a43e39","model":"program","answers":"[{\"digest\": \"3fe6c7ab1ef9fb20\", \"replies\": [{\"value\": \"begun one\", \"error\": null}]}]","spent":{"steps":1,"seconds":0.11329084800672717,"usage":{"input_tokens":242,"output_tokens":7,"model_calls":1,"cached_tokens":0,"reasoning_tokens":0,"cost":null,"estimated_tokens":0}},"ran_by":"program"}},"type":"ai","id":"a4ddeacf2a33425e8de7c6c8ea948191","tool_calls":[{"name":"lab__record","args":{"log":"calls.txt","text":"begun one"},"id":"program_9dd17d9ef882_1_0","type":"tool_call"}]}}');
 INSERT INTO public.tooldeck_user_messages VALUES ('ann
-batch-7933b9dfe552-66ddad8f10729ffdfdab', 4, '{"type":"tool","data":{"content":"recorded begun one","response_metadata":{"tooldeck":{"session":"5c8b5d5c87cb","server":"lab","tool":"record","approved":false,"program":"f56be19c7241","seconds":0.012}},"type":"tool","name":"lab__record","id":"lc_f6023a71-074b-446b-8432-836bd4f45ea3","tool_call_id":"program_f56be19c7241_1_0","status":"success"}}');
+batch-ce4e36d015be-66ddad8f10729ffdfdab', 4, '{"type":"tool","data":{"content":"recorded begun one","response_metadata":{"tooldeck":{"session":"9c8b77f0b7f4","server":"lab","tool":"record","approved":false,"program":"9dd17d9ef882","seconds":0.026}},"type":"tool","name":"lab__record","id":"lc_d3e01d57-7c1c-40d2-bb3a-97a73869a56f","tool_call_id":"program_9dd17d9ef882_1_0","status":"success"}}');
 
 INSERT INTO public.tooldeck_user_threads VALUES ('ann
-batch-7933b9dfe552-66ddad8f10729ffdfdab', 'Note the begun row.', 'unfinished', 1798232169.9679947, '{"sent":{"program_f56be19c7241_1_0":{"server":"lab","tool":"record","approved":false}}}', 'ann');
+batch-ce4e36d015be-66ddad8f10729ffdfdab', 'job: Note the begun row.', 'unfinished', 1798237353.5676637, '{"sent":{"program_9dd17d9ef882_1_0":{"server":"lab","tool":"record","approved":false}}}', 'ann');
 
-SELECT pg_catalog.setval('public.procrastinate_events_id_seq', 14, true);
+SELECT pg_catalog.setval('public.procrastinate_events_id_seq', 10, true);
 
-SELECT pg_catalog.setval('public.procrastinate_jobs_id_seq', 8, true);
+SELECT pg_catalog.setval('public.procrastinate_jobs_id_seq', 6, true);
 
-SELECT pg_catalog.setval('public.procrastinate_periodic_defers_id_seq', 4, true);
+SELECT pg_catalog.setval('public.procrastinate_periodic_defers_id_seq', 2, true);
 
 SELECT pg_catalog.setval('public.procrastinate_workers_id_seq', 1, true);
 
@@ -662,11 +665,11 @@ ALTER TABLE ONLY public.tooldeck_locks
 ALTER TABLE ONLY public.tooldeck_messages
     ADD CONSTRAINT tooldeck_messages_pkey PRIMARY KEY (thread_id, "position");
 
-ALTER TABLE ONLY public.tooldeck_migrations
-    ADD CONSTRAINT tooldeck_migrations_pkey PRIMARY KEY (version);
-
 ALTER TABLE ONLY public.tooldeck_rows
     ADD CONSTRAINT tooldeck_rows_pkey PRIMARY KEY (thread_id);
+
+ALTER TABLE ONLY public.tooldeck_runs
+    ADD CONSTRAINT tooldeck_runs_pkey PRIMARY KEY (id);
 
 ALTER TABLE ONLY public.tooldeck_threads
     ADD CONSTRAINT tooldeck_threads_pkey PRIMARY KEY (id);
@@ -698,6 +701,8 @@ CREATE INDEX procrastinate_periodic_defers_job_id_fkey_v1 ON public.procrastinat
 CREATE INDEX tooldeck_rows_batch ON public.tooldeck_rows USING btree (batch);
 
 CREATE INDEX tooldeck_rows_finished ON public.tooldeck_rows USING btree (batch) WHERE (result IS NOT NULL);
+
+CREATE INDEX tooldeck_runs_thread ON public.tooldeck_runs USING btree (thread_id);
 
 CREATE INDEX tooldeck_threads_updated ON public.tooldeck_threads USING btree (updated);
 
