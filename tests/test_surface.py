@@ -11,8 +11,9 @@ def lines_of(path):
     return set(path.read_text(encoding="utf-8").splitlines())
 
 
-def test_all_that_was_released_is_still_there(found):
-    assert sorted(lines_of(surface.RELEASED) - found) == [], "What was released must keep working."
+@pytest.mark.parametrize("promised", surface.RELEASED, ids=lambda path: path.parent.name)
+def test_all_that_was_released_is_still_there(promised, found):
+    assert sorted(lines_of(promised) - found) == [], "What was released must keep working."
 
 
 def test_the_snapshot_is_current(found):

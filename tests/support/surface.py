@@ -28,7 +28,7 @@ from support.surface_fields import json_fields  # noqa: E402
 from support.surface_keys import config_keys, settings, template_keys  # noqa: E402
 
 SNAPSHOT, REFERENCE = ROOT / "tests/public_surface.txt", ROOT / "docs/cli.md"
-RELEASED = ROOT / "tests/released/public_surface.txt"
+RELEASED = [ROOT / "tests/released/public_surface.txt", ROOT / "tests/released/0.2/public_surface.txt"]
 
 
 def calls(name, function):
@@ -91,10 +91,14 @@ def _commands(command=None, path="tooldeck"):
         yield from _commands(child, f"{path} {name}")
 
 
+def _flags_of(parameter):
+    return [*parameter.opts, *parameter.secondary_opts]
+
+
 def _command_line():
     for path, command in _commands():
         yield path
-        yield from (f"{path} {flag}" for parameter in command.params for flag in parameter.opts)
+        yield from (f"{path} {flag}" for parameter in command.params for flag in _flags_of(parameter))
 
 
 def surface():
@@ -113,7 +117,7 @@ def reference():
         names = {it.name: (it.metavar or it.name).upper().strip("[]") for it in arguments}
         usage = [names[it.name] if it.required else f"[{names[it.name]}]" for it in arguments]
         lines += ["", f"## {' '.join([path, *usage])}", "", inspect.cleandoc(command.help or "")]
-        rows = [(names.get(it.name) or ", ".join(it.opts), it.help) for it in command.params if it.help]
+        rows = [(names.get(it.name) or ", ".join(_flags_of(it)), it.help) for it in command.params if it.help]
         if rows:
             lines += ["", "| | |", "|---|---|", *(f"| `{name}` | {text.replace('|', '/')} |" for name, text in rows)]
     return "\n".join([*lines, ""])

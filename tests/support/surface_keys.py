@@ -1,6 +1,6 @@
 """The names that tooldeck reads from the environment, a config and a template.
 
-Any word in the source's strings might be a key. It is one if giving it a value changes what a command prints.
+Any word in the source's strings might be a key. It is one if giving it a value changes what is read.
 """
 
 import ast
@@ -16,8 +16,9 @@ from unittest import mock
 import tooldeck as package
 from support import ROOT
 from support.command import tooldeck
-from support.servers import raw, write_config
+from support.servers import write_config
 from tooldeck.programs.limits import Limits
+from tooldeck.prompts.template import Template
 
 _SOURCE = Path(package.__file__).parent
 _SETTING = re.compile(r"TOOLDECK_\w+|MODEL|[A-Z_]+_(KEY|TOKEN|URL|ENDPOINT|DEPLOYMENT|DEPLOYMENT_NAME|API_VERSION)")
@@ -77,15 +78,14 @@ def config_keys():
 def template_keys():
     words = [text for text in _strings(_SOURCE) if re.fullmatch(r"[a-z][a-z_]*", text)]
 
-    def listed(value):
-        for word in words:
-            Path(f"prompts/key-{word}.md").write_text(f"---\n{word}: {json.dumps(value)}\n---\nHi", encoding="utf-8")
-        return {template["name"]: template for template in printed_json("prompts")}
+    def read(word, value):
+        Path("key.md").write_text(f"---\n{word}: {json.dumps(value)}\n---\nHi", encoding="utf-8")
+        try:
+            return Template.read(Path("key.md"))
+        except package.ConfigError as error:
+            return str(error)
 
+    values = ("system", True, 7, _MISFIT, {"zh": "text"})
     with empty_project():
-        write_config(quick=raw("echo"))
-        Path("prompts").mkdir()
-        unset, *given = [listed(value) for value in ("", "system", True, 7, _MISFIT, {"zh": "text"})]
-    for word in words:
-        if any(templates.get(f"key-{word}") != unset.get(f"key-{word}") for templates in given):
-            yield f"template key {word}"
+        keys = [word for word in words if any(read(word, value) != read(word, "") for value in values)]
+    return [f"template key {key}" for key in keys]

@@ -132,7 +132,7 @@ class Toolbox:
         return [entry for entry in before if entry.name not in kept]
 
     async def retire(self, entries: Sequence[ServerEntry]) -> None:
-        """Internal, on our loop: close and forget the servers that a reload has replaced."""
+        """Internal: close and forget the servers that a reload has replaced. On our loop."""
         fleet = self._fleet.peek()
         if fleet:
             await fleet.retire(entries)
