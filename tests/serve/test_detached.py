@@ -15,6 +15,7 @@ from tooldeck import loop, secrets
 from tooldeck.config.locations import home
 from tooldeck.serve import questions
 from tooldeck.serve.detached import feed, registry
+from tooldeck.threads.runs import RunTable
 from tooldeck.threads.store import Store
 
 
@@ -304,13 +305,13 @@ def test_a_provider_s_failure_is_the_run_s_result(api, model):
 
 def test_an_answer_that_no_replica_takes_is_not_left_in_the_database(serve, monkeypatch):
     monkeypatch.setattr(registry, "_PATIENCE_SECONDS", 0.1)
-    monkeypatch.setattr(Store, "asked_among", lambda store, runs: [])  # as if the one that has the run were frozen
+    monkeypatch.setattr(RunTable, "asked_among", lambda table, runs: [])  # as if the one that has the run were frozen
     one, other = serve({"lab": lab()}), serve()
     run = one.start(chat=chat([call("interview")], questions=True))
     wait_until(lambda: len(other.thread(run)["turns"][0]["items"]) == 2)
     question = other.thread(run)["turns"][0]["items"][1]["question"]
     assert other.post(f"/questions/{question['id']}", json={"answer": {"name": "Lin"}}).status_code == 503
-    assert other.server.service.store.find_run(run["id"]).answer is None
+    assert other.server.service.store.runs.find(run["id"]).answer is None
 
 
 def test_a_page_to_visit_is_shown_whole_and_stored_without_its_secret(serve):

@@ -13,7 +13,8 @@ from tooldeck.agent.result import PendingCall, Result
 from tooldeck.jsontypes import JsonObject
 from tooldeck.serve.refusal import Refusal
 from tooldeck.threads.messages import answer_in, is_task, start_of_turn
-from tooldeck.threads.store import Store, StoredRun, Thread
+from tooldeck.threads.runs import StoredRun
+from tooldeck.threads.store import Store, Thread
 from tooldeck.threads.transcript import to_messages
 
 
@@ -43,7 +44,7 @@ class ThreadSnapshot:
 
 def find_run(store: Store, run_id: str) -> StoredRun:
     """Raises Refusal, for another user's too."""
-    run = store.find_run(run_id)
+    run = store.runs.find(run_id)
     if run is None:
         raise _no_such_run(run_id)
     return run
@@ -81,7 +82,7 @@ def of_thread(store: Store, thread_id: str) -> ThreadSnapshot:
     if not is_running and _has_changed(store, thread):
         return of_thread(store, thread_id)
     messages = to_messages(thread_id, rows)
-    runs = store.runs_on(thread_id, start_of_turn(messages)) if is_running else []
+    runs = store.runs.of_turn(thread_id, start_of_turn(messages)) if is_running else []
     return ThreadSnapshot(thread, messages, is_running, next((run for run in runs if store.is_going(run.id)), None))
 
 

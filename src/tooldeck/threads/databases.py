@@ -7,7 +7,7 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol
@@ -42,6 +42,11 @@ class Database(Protocol):
     def has_lost(self, name: str, execute: Execute) -> bool: ...
     def held_among(self, names: Sequence[str]) -> set[str]: ...
     def close(self) -> None: ...
+
+
+def id_among(keys: Collection[str]) -> str:
+    """A condition with a placeholder for each."""
+    return f"id IN ({', '.join('?' for _ in keys) or 'NULL'})"
 
 
 def database_url() -> str | None:

@@ -1,12 +1,14 @@
-"""The tables, and how a database of an earlier format gets those it lacks.
+"""The tables, their keys, and how a database of an earlier format gets those it lacks.
 
 Users' threads have tables of their own. So no stored row is rewritten, and 0.1, which knows no owners and would show
 every row to anyone, can run on the same database without seeing them.
 """
 
 import contextlib
+import json
 
 from tooldeck.errors import ConfigError
+from tooldeck.text import encodable
 from tooldeck.threads.databases import Database, StoreUnusable
 
 FORMAT = 2
@@ -31,6 +33,21 @@ _TO_FORMAT_2 = (
     thread_id TEXT NOT NULL, position INTEGER NOT NULL, stop INTEGER NOT NULL DEFAULT 0, answer TEXT)""",
     "CREATE INDEX IF NOT EXISTS tooldeck_runs_thread ON tooldeck_runs (thread_id)",
 )
+
+
+def key_of(user: str | None, name: str) -> str:
+    """What a thread's or a run's rows and lock go by. No user's name and no id has a line break, so none is shared."""
+    return name if user is None else f"{user}\n{name}"
+
+
+def id_in(key: str) -> str:
+    """The id that `key_of` was given."""
+    return key.rpartition("\n")[2]
+
+
+def to_json(value: object) -> str:
+    """As a column holds it."""
+    return encodable(json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str))
 
 
 def is_current(database: Database) -> bool:

@@ -9,7 +9,7 @@ import copy
 import json
 import time
 import uuid
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -22,7 +22,9 @@ from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.lifetime import Resource
 from tooldeck.text import encodable
 from tooldeck.threads import formats
-from tooldeck.threads.databases import Database, open_database
+from tooldeck.threads.databases import Database, id_among, open_database
+from tooldeck.threads.formats import id_in, key_of, to_json
+from tooldeck.threads.runs import RunTable, StoredRun
 
 MAX_ID_LENGTH = 200
 MAX_USER_LENGTH = 255  # as OpenID Connect limits a subject
@@ -31,9 +33,6 @@ _PATIENCE = 1.0  # enough for a turn that was just cancelled to let go
 _PAGE = 64  # messages
 _IN_EVERY_PAUSE = {"pending", "origin", "servers", "schema", "prompt", "max_steps", "timeout"}
 _COLUMNS = "id, title, status, updated, turn"
-_RUN_COLUMNS = "id, started, thread_id, position, stop, answer"
-
-RunKey = tuple[str | None, str]  # a user, and the id of a run of theirs
 
 
 class ThreadBusy(Exception):
@@ -79,19 +78,6 @@ class Thread:
     summary: Summary | None = None  # and so is this
 
 
-@dataclass(frozen=True)
-class StoredRun:
-    """Leads from the id of a run that outlives its request to its turn. It is going on while its lock is held."""
-
-    id: str
-    started: float
-    thread_id: str
-    position: int  # of its turn's task
-    # What other processes ask of the one that has it:
-    should_stop: bool = False
-    answer: JsonObject | None = None  # to a server's question, until it is taken
-
-
 def title_from(text: str) -> str:
     """How it begins, on one line."""
     return encodable(" ".join(text[:200].replace("\0", "").split())[:MAX_TITLE_LENGTH].rstrip())
@@ -129,9 +115,8 @@ class Store:
 
     def __init__(self) -> None:
         self._database = Resource(_open, _close)
-        self.on_delete: list[
-            Callable[[str | None, str], None]
-        ] = []  # by user and id, these drop what is kept elsewhere
+        # Given a user and a thread's id, these drop what is kept of it elsewhere.
+        self.on_delete: list[Callable[[str | None, str], None]] = []
         self.user: str | None = None
 
     def of(self, user: str | None) -> Self:
@@ -139,6 +124,11 @@ class Store:
         theirs = copy.copy(self)
         theirs.user = None if user is None else check_user(user)
         return theirs
+
+    @property
+    def runs(self) -> RunTable:
+        """The same owner's runs that outlive their requests."""
+        return RunTable(self._database, self.user)
 
     def identity(self, thread_id: str) -> Hashable:
         """Two users, or two stores, may each have a thread of that name."""
@@ -179,13 +169,12 @@ class Store:
         if containing:  # here, since neither database can be relied on for the case of any letter but A to Z
             wanted = containing.casefold()
             titles = self._select(f"SELECT id, title FROM {self._threads} {where} ORDER BY updated DESC", *values)
-            own = len(self._key(""))
-            values = [key for key, title in titles if wanted in f"{key[own:]}\n{title}".casefold()][:limit]
-            where = f"WHERE {_id_among(values)}"
+            values = [key for key, title in titles if wanted in f"{id_in(key)}\n{title}".casefold()][:limit]
+            where = f"WHERE {id_among(values)}"
         rows = self._select(
             f"SELECT {_COLUMNS} FROM {self._threads} {where} ORDER BY updated DESC LIMIT ?", *values, limit
         )
-        return [_listed([key.removeprefix(self._key("")), *rest]) for key, *rest in rows]
+        return [_listed([id_in(key), *rest]) for key, *rest in rows]
 
     def find(self, thread_id: str) -> Thread:
         """Raises NoSuchThread."""
@@ -220,7 +209,7 @@ class Store:
         database, key = self._database.get(), self._key(thread.id)
         turn = thread.pause if thread.sent is None else {**thread.pause, "sent": thread.sent}
         turn = turn if thread.summary is None else {**turn, "summary": thread.summary}
-        row = [key, thread.title, thread.status, time.time(), _json(turn)]
+        row = [key, thread.title, thread.status, time.time(), to_json(turn)]
         if self.user is not None:
             row.append(self.user)
         with database.transaction() as execute:
@@ -238,13 +227,10 @@ class Store:
                 execute(
                     f"""INSERT INTO {self._messages} VALUES (?, ?, ?)
                     ON CONFLICT (thread_id, position) DO UPDATE SET message = excluded.message""",
-                    [key, position, _json(message)],
+                    [key, position, to_json(message)],
                 )
-            if begun:  # with its task, so that no crash can leave one without the other
-                execute(
-                    "INSERT INTO tooldeck_runs (id, started, thread_id, position) VALUES (?, ?, ?, ?)",
-                    [self._key(begun.id), begun.started, key, begun.position],
-                )
+            if begun:
+                self.runs.add(begun, execute)
 
     def rename(self, thread_id: str, title: str) -> None:
         """A turn that is going on leaves the title alone, so this needs no lock. Raises NoSuchThread."""
@@ -253,43 +239,12 @@ class Store:
             if not execute(query, [title_from(title), self._key(check_id(thread_id))]).rowcount:
                 raise NoSuchThread(thread_id, self.user)
 
-    def find_run(self, run_id: str) -> StoredRun | None:
-        """None for another user's too."""
-        return next(iter(self._runs("id = ?", self._key(run_id))), None)
-
-    def runs_on(self, thread_id: str, position: int) -> list[StoredRun]:
-        """Those of the turn whose task is there: one, and another for each pause."""
-        return self._runs("thread_id = ? AND position = ?", self._key(thread_id), position)
-
-    def ask_to_stop(self, run_id: str) -> None:
-        """The process that has the run looks for this."""
-        with self._database.get().transaction() as execute:
-            execute("UPDATE tooldeck_runs SET stop = 1 WHERE id = ?", [self._key(run_id)])
-
-    def asked_among(self, runs: Collection[RunKey]) -> list[RunKey]:
-        """Those that a request to stop, or an answer, was left for. So one query serves all of a process's runs."""
-        by_key = {self.of(user)._key(run_id): (user, run_id) for user, run_id in runs}  # noqa: SLF001
-        query = f"SELECT id FROM tooldeck_runs WHERE {_id_among(by_key)} AND (stop = 1 OR answer IS NOT NULL)"
-        return [by_key[key] for (key,) in self._select(query, *by_key)]
-
-    def leave_answer(self, run_id: str, answer: JsonObject) -> bool:
-        """For the process that has the run. False while another is there."""
-        with self._database.get().transaction() as execute:
-            query = "UPDATE tooldeck_runs SET answer = ? WHERE id = ? AND answer IS NULL"
-            return bool(execute(query, [_json(answer), self._key(run_id)]).rowcount)
-
-    def take_answer(self, run_id: str) -> bool:
-        """Clear it, to use it or to withdraw it. False if another process was first."""
-        with self._database.get().transaction() as execute:
-            query = "UPDATE tooldeck_runs SET answer = NULL WHERE id = ? AND answer IS NOT NULL"
-            return bool(execute(query, [self._key(run_id)]).rowcount)
-
     def delete(self, thread_id: str) -> None:
         """Raises NoSuchThread or ThreadBusy."""
         key = self._key(check_id(thread_id))
         with self.lock(thread_id), self._database.get().transaction() as execute:
             execute(f"DELETE FROM {self._messages} WHERE thread_id = ?", [key])
-            execute("DELETE FROM tooldeck_runs WHERE thread_id = ?", [key])
+            self.runs.delete_of(thread_id, execute)
             if not execute(f"DELETE FROM {self._threads} WHERE id = ?", [key]).rowcount:
                 raise NoSuchThread(thread_id, self.user)
         for forget in self.on_delete:
@@ -312,16 +267,7 @@ class Store:
         return "tooldeck_messages" if self.user is None else "tooldeck_user_messages"
 
     def _key(self, thread_id: str) -> str:
-        """What its rows and its lock go by. No user's name and no id has a line break, so no two threads share one."""
-        return thread_id if self.user is None else f"{self.user}\n{thread_id}"
-
-    def _runs(self, condition: str, *values: object) -> list[StoredRun]:
-        query = f"SELECT {_RUN_COLUMNS} FROM tooldeck_runs WHERE {condition}"
-        own = len(self._key(""))
-        return [
-            StoredRun(key[own:], started, thread_key[own:], position, bool(stop), answer and json.loads(answer))
-            for key, started, thread_key, position, stop, answer in self._select(query, *values)
-        ]
+        return key_of(self.user, thread_id)
 
     def _select(self, query: str, *values: object) -> list[Sequence[Json]]:
         with self._database.get().transaction() as execute:
@@ -384,13 +330,5 @@ def _row_of(thread_id: str) -> str:
     return f"{thread_id} row"
 
 
-def _id_among(keys: Collection[str]) -> str:
-    return f"id IN ({', '.join('?' for _ in keys) or 'NULL'})"
-
-
 def _lock_of_run(run_id: str) -> str:
     return f"\0run {run_id}"  # no thread's id has that character
-
-
-def _json(value: object) -> str:
-    return encodable(json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str))

@@ -15,7 +15,8 @@ from tooldeck import loop
 from tooldeck.jsontypes import JsonObject
 from tooldeck.text import count_tokens
 from tooldeck.threads.messages import RECORD, is_task, note, open_calls, record_of, start_of_turn, words_of
-from tooldeck.threads.store import NoSuchThread, SentCall, Store, StoredRun, Summary, Thread, damaged, title_from
+from tooldeck.threads.runs import StoredRun
+from tooldeck.threads.store import NoSuchThread, SentCall, Store, Summary, Thread, damaged, title_from
 
 
 class Transcript:

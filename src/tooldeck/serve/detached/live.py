@@ -71,12 +71,12 @@ class LiveRun:
 
     async def heed(self) -> None:
         """Do what another replica has asked of it."""
-        run = await loop.in_thread(self._store.find_run, self.id)
+        run = await loop.in_thread(self._store.runs.find, self.id)
         if run and run.should_stop:
             self.stop()
         if run is None or run.answer is None:
             return
-        if await loop.in_thread(self._store.take_answer, self.id):
+        if await loop.in_thread(self._store.runs.take_answer, self.id):
             with contextlib.suppress(Refusal):  # the question may have closed since
                 await self._questions.answer(self._store.user, run.answer["id"], run.answer["answer"])
 
@@ -95,7 +95,7 @@ class LiveRun:
             with contextlib.suppress(ThreadBusy):
                 held.enter_context(self._store.lock_run(self.id))
                 is_taken = True
-            if self._store.find_run(self.id):
+            if self._store.runs.find(self.id):
                 raise Refusal(409, f'The run "{self.id}" has begun already.')
             return is_taken
 

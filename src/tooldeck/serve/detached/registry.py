@@ -19,7 +19,8 @@ from tooldeck.serve.refusal import Refusal
 from tooldeck.serve.runs import Format, Runs
 from tooldeck.serve.snapshots import RunSnapshot
 from tooldeck.threads.databases import StoreUnusable
-from tooldeck.threads.store import RunKey, Store, StoredRun
+from tooldeck.threads.runs import RunKey, StoredRun
+from tooldeck.threads.store import Store
 
 KEPT_SECONDS = 60.0  # the events of a run that has ended, for a client that comes a little late
 MOST_KEPT = 64  # such runs
@@ -41,12 +42,12 @@ class Registry:
 
     async def start(self, store: Store, run_id: str, begin: Begin) -> RunSnapshot:
         """Returns once its task is stored, by this request or by another with the same id."""
-        if not await loop.in_thread(store.find_run, run_id):
+        if not await loop.in_thread(store.runs.find, run_id):
             try:
                 live = self._going.get((store.user, run_id)) or self._launch(store, run_id, begin)
                 await live.until_stored()
             except Exception:
-                if not await loop.in_thread(store.find_run, run_id):
+                if not await loop.in_thread(store.runs.find, run_id):
                     raise
         return await self.look(store, run_id)
 
@@ -63,7 +64,7 @@ class Registry:
             live.stop()
             await asyncio.wait([live.task], timeout=_PATIENCE_SECONDS)
         if not (live and live.is_stored):
-            await loop.in_thread(store.ask_to_stop, run_id)
+            await loop.in_thread(store.runs.ask_to_stop, run_id)
             deadline = time.monotonic() + _PATIENCE_SECONDS
             while await loop.in_thread(store.is_going, run_id) and time.monotonic() < deadline:
                 await asyncio.sleep(LOOK_EVERY / 5)
@@ -79,7 +80,7 @@ class Registry:
             question = _open_question(await self.look(store, run_id), f"{run_id}.{question_id}")
             if answer is not None:
                 await loop.in_thread(completed, answer, question["schema"])
-            if await loop.in_thread(store.leave_answer, run_id, {"id": question_id, "answer": answer}):
+            if await loop.in_thread(store.runs.leave_answer, run_id, {"id": question_id, "answer": answer}):
                 break
             if time.monotonic() > deadline:
                 raise Refusal(503, _NOT_TAKEN)
@@ -178,7 +179,7 @@ class Registry:
         while True:
             await asyncio.sleep(LOOK_EVERY)
             with contextlib.suppress(StoreUnusable):
-                for key in await loop.in_thread(store.asked_among, list(self._going)):
+                for key in await loop.in_thread(store.runs.asked_among, list(self._going)):
                     if key in self._going:
                         await self._going[key].heed()
 
@@ -188,10 +189,10 @@ async def _until_taken(store: Store, run_id: str, question_id: str) -> None:
     deadline = time.monotonic() + _PATIENCE_SECONDS
     while time.monotonic() < deadline:
         await asyncio.sleep(LOOK_EVERY / 5)
-        run = await loop.in_thread(store.find_run, run_id)
+        run = await loop.in_thread(store.runs.find, run_id)
         if not (run and run.answer and run.answer["id"] == question_id):
             return
-    if await loop.in_thread(store.take_answer, run_id):
+    if await loop.in_thread(store.runs.take_answer, run_id):
         raise Refusal(503, _NOT_TAKEN)
 
 
