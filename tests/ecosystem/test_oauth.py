@@ -239,8 +239,10 @@ def test_a_newer_format_is_refused_and_a_damaged_file_is_no_login(server):
 
 def test_a_header_of_the_config_wins(server):
     raw = sign_in(server.entry())
-    with pytest.raises(ConfigError, match="HTTP 401"):
-        use(keyed := {**raw, "headers": {"Authorization": "Bearer outdated-1"}})
+    keyed = {**raw, "headers": {"Authorization": "Bearer outdated-1"}}
+    with pytest.raises(ConfigError, match="HTTP 401") as refused:
+        use(keyed)
+    assert "tooldeck login" not in str(refused.value)  # which would be refused too
     with pytest.raises(ConfigError, match="its own Authorization"):
         sign_in(keyed)
 

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol, Self, runtime_checkable
+from urllib.parse import urlsplit
 
 TransportName = Literal["stdio", "sse", "streamable_http", "in_process"]
 Approval = Literal["allow", "ask", "never"]
@@ -104,6 +105,11 @@ class ServerEntry:
     def is_personal(self) -> bool:
         """Whether callers have sessions of their own."""
         return self.session != "shared" or bool(self.user_variables)
+
+    @property
+    def has_own_key(self) -> bool:
+        """Whether the config says how to authenticate, so that OAuth is not used."""
+        return bool(urlsplit(self.url).username) or "authorization" in map(str.lower, self.headers)
 
     @property
     def is_usable(self) -> bool:

@@ -101,10 +101,8 @@ def _about_revision(said: str) -> str:
 def _explain_failure(entry: ServerEntry, error: BaseException) -> str:
     status, kind = http_status(error), type(root_cause(error)).__name__
     if status in (401, 403):
-        return (
-            f'it answered HTTP {status}. Check the key in its "url" or "headers", '
-            f"or if it uses OAuth run `{login_command(entry)}`."
-        )
+        or_login = "" if entry.has_own_key else f", or if it uses OAuth run `{login_command(entry)}`"
+        return f'it answered HTTP {status}. Check the key in its "url" or "headers"{or_login}.'
     if status in (400, 404, 405, 406, 415) or kind == "SSEError":
         other = "http" if entry.transport == "sse" else "sse"
         advice = "" if entry.transport_is_guess else f', and whether the transport should be "type": "{other}"'

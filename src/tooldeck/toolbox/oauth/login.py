@@ -16,7 +16,7 @@ from tooldeck.errors import ConfigError, describe
 from tooldeck.net import new_client
 from tooldeck.toolbox import diagnosis
 from tooldeck.toolbox.oauth import grants
-from tooldeck.toolbox.oauth.signing import has_own_key, scope_for
+from tooldeck.toolbox.oauth.signing import scope_for
 from tooldeck.toolbox.oauth.store import Login, LoginFile, Machine
 
 _WAIT_MINUTES = 10
@@ -38,7 +38,7 @@ async def log_in(
     """`show` is given the page to open, and must not block. A failure raises ConfigError and keeps the old login."""
     if entry.transport == "stdio":
         raise ConfigError(f'"{entry.name}" is a local program, so it has no login. Give it keys through its "env".')
-    if has_own_key(entry):
+    if entry.has_own_key:
         raise ConfigError(f'"{entry.name}" has its own Authorization in "headers" or "url". Remove that to use OAuth.')
     file = LoginFile(entry)
     old, refusal = file.read(), await _refusal(entry)

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncGenerator, Coroutine
 from typing import TypeVar
-from urllib.parse import urlsplit
 
 import httpx
 
@@ -16,15 +15,10 @@ from tooldeck.toolbox.oauth.store import Login, LoginFile
 T = TypeVar("T")
 
 
-def has_own_key(entry: ServerEntry) -> bool:
-    """Whether the config already says how to authenticate."""
-    return bool(urlsplit(entry.url).username) or "authorization" in map(str.lower, entry.headers)
-
-
 def auth_for(entry: ServerEntry) -> httpx.Auth | None:
     """What signs the server's requests, unless the config does."""
     try:
-        return None if has_own_key(entry) else StoredLogin(entry)
+        return None if entry.has_own_key else StoredLogin(entry)
     except OSError:  # no state folder can be made, so there is no login in it
         return None
 
