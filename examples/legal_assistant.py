@@ -54,7 +54,7 @@ def choose_model() -> LLM:
     return OpenAILike(
         api_base=setting("OPENAI_BASE_URL", "https://api.openai.com/v1"),
         api_key=setting("OPENAI_API_KEY", "unused" if os.environ.get("OPENAI_BASE_URL") else ""),
-        model=setting("MODEL", "gpt-4.1-mini"),
+        model=setting("MODEL", "gpt-6-luna"),
         is_chat_model=True,
         context_window=32_000,
     )
