@@ -19,6 +19,7 @@ from support.servers import is_alive, lab, lines, raw, wait_until, write_config
 from support.terminal import started
 
 from tooldeck import Agent, ConfigError, Toolbox, loop
+from tooldeck.toolbox.listener import Listener
 
 API_KEY = "letmein-0123456789"
 HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
@@ -105,7 +106,7 @@ def test_mistakes_and_limits_are_error_results(outer, inner):
     # Past the tool, which would fit these to its schema.
     for arguments, words in [({"task": 5}, "is text"), ({"task": "Hi", "thread_id": 5}, "must be text")]:
         (helper,) = inner[0].config.servers
-        result = loop.run(inner[0].call(helper, {"name": "run_task", "arguments": arguments}, None))
+        result = loop.run(inner[0].call(helper, {"name": "run_task", "arguments": arguments}, Listener(outer)))
         assert result["isError"] and words in result["content"][0]["text"]
 
 
