@@ -8,6 +8,7 @@ import warnings
 from types import SimpleNamespace
 
 import pytest
+import time_machine
 from langchain.agents.middleware import dynamic_prompt
 from support import native, providers
 from support.loopback import Reply
@@ -26,6 +27,7 @@ def run(agent, task, is_streamed=False, **options):
     return list(agent.stream(task, **options))[-1].result if is_streamed else agent.run(task, **options)
 
 
+@time_machine.travel(datetime.datetime(2026, 12, 1, 12, tzinfo=datetime.UTC))  # listed prices change on set dates
 @pytest.mark.parametrize(
     ("kind", "is_streamed", "reasoning_tokens", "cost"),
     [
