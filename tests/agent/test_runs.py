@@ -28,7 +28,7 @@ def test_the_result_as_json(model, tmp_path):
         "error_code": None,
         "warnings": [],
         "ran_by": "agent",
-        "tool_calls": [{**made, "is_error": False}],
+        "tool_calls": [{**made, "is_error": False, "effect": "read"}],
         "usage": {"output_tokens": 14, "model_calls": 2, "cached_tokens": 0, "reasoning_tokens": 0, "cost": None},
     }
     assert not (tmp_path / "home/threads.sqlite").exists()

@@ -66,6 +66,7 @@ def describe_call(call: langchain.ToolCall, result: ToolMessage) -> ToolCall:
         is_error=result.status == "error",
         seconds=noted.get("seconds", 0),
         outcome_unknown=noted.get("outcome_unknown", False),
+        effect=noted.get("effect"),
         attachments=artifact.get("attachments", []),
     )
 

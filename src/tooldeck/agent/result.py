@@ -5,6 +5,7 @@ from collections.abc import Awaitable
 from dataclasses import asdict, dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Literal, Self
 
+from tooldeck.config.entry import Effect
 from tooldeck.jsontypes import JsonObject
 
 if TYPE_CHECKING:
@@ -60,13 +61,13 @@ class ToolCall:
     is_error: bool = False
     seconds: float = 0
     outcome_unknown: bool = False  # it was sent, and no result came: it may or may not have had effects
+    effect: Effect | None = None  # what the tool does; None until the call has ended, and in older records
     attachments: list[dict[str, str]] = field(default_factory=list, repr=False)  # `mime_type`, and base64 `data`
 
     def to_dict(self) -> JsonObject:
         """Plain JSON data."""
-        return {
-            key: value for key, value in vars(self).items() if value or key not in ("attachments", "outcome_unknown")
-        }
+        left_out_if_empty = ("attachments", "outcome_unknown", "effect")
+        return {key: value for key, value in vars(self).items() if value or key not in left_out_if_empty}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,6 +113,7 @@ class Result:
     tool_calls: list[ToolCall] = field(default_factory=list)
     usage: Usage = Usage()
     ran_by: RanBy = "agent"  # or its template's program; both if that handed over
+    servers_down: list[str] = field(default_factory=list)  # those in scope that were unavailable
 
     @property
     def ok(self) -> bool:
@@ -121,7 +123,7 @@ class Result:
     def to_dict(self) -> JsonObject:
         """Plain JSON data."""
         return {
-            **vars(self),
+            **{key: value for key, value in vars(self).items() if value or key != "servers_down"},
             "output": self.output.model_dump(mode="json") if hasattr(self.output, "model_dump") else self.output,
             "pending": [asdict(call) for call in self.pending],
             "tool_calls": [call.to_dict() for call in self.tool_calls],

@@ -83,6 +83,7 @@ class Run:
         self.steps = 0
         self.summary_calls_left = _MOST_SUMMARY_CALLS
         self.warnings: list[str] = []
+        self.servers_down: set[str] = set()
         self.draft = Draft()
         self.parent_state: Mapping[str, Json] = {}  # of the graph that it is a node of
         self.is_resuming = False  # if so, it goes on from its messages, with no new task
@@ -215,6 +216,7 @@ class Run:
         warnings = list(dict.fromkeys([*self.warnings, *unknown]))
         is_in_program = self.playing is not None and self.playing.program.has_template
         details["ran_by"] = journal.ran_by(self.work) or ("program" if is_in_program else "agent")
+        details["servers_down"] = sorted(self.servers_down)
         return Result(status=status, warnings=warnings, tool_calls=calls, usage=self.meter.usage, **details)
 
     def _pending(self, interrupts: Sequence[Interrupt]) -> list[PendingCall]:

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 TransportName = Literal["stdio", "sse", "streamable_http", "in_process"]
 Approval = Literal["allow", "ask", "never"]
+Effect = Literal["read", "write", "destructive", "unknown"]
 SessionKind = Literal["shared", "user", "thread"]
 STRICTEST_FIRST: tuple[Approval, ...] = ("never", "ask", "allow")
 

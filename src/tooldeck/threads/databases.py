@@ -37,7 +37,7 @@ Execute = Callable[[str, Sequence[object]], Cursor]  # takes `?` placeholders
 class Database(Protocol):
     """Failures raise StoreUnusable, and a lock that stays taken raises `files.Locked`."""
 
-    def transaction(self) -> AbstractContextManager[Execute]: ...
+    def transaction(self, *, durable: bool = False) -> AbstractContextManager[Execute]: ...
     def lock(self, name: str, patience: float) -> AbstractContextManager[None]: ...
     def has_lost(self, name: str, execute: Execute) -> bool: ...
     def held_among(self, names: Sequence[str]) -> set[str]: ...
@@ -84,10 +84,11 @@ class Sqlite:
         _open_files.add(self)
 
     @contextlib.contextmanager
-    def transaction(self) -> Iterator[Execute]:
-        """One at a time."""
+    def transaction(self, *, durable: bool = False) -> Iterator[Execute]:
+        """Open a transaction, one at a time. Only a `durable` one waits for the disk, and so outlasts a power cut."""
         with _using_sqlite, self._explained():
             self._connection = self._connection or self._connect()
+            self._connection.execute(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
             with self._connection:
                 self._connection.execute("BEGIN IMMEDIATE")
                 yield self._connection.execute
@@ -146,7 +147,7 @@ class Sqlite:
         with files.locked(home("locks") / "setup"), contextlib.ExitStack() as if_refused:  # the pragmas do not wait
             connection = sqlite3.connect(self._path, timeout=30, check_same_thread=False, isolation_level=None)
             if_refused.callback(connection.close)
-            for pragma in ("journal_mode=WAL", "synchronous=NORMAL", "wal_autocheckpoint=200", "secure_delete=ON"):
+            for pragma in ("journal_mode=WAL", "fullfsync=ON", "wal_autocheckpoint=200", "secure_delete=ON"):
                 connection.execute(f"PRAGMA {pragma}")
             if_refused.pop_all()
         return connection
@@ -192,8 +193,8 @@ class Postgres:
         self._pool = ConnectionPool(url, min_size=1, max_size=8, check=ConnectionPool.check_connection, open=True)
 
     @contextlib.contextmanager
-    def transaction(self) -> Iterator[Execute]:
-        """On a connection from the pool."""
+    def transaction(self, *, durable: bool = False) -> Iterator[Execute]:
+        """Open a transaction on a connection from the pool. In Postgres every commit is durable."""
         with self._explained(), self._pool.connection(timeout=15) as connection:
             yield lambda sql, values: connection.execute(sql.replace("?", "%s"), values)
 

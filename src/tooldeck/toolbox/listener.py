@@ -46,42 +46,48 @@ class Sample(Protocol):
 
 
 class Delivery:
-    """Settles whether a call is sent or withdrawn, which two threads may be deciding at once."""
+    """Follows one tool call to its server and back, whatever middleware makes of its result. Any thread may use it.
 
-    def __init__(self) -> None:
-        self._state: Literal["new", "waiting", "sent", "withdrawn"] = "new"
+    With `at_most_once`, a request that got no answer cannot be sent again, as a retrying middleware would do.
+    """
+
+    def __init__(self, *, at_most_once: bool = False) -> None:
+        self.is_withdrawn = False  # it was never sent, and never will be
+        self._at_most_once = at_most_once
+        self._open: list[JsonObject] = []  # the requests that have begun and have no outcome
+        self._was_sent = False
         self._lock = threading.Lock()
 
     @property
-    def is_withdrawn(self) -> bool:
-        """If so, it was never sent, and never will be."""
-        return self._state == "withdrawn"
+    def is_unanswered(self) -> bool:
+        """Whether a request has gone out and its outcome is not known."""
+        return self._was_sent and bool(self._open)
 
-    def begin(self) -> None:
-        """It waits for its server. Before this, someone's middleware may be doing the work itself."""
+    def begin(self, request: JsonObject) -> bool:
+        """Note that a request waits for its server. Return False if it must not be sent."""
         with self._lock:
-            if self._state == "new":
-                self._state = "waiting"
-
-    def fail(self) -> None:
-        """It waits no longer, and someone's middleware may now do the work another way."""
-        with self._lock:
-            if self._state == "waiting":
-                self._state = "new"
+            if request not in self._open:
+                self._open.append(request)
+                return True
+            return not (self._at_most_once and self._was_sent)
 
     def send(self) -> bool:
-        """False if it is too late for that."""
+        """Note that the request goes out now. Return False if the call has been withdrawn."""
         with self._lock:
-            if not self.is_withdrawn:
-                self._state = "sent"
-        return not self.is_withdrawn
+            self._was_sent = not self.is_withdrawn
+            return self._was_sent
+
+    def settle(self, request: JsonObject) -> None:
+        """Note that the server has answered the request, or has certainly not run it."""
+        with self._lock:
+            self._open = [other for other in self._open if other != request]
 
     def withdraw(self) -> bool:
-        """True if it was still waiting."""
+        """Give the call up if it still waits for its server, and return whether that was in time."""
         with self._lock:
-            if self._state == "waiting":
-                self._state = "withdrawn"
-        return self.is_withdrawn
+            if self._open and not self._was_sent:
+                self.is_withdrawn = True
+            return self.is_withdrawn
 
 
 @dataclass(frozen=True)

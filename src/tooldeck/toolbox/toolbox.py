@@ -18,7 +18,7 @@ from tooldeck.config.servers import Config, ConfigSource, HasConnections, load_c
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
 from tooldeck.lifetime import Resource, closed
-from tooldeck.toolbox.diagnosis import NotDelivered, ServerError
+from tooldeck.toolbox.diagnosis import NotDelivered, Rejected, ServerError
 from tooldeck.toolbox.listener import Elicit, Listener, current_listener
 from tooldeck.toolbox.scope import Scope
 from tooldeck.toolbox.supervision.fleet import Fleet
@@ -173,7 +173,8 @@ class Toolbox:
         if self._is_closed:
             raise NotDelivered(CLOSED)
         fleet = self.fleet()
-        listener.delivery.begin()
+        if not listener.delivery.begin(params):
+            raise ServerError("it has not answered this call.")
 
         async def send() -> JsonObject:
             if not (headers and entry.url):
@@ -182,10 +183,12 @@ class Toolbox:
                 return await fleet.server_for(entry).request_with(headers, "tools/call", params, listener)
 
         try:
-            return await loop.call(send())
-        except ServerError:
-            listener.delivery.fail()
+            result = await loop.call(send())
+        except (NotDelivered, Rejected):
+            listener.delivery.settle(params)
             raise
+        listener.delivery.settle(params)
+        return result
 
     def end_thread(self, user: str | None, thread: str) -> None:
         """Internal: start closing the sessions that were that thread's. From any thread."""

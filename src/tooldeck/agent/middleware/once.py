@@ -6,7 +6,7 @@ The note goes wherever the run could be taken up from: its transcript, its threa
 import asyncio
 import contextlib
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage
 from langgraph.errors import GraphBubbleUp, is_invalid_resume
 
 from tooldeck.agent import history
@@ -18,8 +18,7 @@ from tooldeck.models.calls import new_id
 from tooldeck.threads.databases import StoreUnusable
 from tooldeck.threads.messages import calls_with_results, note, with_note
 from tooldeck.threads.store import SentCall, ThreadBusy
-from tooldeck.toolbox.scope import hints_of
-from tooldeck.toolbox.tool import MAY_HAVE_RUN
+from tooldeck.toolbox.effects import effect_of
 
 _NOT_AGAIN = (
     "Not run: this same call was made earlier in this task, and its outcome is unknown. "
@@ -74,7 +73,7 @@ async def before_sending(call: Call, send: CallTool) -> ToolResponse:
         if isinstance(error, GraphBubbleUp) or is_invalid_resume(error):
             await _take_back(call)
         raise
-    call.is_outcome_unknown = isinstance(response, ToolMessage) and response.text.endswith(MAY_HAVE_RUN)
+    call.is_outcome_unknown = call.delivery.is_unanswered
     return response
 
 
@@ -102,8 +101,7 @@ def _may_have_run(call: Call) -> bool:
 
 
 def _is_safe_to_repeat(call: Call) -> bool:
-    hints = hints_of(call.tool)
-    return not call.needs_approval and True in (hints.get("readOnlyHint"), hints.get("idempotentHint"))
+    return not call.needs_approval and effect_of(call.tool, call.arguments) == "read"
 
 
 def _ids_in(message: BaseMessage) -> list[str | None]:

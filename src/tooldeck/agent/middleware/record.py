@@ -20,6 +20,7 @@ from tooldeck.errors import ConfigError, describe, report_unexpected
 from tooldeck.threads.databases import StoreUnusable
 from tooldeck.threads.messages import calls_with_results, current_turn, is_answer, last_reply, note, with_note
 from tooldeck.threads.store import ThreadBusy
+from tooldeck.toolbox.effects import effect_of
 
 Part = TypeVar("Part")
 
@@ -74,6 +75,8 @@ async def _with_result_recorded(call: Call, response: Part) -> Part:
 async def _record(call: Call, response: ToolMessage) -> ToolMessage:
     run, began = call.run, call.begin()
     facts = {"server": call.server, "tool": call.tool_name, **run.transcript.sent.get(call.id, {})}
+    if call.tool:
+        facts["effect"] = effect_of(call.tool, call.arguments)
     if call.is_edited:
         facts["edited"] = call.arguments
     if call.program:

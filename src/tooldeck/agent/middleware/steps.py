@@ -17,6 +17,7 @@ from tooldeck.agent.result import Event, ToolCall
 from tooldeck.agent.run import Run
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.threads.messages import last_reply, note, with_note
+from tooldeck.toolbox.effects import needs_approval
 from tooldeck.toolbox.listener import Delivery
 from tooldeck.toolbox.results import Outcome
 
@@ -79,7 +80,7 @@ class Call:
     @property
     def needs_approval(self) -> bool:
         """A call that waited for it does so whatever the config says now."""
-        return self.metadata.get("approval") == "ask" or self.id in self.run.decisions
+        return needs_approval(self.tool, self.arguments) or self.id in self.run.decisions
 
     @property
     def program(self) -> str | None:

@@ -31,6 +31,7 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
     """Every tool is offered if they all fit the budget. Otherwise the best are, with a way to search the rest."""
     await run.view.wait_for(run.settings.servers)
     inventory, budget = await run.view.inventory(), (await run.budgets()).tools
+    run.servers_down |= inventory.unavailable.keys() - inventory.dormant
     for warning in [*inventory.warnings, *inventory.mistakes_in_scope(request.tools)]:
         run.warn(warning)
     own = run.builtins.by_name

@@ -101,6 +101,7 @@ async def _unfinished(run: Run) -> tuple[Program | None, list[BaseMessage]]:
 async def _functions_for(run: Run, request: ModelRequest) -> Functions:
     await run.view.wait_for(run.settings.servers)
     inventory = await run.view.inventory()
+    run.servers_down |= inventory.unavailable.keys() - inventory.dormant
     for warning in [*inventory.warnings, *inventory.mistakes_in_scope(request.tools)]:
         run.warn(warning)
     # One that returns directly would end the graph under the program.
