@@ -37,7 +37,7 @@ PATIENCE = 120  # seconds for one process
 # Imported once by the process that forks the victims.
 WARM = ["__main__", "openai.resources.chat", "langchain_openai", "mcp", "jsonschema", "chardet", "filelock"]
 WARM += [f"tooldeck.{name}" for name in ("agent.graph", "agent.turns", "models.compatible", "batch.batch")]
-WARM += ["tooldeck.agent.programs.standing_in"]
+WARM += ["tooldeck.agent.programs.step"]
 SAYS_UNKNOWN = re.compile(r"outcome is unknown|may have had effects")
 
 

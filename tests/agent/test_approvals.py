@@ -84,7 +84,7 @@ def test_an_approved_call_runs_once_and_the_others_are_not_repeated(agent, lab_b
 def test_a_denial_reaches_the_model_with_its_reason(agent, mixed, log):
     result = agent.resume(agent.run(mixed).thread_id, False, reason="yes, 但不是现在")
     assert "Their reason: yes, 但不是现在" in result.answer
-    assert sorted(lines(log)) == ["safe", "started"]
+    assert lines(log) == ["safe"]
 
 
 def test_calls_are_decided_one_by_one(agent, log):

@@ -221,7 +221,7 @@ def test_someone_elses_timeout_error_is_an_ordinary_failure(model):
     impatient = tool("impatient", description="Fail.")(time_out)
     options = {"model": Acting(act=time_out), "fallback_model": "scripted", "tools": [impatient], "timeout": 600}
     result = tooldeck.run(script([call("impatient")]), {}, **options)
-    assert result.answer == "TimeoutError: upstream" and "fallback model" in result.warnings[0]
+    assert result.tool_calls[0].result == "TimeoutError: upstream" and "fallback model" in result.warnings[0]
 
 
 def test_a_tool_that_exits_does_not_take_the_loop_with_it(model):

@@ -202,11 +202,12 @@ class TestWhatItWrites:
             invoke(parent(schema, agent.as_node("{task}", **keys)), {"task": "hi"})
         assert model.requests == []
 
-    def test_so_it_is_under_send(self, agent, invoke):
+    def test_so_it_is_under_send(self, agent, model, invoke):
         builder = StateGraph(MessagesState).add_node("one", agent.as_node("{task}"))
         builder.add_conditional_edges(START, lambda _: [Send("one", {"task": "hi"})])
-        with pytest.raises(ConfigError, match=r'writes to "answer".*has been carried out'):
+        with pytest.raises(ConfigError, match='writes to "answer"'):
             invoke(builder.compile(), {"messages": []})
+        assert model.requests == []
 
     def test_an_answer_that_goes_elsewhere_needs_no_key(self, agent, invoke):
         class Bare(TypedDict):

@@ -82,3 +82,52 @@ def test_order_holds_through_a_parents_pause_with_any_pool(is_async, pool, model
         assert ran() == in_order("a")
         assert invoke(Command(resume=True))["messages"][-1].text == "a\nb\nc"
     assert ran() == in_order("abc")
+
+
+def two_servers(**keys):
+    return {"files": busy(), "git": busy(**keys)}
+
+
+def commit(tag="b"):
+    return call("git__send", tag=tag)
+
+
+def test_a_write_waits_for_a_write_on_another_server(model):
+    with Agent(two_servers()) as agent:
+        agent.run(script([call("files__send", tag="a", seconds=0.1), commit()]))
+    assert ran() == in_order("ab")
+
+
+@pytest.mark.parametrize(("tool", "keys"), [("look", {}), ("work", {}), ("send", {"parallel": True})])
+def test_but_not_a_read_a_call_of_unknown_effect_or_a_parallel_write(tool, keys, model):
+    with Agent(two_servers(**keys)) as agent:
+        task = script([call("files__send", tag="a", after="b ended"), call(f"git__{tool}", tag="b")])
+        assert agent.run(task).answer == "a\nb"
+
+
+@pytest.mark.parametrize(("decision", "tags"), [(True, "abc"), (False, "")])
+def test_writes_wait_for_a_decision_and_go_back_unsent_after_a_denial(decision, tags, model):
+    with Agent(two_servers()) as agent:
+        paused = agent.run(script([call("files__pay", tag="a"), commit(), commit("c")]))
+        assert not ran()
+        result = agent.resume(paused.thread_id, decision)
+    assert ran() == in_order(tags)
+    assert ('follow the call of "files__pay"' in result.tool_calls[2].result) is not decision
+
+
+@pytest.mark.parametrize(("approve", "tags"), [(None, "c"), (True, "c"), (lambda pending: True, "bc")])
+def test_after_a_failed_write_only_reads_and_what_a_person_approves_are_sent(approve, tags, model):
+    def create_note() -> str:
+        """Fail."""
+        raise OSError("disk full")
+
+    with Agent(two_servers(), tools=[create_note], approve=approve) as agent:
+        result = agent.run(script([call("create_note"), call("git__pay", tag="b"), call("git__look", tag="c")]))
+    assert not result.pending and ran() == in_order(tags)
+
+
+def test_order_holds_in_a_graph_that_is_compiled_again_from_the_builder(model):
+    with Agent(two_servers()) as agent:
+        task = script([call("files__send", tag="a", seconds=0.1), commit()])
+        agent.graph.builder.compile().invoke({"messages": [task]})
+    assert ran() == in_order("ab")

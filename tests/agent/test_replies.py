@@ -9,7 +9,7 @@ from support.model import call, chat_openai, delta, error, event_stream, script
 from support.servers import lines
 
 from tooldeck import Agent
-from tooldeck.agent.middleware.replies import TRIES
+from tooldeck.agent.middleware.validation import TRIES
 
 ADD = json.dumps({"name": "lab__add", "arguments": {"a": 2, "b": 3}})
 

@@ -2,8 +2,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
-from tooldeck.agent.middleware.sendable import INTERRUPTED, conversation
-from tooldeck.agent.middleware.window import fit
+from tooldeck.agent.middleware.context_window import fit
+from tooldeck.agent.middleware.normalize import INTERRUPTED, conversation
 from tooldeck.threads.messages import is_task, tokens_in
 
 texts = st.builds(lambda a, b: "字" * a + "x" * b, st.integers(0, 400), st.integers(1, 1500))

@@ -13,7 +13,7 @@ from support.model import call, script
 from support.servers import raw, write_config
 
 from tooldeck import Agent, ConfigError, Toolbox, extras
-from tooldeck.agent.pauses import _is_as_it_was
+from tooldeck.agent.pause import is_as_it_was
 from tooldeck.config.editing import with_entry
 from tooldeck.config.servers import load_config
 from tooldeck.secrets import mask
@@ -197,9 +197,8 @@ def test_a_released_pause_matches_though_the_workspace_has_moved(tmp_path):
     config = load(".claude/mcp.json", {"mcpServers": {"s": {"command": "x"}}})
     text = json.dumps([["x", [], {}, str(tmp_path / ".claude")], []])
     stored = hashlib.pbkdf2_hmac("sha256", text.encode(), b"t", 10_000, 3).hex()
-    thread = SimpleNamespace(id="t", pause={"origin": {"servers": {"s": stored}}})
-    assert config.workspace == tmp_path and _is_as_it_was(config, "s", thread)
-    assert not _is_as_it_was(load(".claude/mcp.json", {"mcpServers": {"s": {"command": "y"}}}), "s", thread)
+    assert config.workspace == tmp_path and is_as_it_was(config, "s", "t", stored)
+    assert not is_as_it_was(load(".claude/mcp.json", {"mcpServers": {"s": {"command": "y"}}}), "s", "t", stored)
 
 
 def test_launchers_inherit_settings_but_no_secrets(monkeypatch):

@@ -16,7 +16,8 @@ from support.web_browser import button, come_back_to, lose_the_answer, send, wai
 from tooldeck.media.attached import MAX_FILES
 from tooldeck.media.formats import MAX_FILE_BYTES
 from tooldeck.serve.access import access_for
-from tooldeck.threads.store import Thread, new_id
+from tooldeck.threads.notes import Thread
+from tooldeck.threads.store import new_id
 
 GIVE_FILE = """(box, [how, name, text]) => {
   const data = new DataTransfer();

@@ -10,11 +10,12 @@ from support.model import call, delta, error, event_stream, script
 from support.programs import write_program
 from support.servers import raw
 
-from tooldeck.agent.decisions import DENIED
-from tooldeck.agent.middleware import window
+from tooldeck.agent import paging
+from tooldeck.agent.approvals import DENIED
 from tooldeck.config.locations import home
 from tooldeck.threads.databases import StoreUnusable
-from tooldeck.threads.store import Store, Thread
+from tooldeck.threads.notes import Thread
+from tooldeck.threads.store import Store
 
 TESTS = Path(__file__).parent.parent
 
@@ -82,7 +83,7 @@ def test_a_long_result_is_whole_for_people_and_cut_for_the_model(api, model, mon
     body = {"message": script([call("echo", text="0123456789", times=9000)], "Done")}
     assert turn_of(api, chat=body)["items"][0]["call"]["result"] == "0123456789" * 9000
     assert "read_result" in model.requests[-1]["messages"][-1]["content"] and len(json.dumps(model.requests)) < 60_000
-    monkeypatch.setattr(window, "_MOST_STORED", 1000)
+    monkeypatch.setattr(paging, "_MOST_STORED", 1000)
     item = turn_of(api, chat=body)["items"][0]
     assert item["cut"] and item["call"]["result"].isdigit()
 

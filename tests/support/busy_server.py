@@ -10,7 +10,12 @@ import threading
 import time
 from pathlib import Path
 
-HINTS = {"look": {"readOnlyHint": True}, "pay": {"destructiveHint": True}, "work": None}
+HINTS = {
+    "look": {"readOnlyHint": True},
+    "send": {"destructiveHint": False},
+    "pay": {"destructiveHint": True},
+    "work": None,
+}
 writing, answers = threading.Lock(), queue.Queue()
 
 

@@ -19,7 +19,8 @@ from support.model import ScriptedModel, call, error, script
 from support.servers import raw, write_config
 
 from tooldeck import Agent
-from tooldeck.threads.store import Store, Thread
+from tooldeck.threads.notes import Thread
+from tooldeck.threads.store import Store
 
 CONTEXT = 8000
 FILLER = " Some words of no account." * 40

@@ -13,7 +13,7 @@ from support.terminal import Terminal
 from support.web import serving
 
 from tooldeck import Agent
-from tooldeck.agent.middleware.fallback import ATTEMPTS
+from tooldeck.agent.middleware.model_call import ATTEMPTS
 from tooldeck.config.locations import home
 
 FIELDS = ("status", "error", "error_code", "warnings", "usage", "output")

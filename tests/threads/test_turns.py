@@ -15,7 +15,8 @@ from support.servers import lines, wait_until
 
 from tooldeck import Agent, ConfigError
 from tooldeck.threads.databases import StoreUnusable
-from tooldeck.threads.store import Store, Thread
+from tooldeck.threads.notes import Thread
+from tooldeck.threads.store import Store
 
 
 def stored(thread_id):

@@ -13,6 +13,7 @@ from tooldeck.agent.long_results import LongResults
 from tooldeck.agent.options import (
     Answers,
     Approve,
+    Emit,
     ResumeOptions,
     RunOptions,
     SharedOptions,
@@ -20,11 +21,12 @@ from tooldeck.agent.options import (
     code_allowed,
     positive,
     switch,
-    token_limit,
+    whole_number,
 )
 from tooldeck.agent.output import OutputType
+from tooldeck.agent.resources import Resources
 from tooldeck.agent.result import Event, Result
-from tooldeck.agent.settings import Settings, prepare
+from tooldeck.agent.settings import Settings
 from tooldeck.agent.threads import Threads
 from tooldeck.config.servers import ConfigSource
 from tooldeck.jsontypes import Json, JsonObject
@@ -43,12 +45,10 @@ if TYPE_CHECKING:
     from langchain_core.language_models import BaseChatModel
     from langchain_core.runnables import Runnable
 
-    from tooldeck.agent.graph import AgentGraph
-    from tooldeck.agent.middleware.twins import Middleware, UserTool
-    from tooldeck.agent.node import OfState, Task
-    from tooldeck.agent.ticket import Ticket
-    from tooldeck.agent.turns import Emit
-    from tooldeck.programs.sandbox import Sandbox
+    from tooldeck.agent.graph.graph import AgentGraph
+    from tooldeck.agent.graph.node import OfState, Task
+    from tooldeck.agent.graph.sync_async import Middleware, UserTool
+    from tooldeck.agent.handle import RunHandle
 
 
 class Agent:
@@ -90,17 +90,15 @@ class Agent:
         self.toolbox = config if isinstance(config, Toolbox) else Toolbox(config)
         self.store = Store()
         self.threads = Threads(self.store)
-        self.long_results = LongResults()
-        self.store.on_delete += [self.long_results.forget, self.toolbox.end_thread]
+        long_results = LongResults()
+        self.store.on_delete += [long_results.forget, self.toolbox.end_thread]
         scope = Scope().narrowed(_with_own_tools(only, tools, middleware), read_only)
         self.templates = Library(self.toolbox.view(scope))
-        self.has_middleware = bool(middleware)
         self._tools, self._middleware = list(tools), list(middleware)
         self._graph: AgentGraph | None = None
         switch("program", program)
-        # If so, a model is needed only by a run that comes to use one.
-        self.expects_programs = self.templates.has_programs() if program is None else program
-        positive("max_steps", max_steps)
+        expects_programs = self.templates.has_programs() if program is None else program
+        whole_number("max_steps", 0 if max_steps is None else max_steps)
         positive("timeout", timeout)
         sampling: JsonObject = {
             "temperature": temperature,
@@ -108,7 +106,7 @@ class Agent:
             "max_tokens": positive("max_tokens", max_tokens),
             "reasoning_effort": reasoning_effort,
         }
-        needs_model = not defer_model_check and (bool(model) or not self.expects_programs)
+        needs_model = not defer_model_check and (bool(model) or not expects_programs)
         self.settings = Settings(
             model=ModelChoice(model, {**sampling, **(extra_body or {})}, streaming, required=needs_model),
             fallback=_fallback(fallback_model, sampling, streaming, required=not defer_model_check),
@@ -117,28 +115,66 @@ class Agent:
             prompt=self.templates.system_prompt(prompt),
             max_steps=max_steps,
             timeout=timeout,
-            max_total_tokens=token_limit("max_total_tokens", max_total_tokens),
+            max_total_tokens=whole_number("max_total_tokens", max_total_tokens),
             approve=approve,
             elicit=elicit or self.toolbox.elicit,
             scope=scope,
             code=code_allowed(code),
             uses_programs=program is not False,
         )
+        self.resources = Resources(
+            toolbox=self.toolbox,
+            store=self.store,
+            long_results=long_results,
+            templates=self.templates,
+            settings=self.settings,
+            has_middleware=bool(middleware),
+            reviewed_tools=frozenset(name for piece in middleware for name in getattr(piece, "interrupt_on", ())),
+            expects_programs=expects_programs,
+        )
 
     def run(self, task: str | None = None, **options: Unpack[RunOptions]) -> Result:
-        """Do a task, and say how it ended."""
+        """Do a task, and return a Result that says how it ended. A mistake in the options raises ConfigError.
+
+        Args:
+            task: What to do, in plain words. It may be left out if there is a template or a file.
+            template: A template's name or file, or a question that finds one. The task is added to it.
+            variables: The values for the template's fields. With no template, they fill the task itself.
+            files: Images, PDFs, Word and text files, as paths, bytes, or pairs of a name and bytes.
+            output_type: A Pydantic model or a JSON Schema. The answer is checked against it and put in `output`.
+            prompt: The system prompt, as text, a file or a template's name.
+            thread_id: The conversation to add this turn to. Without one, nothing is stored unless the run pauses.
+            idempotent: Finish the thread's task, which must be this same one, if it has begun already.
+            history: The conversation so far, for a run that has no thread.
+            approve: True, False, or a function that decides each PendingCall. Without it, such a call pauses the run.
+            elicit: A function that answers a server's Question. Without it, questions are declined.
+            only: Servers' names, or globs over `server__tool`. The run can use no other tool.
+            read_only: Use only the tools that are marked as reads.
+            max_steps: The most model calls.
+            timeout: The most seconds at work. Waiting for a person does not count.
+            max_total_tokens: The most tokens, input and output together.
+            rate_limiter: A LangChain rate limiter, which is waited for before each model call.
+            code: Whether the model may write code that calls tools.
+            program: False leaves the template's compiled program unused.
+            user: Whom the run is for. That user owns its thread and its sessions.
+            credentials: The values for `${user.NAME}` in the config. They are never stored.
+            config: LangChain's config, for callbacks, tags and metadata.
+            context: LangGraph's runtime context, for your own tools and middleware. It is never stored.
+
+        `only`, `read_only`, `max_total_tokens` and `code` can only narrow the Agent's own. The rest replace them.
+        """
         return loop.run(self.arun(task, **options))
 
     async def arun(self, task: str | None = None, **options: Unpack[RunOptions]) -> Result:
-        """`run`, for async callers."""
+        """Do a task, as `run` does, from async code."""
         return await self.start(task, options, None)
 
     def stream(self, task: str | None = None, **options: Unpack[RunOptions]) -> Generator[Event, None, None]:
-        """The run's Events; the last has the Result. Closing the stream cancels the run."""
+        """Do a task and yield its Events, the last of which has the Result. Closing the stream cancels the run."""
         return loop.iterate(self.astream(task, **options))
 
     def astream(self, task: str | None = None, **options: Unpack[RunOptions]) -> AsyncGenerator[Event, None]:
-        """`stream`, for async callers."""
+        """Do a task and yield its Events, as `stream` does, from async code."""
         return _events(functools.partial(self.start, task, options))
 
     def resume(
@@ -165,8 +201,8 @@ class Agent:
         output_type: "OutputType | None" = None,
         **options: Unpack[ResumeOptions],
     ) -> Result:
-        """`resume`, for async callers."""
-        return await self.go_on(thread_id, approve, reason, output_type, options, None)
+        """Go on with a paused run, as `resume` does, from async code."""
+        return await self.start_resume(thread_id, approve, reason, output_type, options, None)
 
     def stream_resume(
         self,
@@ -177,7 +213,7 @@ class Agent:
         output_type: "OutputType | None" = None,
         **options: Unpack[ResumeOptions],
     ) -> Generator[Event, None, None]:
-        """`resume`, as a stream of Events."""
+        """Go on with a paused run, as `resume` does, and yield its Events."""
         return loop.iterate(self.astream_resume(thread_id, approve, reason=reason, output_type=output_type, **options))
 
     def astream_resume(
@@ -189,8 +225,8 @@ class Agent:
         output_type: "OutputType | None" = None,
         **options: Unpack[ResumeOptions],
     ) -> AsyncGenerator[Event, None]:
-        """`stream_resume`, for async callers."""
-        return _events(functools.partial(self.go_on, thread_id, approve, reason, output_type, options))
+        """Go on with a paused run and yield its Events, from async code."""
+        return _events(functools.partial(self.start_resume, thread_id, approve, reason, output_type, options))
 
     def batch(
         self,
@@ -231,19 +267,23 @@ class Agent:
         max_batch_tokens: int | None = None,
         **options: Unpack[SharedOptions],
     ) -> list[Result]:
-        """`batch`, for async callers."""
+        """Run a template for each row, as `batch` does, from async code."""
         check_names(options, SharedOptions.__annotations__)
         for_each_row = cast("RunOptions", {**options, "output_type": output_type})
-        return await batches.run_all(self, template, rows, concurrency, file_column, max_batch_tokens, for_each_row)
+        whole_number("concurrency", concurrency or 0)
+        whole_number("max_batch_tokens", max_batch_tokens)
+        found, checked = await batches.check_rows(self.resources, template, rows, file_column, for_each_row)
+        await self.get_ready_for_rows(found, for_each_row)
+        return await batches.run_rows(lambda row: self.arun(**row), checked, concurrency, max_batch_tokens)
 
     @property
     def graph(self) -> "AgentGraph":
         """The compiled graph: a node for any parent whose state has `messages`."""
         if self._graph is None:
-            loop.load("tooldeck.agent.graph")
-            from tooldeck.agent.graph import build_graph
+            loop.load("tooldeck.agent.graph.graph")
+            from tooldeck.agent.graph.graph import build_graph
 
-            self._graph = build_graph(self, self._tools, self._middleware)
+            self._graph = build_graph(self.resources, self._tools, self._middleware)
         return self._graph
 
     def as_node(
@@ -257,17 +297,17 @@ class Agent:
         prompt: "str | os.PathLike[str] | OfState | None" = None,
         **options: Any,
     ) -> "Runnable[Any, JsonObject]":
-        """A node for any state. The task is filled from the state, and the answer is written to the key `output`.
+        """Make a node for any state. The task is filled from the state, and the answer is written to the key `output`.
 
         The options are a run's. They and the task may be functions of the state, and of `runtime` if they name it.
         `user` and `credentials` come from the runtime context, unless they are given.
         A failed run raises RunError, unless `result` names a key to receive the Result as a dict.
         """
-        loop.load("tooldeck.agent.node")
-        from tooldeck.agent.node import Node
+        loop.load("tooldeck.agent.graph.node")
+        from tooldeck.agent.graph.node import Node
 
         options |= {"template": template, "output_type": output_type, "prompt": prompt}
-        return Node(self, task, output, result, options).runnable
+        return Node(self.graph, task, output, result, options).runnable
 
     def close(self) -> None:
         """End its servers and connections. A Toolbox that was passed in stays open."""
@@ -275,7 +315,7 @@ class Agent:
             loop.wait(closing)
 
     async def aclose(self) -> None:
-        """`close`, for async callers."""
+        """End its servers and connections, from async code."""
         await closed(*self._start_closing())
 
     def __enter__(self) -> Self:
@@ -306,71 +346,68 @@ class Agent:
         return self.toolbox.view(self.settings.scope)
 
     def templates_for(self, options: RunOptions, template: Template | None = None) -> Library:
-        """Internal: the library as a run with these options sees it. Raises ConfigError."""
-        settings = self.settings.reaching(options, template)
-        return Library(self.toolbox.view(settings.scope, settings.caller()))
-
-    @functools.cached_property
-    def sandbox(self) -> "Sandbox":
-        """Internal: where its runs' programs run. Raises ConfigError."""
-        from tooldeck.programs.sandbox import Sandbox
-
-        return Sandbox()
-
-    @functools.cached_property
-    def reads_whole_threads(self) -> bool:
-        """Internal: whether a middleware sees the messages before they are fitted to the context, to summarise them."""
-        return any(node.endswith((".before_agent", ".before_model")) for node in self.graph.nodes)
+        """Internal: return the library as a run with these options sees it. Raises ConfigError."""
+        return self.resources.templates_for(options, template)
 
     async def get_ready(self, settings: Settings | None = None) -> None:
-        """Internal: raises ConfigError for what would fail every run. Given a run's settings, its servers start."""
+        """Internal: raise ConfigError for what would fail every run. Given a run's settings, start its servers."""
         view = self.toolbox.view((settings or self.settings).scope)
         if settings and self._graph is None:
             await view.launch()  # while LangChain is imported
-        await self._load(needs_model=settings.program is None if settings else not self.expects_programs)
+        await self._load(needs_model=settings.program is None if settings else not self.resources.expects_programs)
         await view.insist()
 
-    async def _load(self, *, needs_model: bool) -> None:
-        if self._graph is None:
-            await loop.in_thread(getattr, self, "graph")
-        await loop.aload("tooldeck.agent.turns")
-        if needs_model:
-            await self.settings.model.connect()
+    async def get_ready_for_rows(self, template: Template, options: RunOptions) -> None:
+        """Internal: raise ConfigError once for what would fail every row of a batch."""
+        settings = self.settings.reaching(options, template)
+        any_row: RunOptions = {**options, "variables": dict.fromkeys(template.names, "")}
+        await self.get_ready(replace(settings, program=settings.program_for(None, any_row, template)))
+        await self.templates_for(options, template).check_servers(template)
 
     async def start(
-        self, task: str | None, options: RunOptions, emit: "Emit | None", ticket: "Ticket | None" = None
+        self, task: str | None, options: RunOptions, emit: Emit | None, handle: "RunHandle | None" = None
     ) -> Result:
-        """Internal: `arun`, with each Event given to `emit` as it happens."""
-        text, settings = await prepare(self, task, options)
+        """Internal: do what `arun` does, and give each Event to `emit` as it happens."""
+        text, settings = await self.resources.prepare(task, options)
         await self.get_ready(settings)
-        from tooldeck.agent import turns
+        from tooldeck.agent.runner import Runner
 
-        return await turns.start(self, text, replace(settings, ticket=ticket), options, emit)
+        return await Runner(self.graph, settings, options, emit, handle).start(text)
 
-    async def go_on(
+    async def start_resume(
         self,
         thread_id: str,
         approve: Answers,
         reason: str,
         output_type: "OutputType | None",
         given: ResumeOptions,
-        emit: "Emit | None",
-        ticket: "Ticket | None" = None,
+        emit: Emit | None,
+        handle: "RunHandle | None" = None,
+        *,
+        first_pause_only: bool = False,
     ) -> Result:
-        """Internal: `aresume`, with each Event given to `emit` as it happens."""
+        """Internal: do what `aresume` does, and give each Event to `emit` as it happens."""
         check_names(given, ResumeOptions.__annotations__)
         options = cast("RunOptions", {**given, "approve": given.get("approve_later"), "output_type": output_type})
-        settings = await loop.in_thread(self.settings.with_options, options, self.templates)
-        await self._load(needs_model=not self.expects_programs)  # which servers it may start is stored with the pause
-        from tooldeck.agent import turns
+        settings = await loop.in_thread(self.resources.settings_for, options)
+        await self._load(needs_model=not self.resources.expects_programs)  # the pause says which servers it may start
+        from tooldeck.agent.runner import Runner
 
-        return await turns.resume(self, thread_id, approve, reason, replace(settings, ticket=ticket), options, emit)
+        runner = Runner(self.graph, settings, options, emit, handle)
+        return await runner.resume(thread_id, approve, reason, first_pause_only=first_pause_only)
+
+    async def _load(self, *, needs_model: bool) -> None:
+        if self._graph is None:
+            await loop.in_thread(getattr, self, "graph")
+        await loop.aload("tooldeck.agent.runner")
+        if needs_model:
+            await self.settings.model.connect()
 
     def _start_closing(self) -> list[Future[None]]:
         closings = [self.toolbox.start_closing()] if self._owns_toolbox else []
         closings += [model.close() for model in (self.settings.model, self.settings.fallback) if model]
-        if "sandbox" in vars(self):
-            closings.append(self.sandbox.pool.close())
+        if self.resources.has_sandbox:
+            closings.append(self.resources.sandbox.pool.close())
         return [*closings, self.store.start_closing()]
 
 
@@ -395,8 +432,8 @@ def _fallback(
     return ModelChoice(model, {}, None)
 
 
-def _events(run: "Callable[[Emit], Awaitable[Result]]") -> AsyncGenerator[Event, None]:
-    async def produce(emit: "Emit") -> None:
+def _events(run: Callable[[Emit], Awaitable[Result]]) -> AsyncGenerator[Event, None]:
+    async def produce(emit: Emit) -> None:
         emit(Event(type="result", result=await run(emit)))
 
     return loop.relay(produce)

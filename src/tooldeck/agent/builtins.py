@@ -92,5 +92,5 @@ def make_tool(
     types = {**(required or {}), **(optional or {})}
     properties = {name: {"type": kind} for name, kind in types.items()}
     schema = {"type": "object", "properties": properties, "required": list(required or ())}
-    metadata = {"server": SERVER, "tool": work.__name__}
+    metadata = {"server": SERVER, "tool": work.__name__, "annotations": {"readOnlyHint": True}}
     return _Builtin(name=work.__name__, description=description, args_schema=schema, work=work, metadata=metadata)

@@ -67,6 +67,11 @@ class LongResults:
         kept = self._kept.get(key)
         return kept is not None and kept.user == user
 
+    def whole(self, user: str | None, key: str | None) -> str | None:
+        """Return a text, if it is still kept and is that user's."""
+        kept = self._kept.get(key or "")
+        return kept.text if kept and kept.user == user else None
+
     def forget(self, user: str | None, thread_id: str) -> None:
         """Drop the results of a thread that was deleted."""
         with self._lock:

@@ -1,4 +1,4 @@
-"""What a run has used: time, and the models. Neither is read off the messages, which any middleware may rewrite."""
+"""The clock and the token meter with which a Budget counts."""
 
 import asyncio
 import contextlib
@@ -19,8 +19,8 @@ from tooldeck.text import count_tokens
 from tooldeck.threads.messages import note, tokens_in
 
 
-class OutOfTime(Exception):
-    """The run's own time limit, as against a TimeoutError of some tool or model."""
+class TimeIsUp(Exception):
+    """The clock has reached its limit, as against a TimeoutError of some tool or model."""
 
 
 class Clock:
@@ -53,10 +53,10 @@ class Clock:
 
     @contextlib.asynccontextmanager
     async def limited(self) -> AsyncIterator[None]:
-        """Cancel what is inside at the limit, and raise OutOfTime."""
+        """Cancel what is inside at the limit, and raise TimeIsUp."""
         left = self.seconds_left
         if left is not None and left <= 0:
-            raise OutOfTime
+            raise TimeIsUp
         alarm = asyncio.timeout(None if self._pauses else left)
         try:
             async with alarm:
@@ -64,7 +64,7 @@ class Clock:
                 yield
         except TimeoutError:
             if alarm.expired():
-                raise OutOfTime from None
+                raise TimeIsUp from None
             raise
         finally:
             self._alarms.discard(alarm)
@@ -155,7 +155,7 @@ def usage_of(reply: BaseMessage) -> Usage:
         cached_tokens=tokens.cache_read,
         reasoning_tokens=_total(written, "reasoning"),
         cost=next((cost for cost in costs if cost is not None), None),
-        estimated_tokens=note(reply).get("estimated_tokens", 0),
+        estimated_tokens=note(reply).estimated_tokens,
     )
 
 

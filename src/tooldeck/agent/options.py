@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from tooldeck.agent.output import OutputType
-from tooldeck.agent.result import PendingCall
+from tooldeck.agent.result import Event, PendingCall
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.extras import require_extra
 from tooldeck.media.attached import Files
@@ -19,9 +19,12 @@ if TYPE_CHECKING:
 
     from tooldeck.programs.program import Program
 
-Decision = bool | str | Mapping[str, object] | None  # yes, no, the reason for a no, or a form that `decisions` reads
-Approve = bool | Callable[[PendingCall], Decision | Awaitable[Decision]]
-Answers = bool | Mapping[str, object]  # for every waiting call, or decisions by call id, or LangChain's `decisions`
+GivenDecision = bool | str | Mapping[str, object] | None  # yes, no, the reason for a no, or a form that has more
+Approve = bool | Callable[[PendingCall], GivenDecision | Awaitable[GivenDecision]]
+Answers = (
+    bool | str | Mapping[str, object]
+)  # for every waiting call, or decisions by call id, or LangChain's `decisions`
+Emit = Callable[[Event], None]
 
 
 class UserOptions(TypedDict, total=False):
@@ -50,13 +53,13 @@ class SharedOptions(UserOptions, total=False):
 
 
 class ResumeOptions(SharedOptions, total=False):
-    """The keyword arguments of `resume` and its twins."""
+    """The keyword arguments of `resume` and its other forms."""
 
     approve_later: Approve | None  # a run's `approve`, for the calls that are not decided here
 
 
 class RunOptions(SharedOptions, total=False):
-    """The keyword arguments of `run`, `stream` and their twins."""
+    """The keyword arguments of `run`, `stream` and their async forms."""
 
     variables: Mapping[str, object] | None  # makes the task a template, and fills it
     template: str | os.PathLike[str] | Template | None  # a name, a file or a question; the task is added to it
@@ -75,7 +78,7 @@ def check_names(options: Mapping[str, object], known: Collection[str]) -> None:
         raise TypeError(f'A run has no option "{name}".{did_you_mean(name, known)}')
 
 
-def token_limit(name: str, value: int | None) -> int | None:
+def whole_number(name: str, value: int | None) -> int | None:
     """Raises ConfigError unless it is None or a whole number above 0."""
     if value is not None and (isinstance(value, bool) or not isinstance(value, int) or value < 1):
         raise ConfigError(f"{name} must be a whole number above 0.")

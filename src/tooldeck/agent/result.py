@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Awaitable
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from tooldeck.config.entry import Effect
 from tooldeck.jsontypes import JsonObject
+from tooldeck.threads.notes import RanBy, WaitingCall
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from tooldeck.toolbox.tool import McpTool
 
 Status = Literal["ok", "error", "paused", "limit"]
-RanBy = Literal["agent", "program", "both"]
 ErrorCode = Literal[
     "max_steps",
     "timeout",
@@ -48,6 +48,12 @@ class PendingCall:
     server: str
     tool: str
     arguments: JsonObject
+    reason: str = ""  # what whoever decides should know. Blanket approval does not cover a call that has one.
+
+    def to_dict(self) -> WaitingCall:
+        """Return it as plain JSON data."""
+        call: WaitingCall = {"id": self.id, "server": self.server, "tool": self.tool, "arguments": self.arguments}
+        return {**call, "reason": self.reason} if self.reason else call
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,6 +97,11 @@ class Usage:
         """Plain JSON data."""
         return {key: value for key, value in vars(self).items() if value or key != "estimated_tokens"}
 
+    @classmethod
+    def from_dict(cls, data: JsonObject) -> Self:
+        """Read what `to_dict` gave, ignoring keys that a Usage does not have."""
+        return cls(**_known(cls, data))
+
     def __add__(self, other: Self) -> Self:
         counts = {name: count + getattr(other, name) for name, count in vars(self).items() if name != "cost"}
         costs = [part.cost for part in (self, other) if part.model_calls or part.cost is not None]
@@ -125,7 +136,7 @@ class Result:
         return {
             **{key: value for key, value in vars(self).items() if value or key != "servers_down"},
             "output": self.output.model_dump(mode="json") if hasattr(self.output, "model_dump") else self.output,
-            "pending": [asdict(call) for call in self.pending],
+            "pending": [call.to_dict() for call in self.pending],
             "tool_calls": [call.to_dict() for call in self.tool_calls],
             "usage": self.usage.to_dict(),
         }
@@ -136,7 +147,7 @@ class Result:
         nested: JsonObject = {
             "pending": [PendingCall(**_known(PendingCall, call)) for call in data.get("pending", ())],
             "tool_calls": [ToolCall(**_known(ToolCall, call)) for call in data.get("tool_calls", ())],
-            "usage": Usage(**_known(Usage, data.get("usage", {}))),
+            "usage": Usage.from_dict(data.get("usage", {})),
         }
         return cls(**_known(cls, data) | nested)
 

@@ -2,112 +2,88 @@
 
 import asyncio
 import contextlib
+import copy
 import datetime
 import functools
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, NotRequired, Self, TypedDict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Self, TypeVar, cast
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import BaseMessage
 from langgraph.config import get_config, get_stream_writer
 from langgraph.types import Interrupt
 
 from tooldeck import loop
 from tooldeck.agent import failures, history
+from tooldeck.agent.approvals import Approvals, call_in_interrupt
+from tooldeck.agent.budget import Budget, counters_read_off
 from tooldeck.agent.builtins import Builtins
-from tooldeck.agent.draft import Draft
-from tooldeck.agent.meters import Clock, ModelMeter, usage_of
-from tooldeck.agent.options import Decision
-from tooldeck.agent.programs import journal
-from tooldeck.agent.result import Event, PendingCall, Result, Status, Usage
+from tooldeck.agent.context_shares import ContextShares
+from tooldeck.agent.ledger import CallLedger, warning_about
+from tooldeck.agent.output import OutputSpec
+from tooldeck.agent.resources import Resources
+from tooldeck.agent.result import Event, PendingCall, Result
 from tooldeck.agent.settings import Settings
 from tooldeck.errors import ConfigError
-from tooldeck.jsontypes import Json, JsonObject
+from tooldeck.jsontypes import Json
 from tooldeck.models.choice import Connected, ModelChoice
-from tooldeck.threads.messages import answer_in, calls_with_results, current_turn, is_answer, note
-from tooldeck.threads.transcript import StoredTranscript, Transcript
+from tooldeck.threads.messages import answer_in, calls_with_results, current_turn, is_answer, ran_by
+from tooldeck.threads.notes import Counters, RanBy
+from tooldeck.threads.store import new_id
+from tooldeck.threads.transcript import Transcript
+from tooldeck.toolbox.inventory import Inventory
 from tooldeck.toolbox.view import View
 
-if TYPE_CHECKING:
-    from tooldeck.agent.agent import Agent
-    from tooldeck.agent.programs.playing import Playing
-    from tooldeck.media.images import Picture
+State = TypeVar("State")
 
 RUN_KEY = "__tooldeck_run"  # in the graph's config; the underscores keep it out of checkpoints and traces
-_MOST_TOOL_TOKENS = 10_000
-_MOST_RESULT_TOKENS = 8_000
-_MOST_SUMMARY_CALLS = 8  # a thread that is far behind catches up over several turns
-
-
-class Spent(TypedDict):
-    """A run's counters, as they are stored for it to go on from."""
-
-    steps: int
-    seconds: float
-    usage: dict[str, Json]
-    has_fallen_back: NotRequired[bool]
-
-
-@dataclass(frozen=True)
-class Budgets:
-    """In tokens. They follow the model's context, so a small model gets small ones."""
-
-    context: int
-    tools: int
-    result: int
-
-    @classmethod
-    def within(cls, context: int, tools: int | None) -> Self:
-        """`tools` is the user's own choice, if any."""
-        return cls(context, tools or min(_MOST_TOOL_TOKENS, context // 3), min(_MOST_RESULT_TOKENS, context // 5))
-
-
-@dataclass
-class Sight:
-    """What a run has found out about images."""
-
-    pictures: "dict[str, Picture | str]" = field(default_factory=dict)  # by a tool's base64; or why it cannot be shown
-    most_images: dict[str, int] = field(default_factory=dict)  # by model, for those that have refused more
-    needs_turns: bool = False  # its host takes an image only from the user, and only after a reply
 
 
 class Run:
-    """One task's frozen settings, and its state. Every piece of middleware is given it."""
+    """One task's frozen settings and its state. Every piece of middleware is given it, and changes it by its methods.
 
-    def __init__(self, agent: "Agent", settings: Settings, transcript: Transcript | None = None) -> None:
-        self.agent, self.settings = agent, settings
+    `parent_state` is the state of the graph that it is a node of. `thread_id` names its own sessions and long results.
+    """
+
+    def __init__(
+        self,
+        resources: Resources,
+        settings: Settings,
+        transcript: Transcript | None = None,
+        *,
+        thread_id: str | None = None,
+        parent_state: Mapping[str, Json] | None = None,
+    ) -> None:
+        self.resources, self.settings, self.thread_id = resources, settings, thread_id
+        self.parent_state = parent_state or {}
         self.transcript = transcript or Transcript()
-        self.thread_id = transcript.thread.id if isinstance(transcript, StoredTranscript) else None
-        self.clock, self.meter = Clock(settings.timeout), ModelMeter()
+        self.stored_in = thread_id if self.transcript.is_stored else None  # the thread that has its messages
+        self.budget = Budget(settings)
+        self.ledger = CallLedger(self.transcript, self.save)
+        self.approvals = Approvals()
         self.today = datetime.date.today()  # so that midnight does not change the system prompt under it
-        self.steps = 0
-        self.summary_calls_left = _MOST_SUMMARY_CALLS
         self.warnings: list[str] = []
-        self.servers_down: set[str] = set()
-        self.draft = Draft()
-        self.parent_state: Mapping[str, Json] = {}  # of the graph that it is a node of
-        self.is_resuming = False  # if so, it goes on from its messages, with no new task
-        self.decisions: dict[str, Decision] = {}  # on the calls that it paused at, by id
-        self.approved_early: list[PendingCall] = []  # these wait only for the calls ahead of them
         self.has_replied = False  # until then, its calls are those of a reply that was stored
         self.has_fallen_back = False  # for good, since the chosen model's replies were no use
-        self.call_ends: dict[tuple[str | None, str], asyncio.Future[str]] = {}  # by the ids of a reply and its call
-        self.sight = Sight()
-        self.playing: Playing | None = None  # the program that stands in for the model
         self.is_blocking = False  # its graph was called as sync code
+        self._is_resuming = False
         self._start: int | None = None  # where its own work begins in the transcript
+        self._doer: RanBy = "agent"
+        self._servers_down: set[str] = set()
+        self._states: dict[type, object] = {}
+        self._on_end: list[Callable[[], None]] = []
         self._tool_tasks: set[asyncio.Task[object]] = set()
         self._has_ended = False
 
     @functools.cached_property
     def view(self) -> View:
         """The only way by which it reaches servers."""
-        return self.agent.toolbox.view(self.settings.scope, self.settings.caller(self.thread_id))
+        return self.resources.toolbox.view(self.settings.scope, self.settings.caller(self.thread_id))
 
     @functools.cached_property
     def builtins(self) -> Builtins:
         """The agent's own tools."""
-        return Builtins(self.view, self.agent.long_results)
+        return Builtins(self.view, self.resources.long_results)
 
     @property
     def work(self) -> Sequence[BaseMessage]:
@@ -115,59 +91,138 @@ class Run:
         return [] if self._start is None else self.transcript.messages[self._start :]
 
     @property
-    def spent(self) -> Spent:
-        """Its counters now."""
-        spent: Spent = {"steps": self.steps, "seconds": self.clock.seconds, "usage": asdict(self.meter.usage)}
-        return {**spent, "has_fallen_back": True} if self.has_fallen_back else spent
+    def counters(self) -> Counters:
+        """What is stored for another run to go on from."""
+        return {**self.budget.counters, "has_fallen_back": self.has_fallen_back}
 
-    def observe(self, messages: Sequence[BaseMessage], spent: Spent | None = None) -> None:
-        """Take in the graph's messages. If the first that it sees end in an unfinished turn, it takes that turn up."""
+    def state(self, kind: type[State]) -> State:
+        """Return what a piece of middleware keeps for this run. The piece owns the class, made on first use."""
+        if kind not in self._states:
+            self._states[kind] = kind()
+        return cast("State", self._states[kind])
+
+    # How it begins
+
+    def use_parents_thread(self, parents_thread: object) -> None:
+        """Name its sessions after a parent graph's thread. If that has none, they end with the run."""
+        if self.thread_id is None:
+            self.thread_id = new_id() if parents_thread is None else f"parent {parents_thread}"
+            if parents_thread is None:
+                self.on_end(self.end_thread)
+
+    def mark_blocking(self) -> None:
+        """Note that its graph was called as sync code, so that a checkpointer is called that way too."""
+        self.is_blocking = True
+
+    def resume(self) -> None:
+        """Make it go on from the messages that it has, with no new task."""
+        self._is_resuming = True
+
+    def observe(
+        self, messages: Sequence[BaseMessage], counters: Counters | None = None, unknown: Iterable[str] = ()
+    ) -> None:
+        """Take in the graph's messages. If the first that it sees end in an unfinished turn, it takes that turn up.
+
+        `counters` and `unknown` are what was stored of that turn's budget and ledger.
+        """
         self.transcript.merge(messages)
         if self._start is not None:
             return
         known = self.transcript.messages
-        is_finished = bool(known) and is_answer(known[-1]) and not self.is_resuming
+        is_finished = bool(known) and is_answer(known[-1]) and not self._is_resuming
         unfinished = [] if is_finished else current_turn(known)
         self._start = len(known) - len(unfinished)
+        self.ledger.take_up(known[: self._start], unfinished, unknown if unfinished else ())
         if unfinished:
-            self._count(spent or _spent_on(unfinished))
+            self._count(counters or counters_read_off(unfinished))
 
-    def go_on_from(self, earlier: Self) -> None:
-        """Take over the work of an attempt that a parent graph is retrying."""
+    def take_over(self, earlier: Self, *, keeps_counters: bool) -> None:
+        """Go on with the work of an attempt that a parent graph is retrying."""
         self.transcript, self._start, self.warnings = earlier.transcript, earlier._start, earlier.warnings
-        self.is_resuming = True
-        self._count(earlier.spent)
+        self.ledger = CallLedger(self.transcript, self.save)
+        self.ledger.take_over(earlier.ledger)
+        self.resume()
+        if keeps_counters:
+            self._count(earlier.counters)
 
     def forget_answer(self) -> None:
-        """So that the model is asked for another, with the work as it stands."""
-        earlier, self.transcript = self.transcript, Transcript()
-        self.transcript.merge(earlier.messages[:-1])
-        self.transcript.summary = earlier.summary
-        self.steps -= 1
+        """Drop its answer, so that the model is asked for another, with the work as it stands."""
+        self.transcript.drop_last()
+        self.budget.give_step_back()
+
+    @contextlib.contextmanager
+    def aside(self, output: OutputSpec | None) -> Iterator[Self]:
+        """Yield a run for one question with no tools. It shares this run's limits and warnings, but no message."""
+        with self.budget.branch() as budget:
+            asker = copy.copy(self)
+            asker.settings, asker.budget = replace(self.settings, output=output), budget
+            asker.transcript = Transcript()
+            yield asker
+
+    # While it runs
+
+    def goes_on_without_reply(self, messages: Sequence[BaseMessage]) -> bool:
+        """Return, at a model step, whether the run was resumed at a reply that it has yet to act on."""
+        is_resuming, self._is_resuming = self._is_resuming, False
+        turn = current_turn(messages) if is_resuming else ()
+        return bool(turn) and (is_answer(turn[-1]) or any(result is None for _, result in calls_with_results(turn)))
+
+    async def add_reply(self, messages: Sequence[BaseMessage]) -> None:
+        """Take in a model step's messages, and store them before any of their calls run."""
+        self.has_replied = True
+        self.approvals.begin_reply()
+        self.ledger.begin_reply()
+        self.transcript.merge(messages)
+        await self.save()
+
+    async def save(self) -> None:
+        """Write what has changed to its thread, if it has one. Raises StoreUnusable or ThreadBusy."""
+        await self.transcript.save(self.counters if self.transcript.is_stored else None)
 
     async def connect(self, model: ModelChoice) -> Connected:
-        """A first download does not count against the time limit."""
-        with self.clock.paused():
+        """Connect to a model. A first download does not count against the time limit."""
+        with self.budget.off_the_clock():
             return await model.connect()
 
-    async def budgets(self) -> Budgets:
-        """Those chosen, else the model's."""
-        context = self.settings.context_tokens or (await self.connect(self.settings.model)).context_tokens
-        return Budgets.within(context, self.settings.tool_tokens)
+    async def shares(self) -> ContextShares:
+        """Return how its context is shared out."""
+        with self.budget.off_the_clock():
+            return await self.settings.shares()
+
+    async def inventory(self, own_tools: Sequence[object]) -> Inventory:
+        """Return what the servers offer, and warn of what is missing. Raises ConfigError if a required one is down."""
+        await self.view.wait_for(self.settings.servers)
+        inventory = await self.view.inventory()
+        self._servers_down |= inventory.unavailable.keys() - inventory.dormant
+        for warning in [*inventory.warnings, *inventory.mistakes_in_scope(own_tools)]:
+            self.warn(warning)
+        return inventory
+
+    def fall_back(self) -> None:
+        """Use the fallback model for the rest of the task."""
+        self.has_fallen_back = True
+
+    def credit(self, doer: RanBy) -> None:
+        """Say who is doing the task, for a run that ends before any message shows it."""
+        self._doer = doer
 
     def emit(self, event: Event) -> None:
-        """To whoever streams the graph. From inside one of its steps."""
+        """Send an Event to whoever streams the graph. Call it from inside one of the graph's steps."""
         get_stream_writer()(event)
 
     def warn(self, text: str) -> None:
-        """Each warning is given once."""
+        """Give a warning, once. Call it from inside one of the graph's steps."""
         if text not in self.warnings:
             self.warnings.append(text)
             self.emit(Event(type="warning", text=text))
 
+    def add_warnings(self, texts: Iterable[str]) -> None:
+        """Add warnings to the Result alone, before the graph has started."""
+        self.warnings += texts
+
     @contextlib.contextmanager
     def calling_a_tool(self) -> Iterator[None]:
-        """No tool call may outlive its run, wherever in the graph a cancellation landed."""
+        """Tie the call inside to the run, so that it cannot outlive it, wherever in the graph a cancellation lands."""
         task = asyncio.current_task()
         if self._has_ended or task is None:
             raise asyncio.CancelledError
@@ -177,75 +232,76 @@ class Run:
         finally:
             self._tool_tasks.discard(task)
 
+    # How it ends
+
+    def on_end(self, clean_up: Callable[[], None]) -> None:
+        """Have a function called, on any thread, when the run ends."""
+        self._on_end.append(clean_up)
+
     def end(self) -> None:
-        """From any thread."""
+        """Stop the clock, cancel the calls that are out, and clean up. Any thread may call it."""
         self._has_ended = True
-        self.clock.stop()
-        if self.playing:
-            self.playing.close()
+        self.budget.stop()
         for task in list(self._tool_tasks):
             with contextlib.suppress(RuntimeError):  # its loop is closed
                 task.get_loop().call_soon_threadsafe(task.cancel)
+        while self._on_end:
+            self._on_end.pop()()
+
+    def mark_stored(self) -> None:
+        """Note that it has been given a thread, in which it waits for a decision."""
+        self.stored_in = self.thread_id
 
     def end_thread(self) -> None:
-        """For a thread that ends with the run: close the sessions that it had to itself."""
+        """Close the sessions that its thread had to itself, for a thread that ends with the run."""
         if self.thread_id:
-            self.agent.toolbox.end_thread(self.settings.user, self.thread_id)
+            self.resources.toolbox.end_thread(self.settings.user, self.thread_id)
 
     async def result(self, state: Mapping[str, Json]) -> Result:
-        """For the state that the graph ended or paused in."""
+        """Make the Result from the state that the graph ended or paused in."""
         self.observe(state["messages"])
         if state.get("__interrupt__"):
-            return self._ending("paused", pending=self._pending(state["__interrupt__"]))
+            return self._with_work(Result(status="paused", pending=self._pending(state["__interrupt__"])))
         answer = answer_in(state["messages"][-1])
         output = await loop.in_thread(self.settings.output.parse, answer) if self.settings.output else None
-        return self._ending("ok", answer=answer, output=output)
+        return self._with_work(Result(status="ok", answer=answer, output=output))
 
     def failure(self, error: Exception) -> Result:
-        """With the work so far."""
+        """Make the Result of a run that this error has ended."""
         stopped = failures.classify(error)
-        return self._ending(stopped.status, answer=stopped.answer, error=str(stopped), error_code=stopped.code)
+        ending = Result(status=stopped.status, answer=stopped.answer, error=str(stopped), error_code=stopped.code)
+        return self._with_work(ending)
 
     def so_far(self) -> Result:
-        """For a run that was cancelled, which has no status of its own."""
-        return self._ending("error")
+        """Make the Result of a run that was cancelled, which has no status of its own."""
+        return self._with_work(Result(status="error"))
 
-    def _ending(self, status: Status, **details: Json) -> Result:
-        calls = history.finished_calls([*self.work, *history.unknown_results(self.work, self.transcript.sent)])
-        unknown = [history.warning_of(call.tool) for call in calls if call.outcome_unknown]
-        warnings = list(dict.fromkeys([*self.warnings, *unknown]))
-        is_in_program = self.playing is not None and self.playing.program.has_template
-        details["ran_by"] = journal.ran_by(self.work) or ("program" if is_in_program else "agent")
-        details["servers_down"] = sorted(self.servers_down)
-        return Result(status=status, warnings=warnings, tool_calls=calls, usage=self.meter.usage, **details)
+    def _with_work(self, ending: Result) -> Result:
+        calls = history.finished_calls(self.work, self.transcript.sent)
+        unknown = [warning_about(call.tool) for call in calls if call.outcome_unknown]
+        shown = ran_by(self.work)
+        return replace(
+            ending,
+            warnings=list(dict.fromkeys([*self.warnings, *unknown])),
+            tool_calls=calls,
+            usage=self.budget.usage,
+            ran_by=self._doer if shown == "agent" else shown,
+            servers_down=sorted(self._servers_down),
+        )
 
     def _pending(self, interrupts: Sequence[Interrupt]) -> list[PendingCall]:
-        asked = [interrupt.value for interrupt in interrupts]
-        keys = PendingCall.__dataclass_fields__.keys()
-        if not all(isinstance(call, dict) and call.keys() >= keys for call in asked):
+        pending = list(filter(None, (call_in_interrupt(interrupt.value) for interrupt in interrupts)))
+        if len(pending) < len(interrupts):
             raise ConfigError("A middleware interrupted the run. Use agent.graph in a parent that has a checkpointer.")
         order = [call["id"] for call, result in calls_with_results(self.work) if result is None]
-        pending = [PendingCall(**{key: call[key] for key in keys}) for call in asked]
         return sorted(pending, key=lambda call: order.index(call.id))
 
-    def _count(self, spent: Spent) -> None:
-        self.steps += spent["steps"]
-        self.clock.add(spent["seconds"])
-        self.meter.add(Usage(**spent["usage"]))
-        self.has_fallen_back = spent.get("has_fallen_back", False)
+    def _count(self, counters: Counters) -> None:
+        self.budget.add(counters)
+        self.has_fallen_back = counters.get("has_fallen_back", False)
 
 
 def current_run() -> Run | None:
-    """From inside a step of the graph."""
+    """Return the run of the graph's step that calls this."""
     run: Run | None = get_config()["configurable"].get(RUN_KEY)
     return run
-
-
-def _spent_on(turn: Sequence[BaseMessage]) -> Spent:
-    """For a turn whose counters were not stored."""
-    replies = [message for message in turn if isinstance(message, AIMessage) and "program" not in note(message)]
-    # A template's program notes the counters when it has asked the model, and it comes before any reply.
-    asked: JsonObject = next((note(message)["spent"] for message in reversed(turn) if "spent" in note(message)), {})
-    usage = sum(map(usage_of, replies), Usage(**asked.get("usage", {})))
-    steps = len(replies) + asked.get("steps", 0)
-    return {"steps": steps, "seconds": history.seconds_spent(turn), "usage": asdict(usage)}

@@ -1,29 +1,27 @@
 """How a run is to go: the Agent's own settings, changed by its template and by the caller's options."""
 
-import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 
-from tooldeck import loop
+from tooldeck.agent.context_shares import ContextShares
 from tooldeck.agent.options import (
     Approve,
     RunOptions,
-    check_names,
     code_allowed,
     lowest,
     positive,
     switch,
-    token_limit,
+    whole_number,
 )
 from tooldeck.agent.output import OutputSpec
 from tooldeck.config.callers import Caller
 from tooldeck.errors import ConfigError
-from tooldeck.jsontypes import JsonObject
-from tooldeck.media.attached import NO_TASK, Attached, read_files
+from tooldeck.media.attached import Attached, read_files
 from tooldeck.models.choice import ModelChoice
 from tooldeck.prompts.library import Library
-from tooldeck.prompts.template import Template, subject_of
+from tooldeck.prompts.template import Template
+from tooldeck.threads.notes import FilledTemplate
 from tooldeck.threads.store import check_user
 from tooldeck.toolbox.listener import Elicit
 from tooldeck.toolbox.scope import Scope
@@ -31,8 +29,6 @@ from tooldeck.toolbox.scope import Scope
 if TYPE_CHECKING:
     from langchain_core.rate_limiters import BaseRateLimiter
 
-    from tooldeck.agent.agent import Agent
-    from tooldeck.agent.ticket import Ticket
     from tooldeck.programs.program import Program
 
 _TAKEN_AS_GIVEN = ("max_steps", "timeout", "approve", "elicit", "rate_limiter", "context")
@@ -62,7 +58,7 @@ class Filled:
         shown = ", ".join(value[:_LONGEST_IN_TITLE] for value in [*(chosen or values.values()), self.added] if value)
         return ": ".join(filter(None, [self.template.title or self.template.name, shown]))
 
-    def to_dict(self) -> JsonObject:
+    def to_stored(self) -> FilledTemplate:
         """What a turn's record keeps of it."""
         return {"template": self.template.name, "variables": self.template.values(self.variables), "added": self.added}
 
@@ -92,7 +88,7 @@ class Settings:
     program: "Program | None" = None  # its template's
     is_recorded: bool = False
     filled: Filled | None = None
-    ticket: "Ticket | None" = None  # for a run that outlives its request
+    can_keep_summary: bool = True  # if not, every run would pay for the same summary again
     user: str | None = None
     credentials: Mapping[str, str] = field(default_factory=dict, repr=False)
     context: object = field(default=None, repr=False)
@@ -106,7 +102,7 @@ class Settings:
         changes["max_total_tokens"] = lowest(
             self.max_total_tokens,
             template.max_total_tokens if template else None,
-            token_limit("max_total_tokens", given.get("max_total_tokens")),
+            whole_number("max_total_tokens", given.get("max_total_tokens")),
         )
         changes["code"] = code_allowed(self.code, template.code if template else None, given.get("code"))
         changes["is_recorded"] = bool(template and template.is_recorded)
@@ -146,29 +142,14 @@ class Settings:
             credentials=self.credentials if credentials is None else _copy_of_credentials(credentials),
         )
 
+    async def shares(self) -> ContextShares:
+        """Return how the context is shared out. Unless its size was given, that connects to the model."""
+        context = self.context_tokens or (await self.model.connect()).context_tokens
+        return ContextShares.within(context, self.tool_tokens)
+
     def caller(self, thread: str | None = None) -> Caller:
         """Whom the run is for."""
         return Caller(self.user, self.credentials, thread)
-
-
-async def prepare(agent: "Agent", task: str | None, options: RunOptions) -> tuple[str, Settings]:
-    """The task's text and the run's settings. Raises ConfigError before anything is sent."""
-    check_names(options, RunOptions.__annotations__)
-    if options.get("history") and options.get("thread_id") is not None:
-        raise ConfigError("A thread has its own history. Give history or thread_id, not both.")
-    wanted = options.get("template")
-    if options.get("files") and not (task or wanted):
-        task = NO_TASK
-    template = await agent.templates_for(options).find(wanted) if wanted else None
-    text = await agent.templates_for(options, template).task_from(task, template, options.get("variables"))
-    choose = functools.partial(agent.settings.with_options, options, agent.templates, template)
-    may_block = template or any(options.get(name) is not None for name in ("prompt", "output_type", "files"))
-    settings = await loop.in_thread(choose) if may_block else choose()
-    subject = subject_of(task, template, has_variables=options.get("variables") is not None)
-    filled = Filled(template, options.get("variables") or {}, task) if template and template.name else None
-    return text, replace(
-        settings, subject=subject, filled=filled, program=settings.program_for(task, options, template)
-    )
 
 
 def _copy_of_credentials(credentials: object) -> dict[str, str]:

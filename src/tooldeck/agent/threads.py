@@ -7,7 +7,8 @@ from tooldeck import loop
 from tooldeck.agent.options import positive
 from tooldeck.agent.result import PendingCall
 from tooldeck.jsontypes import JsonObject
-from tooldeck.threads.store import Store, Thread
+from tooldeck.threads.notes import Thread
+from tooldeck.threads.store import Store
 
 if TYPE_CHECKING:
     from langchain_core.messages import BaseMessage
@@ -52,8 +53,8 @@ class Threads:
 
     def get(self, thread_id: str, *, user: str | None = None) -> WholeThread:
         """Raises NoSuchThread, for another's thread too."""
-        loop.load("tooldeck.agent.records")  # it needs LangChain, which is slow to import
-        from tooldeck.agent.records import turns_in
+        loop.load("tooldeck.agent.turn")  # it needs LangChain, which is slow to import
+        from tooldeck.agent.turn import turns_in
         from tooldeck.threads.messages import without_corrections
         from tooldeck.threads.transcript import to_messages
 
@@ -77,4 +78,4 @@ class Threads:
 
 def _fields_of(thread: Thread) -> JsonObject:
     shown = {name: getattr(thread, name) for name in ("id", "title", "status", "updated")}
-    return shown | {"pending": [PendingCall(**call) for call in thread.pause.get("pending", ())]}
+    return shown | {"pending": [PendingCall(**call) for call in thread.pending]}

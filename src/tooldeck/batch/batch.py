@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from tooldeck import loop
 from tooldeck.agent.agent import Agent
-from tooldeck.agent.batches import check_ready, for_each
+from tooldeck.agent.batches import for_each
 from tooldeck.batch.job import Ending, Job, Pace
 from tooldeck.batch.journal import Record
 from tooldeck.batch.marks import MARKS, marks_of
@@ -126,7 +126,7 @@ class Batch:
                 "or --queue --limit 0 to take back those not yet done."
             )
         if any(self.plan.unfinished()):
-            await check_ready(agent, self.plan.template, {"user": self.plan.user, "credentials": credentials})
+            await agent.get_ready_for_rows(self.plan.template, {"user": self.plan.user, "credentials": credentials})
         store = agent.store
         pace = Pace(self._reserve_request) if self.rpm else None
         await loop.in_thread(store.open)

@@ -6,9 +6,9 @@ import logging
 import math
 import os
 import statistics
-from typing import TYPE_CHECKING
 
 from tooldeck import loop
+from tooldeck.agent.context_shares import ContextShares
 from tooldeck.agent.options import positive
 from tooldeck.batch.plan import Entry, Plan, rows_in_words
 from tooldeck.errors import ConfigError
@@ -18,9 +18,6 @@ from tooldeck.models.choice import HOSTED_CONTEXT
 from tooldeck.models.providers import Provider, choose_provider
 from tooldeck.text import count_tokens
 from tooldeck.toolbox.view import View
-
-if TYPE_CHECKING:
-    from tooldeck.agent.run import Budgets
 
 _ROWS_READ = 20  # for their files, which are slow to read
 # Guesses, in tokens, of what cannot be known before a run.
@@ -65,18 +62,16 @@ def estimate(plan: Plan, view: View, system_prompt: str, model: str | None) -> s
     return "\n".join(lines)
 
 
-def _budgets() -> "Budgets":
-    from tooldeck.agent.run import Budgets  # needs LangGraph, which a submitter does not
-
+def _shares() -> ContextShares:
     context = positive("context_tokens", None, "TOOLDECK_CONTEXT_TOKENS") or HOSTED_CONTEXT
-    return Budgets.within(context, positive("tool_tokens", None, "TOOLDECK_TOOL_TOKENS"))
+    return ContextShares.within(context, positive("tool_tokens", None, "TOOLDECK_TOOL_TOKENS"))
 
 
 def _offered(all_tools: int) -> int:
     """Past their budget, a first request has only a shortlist."""
-    from tooldeck.agent.shortlist import FIRST_SHARE  # needs LangChain, which a submitter does not
+    from tooldeck.agent.middleware.tool_ranking import FIRST_SHARE  # needs LangChain, which a submitter does not
 
-    budget = _budgets().tools
+    budget = _shares().tools
     return all_tools if all_tools <= budget else round(budget * FIRST_SHARE)
 
 
@@ -94,7 +89,7 @@ def _in_files_of(entry: Entry) -> int:
     from tooldeck.agent.task import tokens_sent  # needs LangGraph, which a submitter does not
 
     try:
-        return tokens_sent(read_files(entry.files), _budgets())
+        return tokens_sent(read_files(entry.files), _shares())
     except ConfigError as error:
         log.warning("Row %s would fail: %s", entry.id, error)
         return 0

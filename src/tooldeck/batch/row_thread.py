@@ -11,7 +11,8 @@ from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
 from tooldeck.programs import values
 from tooldeck.threads.databases import StoreUnusable
-from tooldeck.threads.store import NoSuchThread, Store, Thread, ThreadBusy
+from tooldeck.threads.notes import Thread
+from tooldeck.threads.store import NoSuchThread, Store, ThreadBusy
 
 if TYPE_CHECKING:
     from langchain_core.messages import BaseMessage
@@ -38,10 +39,9 @@ class RowThread:
         except ConfigError:  # it cannot be read, so one may have been
             return [], True
         from tooldeck.agent import history
-        from tooldeck.threads.messages import note
 
-        messages += history.unknown_results(messages, thread.sent or {})
-        return history.finished_calls(messages), any(_must_stand(note(message)) for message in messages)
+        calls = history.finished_calls(messages, thread.sent)
+        return calls, any(call.effect != "read" for call in calls)
 
     def recording(self) -> JsonObject:
         """By the calls' positions, the values that a program could not read off their `result`."""
@@ -54,10 +54,10 @@ class RowThread:
         found: JsonObject = {"values": {}}
         for position, result in enumerate(result for _, result in calls_with_results(messages) if result):
             noted = note(result)
-            if "today" in noted:  # a row may have waited days for an approval
-                found.setdefault("date", noted["today"])
-            if "value" in noted and json.loads(noted["value"]) != values.of_text(str(result.text)):
-                found["values"][str(position)] = json.loads(noted["value"])
+            if noted.today:  # a row may have waited days for an approval
+                found.setdefault("date", noted.today)
+            if noted.value and json.loads(noted.value) != values.of_text(str(result.text)):
+                found["values"][str(position)] = json.loads(noted.value)
         return found
 
     def tokens(self) -> int:
@@ -76,13 +76,8 @@ class RowThread:
             self.store.delete(self.id)
 
     def _load(self) -> "tuple[Thread, list[BaseMessage]]":
-        loop.load("tooldeck.agent.turns")
+        loop.load("tooldeck.agent.runner")
         from tooldeck.threads.transcript import to_messages
 
         thread, rows = self.store.load(self.id)
         return thread, to_messages(self.id, rows)
-
-
-def _must_stand(result: JsonObject) -> bool:
-    """An approved call, or a program's write, which it would surely make again. Only writes have the key at all."""
-    return bool(result.get("approved") or ("program" in result and "approved" in result))

@@ -156,11 +156,11 @@ def _resume(
 
     with contextlib.closing(Store()) as store:
         paused = store.of(behalf.user).find(thread_id).pause
-    own = paused.get("origin", {}).get("config")
+    own = paused and paused.origin["config"]
     if config is None and own and Path(own).is_file():
         config = Path(own)
-    with flags.make_agent(config, has_program=paused.get("in_program", False)) as agent:
-        front = turns.front_end(flags, behalf, as_json=as_json, show_text=paused.get("schema") is None)
+    with flags.make_agent(config, has_program=bool(paused and paused.in_program)) as agent:
+        front = turns.front_end(flags, behalf, as_json=as_json, show_text=paused is None or paused.schema is None)
         result = front.resume(agent, thread_id, answers, encodable(reason))
     raise typer.Exit(options.EXIT_CODES[result.status])
 

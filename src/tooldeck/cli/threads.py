@@ -19,8 +19,9 @@ from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
 
 if TYPE_CHECKING:
-    from tooldeck.agent.records import Turn
-    from tooldeck.threads.store import Store, Thread
+    from tooldeck.agent.turn import Turn
+    from tooldeck.threads.notes import Thread
+    from tooldeck.threads.store import Store
 
 _EXPORT_FORMAT = 1
 
@@ -66,8 +67,8 @@ def show(thread: ThreadId, user: options.User = None, as_json: options.AsJson = 
         return
     with _store(user) as store:
         found, rows = store.load(thread)
-    print_conversation(rows, endings=_turns_in(found, rows))
-    pending = [PendingCall(**call) for call in found.pause.get("pending", ())]
+    print_turns(stored_turns(found, rows), with_endings=True)
+    pending = [PendingCall(**call) for call in found.pending]
     explain(Result(status="paused", pending=pending), turns.how_to_resume(thread, None, options.OnBehalf(user)))
 
 
@@ -82,7 +83,7 @@ def export(
         found, rows = store.load(thread)
     data = {"format": _EXPORT_FORMAT, **_summary(found), "messages": rows, "summary": found.summary}
     with contextlib.suppress(ConfigError):  # the rows of a damaged thread can still be saved
-        data["turns"] = [turn.to_dict() for turn in _turns_in(found, rows)]
+        data["turns"] = [turn.to_dict() for turn in stored_turns(found, rows)]
     if output is None:
         print_json(data)
         return
@@ -119,14 +120,12 @@ def row_of(thread: "Thread") -> list[str]:
     return [thread.id, f"{datetime.datetime.fromtimestamp(thread.updated):%Y-%m-%d %H:%M}", thread.status, thread.title]
 
 
-def print_conversation(rows: Sequence[JsonObject], *, last_turns: int = 0, endings: "Sequence[Turn]" = ()) -> None:
-    """As a turn looks while it runs; in a pipe, as plain text with whole results."""
-    said = list(_said(rows))
-    tasks = [position for position, (role, _) in enumerate(said) if role == "user"]
-    for end, turn in reversed(list(zip([*tasks[1:], len(said)], endings, strict=False))):
-        said[end:end] = _about(turn)
-    if len(tasks) > last_turns > 0:
-        said = said[tasks[-last_turns] :]
+def print_turns(turns: "Sequence[Turn]", *, with_endings: bool) -> None:
+    """Print turns as they look while they run; in a pipe, as plain text with whole results."""
+    said: list[tuple[str, str | ToolCall]] = []
+    for turn in turns:
+        said += _said(turn)
+        said += _about(turn) if with_endings else ()
     if sys.stdout.isatty():
         from tooldeck.cli.terminal.live import replay
 
@@ -138,16 +137,12 @@ def print_conversation(rows: Sequence[JsonObject], *, last_turns: int = 0, endin
         print(plain(f"[{role}] {content}\n"))
 
 
-def _said(rows: Sequence[JsonObject]) -> Iterator[tuple[str, str | ToolCall]]:
-    from langchain_core.messages import messages_from_dict
-
-    from tooldeck.agent.history import Said, as_shown
-
-    for item in as_shown(messages_from_dict(rows)):
-        if isinstance(item, Said):
-            yield item.role, item.content
+def _said(turn: "Turn") -> Iterator[tuple[str, str | ToolCall]]:
+    for role, said in turn.lines():
+        if isinstance(said, str):
+            yield role, said
         else:
-            yield "tool", item.call if item.finished else replace(item.call, result="(no result)", is_error=True)
+            yield role, said.call if said.is_finished else replace(said.call, result="(no result)", is_error=True)
 
 
 def _about(turn: "Turn") -> Iterator[tuple[str, str]]:
@@ -163,8 +158,9 @@ def _about(turn: "Turn") -> Iterator[tuple[str, str]]:
         yield "turn", f"{status}: {calls}, {tokens_and_cost(turn.usage)}"
 
 
-def _turns_in(thread: "Thread", rows: Sequence[JsonObject]) -> "list[Turn]":
-    from tooldeck.agent.records import turns_in
+def stored_turns(thread: "Thread", rows: Sequence[JsonObject]) -> "list[Turn]":
+    """Return the turns of a thread that the store has loaded."""
+    from tooldeck.agent.turn import turns_in
     from tooldeck.threads.transcript import to_messages
 
     return turns_in(thread, to_messages(thread.id, rows))
@@ -172,7 +168,7 @@ def _turns_in(thread: "Thread", rows: Sequence[JsonObject]) -> "list[Turn]":
 
 def _summary(thread: "Thread") -> JsonObject:
     shown = {name: getattr(thread, name) for name in ("id", "title", "status", "updated")}
-    return shown | {"pending": thread.pause.get("pending", [])}
+    return shown | {"pending": list(thread.pending)}
 
 
 def _store(user: str | None) -> "contextlib.closing[Store]":

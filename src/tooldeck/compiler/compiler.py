@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tooldeck.agent.agent import Agent
-from tooldeck.agent.run import Run
 from tooldeck.batch.plan import template_digest
 from tooldeck.compiler.recordings import Recordings
 from tooldeck.compiler.request import Brief
@@ -48,7 +47,7 @@ async def brief_for(
         [recordings.functions.by_tool[tool] for tool in used],
         {tool: inventory.tools[tool].description for tool in used},
         writes,
-        (await Run(agent, agent.settings).budgets()).context,
+        (await agent.settings.shares()).context,
     )
 
 

@@ -63,7 +63,7 @@ class Drafting:
         self._agent, self._recordings, self._brief = agent, recordings, brief
         spec = None if brief.template.output is None else OutputSpec(brief.template.output)
         self._checker = Checker(
-            agent.sandbox, recordings.functions, brief.writes, spec, self._answer_ask, recordings.hide_secrets
+            agent.resources.sandbox, recordings.functions, brief.writes, spec, self._answer_ask, recordings.hide_secrets
         )
         self._asked: dict[str, Reply] = {}
 

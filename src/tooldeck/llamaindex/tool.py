@@ -8,7 +8,7 @@ from llama_index.core.tools import FunctionTool, ToolMetadata, ToolOutput
 from pydantic import ValidationError
 
 from tooldeck import loop
-from tooldeck.agent.decisions import BadDecision, ask, denial_in, edit_in, remark_on
+from tooldeck.agent.approvals import BadDecision, ask, remark_on
 from tooldeck.agent.options import Approve
 from tooldeck.agent.result import PendingCall, timed_call
 from tooldeck.jsontypes import Json, JsonObject
@@ -74,16 +74,16 @@ class McpFunctionTool(FunctionTool):
             )
             return Outcome(refusal, is_error=True)
         call = PendingCall(id=uuid.uuid4().hex, server=server, tool=tool, arguments=arguments)
-        return await self._decided(call, await ask(self._approve, call))
+        return await self._decided(call, self._approve)
 
-    async def _decided(self, call: PendingCall, decision: object) -> Outcome:
-        denial = denial_in(decision)
-        if denial:
-            return Outcome(denial, is_error=True)
+    async def _decided(self, call: PendingCall, approve: Approve) -> Outcome:
         try:
-            edited = await loop.in_thread(edit_in, decision, call, self._tool)
+            decision = await ask(approve, call)
+            edited = await loop.in_thread(decision.edit_of, call, self._tool)
         except BadDecision as error:
             return Outcome(f"The call was not run. {error}", is_error=True)
+        if not decision.is_approved:
+            return Outcome(decision.denial, is_error=True)
         if edited is None:
             return await self._tool.outcome_of(call.arguments)
         outcome = await self._tool.outcome_of(edited)

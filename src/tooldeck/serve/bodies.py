@@ -5,11 +5,12 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from tooldeck.agent.options import Answers
-from tooldeck.agent.records import TurnStatus
-from tooldeck.agent.result import ErrorCode, PendingCall, RanBy, Status, ToolCall, Usage
+from tooldeck.agent.result import ErrorCode, PendingCall, Status, ToolCall, Usage
+from tooldeck.agent.turn import TurnStatus
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.serve.refusal import Refusal
 from tooldeck.serve.uploads import Upload
+from tooldeck.threads.notes import RanBy
 from tooldeck.threads.store import MAX_ID_LENGTH, title_from
 
 MAX_DEPTH = 64
@@ -103,7 +104,7 @@ class Verdict(_Body):
 class Decision(RunBody):
     thread_id: ThreadId
     approve: bool | dict[str, bool | Verdict]
-    """One decision for every waiting call, or decisions by call id. Calls left out go on waiting."""
+    """Decisions by call id; calls left out go on waiting. At a turn's first pause, one decision for all will do."""
     reason: str = ""
     """What the model is told about a denial."""
     output_schema: ShallowObject | None = None
@@ -168,6 +169,7 @@ class RunResult(BaseModel):
     tool_calls: list[ToolCall]
     usage: Usage
     ran_by: RanBy
+    servers_down: list[str] = []
 
 
 class ChatResult(RunResult):

@@ -6,7 +6,7 @@ from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from tooldeck.agent.pauses import NothingPending
+from tooldeck.agent.pause import NothingPending
 from tooldeck.errors import ConfigError, describe
 from tooldeck.jsontypes import JsonObject
 from tooldeck.serve.refusal import Refusal

@@ -3,10 +3,9 @@
 from typing import cast
 
 from tooldeck import loop
-from tooldeck.agent.options import ResumeOptions, RunOptions, code_allowed
+from tooldeck.agent.handle import RunHandle
+from tooldeck.agent.options import Emit, ResumeOptions, RunOptions, code_allowed
 from tooldeck.agent.result import Result
-from tooldeck.agent.ticket import Ticket
-from tooldeck.agent.turns import Emit
 from tooldeck.serve import bodies
 from tooldeck.serve.refusal import Refusal
 from tooldeck.serve.service import Service, Starter
@@ -27,9 +26,9 @@ async def starter_for(order: bodies.Order, service: Service) -> Starter:
 def starter_for_task(task: str | None, options: RunOptions, service: Service) -> Starter:
     """On behalf of the requester."""
 
-    async def start(emit: Emit | None, elicit: Elicit | None, ticket: Ticket | None) -> Result:
+    async def start(emit: Emit | None, elicit: Elicit | None, handle: RunHandle | None) -> Result:
         await service.check_servers(options)
-        return await service.agent.start(task, {**options, **service.requester.options, "elicit": elicit}, emit, ticket)
+        return await service.agent.start(task, {**options, **service.requester.options, "elicit": elicit}, emit, handle)
 
     return start
 
@@ -39,11 +38,14 @@ def _starter_for_decision(order: bodies.Decision, service: Service) -> Starter:
     options = cast("ResumeOptions", {**_options_in(order, service), **service.requester.options, "code": code})
     decided = (order.thread_id, order.decisions, order.reason, order.output_schema)
 
-    async def go_on(emit: Emit | None, elicit: Elicit | None, ticket: Ticket | None) -> Result:
+    async def resume(emit: Emit | None, elicit: Elicit | None, handle: RunHandle | None) -> Result:
         await service.check_servers(options)
-        return await service.agent.go_on(*decided, {**options, "elicit": elicit}, emit, ticket)
+        # A client that lost a reply sends its request again, and that must not decide the calls that came next.
+        has_no_ids = isinstance(order.approve, bool)
+        given: ResumeOptions = {**options, "elicit": elicit}
+        return await service.agent.start_resume(*decided, given, emit, handle, first_pause_only=has_no_ids)
 
-    return go_on
+    return resume
 
 
 async def _options_of_chat(body: bodies.Chat, service: Service) -> RunOptions:

@@ -9,9 +9,9 @@ from typing import Annotated, Self
 from fastapi import Depends, Query, Request
 
 from tooldeck.agent.agent import Agent
+from tooldeck.agent.handle import RunHandle
 from tooldeck.agent.options import SharedOptions
 from tooldeck.agent.result import Event, Result
-from tooldeck.agent.ticket import Ticket
 from tooldeck.errors import ConfigError
 from tooldeck.serve.access import USER_HEADER, Requester
 from tooldeck.serve.detached.registry import Registry
@@ -24,8 +24,8 @@ from tooldeck.threads.store import Store
 from tooldeck.toolbox.listener import Elicit
 from tooldeck.toolbox.view import View
 
-# Does a run, given where its Events and its servers' questions go, and its Ticket if it is detached.
-Starter = Callable[[Callable[[Event], None] | None, Elicit | None, Ticket | None], Awaitable[Result]]
+# Does a run, given where its Events and its servers' questions go, and its RunHandle if it is detached.
+Starter = Callable[[Callable[[Event], None] | None, Elicit | None, RunHandle | None], Awaitable[Result]]
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from langchain_core.messages import BaseMessage
 
 from tooldeck.agent import history
-from tooldeck.agent.items import TextItem
-from tooldeck.agent.programs import journal
-from tooldeck.agent.records import Turn, turns_in
 from tooldeck.agent.result import PendingCall, Result
+from tooldeck.agent.turn import Turn, turns_in
+from tooldeck.agent.turn_items import TextItem
 from tooldeck.jsontypes import JsonObject
 from tooldeck.serve.refusal import Refusal
-from tooldeck.threads.messages import answer_in, is_task, start_of_turn
+from tooldeck.threads.messages import answer_in, is_task, ran_by, start_of_turn
+from tooldeck.threads.notes import Thread
 from tooldeck.threads.runs import StoredRun
-from tooldeck.threads.store import Store, Thread
+from tooldeck.threads.store import Store
 from tooldeck.threads.transcript import to_messages
 
 
@@ -108,13 +108,12 @@ def _turn_and_next_task(store: Store, run: StoredRun) -> list[BaseMessage]:
 def _result_of(turn: Turn, messages: Sequence[BaseMessage], thread: Thread, *, is_last: bool) -> Result:
     last = turn.items[-1] if turn.items else None
     has_answer = turn.status == "ok" or (turn.error_code == "max_tokens" and isinstance(last, TextItem) and last.cut)
-    unknown = history.unknown_results(messages, thread.sent or {}) if is_last else []
     return Result(
         status="error",
         answer=answer_in(messages[-1]) if has_answer else "",
         **{name: getattr(turn, name) for name in ("output", "error", "error_code", "warnings", "usage")},
         thread_id=thread.id,
-        pending=[PendingCall(**call) for call in thread.pause.get("pending", ())] if is_last else [],
-        tool_calls=history.finished_calls([*messages, *unknown]),
-        ran_by=journal.ran_by(messages) or "agent",
+        pending=[PendingCall(**call) for call in thread.pending] if is_last else [],
+        tool_calls=history.finished_calls(messages, thread.sent if is_last else None),
+        ran_by=ran_by(messages),
     )

@@ -1,7 +1,7 @@
-"""The tables, their keys, and how a database of an earlier format gets those it lacks.
+"""The tables, their keys, and how a database of an earlier format is brought up to date.
 
-Users' threads have tables of their own. So no stored row is rewritten, and 0.1, which knows no owners and would show
-every row to anyone, can run on the same database without seeing them.
+No stored row is ever rewritten: format 2 added tables for users' threads and for runs, and the notes that format 3
+changed are upgraded as they are read (see notes.py).
 """
 
 import contextlib
@@ -11,13 +11,12 @@ from tooldeck.errors import ConfigError
 from tooldeck.text import encodable
 from tooldeck.threads.databases import Database, StoreUnusable
 
-FORMAT = 2
+FORMAT = 3
 
 _THREAD = """id TEXT PRIMARY KEY, title TEXT NOT NULL, status TEXT NOT NULL, updated DOUBLE PRECISION NOT NULL,
     turn TEXT NOT NULL"""
 _MESSAGE = """thread_id TEXT NOT NULL, position INTEGER NOT NULL, message TEXT NOT NULL,
     PRIMARY KEY (thread_id, position)"""
-# `tooldeck_format` has the oldest format that a program must know to use the database. Format 2 only adds tables.
 _TO_FORMAT_1 = (
     f"CREATE TABLE IF NOT EXISTS tooldeck_threads ({_THREAD})",
     f"CREATE TABLE IF NOT EXISTS tooldeck_messages ({_MESSAGE})",
@@ -51,15 +50,17 @@ def to_json(value: object) -> str:
 
 
 def is_current(database: Database) -> bool:
-    """Whether it can be used as it is. The tables are made all at once, so the last one stands for them."""
+    """Return whether the database can be used as it is."""
     with contextlib.suppress(StoreUnusable), database.transaction() as execute:
-        execute("SELECT thread_id FROM tooldeck_runs LIMIT 0", [])
-        return bool(execute("SELECT 1 FROM tooldeck_format WHERE version <= ?", [FORMAT]).fetchall())
+        return bool(execute("SELECT 1 FROM tooldeck_format WHERE version = ?", [FORMAT]).fetchall())
     return False
 
 
 def migrate(database: Database) -> None:
-    """All or nothing. The caller keeps other processes out. Raises ConfigError for a format that is too new."""
+    """Bring the database up to date, wholly or not at all.
+
+    The caller keeps other processes out. Raises ConfigError for a format that is too new.
+    """
     with database.transaction() as execute:
         execute("CREATE TABLE IF NOT EXISTS tooldeck_format (version INTEGER NOT NULL)", [])
         needed = execute("SELECT version FROM tooldeck_format", []).fetchall()
@@ -67,3 +68,4 @@ def migrate(database: Database) -> None:
             raise ConfigError(f"The threads are in format {needed[0][0]}, from a newer tooldeck. Upgrade tooldeck.")
         for statement in _TO_FORMAT_2 if needed else (*_TO_FORMAT_1, *_TO_FORMAT_2):
             execute(statement, [])
+        execute("UPDATE tooldeck_format SET version = ?", [FORMAT])  # so that an older release refuses it

@@ -5,41 +5,58 @@ from typing import TypeVar
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
 
-from tooldeck.jsontypes import JsonObject
 from tooldeck.text import count_tokens
-from tooldeck.threads import thoughts
+from tooldeck.threads import notes, thoughts
+from tooldeck.threads.notes import FILES_KEY, NOTE_KEY, RECORD_KEY, FileRecord, Note, RanBy, TurnRecord
 
 Message = TypeVar("Message", bound=BaseMessage)
 
-NOTE = "tooldeck"  # the key of what tooldeck records in a message's response_metadata
-RECORD = "tooldeck_turn"  # in a task's response_metadata, but not in its note, which would mark it as not the user's
-FILES = "files"  # in a task's additional_kwargs: a record of each file. They follow its text, which is the first block.
+_NO_NOTE = Note()
 
 
-def note(message: BaseMessage) -> JsonObject:
-    """What tooldeck recorded about the message."""
-    return message.response_metadata.get(NOTE) or {}
+def note(message: BaseMessage) -> Note:
+    """Return what tooldeck recorded about the message. A result always has a `state`."""
+    stored = message.response_metadata.get(NOTE_KEY) or {}
+    if "state" not in stored and isinstance(message, ToolMessage):
+        stored = notes.upgraded_result(stored, message.content, is_error=message.status == "error")
+    return Note.from_stored(stored) if stored else _NO_NOTE
 
 
-def with_note(message: Message, **facts: object) -> Message:
-    """A copy with more recorded about it. The original may be the user's own, such as a cached reply."""
-    metadata = {**message.response_metadata, NOTE: {**note(message), **facts}}
-    return message.model_copy(update={"response_metadata": metadata})
+def with_note(message: Message, facts: Note) -> Message:
+    """Return a copy with more recorded about it. The original may be the user's own, such as a cached reply."""
+    return _with_stored(message, {**(message.response_metadata.get(NOTE_KEY) or {}), **facts.to_stored()})
+
+
+def with_note_replaced(message: Message, facts: Note) -> Message:
+    """Return a copy with only these facts recorded about it."""
+    return _with_stored(message, facts.to_stored())
+
+
+def _with_stored(message: Message, stored: dict[str, object]) -> Message:
+    return message.model_copy(update={"response_metadata": {**message.response_metadata, NOTE_KEY: stored}})
+
+
+def with_text_added(message: Message, text: str, separator: str = "\n") -> Message:
+    """Return a copy that ends in the text."""
+    own = message.content
+    content = f"{own}{separator}{text}" if isinstance(own, str) else [*own, {"type": "text", "text": text}]
+    return message.model_copy(update={"content": content})
 
 
 def is_task(message: BaseMessage) -> bool:
-    """Said by the user, not a correction from tooldeck."""
-    return isinstance(message, HumanMessage) and not note(message)
+    """Return whether the user said it, as against tooldeck."""
+    return isinstance(message, HumanMessage) and not message.response_metadata.get(NOTE_KEY)
 
 
-def record_of(task: BaseMessage) -> JsonObject:
-    """What was stored about its turn. Empty for a turn of 0.1."""
-    return task.response_metadata.get(RECORD) or {}
+def record_of(task: BaseMessage) -> TurnRecord | None:
+    """Return what was stored about the task's turn. Format 1 stored nothing."""
+    stored = task.response_metadata.get(RECORD_KEY)
+    return TurnRecord.from_stored(stored) if stored else None
 
 
-def files_of(message: BaseMessage) -> list[JsonObject]:
-    """Those given with a task. Each has a `name`, and a `result_id` if only its first page is in the message."""
-    return message.additional_kwargs.get(FILES) or []
+def files_of(message: BaseMessage) -> list[FileRecord]:
+    """Return the records of the files that came with a task."""
+    return message.additional_kwargs.get(FILES_KEY) or []
 
 
 def words_of(message: BaseMessage) -> str:
@@ -48,27 +65,40 @@ def words_of(message: BaseMessage) -> str:
     return str(first["text"] if isinstance(first, dict) else message.text)
 
 
-def kept_texts(message: BaseMessage) -> list[str]:
-    """The ids under which the whole of a long result, or of a task's long files, can be read."""
-    return [record["result_id"] for record in (note(message), *files_of(message)) if "result_id" in record]
+def long_texts(message: BaseMessage) -> dict[str, str | None]:
+    """Return, by id, the texts of which the model has only a first page: each one whole, if the message has it."""
+    texts = {file["result_id"]: file.get("whole") for file in files_of(message) if "result_id" in file}
+    result_id = note(message).result_id
+    return texts if result_id is None else {result_id: whole_of(message)}
 
 
 def whole_of(result: BaseMessage) -> str | None:
-    """Of a result that the model is sent only the first page of. None unless the message has it."""
-    # A program's result is its own content, with the page noted beside it.
-    return str(result.text) if "page" in note(result) else note(result).get("whole")
+    """Return the whole text of a result that was cut for the model, if the message has it."""
+    noted = note(result)
+    return noted.whole if noted.page is None else str(result.text)
 
 
 def is_answer(message: BaseMessage) -> bool:
-    """A reply that ends its turn."""
-    falls_short = note(message).get("rejected") or note(message).get("incomplete")
-    return isinstance(message, AIMessage) and not message.tool_calls and not falls_short
+    """Return whether it is a reply that ends its turn."""
+    if not isinstance(message, AIMessage) or message.tool_calls:
+        return False
+    return not (note(message).rejected or note(message).incomplete)
+
+
+def without_programs(messages: Sequence[Message]) -> list[Message]:
+    """Return the messages that the model wrote or is sent, without those of programs that ran in its place."""
+    return [message for message in messages if note(message).program is None]
+
+
+def ran_by(turn: Sequence[BaseMessage]) -> RanBy:
+    """Return who did the turn's work."""
+    return next(filter(None, (note(message).ran_by for message in reversed(turn))), "agent")
 
 
 def without_corrections(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
     """Without what tooldeck said to the model, and the replies that it did not accept."""
     said = [message for message in messages if is_task(message) or not isinstance(message, HumanMessage)]
-    return [message for message in said if not note(message).get("rejected")]
+    return [message for message in said if not note(message).rejected]
 
 
 def answer_in(message: BaseMessage) -> str:
@@ -119,7 +149,8 @@ def calls_with_results(messages: Sequence[BaseMessage]) -> Iterator[tuple[ToolCa
 
 def as_it_ran(call: ToolCall, result: ToolMessage | None) -> ToolCall:
     """With the arguments that it was approved with, if those were not the model's."""
-    return {**call, "args": note(result)["edited"]} if result and "edited" in note(result) else call
+    edited = note(result).edited if result else None
+    return call if edited is None else {**call, "args": edited}
 
 
 def results_after(messages: Sequence[BaseMessage], position: int) -> dict[str, ToolMessage]:
@@ -131,6 +162,12 @@ def results_after(messages: Sequence[BaseMessage], position: int) -> dict[str, T
             break
         results[message.tool_call_id] = message
     return results
+
+
+def results_of_last_reply(messages: Sequence[BaseMessage]) -> dict[str, ToolMessage]:
+    """Return the results of the latest reply, by call id."""
+    position = last_reply(messages)
+    return {} if position is None else results_after(messages, position)
 
 
 def open_calls(messages: Sequence[BaseMessage]) -> list[ToolCall]:

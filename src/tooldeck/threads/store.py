@@ -12,8 +12,7 @@ import uuid
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
-from typing import NotRequired, Self, TypedDict
+from typing import Self
 
 from tooldeck import loop
 from tooldeck.errors import ConfigError
@@ -24,6 +23,7 @@ from tooldeck.text import encodable
 from tooldeck.threads import formats
 from tooldeck.threads.databases import Database, id_among, open_database
 from tooldeck.threads.formats import id_in, key_of, to_json
+from tooldeck.threads.notes import Thread
 from tooldeck.threads.runs import RunTable, StoredRun
 
 MAX_ID_LENGTH = 200
@@ -31,7 +31,6 @@ MAX_USER_LENGTH = 255  # as OpenID Connect limits a subject
 MAX_TITLE_LENGTH = 80
 _PATIENCE = 1.0  # enough for a turn that was just cancelled to let go
 _PAGE = 64  # messages
-_IN_EVERY_PAUSE = {"pending", "origin", "servers", "schema", "prompt", "max_steps", "timeout"}
 _COLUMNS = "id, title, status, updated, turn"
 
 
@@ -47,35 +46,6 @@ class NoSuchThread(ConfigError):
             super().__init__(f'There is no thread "{thread_id}". List them with: tooldeck threads')
         else:
             super().__init__(f'User "{user}" has no thread "{thread_id}". List their threads to find its id.')
-
-
-class SentCall(TypedDict):
-    """What is written down about a call before it is sent."""
-
-    server: str
-    tool: str
-    approved: bool  # as against one that needed no approval
-    edited: NotRequired[JsonObject]  # its arguments, if whoever approved it changed them
-
-
-class Summary(TypedDict):
-    """What a model is sent in place of a conversation's oldest turns."""
-
-    text: str
-    until: int  # the position of the first message that it does not cover
-
-
-@dataclass
-class Thread:
-    """A conversation, without its messages."""
-
-    id: str
-    title: str = ""
-    status: str = "unfinished"  # or the status of its last Result
-    updated: float = 0
-    pause: JsonObject = field(default_factory=dict)  # what resuming needs; stored in the column `turn`
-    sent: dict[str, SentCall] | None = None  # by call id; stored there too, though not by 0.1.0
-    summary: Summary | None = None  # and so is this
 
 
 def title_from(text: str) -> str:
@@ -204,15 +174,23 @@ class Store:
             rows = self._select(query, key, start, start + _PAGE)
             yield {position: _parse(thread_id, message) for position, message in rows}
 
-    def save(self, thread: Thread, messages: Mapping[int, JsonObject], begun: StoredRun | None = None) -> None:
-        """Write new and changed messages, by position. Raises ThreadBusy if the caller has lost the thread's lock."""
+    def save(
+        self,
+        thread: Thread,
+        messages: Mapping[int, JsonObject],
+        begun: StoredRun | None = None,
+        *,
+        durable: bool = False,
+    ) -> None:
+        """Write new and changed messages, by position. Raises ThreadBusy if the caller has lost the thread's lock.
+
+        With `durable`, this and all earlier writes are on the disk when it returns.
+        """
         database, key = self._database.get(), self._key(thread.id)
-        turn = thread.pause if thread.sent is None else {**thread.pause, "sent": thread.sent}
-        turn = turn if thread.summary is None else {**turn, "summary": thread.summary}
-        row = [key, thread.title, thread.status, time.time(), to_json(turn)]
+        row = [key, thread.title, thread.status, time.time(), to_json(thread.turn_column())]
         if self.user is not None:
             row.append(self.user)
-        with database.transaction() as execute:
+        with database.transaction(durable=durable) as execute:
             if database.has_lost(key, execute) or database.has_lost(_row_of(thread.id), execute):
                 raise ThreadBusy(
                     f'This turn lost its lock on thread "{thread.id}", which another may have now. '
@@ -303,11 +281,12 @@ def _locked(database: Database, name: str, patience: float, if_busy: str) -> Ite
 
 def _thread(row: Sequence[Json]) -> Thread:
     thread_id, title, status, updated, turn = row
-    pause = _parse(thread_id, turn)
-    sent, summary = pause.pop("sent", None), pause.pop("summary", None)
-    if status == "paused" and not pause.keys() >= _IN_EVERY_PAUSE:
-        raise damaged(thread_id)
-    return Thread(thread_id, title, status, updated, pause, sent, summary)
+    thread = Thread(thread_id, title, status, updated)
+    try:
+        thread.read_turn_column(_parse(thread_id, turn))
+    except TypeError:
+        raise damaged(thread_id) from None
+    return thread
 
 
 def _listed(row: Sequence[Json]) -> Thread:

@@ -14,20 +14,47 @@ from langchain_core.messages import BaseMessage, RemoveMessage, ToolMessage, mes
 from tooldeck import loop
 from tooldeck.jsontypes import JsonObject
 from tooldeck.text import count_tokens
-from tooldeck.threads.messages import RECORD, is_task, note, open_calls, record_of, start_of_turn, words_of
+from tooldeck.threads.messages import (
+    is_task,
+    note,
+    open_calls,
+    record_of,
+    start_of_turn,
+    with_note,
+    without_programs,
+    words_of,
+)
+from tooldeck.threads.notes import NOTE_KEY, RECORD_KEY, Counters, SentCall, Summary, Thread, TurnRecord
 from tooldeck.threads.runs import StoredRun
-from tooldeck.threads.store import NoSuchThread, SentCall, Store, Summary, Thread, damaged, title_from
+from tooldeck.threads.store import NoSuchThread, Store, damaged, title_from
 
 
 class Transcript:
-    """No message is ever removed from it, whatever a middleware drops or summarises."""
+    """A conversation in memory. It keeps every message, whatever a middleware drops or summarises."""
+
+    is_stored = False
 
     def __init__(self) -> None:
         self.messages: list[BaseMessage] = []
-        self.sent: dict[str, SentCall] = {}  # the calls of the latest reply that were sent, by id
-        self.summary: Summary | None = None
+        self.sent: dict[str, SentCall] = {}  # the CallLedger's, kept here to be saved with the messages
+        self.is_squeezed = False
+        self._full_summary: Summary | None = None
+        self._short_summary: Summary | None = None
         self._index_by_id: dict[str | None, int] = {}
         self._unsaved: set[int] = set()
+
+    @property
+    def summary(self) -> Summary | None:
+        """The summary in use. One made under a squeeze is kept apart, so that later turns with room lose nothing."""
+        usable = [self._short_summary if self.is_squeezed else None, self._full_summary]
+        return max(filter(None, usable), key=lambda summary: summary["until"], default=None)
+
+    @summary.setter
+    def summary(self, summary: Summary | None) -> None:
+        if self.is_squeezed:
+            self._short_summary = summary
+        else:
+            self._full_summary = summary
 
     @property
     def summarised_until(self) -> int:
@@ -38,6 +65,10 @@ class Transcript:
     def has_unread_turns(self) -> bool:
         """Whether any are neither in the summary nor among the messages."""
         return False
+
+    def squeeze(self) -> None:
+        """Note that a provider has refused a request as too long, so that summaries must be shorter from now on."""
+        self.is_squeezed = True
 
     def position_of(self, message_id: str | None) -> int | None:
         """In the whole conversation. None for a message that is not here."""
@@ -60,7 +91,7 @@ class Transcript:
             if index is None and (i > last_known or self._lacks(message)):
                 self._append(message)
             elif index is not None and message is not self.messages[index] and message != self.messages[index]:
-                self.messages[index] = message
+                self.messages[index] = _with_note_of(self.messages[index], message)
                 self._unsaved.add(index)
 
     def insert(self, messages: Sequence[BaseMessage], *, before: BaseMessage) -> None:
@@ -69,8 +100,12 @@ class Transcript:
         self.messages[position:position] = messages
         self._index_by_id = {message.id: index for index, message in enumerate(self.messages)}
 
-    async def save(self) -> None:
-        """Outside a thread there is nowhere to write."""
+    def drop_last(self) -> None:
+        """Forget the last message, which is an answer that a parent graph has rejected. A thread drops none."""
+        del self._index_by_id[self.messages.pop().id]
+
+    async def save(self, counters: Counters | None = None) -> None:
+        """Do nothing, since outside a thread there is nowhere to write."""
 
     def _lacks(self, message: BaseMessage) -> bool:
         """A result that a parent graph stored in an earlier invocation comes only after this run's own."""
@@ -91,6 +126,8 @@ class StoredTranscript(Transcript):
     Only its latest turns are read, as many as fill `tokens`, so a turn costs the same however long the thread is.
     """
 
+    is_stored = True
+
     def __init__(self, store: Store, thread_id: str, tokens: int | None = None) -> None:
         super().__init__()
         self.thread = Thread(thread_id)
@@ -99,8 +136,8 @@ class StoredTranscript(Transcript):
         self._first_read = 0  # a position, unless the whole thread was read
         self._saved_thread: Thread | None = None
         # By the index of their tasks. They are kept apart, since the graph hands its own copy of a task back.
-        self._records: dict[int, JsonObject] = {}
-        self._saved_records: dict[int, JsonObject] = {}
+        self._records: dict[int, TurnRecord] = {}
+        self._saved_records: dict[int, TurnRecord] = {}
         self._held = contextlib.ExitStack()
         self._latest_job: Future[None] | None = None
 
@@ -110,13 +147,13 @@ class StoredTranscript(Transcript):
         return self._store.identity(self.thread.id), self.messages[0].id
 
     @property
-    def record(self) -> JsonObject:
+    def record(self) -> TurnRecord:
         """The latest turn's, which is stored with its task. To change it, set another."""
         index = start_of_turn(self.messages)
-        return self._records.get(index) or record_of(self.messages[index])
+        return self._records.get(index) or record_of(self.messages[index]) or TurnRecord(recorded=False)
 
     @record.setter
-    def record(self, record: JsonObject) -> None:
+    def record(self, record: TurnRecord) -> None:
         self._records[start_of_turn(self.messages)] = record
 
     async def __aenter__(self) -> Self:
@@ -151,7 +188,7 @@ class StoredTranscript(Transcript):
             raise damaged(self.thread.id)
         return dict(zip(page, to_messages(self.thread.id, list(page.values())), strict=True))
 
-    async def save(self, begins: tuple[str, float] | None = None) -> None:
+    async def save(self, counters: Counters | None = None, begins: tuple[str, float] | None = None) -> None:
         """Write whatever has changed. Raises ThreadBusy, or StoreUnusable and then the next save writes that too.
 
         `begins` is the id and the time of a run that starts on the latest turn.
@@ -159,16 +196,20 @@ class StoredTranscript(Transcript):
         while len(self._positions) < len(self.messages):
             self._positions.append(self._positions[-1] + 1 if self._positions else 0)
         self.thread.title = title_from(self.thread.title or words_of(self.messages[0]))
-        self.thread.sent, self.thread.summary = dict(self.sent), self.summary
+        self.thread.sent = dict(self.sent)
+        self.thread.summary, self.thread.short_summary = self._full_summary, self._short_summary
         records = dict(self._records)
         changed = self._unsaved | {index for index in records if records[index] != self._saved_records.get(index)}
         if not changed and self.thread == self._saved_thread:
             return
+        self.thread.counters = counters or self.thread.counters
         thread = replace(self.thread)
+        was_sent = self._saved_thread and self._saved_thread.sent
+        has_new_calls = not self.sent.keys() <= (was_sent or {}).keys()  # which must outlast a power cut
         writing = {index: self.messages[index] for index in changed}
         rows = {self._positions[index]: _to_row(message, records.get(index)) for index, message in writing.items()}
         run = StoredRun(*begins, thread.id, self._positions[start_of_turn(self.messages)]) if begins else None
-        await self._do(lambda: self._store.save(thread, rows, run))
+        await self._do(lambda: self._store.save(thread, rows, run, durable=has_new_calls))
         self._saved_thread, self._saved_records = thread, records
         self._unsaved -= {index for index, message in writing.items() if message is self.messages[index]}
 
@@ -176,13 +217,13 @@ class StoredTranscript(Transcript):
         self._held.enter_context(self._store.lock(self.thread.id))
         with contextlib.suppress(NoSuchThread):
             self.thread = self._store.find(self.thread.id)
-        self.summary = self.thread.summary
+        self._full_summary, self._short_summary = self.thread.summary, self.thread.short_summary
         latest: dict[int, BaseMessage] = {}
         tokens, has_task = 0, False
         for page in self._store.pages(self.thread.id):
             messages = to_messages(self.thread.id, list(page.values()))
             latest.update(zip(page, messages, strict=True))
-            tokens += sum(4 + count_tokens(message.text) for message in messages if "program" not in note(message))
+            tokens += sum(4 + count_tokens(message.text) for message in without_programs(messages))
             has_task = has_task or any(map(is_task, messages))
             if has_task and self._tokens is not None and tokens >= self._tokens:
                 self._first_read = min(latest)
@@ -194,10 +235,10 @@ class StoredTranscript(Transcript):
         self.sent = self._possibly_sent() if self.thread.sent is None else self.thread.sent
 
     def _possibly_sent(self) -> dict[str, SentCall]:
-        """0.1.0 did not write down what it sent, so any open call that does not wait for approval may have run."""
-        waiting = [call["id"] for call in self.thread.pause.get("pending", ())]
+        """Format 1 has no note of what was sent, so any open call that does not wait for approval may have run."""
+        waiting = [call["id"] for call in self.thread.pending]
         return {
-            call["id"] or "": {"server": "", "tool": call["name"], "approved": True}
+            call["id"] or "": {"server": "", "tool": call["name"]}
             for call in open_calls(self.messages)
             if call["id"] not in waiting
         }
@@ -223,8 +264,15 @@ def to_messages(thread_id: str, rows: Sequence[JsonObject]) -> list[BaseMessage]
         raise damaged(thread_id) from None
 
 
-def _to_row(message: BaseMessage, record: JsonObject | None) -> JsonObject:
+def _with_note_of(original: BaseMessage, edited: BaseMessage) -> BaseMessage:
+    """A middleware that rewrites a result may make a new message, and what happened to the call must not be lost."""
+    if NOTE_KEY in edited.response_metadata or not isinstance(original, ToolMessage):
+        return edited
+    return with_note(edited, replace(note(original), whole=None, page=None, value=None))  # those hold the old text
+
+
+def _to_row(message: BaseMessage, record: TurnRecord | None) -> JsonObject:
     data = {key: value for key, value in message.model_dump().items() if value or key == "content"}
     if record:
-        data["response_metadata"] = {**data.get("response_metadata", {}), RECORD: record}
+        data["response_metadata"] = {**data.get("response_metadata", {}), RECORD_KEY: vars(record)}
     return {"type": message.type, "data": data}

@@ -104,7 +104,7 @@ class Listener:
     warn: Callable[[str], None] = log.warning  # hears that something was hidden or declined
     on_session: Callable[[str], None] | None = None  # hears the id of the session that the call goes to
     on_outcome: Callable[[Outcome], None] | None = None  # hears a tool's result before it is made a message
-    on_declined: Callable[[], None] | None = None  # hears that a question which may have been its own was not asked
+    on_declined: Callable[[str], None] | None = None  # hears why a question that may have been its own was not asked
     thread: object = None  # equal for the runs of one conversation
     delivery: Delivery = field(default_factory=Delivery)
 

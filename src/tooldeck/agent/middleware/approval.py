@@ -1,93 +1,127 @@
-"""Decides whether a call that needs approval may run, and with which arguments."""
+"""Decides whether a call may run, and with which arguments."""
 
-import functools
 from collections.abc import Sequence
-from typing import cast
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
 from langchain_core.tools import BaseTool
 
 from tooldeck import loop
-from tooldeck.agent import decisions
-from tooldeck.agent.middleware.steps import AskModel, Call, CallTool, ModelRequest, ModelResponse, ToolResponse
-from tooldeck.agent.options import Decision
+from tooldeck.agent import approvals
+from tooldeck.agent.approvals import BadDecision, Decision
+from tooldeck.agent.ledger import fingerprint_of
 from tooldeck.agent.result import PendingCall
 from tooldeck.agent.run import Run
-from tooldeck.threads.messages import as_it_ran, note, results_after, with_note
+from tooldeck.agent.steps import AskModel, Call, CallTool, ModelRequest, ModelResponse, ToolResponse
+from tooldeck.jsontypes import JsonObject
+from tooldeck.threads.messages import as_it_ran, note, results_after, with_text_added
+from tooldeck.toolbox.effects import needs_approval
+
+_WAS_UNKNOWN = "An earlier turn made this same call, and its outcome is unknown. Approve it only to send it again."
 
 
 async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelResponse:
-    """The model is shown each call as it ran. Its stored reply keeps what it asked for."""
-    if not any("edited" in note(message) for message in request.messages):
+    """Show the model each edited call as it ran. Its stored reply keeps what it asked for."""
+    if all(note(message).edited is None for message in request.messages):
         return await ask(request)
     messages = [_with_edits(request.messages, position) for position in range(len(request.messages))]
     return await ask(request.override(messages=messages))
 
 
 async def around_tool(call: Call, send: CallTool) -> ToolResponse:
-    """With nobody to ask, the graph pauses."""
-    if not call.needs_approval:
-        return await send(call)
-    pending = PendingCall(id=call.id, server=call.server, tool=call.tool_name, arguments=call.arguments)
-    decision = await _decision_on(call, pending)
-    why_not = decisions.denial_in(decision)
-    if why_not:
-        return with_note(call.refused(why_not), failure="denied")
+    """Get a decision on a call that needs one. With nobody to ask, the graph pauses."""
+    run, given = call.run, call.run.approvals.of(call.id)
+    if given and not given.is_approved:  # which needs no tool
+        return call.refused(given.denial, "denied")
     assert call.tool
+    pending = pending_for(call, call.tool, call.arguments)
+    needs_decision = given is not None or must_ask(run, call.tool, pending)
+    if call.follows_failure_of and not _is_for_a_person(call, needs_decision=needs_decision):
+        return call.refused(
+            f'Not run: it was to follow the call of "{call.follows_failure_of}", which was not done. '
+            "Make it again only if it is still right without that."
+        )
+    if not needs_decision:
+        return await send(call)
     try:
-        edited = await loop.in_thread(decisions.edit_in, decision, pending, call.tool)
-    except decisions.BadDecision as error:
-        call.run.warn(f'A call of "{call.tool_name}" was not run. {error}')
+        decision = given or await _decision_on(call, pending)
+        edited = await loop.in_thread(decision.edit_of, pending, call.tool) if decision.is_edit else None
+    except BadDecision as error:
+        run.warn(f'A call of "{call.tool_name}" was not run. {error}')
         return call.refused(f"Not run: the user changed this call, and the change could not be used. {error}")
+    if not decision.is_approved:
+        return call.refused(decision.denial, "denied")
     if edited is not None:
-        call.request = call.request.override(tool_call={**call.request.tool_call, "args": edited})
+        call.change_arguments(edited)
         call.is_edited = True
     return await send(call)
 
 
+def pending_for(call: Call, tool: BaseTool, arguments: JsonObject) -> PendingCall:
+    """Describe the call for whoever decides on it, with the reason if a person must see it."""
+    known = tool.metadata or {}
+    server, name = known.get("server", ""), known.get("tool", tool.name)
+    is_repeat = call.run.ledger.was_unknown_before(fingerprint_of(server, name, arguments))
+    reason = _WAS_UNKNOWN if is_repeat else ""
+    return PendingCall(id=call.id, server=server, tool=name, arguments=arguments, reason=reason)
+
+
+def must_ask(run: Run, tool: BaseTool, pending: PendingCall) -> bool:
+    """Return whether a call needs a decision. `approve=True` is one for every call that has no `reason`."""
+    return bool(pending.reason) or (run.settings.approve is not True and needs_approval(tool, pending.arguments))
+
+
+def can_pause(run: Run) -> bool:
+    """Return whether a call that needs a decision pauses the graph, as against being decided at once."""
+    return run.settings.approve is None or run.settings.approve is True
+
+
 async def interrupt_for(call: Call, pending: PendingCall, tool: BaseTool) -> object:
-    """The decision that the graph was resumed with. One that cannot be carried out fails, and the call still waits."""
+    """Return the answer that the graph was resumed with. One that cannot be obeyed fails, and the call still waits."""
     listed = await _asking_in_reply(call) if call.checkpoints.are_its_own else [call.request.tool_call]
-    check = functools.partial(decisions.edit_in, call=pending, tool=tool)
-    ids = [made["id"] or "" for made in call.calls_of_reply]
-    return await call.checkpoints.ask(decisions.review_of(pending, listed), ids, check)
+    review, ids = approvals.review_of(pending, listed), [made["id"] or "" for made in call.calls_of_reply]
+    return await call.checkpoints.ask(review, ids, lambda answer: Decision.parse(answer).edit_of(pending, tool))
 
 
 async def hold_for_credentials(call: Call) -> None:
-    """A graph that is resumed without the context that a waiting call's server needs can only deny that call."""
+    """Accept only a denial from a graph that is resumed without the context that a waiting call's server needs."""
     lacking = {name for name, entry in call.run.view.entries.items() if entry.is_personal and entry.problem}
     review = (await call.checkpoints.shown(call.id)).get(call.id) if lacking and not call.run.has_replied else None
     if review is None or review["server"] not in lacking:
         return
 
-    def check(decision: object) -> None:
-        if len(decisions.list_in(decision)) > 1 or not decisions.denial_in(decision):
+    def check(answer: object) -> None:
+        if Decision.parse(answer).is_approved:
             why = f'Server "{review["server"]}": {call.run.view.entries[review["server"]].problem}'
-            raise decisions.BadDecision(f"{why} Nothing was run. Resume again, with the graph's runtime context.")
+            raise BadDecision(f"{why} Nothing was run. Resume again, with the graph's runtime context.")
 
     ids = [made["id"] or "" for made in call.calls_of_reply]
-    call.run.decisions[call.id] = cast("Decision", await call.checkpoints.ask(review, ids, check))
+    call.run.approvals.give({call.id: Decision.parse(await call.checkpoints.ask(review, ids, check))})
 
 
-async def _decision_on(call: Call, pending: PendingCall) -> object:
+def _is_for_a_person(call: Call, *, needs_decision: bool) -> bool:
+    """Return whether a person or a callback decides on this call. One that a run was resumed at has been shown."""
+    run = call.run
+    if call.tool and call.tool.name in run.resources.reviewed_tools:
+        return True
+    return needs_decision and not (can_pause(run) and run.has_replied)
+
+
+async def _decision_on(call: Call, pending: PendingCall) -> Decision:
     run, approve = call.run, call.run.settings.approve
-    if call.id in run.decisions:
-        return run.decisions[call.id]
-    if approve is None:
-        assert call.tool
-        return await interrupt_for(call, pending, call.tool)
-    with run.clock.paused():
-        return await decisions.ask(approve, pending)
+    assert call.tool
+    if approve is None or approve is True:
+        return Decision.parse(await interrupt_for(call, pending, call.tool))
+    with run.budget.off_the_clock():
+        return await approvals.ask(approve, pending)
 
 
 async def _asking_in_reply(call: Call) -> list[ToolCall]:
     """A client such as Agent Chat UI names no interrupt when it answers, so it must answer for all of these at once."""
     tools: dict[str, BaseTool] = {**(await call.run.view.inventory(insist=False)).tools}
     tools |= {tool.name: tool for tool in call.request.runtime.tools if call.run.settings.scope.allows(tool)}
-    asking = {name for name, tool in tools.items() if (tool.metadata or {}).get("approval") == "ask"}
     finished = await call.checkpoints.finished_calls()
     waiting = [made for made in call.calls_of_reply if made["id"] not in finished]
-    return [made for made in waiting if made["name"] in asking or made["id"] == call.id]
+    return [made for made in waiting if made["id"] == call.id or needs_approval(tools.get(made["name"]), made["args"])]
 
 
 def _with_edits(messages: Sequence[AnyMessage], position: int) -> AnyMessage:
@@ -96,9 +130,7 @@ def _with_edits(messages: Sequence[AnyMessage], position: int) -> AnyMessage:
         results = results_after(messages, position)
         calls = [as_it_ran(made, results.get(made["id"] or "")) for made in message.tool_calls]
         return message.model_copy(update={"tool_calls": calls})
-    if isinstance(message, ToolMessage) and "edited" in note(message):
-        remark = decisions.remark_on(note(message)["edited"])
-        if isinstance(message.content, str):
-            return message.model_copy(update={"content": f"{message.content}\n{remark}"})
-        return message.model_copy(update={"content": [*message.content, {"type": "text", "text": remark}]})
+    edited = note(message).edited
+    if isinstance(message, ToolMessage) and edited is not None:
+        return with_text_added(message, approvals.remark_on(edited))
     return message

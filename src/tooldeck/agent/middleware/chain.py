@@ -1,34 +1,36 @@
-"""The pieces in their order, composed inside one LangChain middleware, since LangChain traces each of its own."""
+"""The pieces of middleware in their order, outermost first, with the reason for each position.
+
+The user's own middleware comes after the last piece, and then the model or the tool.
+"""
 
 import functools
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from typing import Annotated, Any, NotRequired
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TypeVar
 
-from langchain.agents.middleware import AgentMiddleware, AgentState, ToolCallRequest, TracePolicy, omit_payload
-from langchain.agents.middleware.types import ExtendedModelResponse, PrivateStateAttr
-from langgraph.types import Command
+from langchain.agents.middleware import ToolCallRequest
 
 from tooldeck.agent.middleware import (
     approval,
-    code,
-    fallback,
-    guesses,
+    at_most_once,
+    call_ids,
+    call_order,
+    context_window,
     limits,
-    listening,
-    mending,
-    once,
-    order,
-    programs,
-    record,
-    recording,
-    repeats,
-    replies,
-    signatures,
-    tools,
+    loop_detection,
+    model_call,
+    persistence,
+    reasoning,
+    repair,
+    server_events,
+    tool_definitions,
+    tool_selection,
+    validation,
     vision,
-    window,
 )
-from tooldeck.agent.middleware.steps import (
+from tooldeck.agent.programs import hooks as programs
+from tooldeck.agent.programs import recording, run_code
+from tooldeck.agent.run import Run
+from tooldeck.agent.steps import (
     AroundModel,
     AroundTool,
     AskModel,
@@ -38,135 +40,68 @@ from tooldeck.agent.middleware.steps import (
     ModelResponse,
     ToolResponse,
 )
-from tooldeck.agent.middleware.twins import Given, Got, wrap_blocking
-from tooldeck.agent.run import Run, Spent, current_run
 
-# Outermost first, but that `record` and `programs` come before these, since a program may reply instead of the model.
-# The user's middleware comes after the last, and then the model or the tool.
+Given = TypeVar("Given")
+Got = TypeVar("Got")
+
+# `model_step` puts two more before these: persistence, to store whatever replies and catch whatever fails, and then
+# programs, since a program may reply so that the model is not asked at all.
 AROUND_MODEL: tuple[AroundModel, ...] = (
-    replies.around_model,
-    once.around_model,
-    limits.around_model,
-    repeats.around_model,
-    tools.around_model,
-    code.around_model,
-    guesses.around_model,
-    listening.around_model,
-    approval.around_model,
-    fallback.around_model,
-    vision.around_model,
-    window.around_model,
-    vision.around_request,
-    fallback.around_request,
-    signatures.around_model,
-    mending.around_model,
+    validation.around_model,  # it asks again after a bad reply, and each try must pass through all the rest
+    call_ids.around_model,  # inside validation, which gives results to some calls by their ids
+    limits.around_model,  # each try is a step, but the retries of a provider's failure, further in, are not
+    loop_detection.around_model,  # before any work is spent on the request
+    tool_selection.around_model,  # it sets the tools and the system prompt, which the next three read or add to
+    run_code.around_model,  # it describes the tools that were selected
+    at_most_once.around_model,  # it adds to the system prompt
+    tool_definitions.around_model,  # it must see the tools exactly as the model does
+    server_events.around_model,  # its remarks take room, so they are added before the context is fitted
+    approval.around_model,  # and so do the remarks on edited calls
+    model_call.around_model,  # it supplies the model; all that follows depends on which one that is
+    vision.around_model,  # it adds the images that this model can see, which take room too
+    context_window.around_model,  # once all is added, it fits the messages to the context
+    vision.around_request,  # it moves images into messages of their own, which must not be taken for turns
+    model_call.around_request,  # it names a "request too large" an overflow, for context_window to catch
+    reasoning.around_model,  # signed thoughts hold only for the request as it is finally sent
+    repair.around_model,  # next to the model, to see its stream and its reply as they came
 )
 AROUND_TOOL: tuple[AroundTool, ...] = (
-    order.around_tool,
-    record.around_tool,
-    repeats.around_tool,
-    window.around_tool,
-    limits.around_tool,
-    tools.around_tool,
-    guesses.around_tool,
-    mending.around_tool,
-    code.around_tool,
-    programs.around_tool,
-    recording.around_tool,
-    once.before_approval,
-    approval.around_tool,
-    once.before_sending,
-    listening.around_tool,
+    call_order.around_tool,  # the next call must not start until this one's result is stored, however it ends
+    persistence.around_tool,  # whatever happens further in, the call gets a stored result
+    loop_detection.around_tool,  # it compares results in the form in which they are stored
+    context_window.around_tool,  # it cuts a long result only after programs and recordings have had the whole
+    limits.around_tool,  # finding the tool may start its server, which counts against the time
+    run_code.around_tool,  # it supplies its own tool, so that no server is searched for that
+    tool_selection.around_tool,  # it finds the tool, which all the rest need
+    tool_definitions.around_tool,  # nobody is asked to approve a guess
+    repair.around_tool,  # what is compared, shown and written down must be what is sent
+    programs.around_tool,  # it refuses a repeat of a program's write before anyone is asked
+    recording.around_tool,  # it notes the result as a program would get it
+    at_most_once.before_approval,  # nobody is asked about a call that may have run
+    approval.around_tool,  # it may change the arguments
+    at_most_once.before_sending,  # so the call is written down only now, as it will be sent
+    server_events.around_tool,  # it listens for just as long as the call is out
 )
-# A program's question has no tools, and its calls are neither cut nor the model's repeats.
-_AROUND_QUESTION = tuple(piece for piece in AROUND_MODEL if piece not in (tools.around_model, code.around_model))
-_AROUND_PROGRAMS_CALL = tuple(piece for piece in AROUND_TOOL if piece not in (repeats.around_tool, window.around_tool))
-
-COUNTERS = "tooldeck_spent"
-
-
-class State(AgentState[Any]):
-    """The counters go with a parent's checkpoint, so that a run which it resumes keeps its limits and its usage."""
-
-    tooldeck_spent: NotRequired[Annotated[Spent, PrivateStateAttr]]
+# A program's question has no tools. Its calls are neither cut nor the model's repeats.
+_NOT_FOR_QUESTIONS = (tool_selection.around_model, run_code.around_model)
+_NOT_FOR_PROGRAMS_CALLS = (loop_detection.around_tool, context_window.around_tool)
+_AROUND_QUESTION = tuple(piece for piece in AROUND_MODEL if piece not in _NOT_FOR_QUESTIONS)
+_AROUND_PROGRAMS_CALL = tuple(piece for piece in AROUND_TOOL if piece not in _NOT_FOR_PROGRAMS_CALLS)
 
 
-class Tooldeck(AgentMiddleware[State, Any]):
-    """It has only `wrap_*` hooks, which add no nodes to the graph."""
+async def model_step(run: Run, request: ModelRequest, handler: AskModel) -> ModelResponse:
+    """Take a request through the pieces to `handler`, which is the user's middleware and the model."""
 
-    state_schema = State
-    trace_policy = TracePolicy(process_inputs=omit_payload, process_outputs=omit_payload)
-
-    def __init__(self, new_run: Callable[[object], Run]) -> None:
-        self._new_run = new_run
-
-    def wrap_model_call(
-        self, request: ModelRequest, handler: Callable[[ModelRequest], ModelResponse]
-    ) -> ExtendedModelResponse[Any]:
-        run = current_run()
-        if run:
-            run.is_blocking = True
-        return wrap_blocking(self.awrap_model_call, request, handler)
-
-    def wrap_tool_call(
-        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolResponse]
-    ) -> ToolResponse:
-        return wrap_blocking(functools.partial(self._start_tool_step, is_blocking=True), request, handler)
-
-    # Not `async def`, which LangSmith's wrapper would send to a thread and back twice, even with tracing off.
-    def awrap_model_call(
-        self, request: ModelRequest, handler: AskModel
-    ) -> Coroutine[Any, Any, ExtendedModelResponse[Any]]:
-        run = self._run_for(request.state, request.runtime.context)
-        if run.parent_state:
-            request = request.override(state=_with_parents(run, request.state))
-        return _model_step(run, request, handler)
-
-    def awrap_tool_call(
-        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolResponse]]
-    ) -> Coroutine[Any, Any, ToolResponse]:
-        return self._start_tool_step(request, handler, is_blocking=False)
-
-    def _start_tool_step(
-        self,
-        request: ToolCallRequest,
-        handler: Callable[[ToolCallRequest], Awaitable[ToolResponse]],
-        *,
-        is_blocking: bool,
-    ) -> Coroutine[Any, Any, ToolResponse]:
-        run = self._run_for(request.state, request.runtime.context)
-        if run.parent_state:
-            request = request.override(state=_with_parents(run, request.state))
-        return _tool_step(Call(run, request, is_blocking), handler)
-
-    def _run_for(self, state: Any, context: object) -> Run:
-        # A graph that was compiled again from its builder starts no Run, so each step takes one up from the state.
-        run = current_run() or self._new_run(context)
-        run.observe(state["messages"], state.get(COUNTERS))
-        return run
-
-
-def _with_parents(run: Run, state: Any) -> Any:
-    """The state that the user's tools and middleware see. `messages` stays the agent's own."""
-    return {**run.parent_state, **state}
-
-
-async def _model_step(run: Run, request: ModelRequest, handler: AskModel) -> ExtendedModelResponse[Any]:
     def ask_as(asker: Run, question: ModelRequest) -> Awaitable[ModelResponse]:
         return _through(_AROUND_QUESTION, asker, handler)(question)
 
-    stand_in: AroundModel = functools.partial(programs.around_model, ask_as=ask_as)
-    response = await _through([record.around_model, stand_in, *AROUND_MODEL], run, handler)(request)
-    return ExtendedModelResponse(response, Command(update={COUNTERS: run.spent}))
+    program: AroundModel = functools.partial(programs.around_model, ask_as=ask_as)
+    return await _through([persistence.around_model, program, *AROUND_MODEL], run, handler)(request)
 
 
-def _through(pieces: Sequence[AroundModel], run: Run, handler: AskModel) -> AskModel:
-    for piece in reversed(pieces):
-        handler = _before(functools.partial(piece, run), handler)
-    return handler
+async def tool_step(first: Call, handler: Callable[[ToolCallRequest], Awaitable[ToolResponse]]) -> ToolResponse:
+    """Take a call through the pieces to `handler`, which is the user's middleware and the tool."""
 
-
-async def _tool_step(first: Call, handler: Callable[[ToolCallRequest], Awaitable[ToolResponse]]) -> ToolResponse:
     def send(call: Call) -> Awaitable[ToolResponse]:
         assert call.tool
         return handler(call.request.override(tool=call.tool))
@@ -175,6 +110,12 @@ async def _tool_step(first: Call, handler: Callable[[ToolCallRequest], Awaitable
     for piece in reversed(_AROUND_PROGRAMS_CALL if first.program else AROUND_TOOL):
         rest = _before(piece, rest)
     return await rest(first)
+
+
+def _through(pieces: Sequence[AroundModel], run: Run, handler: AskModel) -> AskModel:
+    for piece in reversed(pieces):
+        handler = _before(functools.partial(piece, run), handler)
+    return handler
 
 
 def _before(

@@ -3,6 +3,7 @@
 import base64
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from langchain_core.exceptions import ContextOverflowError, ModelInvalidRequestError, ModelRateLimitError
@@ -11,8 +12,8 @@ from langgraph.errors import GraphBubbleUp
 
 from tooldeck import loop
 from tooldeck.agent.failures import Stopped
-from tooldeck.agent.middleware.steps import AskModel, ModelRequest, ModelResponse
 from tooldeck.agent.run import Run
+from tooldeck.agent.steps import AskModel, ModelRequest, ModelResponse
 from tooldeck.errors import ConfigError, describe
 from tooldeck.jsontypes import JsonObject
 from tooldeck.models import causes, claude, images
@@ -25,15 +26,25 @@ if TYPE_CHECKING:
 
 MOST_IMAGES = 20  # in one request
 _DROPPED_TOGETHER = 10  # so that the start of a request stays the same for many steps, which providers' caches need
-_UNSEEN = "tooldeck_unseen"  # in response_metadata, but not in the note, which marks a message as not the user's
+# These mark a request's own copy of a message. They are not in its note, which would make a task not the user's.
+_UNSEEN, _LOST_IMAGE = "tooldeck_unseen", "tooldeck_lost_image"
 _REMOVED = "\n[This image is no longer shown.]"
 _NOT_SHOWN = "\n[This image is not shown.]"
 _FAILED = "\n[This call failed.]"
 _CANNOT_SEE = "\n[You cannot be shown images here. Never guess at one: work from text, or say that you cannot.]"
 
 
+@dataclass
+class VisionState:
+    """What a run has found out about images."""
+
+    pictures: "dict[str, Picture | str]" = field(default_factory=dict)  # by a tool's base64; or why it cannot be shown
+    most_images: dict[str, int] = field(default_factory=dict)  # by model, for those that have refused more
+    needs_turns: bool = False  # its host takes an image only from the user, and only after a reply
+
+
 async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelResponse:
-    """A request that is refused is sent again with fewer images, but never without those of the task itself."""
+    """Add the images. A request that is refused is sent again with fewer, but never without the task's own."""
     total = sum(map(_count_in, request.messages))
     if not total:
         return await ask(request.override(messages=[_plain(message) for message in request.messages]))
@@ -41,7 +52,7 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
     needed = _count_in_task(request.messages)
     profile = getattr(request.model, "profile", None) or {}
     sees = profile.get("image_inputs") is not False if model.sees_images is None else model.sees_images
-    most = run.sight.most_images.get(model.name, MOST_IMAGES) if sees else 0
+    most = run.state(VisionState).most_images.get(model.name, MOST_IMAGES) if sees else 0
     if needed and not sees:
         raise _cannot_see(model, "")
     why, is_blind = "", False
@@ -64,7 +75,7 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
                 raise
             most = 1 if most > 1 and sent > needed + 1 and not is_blind else 0
     if why:  # it was the images, since it has answered without them
-        run.sight.most_images[model.name] = most
+        run.state(VisionState).most_images[model.name] = most
         if is_blind:
             model.sees_images = False
     if is_blind or not sees:
@@ -75,13 +86,13 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
 
 
 async def around_request(run: Run, request: ModelRequest, ask: AskModel) -> ModelResponse:
-    """Puts the tools' images where this provider takes them."""
+    """Put the tools' images where this provider takes them."""
     messages = _with_blindness_told(request.messages)
-    if messages and isinstance(messages[-1], ToolMessage) and _REMOVED in messages[-1].text:
+    if messages and isinstance(messages[-1], ToolMessage) and _LOST_IMAGE in messages[-1].response_metadata:
         run.warn("A tool's image was left out, since it did not fit in the request. See TOOLDECK_CONTEXT_TOKENS.")
     if not any(isinstance(message, ToolMessage) and images.images_in(message) for message in messages):
         return await ask(request.override(messages=messages))
-    if not run.sight.needs_turns:
+    if not run.state(VisionState).needs_turns:
         if claude.is_claude(request.model):
             messages = [_with_failure_in_words(message) for message in messages]
         placed = messages if images.takes_images_in_results(request.model) else images.after_results(messages)
@@ -90,7 +101,7 @@ async def around_request(run: Run, request: ModelRequest, ask: AskModel) -> Mode
         except Exception as error:
             if not causes.is_about_roles(str(error)):
                 raise
-        run.sight.needs_turns = True
+        run.state(VisionState).needs_turns = True
     return await ask(request.override(messages=images.after_results(messages, in_turn=True)))
 
 
@@ -112,7 +123,9 @@ def make_room(messages: list[AnyMessage], tokens: int, budget: int) -> list[AnyM
                 to_free -= images.tokens_of(image)
                 in_images -= images.tokens_of(image)
         if count:
-            kept[position] = images.as_text_if_possible(images.without_first(message, count, _REMOVED))
+            kept[position] = _marked(
+                images.as_text_if_possible(images.without_first(message, count, _REMOVED)), _LOST_IMAGE
+            )
     return kept
 
 
@@ -133,7 +146,9 @@ def _with_images(run: Run, messages: Sequence[AnyMessage], most: int) -> list[An
         if isinstance(message, ToolMessage) and _attached_to(message):
             message = _with_attachments(run, message, _attached_to(message)[max(0, dropped - own) :])
         if dropped and not most:
-            message = message.model_copy(update={"response_metadata": {**message.response_metadata, _UNSEEN: True}})
+            message = _marked(message, _UNSEEN)
+        elif dropped and own:
+            message = _marked(message, _LOST_IMAGE)
         sent.append(images.as_text_if_possible(message) if dropped else _plain(message))
     return sent
 
@@ -170,12 +185,12 @@ def _picture_of(run: Run, data: str) -> "Picture | str":
     loop.load("tooldeck.media.images")  # Pillow is slow to import
     from tooldeck.media.images import read_image
 
-    if data not in run.sight.pictures:
+    if data not in run.state(VisionState).pictures:
         try:
-            run.sight.pictures[data] = read_image(base64.b64decode(data + "=="), "It")
+            run.state(VisionState).pictures[data] = read_image(base64.b64decode(data + "=="), "It")
         except (ConfigError, ValueError) as error:
-            run.sight.pictures[data] = describe(error).rpartition(". ")[0] or "It is not valid base64"
-    return run.sight.pictures[data]
+            run.state(VisionState).pictures[data] = describe(error).rpartition(". ")[0] or "It is not valid base64"
+    return run.state(VisionState).pictures[data]
 
 
 def _with_blocks(message: images.Message, blocks: Sequence[JsonObject]) -> images.Message:
@@ -190,6 +205,10 @@ def _with_failure_in_words(message: AnyMessage) -> AnyMessage:
     return _with_blocks(message, [{"type": "text", "text": _FAILED}]).model_copy(update={"status": "success"})
 
 
+def _marked(message: images.Message, mark: str) -> images.Message:
+    return message.model_copy(update={"response_metadata": {**message.response_metadata, mark: True}})
+
+
 def _plain(message: AnyMessage) -> AnyMessage:
     return images.as_text_if_possible(message) if files_of(message) else message
 
@@ -197,7 +216,7 @@ def _plain(message: AnyMessage) -> AnyMessage:
 def _attached_to(message: AnyMessage) -> list[dict[str, str]]:
     artifact = message.artifact if isinstance(message, ToolMessage) else None
     attachments = artifact.get("attachments") if isinstance(artifact, dict) else None
-    is_ours = note(message).get("server") or note(message).get("has_files")  # a user's own tool may keep anything there
+    is_ours = note(message).server or note(message).has_files  # a user's own tool may keep anything there
     if not (isinstance(attachments, list) and is_ours):
         return []
     return [attachment for attachment in attachments if _is_image(attachment)]

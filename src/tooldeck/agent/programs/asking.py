@@ -1,11 +1,9 @@
 """A program's `ask`: a conversation of one question with no tools, under the run's own limits and middleware."""
 
 import asyncio
-import copy
 import datetime
 import json
 from collections.abc import Sequence
-from dataclasses import replace
 
 from langchain_core.messages import HumanMessage, SystemMessage
 from langchain_core.runnables.config import ensure_config, merge_configs, var_child_runnable_config
@@ -14,13 +12,12 @@ from langgraph.constants import TAG_NOSTREAM
 from tooldeck import loop
 from tooldeck.agent import output
 from tooldeck.agent.failures import Stopped
-from tooldeck.agent.middleware.steps import AskAs, ModelRequest
 from tooldeck.agent.run import RUN_KEY, Run
+from tooldeck.agent.steps import AskAs, ModelRequest
 from tooldeck.errors import ConfigError, root_cause
 from tooldeck.programs.sandbox import Reply, Request
 from tooldeck.prompts.languages import in_language_of
 from tooldeck.threads.messages import answer_in, is_answer
-from tooldeck.threads.transcript import Transcript
 
 _THE_PROGRAMS_TO_CATCH = ("no_answer", "invalid_output")  # any other failure of the model ends the run
 
@@ -28,7 +25,7 @@ _THE_PROGRAMS_TO_CATCH = ("no_answer", "invalid_output")  # any other failure of
 async def ask_all(
     run: Run, request: ModelRequest, ask_as: AskAs, today: datetime.date, questions: Sequence[Request]
 ) -> list[Reply]:
-    """Together, as the program gathered them. `today` is the program's, which may have paused since."""
+    """Ask the questions together, as the program gathered them. `today` is the day that the program began."""
     try:
         async with asyncio.TaskGroup() as group:
             asked = [group.create_task(_ask(run, request, ask_as, today, question)) for question in questions]
@@ -43,12 +40,6 @@ async def _ask(run: Run, request: ModelRequest, ask_as: AskAs, today: datetime.d
         spec = None if schema is None else await loop.in_thread(output.OutputSpec, schema)
     except ConfigError as error:
         return Reply(error=str(error))
-    # It shares the run's clock, meter and warnings.
-    asker = copy.copy(run)
-    asker.settings, asker.transcript = replace(run.settings, output=spec), Transcript()
-    # Counted now, so that those asked together cannot all take the last step.
-    run.steps += 1
-    counted = run.steps
     system = [
         in_language_of([prompt], run.settings.prompt),
         f"Today is {today:%A, %Y-%m-%d}.",
@@ -59,17 +50,16 @@ async def _ask(run: Run, request: ModelRequest, ask_as: AskAs, today: datetime.d
         system_message=SystemMessage("\n\n".join(filter(None, system))),
         tools=list(spec.tools if spec else ()),
     )
-    # For this task alone. The model's words are the program's, and not yet the answer.
-    aside = merge_configs(ensure_config(), {"tags": [TAG_NOSTREAM], "configurable": {RUN_KEY: asker}})
-    var_child_runnable_config.set(aside)
     try:
-        reply = (await ask_as(asker, request)).result[-1]
+        with run.aside(spec) as asker:
+            # For this task alone. The model's words are the program's, and not yet the answer.
+            aside = merge_configs(ensure_config(), {"tags": [TAG_NOSTREAM], "configurable": {RUN_KEY: asker}})
+            var_child_runnable_config.set(aside)
+            reply = (await ask_as(asker, request)).result[-1]
     except Stopped as error:
         if error.code not in _THE_PROGRAMS_TO_CATCH:
             raise
         return Reply(error=str(error))
-    finally:
-        run.steps += asker.steps - counted
     if not is_answer(reply):
         return Reply(error="The model called a tool instead of answering.")
     return Reply(json.loads(answer_in(reply)) if spec else answer_in(reply))

@@ -11,9 +11,9 @@ from typing import TypeVar
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
 
-from tooldeck.agent.result import RanBy
 from tooldeck.text import shortened
 from tooldeck.threads.messages import as_it_ran, calls_with_results, note, with_note
+from tooldeck.threads.notes import Note
 
 Message = TypeVar("Message", bound=BaseMessage)
 Made = tuple[ToolCall, ToolMessage | None]
@@ -24,13 +24,13 @@ _LONGEST_ARGUMENTS = 200
 
 
 def is_round(message: BaseMessage) -> bool:
-    """A reply that holds a program's calls."""
-    return "round" in note(message)
+    """Return whether it is a reply that holds a program's calls."""
+    return note(message).round is not None
 
 
 def is_running(message: BaseMessage) -> bool:
-    """The placeholder for a `run_code`'s result."""
-    return bool(note(message).get("running"))
+    """Return whether it is the placeholder for the result of a `run_code`."""
+    return note(message).running
 
 
 def next_to_run(work: Sequence[BaseMessage]) -> ToolMessage | None:
@@ -40,7 +40,7 @@ def next_to_run(work: Sequence[BaseMessage]) -> ToolMessage | None:
 
 def is_hand_over(message: BaseMessage) -> bool:
     """It ends a template's program, and tells the model why."""
-    return note(message).get("ran_by") == "both"
+    return note(message).ran_by == "both"
 
 
 def hand_over(program_id: str, why: str) -> HumanMessage:
@@ -49,22 +49,17 @@ def hand_over(program_id: str, why: str) -> HumanMessage:
         f"A program began this task, and has handed it over to you: {why}\n"
         "Any calls above since the task were the program's. Do not repeat them. Finish the task from here."
     )
-    return with_note(HumanMessage(text), program=program_id, ran_by="both")
+    return with_note(HumanMessage(text), Note(program=program_id, ran_by="both"))
 
 
-def hand_over_in(work: Sequence[BaseMessage]) -> BaseMessage | None:
-    """It comes before any reply of the model's, so the search ends there."""
+def handed_over_in(work: Sequence[BaseMessage]) -> str | None:
+    """Return the id of the program that handed the task over, if any. That comes before the model's first reply."""
     for message in work:
         if is_hand_over(message):
-            return message
+            return note(message).program
         if isinstance(message, AIMessage) and not is_round(message):
             break
     return None
-
-
-def ran_by(work: Sequence[BaseMessage]) -> RanBy | None:
-    """None if no template's program has left a mark on it."""
-    return next((note(message)["ran_by"] for message in reversed(work) if "ran_by" in note(message)), None)
 
 
 def with_programs(messages: Sequence[Message]) -> Iterator[tuple[Message, str | None]]:
@@ -72,13 +67,13 @@ def with_programs(messages: Sequence[Message]) -> Iterator[tuple[Message, str | 
     program_id = None
     for message in messages:
         if not isinstance(message, ToolMessage):
-            program_id = note(message)["program"] if is_round(message) else None
+            program_id = note(message).program if is_round(message) else None
         yield message, program_id
 
 
-def rounds_of(program_id: str, messages: Sequence[Message]) -> list[Message]:
+def rounds_of(program_id: str | None, messages: Sequence[Message]) -> list[Message]:
     """The replies and their results."""
-    return [message for message, owner in with_programs(messages) if owner == program_id]
+    return [message for message, owner in with_programs(messages) if owner and owner == program_id]
 
 
 def calls_of(program_id: str, messages: Sequence[BaseMessage]) -> list[Made]:
@@ -91,20 +86,20 @@ def for_model(messages: Sequence[Message]) -> list[Message]:
 
     A program whose turn was cut short leaves a list of its calls, so that a later turn does not make them again.
     """
-    handed_over = {note(message)["program"] for message in messages if is_hand_over(message)}
-    accounted_for = {note(message)["program"] for message in messages if _ends_a_template_s_program(message)}
+    handed_over = {note(message).program for message in messages if is_hand_over(message)}
+    accounted_for = {note(message).program for message in messages if _ends_a_template_s_program(message)}
     shown = []
     for message, program_id in with_programs(messages):
         noted = note(message)
-        if is_running(message):
-            made = about_calls(calls_of(noted["begins"]["id"], messages))
+        if noted.running and noted.begins:
+            made = about_calls(calls_of(noted.begins["id"], messages))
             shown.append(message.model_copy(update={"content": f"{UNFINISHED} {made}", "status": "error"}))
-        elif program_id and "ran_by" in noted and program_id not in accounted_for:
+        elif program_id and noted.ran_by and program_id not in accounted_for:
             accounted_for.add(program_id)
             made = about_calls(calls_of(program_id, messages))
             shown.append(message.model_copy(update={"content": f"{UNFINISHED} {made}", "tool_calls": []}))
         elif program_id is None or program_id in handed_over:
-            shown.append(message.model_copy(update={"content": noted["page"]}) if "page" in noted else message)
+            shown.append(message if noted.page is None else message.model_copy(update={"content": noted.page}))
     return shown
 
 
@@ -126,7 +121,7 @@ def about_calls(calls: Sequence[Made]) -> str:
 
 def _ends_a_template_s_program(message: BaseMessage) -> bool:
     """Its answer, or its hand-over."""
-    return "ran_by" in note(message) and not is_round(message)
+    return note(message).ran_by is not None and not is_round(message)
 
 
 def _arguments_of(call: ToolCall) -> str:
@@ -134,6 +129,7 @@ def _arguments_of(call: ToolCall) -> str:
 
 
 def _fate(result: ToolMessage | None) -> str:
-    if result is None or note(result).get("outcome_unknown"):
+    state = note(result).state if result else "unknown"
+    if state == "unknown":
         return " (outcome unknown)"
-    return " (failed or not run)" if result.status == "error" else ""
+    return "" if state == "done" else " (failed or not run)"

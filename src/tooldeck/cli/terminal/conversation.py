@@ -8,7 +8,7 @@ from pathlib import Path
 from tooldeck import Agent, loop
 from tooldeck.cli.terminal import turns
 from tooldeck.cli.terminal.display import print_rows, quoted, summary, tell
-from tooldeck.cli.threads import print_conversation, row_of
+from tooldeck.cli.threads import print_turns, row_of, stored_turns
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.media.attached import File, read_files
 from tooldeck.text import decode
@@ -136,7 +136,7 @@ class Conversation:
     def _go_to(self, thread_id: str) -> None:
         thread, rows = self._store.load(thread_id)
         self._thread_id = thread_id
-        print_conversation(rows, last_turns=_TURNS_REPLAYED)
+        print_turns(stored_turns(thread, rows)[-_TURNS_REPLAYED:], with_endings=False)
         if thread.status == "paused":  # resumed with nothing decided, it asks again
             self._front.resume(self._agent, thread_id, {})
 

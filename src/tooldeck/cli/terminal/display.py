@@ -67,6 +67,8 @@ def explain(result: Result, how_to_resume: Sequence[str]) -> None:
         for call in result.pending:
             choice = f"  (--call {call.id})" if len(result.pending) > 1 else ""
             tell(f"  {name_of(call)} {exact_json(call.arguments)}{choice}")
+            if call.reason:
+                tell(f"    {call.reason}")
         tell("\n".join(how_to_resume))
 
 

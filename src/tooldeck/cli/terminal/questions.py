@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from prompt_toolkit import PromptSession
 
-from tooldeck.agent.options import Decision
+from tooldeck.agent.options import GivenDecision
 from tooldeck.agent.result import PendingCall
 from tooldeck.cli.terminal import keyboard
 from tooldeck.cli.terminal.display import exact_json, name_of, one_line, plain
@@ -18,11 +18,12 @@ from tooldeck.toolbox.listener import Question
 IsOver = Callable[[], bool]  # true once the run has stopped waiting for the answer
 
 
-def approve(call: PendingCall, trusted: set[tuple[str, str]], *, is_over: IsOver) -> Decision:
-    """An answer of "always" adds the tool to `trusted`."""
-    if (call.server, call.tool) in trusted:
+def approve(call: PendingCall, trusted: set[tuple[str, str]], *, is_over: IsOver) -> GivenDecision:
+    """Ask about a call. An answer of "always" adds the tool to `trusted`, which covers no call that has a reason."""
+    if (call.server, call.tool) in trusted and not call.reason:
         return {"approved": True}
-    _announce(f"{name_of(call)} needs your approval", exact_json(call.arguments, indent=2))
+    details = "\n".join(filter(None, [exact_json(call.arguments, indent=2), call.reason]))
+    _announce(f"{name_of(call)} needs your approval", details)
     with contextlib.suppress(EOFError):
         answer = _choose("Run it? [y]es, [n]o, [a]lways this tool: ", (*YES, *NO, "a", "always"), is_over)
         if answer in NO:

@@ -9,9 +9,9 @@ from dataclasses import replace
 from typing import Any
 
 from tooldeck import loop
-from tooldeck.agent.items import QuestionItem
+from tooldeck.agent.handle import RunHandle
 from tooldeck.agent.result import Result
-from tooldeck.agent.ticket import Ticket
+from tooldeck.agent.turn_items import QuestionItem
 from tooldeck.jsontypes import JsonObject
 from tooldeck.serve import questions
 from tooldeck.serve.detached.feed import Feed
@@ -24,7 +24,7 @@ from tooldeck.toolbox.listener import Elicit, Question
 
 LOOK_EVERY = 0.5  # seconds between looks at what other replicas have stored
 
-Begin = Callable[[Ticket, Elicit], Awaitable[Result]]
+Begin = Callable[[RunHandle, Elicit], Awaitable[Result]]
 
 
 class LiveRun:
@@ -32,18 +32,18 @@ class LiveRun:
 
     def __init__(self, run_id: str, begin: Begin, store: Store, runs: Runs, open_questions: Questions) -> None:
         self.id, self.feed = run_id, Feed()
-        self.ticket = Ticket(run_id, self.feed.add)
+        self.handle = RunHandle(run_id, self.feed.add)
         self._store, self._questions = store, open_questions
         self.task = runs.start(lambda _: self._work(begin), None)
 
     @property
     def is_stored(self) -> bool:
         """Until it is, its id is unused."""
-        return self.ticket.stored.is_set()
+        return self.handle.stored.is_set()
 
     async def until_stored(self) -> None:
         """Raises whatever kept it from beginning."""
-        either: list[asyncio.Future[Any]] = [asyncio.ensure_future(self.ticket.stored.wait()), self.task]
+        either: list[asyncio.Future[Any]] = [asyncio.ensure_future(self.handle.stored.wait()), self.task]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         either[0].cancel()
         if self.is_stored:
@@ -65,8 +65,8 @@ class LiveRun:
 
     def stop(self) -> None:
         """Only once, so that it can store how it ended."""
-        if not self.ticket.is_stopped:
-            self.ticket.is_stopped = True
+        if not self.handle.is_stopped:
+            self.handle.is_stopped = True
             self.task.cancel()
 
     async def heed(self) -> None:
@@ -82,7 +82,7 @@ class LiveRun:
 
     async def _work(self, begin: Begin) -> Result:
         async with self._held():
-            return await begin(self.ticket, self._ask)
+            return await begin(self.handle, self._ask)
 
     @contextlib.asynccontextmanager
     async def _held(self) -> AsyncIterator[None]:
@@ -121,7 +121,7 @@ class LiveRun:
             # Its id names its run, so that any replica can tell where an answer belongs.
             fields = {**asked.to_dict()["question"], "id": f"{self.id}.{asked.id}"}
             shown.append(QuestionItem(question=fields, state="open"))
-            self.ticket.keep_question(shown[0])
+            self.handle.keep_question(shown[0])
 
         answer, reason = None, "ended"
         try:
@@ -131,6 +131,6 @@ class LiveRun:
             return answer
         finally:
             if shown and answer is None:
-                self.ticket.keep_question(replace(shown[0], state="declined", reason=reason))
+                self.handle.keep_question(replace(shown[0], state="declined", reason=reason))
             elif shown:
-                self.ticket.keep_question(replace(shown[0], state="answered"))
+                self.handle.keep_question(replace(shown[0], state="answered"))

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 
 from tooldeck import loop
-from tooldeck.agent.items import QuestionItem
+from tooldeck.agent.turn_items import QuestionItem
 from tooldeck.jsontypes import JsonObject
 from tooldeck.serve import runs, snapshots
 from tooldeck.serve.detached.feed import UNNUMBERED, Feed, numbered
@@ -92,7 +92,7 @@ class Registry:
         live = self._going.get((store.user, run_id))
         if live is None or not live.is_stored:
             return None
-        return live.feed.latest, live.ticket.turn().to_dict()
+        return live.feed.latest, live.handle.turn().to_dict()
 
     async def follow(self, store: Store, run: StoredRun, after: int) -> AsyncIterator[str]:
         """Server-sent events. They end without the `result` if the client should come again."""
@@ -169,7 +169,7 @@ class Registry:
         if not live.is_stored:
             return
         live.feed.end(live.unstored_failure())
-        ended = (key, live.ticket.started)
+        ended = (key, live.handle.started)
         self._ended[ended] = live.feed
         if len(self._ended) > MOST_KEPT:
             del self._ended[next(iter(self._ended))]

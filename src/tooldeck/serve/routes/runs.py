@@ -7,8 +7,8 @@ from fastapi import APIRouter, Header, Path, Query, Response
 from fastapi.responses import StreamingResponse
 
 from tooldeck import loop
+from tooldeck.agent.handle import RunHandle
 from tooldeck.agent.result import Result
-from tooldeck.agent.ticket import Ticket
 from tooldeck.serve import bodies, snapshots
 from tooldeck.serve.detached.feed import UNNUMBERED
 from tooldeck.serve.orders import starter_for
@@ -56,6 +56,6 @@ async def stop_run(run_id: RunId, service: Shared) -> Response:
     return json_response((await service.detached.stop(service.store, run_id)).to_dict())
 
 
-async def _begin(order: bodies.Order, service: Service, ticket: Ticket, ask: Elicit) -> Result:
+async def _begin(order: bodies.Order, service: Service, handle: RunHandle, ask: Elicit) -> Result:
     start = await starter_for(order.model_copy(update={"thread_id": order.thread_id or new_id()}), service)
-    return await start(ticket.emit, ask if order.questions else None, ticket)
+    return await start(handle.emit, ask if order.questions else None, handle)

@@ -6,9 +6,9 @@ from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field
 
 from tooldeck import loop
-from tooldeck.agent import history
-from tooldeck.agent.records import Turn, turns_in
 from tooldeck.agent.result import PendingCall, ToolCall
+from tooldeck.agent.turn import Turn, turns_in
+from tooldeck.agent.turn_items import CallItem
 from tooldeck.jsontypes import JsonObject
 from tooldeck.serve import snapshots
 from tooldeck.serve.bodies import ERRORS, Renaming
@@ -17,7 +17,7 @@ from tooldeck.serve.runs import json_response
 from tooldeck.serve.service import Shared
 from tooldeck.serve.snapshots import ThreadSnapshot
 from tooldeck.threads.messages import is_task
-from tooldeck.threads.store import Thread
+from tooldeck.threads.notes import Thread
 
 router = APIRouter(tags=["Threads"], responses=ERRORS)
 
@@ -105,14 +105,21 @@ def _whole(seen: ThreadSnapshot, first: int) -> JsonObject:
     starts = [position for position, message in enumerate(seen.messages) if is_task(message)]
     left_out = len(starts[:first])
     messages = seen.messages[[*starts, len(seen.messages)][left_out] :] if left_out else seen.messages
+    turns = turns_in(seen.thread, messages, is_running=seen.is_running)
     return {
         **_summary(seen.thread, is_running=seen.is_running),
-        "pending": seen.thread.pause.get("pending", []),
-        "messages": [item.to_dict() for item in history.as_shown(messages)],
-        "turns": [turn.to_dict() for turn in turns_in(seen.thread, messages, is_running=seen.is_running)],
+        "pending": list(seen.thread.pending),
+        "messages": [_message(*line) for turn in turns for line in turn.lines()],
+        "turns": [turn.to_dict() for turn in turns],
         "first": left_out,
         "run": None,
     }
+
+
+def _message(role: str, said: str | CallItem) -> JsonObject:
+    if isinstance(said, str):
+        return {"role": role, "content": said}
+    return {"role": role, "call_id": said.call_id, "call": said.call.to_dict(), "finished": said.is_finished}
 
 
 def _summary(thread: Thread, *, is_running: bool) -> JsonObject:

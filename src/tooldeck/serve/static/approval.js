@@ -6,13 +6,14 @@ import { asText } from "./formats.js";
 import { word } from "./words.js";
 
 export class Approval {
+  #why = h("p.why");
   #editor = h("div.fields.editor");
   #problem = h("p.problem", { role: "alert" });
   #reason = h("input", { data: { placeholder: "reason" } });
   #editButton = button("", "edit", (event) => this.#toggleEditor(event));
   #buttons = [say("button", "deny"), this.#editButton, button(".primary", "approve", () => this.approve([this]))];
   #choices = form(() => this.#deny(), this.#reason, ...this.#buttons);
-  element = h("div.approval", {}, this.#editor, this.#problem, this.#choices);
+  element = h("div.approval", {}, this.#why, this.#editor, this.#problem, this.#choices);
 
   #decide;
   #item = null;
@@ -25,6 +26,8 @@ export class Approval {
 
   show(item, { canAct }) {
     this.#item = item;
+    this.#why.textContent = item.reason ?? "";
+    this.#why.hidden = !item.reason;
     this.#editButton.hidden = Object.keys(item.call.arguments).length === 0;
     for (const choice of this.#buttons) choice.disabled = !canAct;
   }

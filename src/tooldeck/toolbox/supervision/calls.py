@@ -96,9 +96,7 @@ class Calls:
         self._has_turned_away = self._has_turned_away or self.has_abandoned_calls()
         for listener in filter(None, self._callers.values()):
             if all(listener is not asked for asked in self._questions.values()):
-                listener.warn(why)
-                if listener.on_declined:
-                    listener.on_declined()
+                (listener.on_declined or listener.warn)(why)
 
     @property
     def is_spoiled(self) -> bool:

@@ -20,7 +20,7 @@ from tooldeck.toolbox.supervision.calls import Calls
 
 Context = RequestContext[ClientSession, object]
 
-_WHOSE = "another run had a call on that server, so it may have been meant for that run. Try again."
+_WHOSE = "another run had a call on that server, so it may have been meant for that run."
 
 log = logging.getLogger("tooldeck.traffic")
 
@@ -97,7 +97,7 @@ class Requests:
             return types.ErrorData(code=types.INVALID_REQUEST, message="No model is attached to this call.")
         # Where the runs share a model it does not matter whose request this is, so long as none of them traces it.
         if self._calls.has_abandoned_calls() or any(other.model is not listeners[0].model for other in listeners):
-            self._calls.turn_away(f'A request from "{self._entry.name}" for the model was refused: {_WHOSE}')
+            self._calls.turn_away(f'A request from "{self._entry.name}" for the model was refused: {_WHOSE} Try again.')
             return types.ErrorData(code=types.INVALID_REQUEST, message="Several runs are using this server.")
         secrets = secrets_of(self._entry)
         outcomes = [to_outcome(message.model_dump(), secrets) for message in params.messages]

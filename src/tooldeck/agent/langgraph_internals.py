@@ -1,0 +1,132 @@
+"""Every use of LangGraph's private names. The tests of retried nodes and of the ledger are their contract."""
+
+import dataclasses
+import inspect
+import itertools
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import merge_configs, patch_config
+from langgraph._internal._config import ensure_config
+from langgraph._internal._constants import (
+    CONFIG_KEY_CALL,
+    CONFIG_KEY_CHECKPOINT_MAP,
+    CONFIG_KEY_CHECKPOINTER,
+    CONFIG_KEY_READ,
+    CONFIG_KEY_RUNTIME,
+    CONFIG_KEY_SCRATCHPAD,
+    CONFIG_KEY_TASK_ID,
+    INTERRUPT,
+    NULL_TASK_ID,
+    RESUME,
+)
+from langgraph.channels import BaseChannel
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.pregel._write import ChannelWrite
+from langgraph.runtime import Runtime
+
+from tooldeck.jsontypes import Json
+
+__all__ = ["INTERRUPT", "NULL_TASK_ID", "RESUME"]
+
+Channels = Mapping[str, BaseChannel[Any, Any, Any]]
+Place = tuple[str, str]  # a checkpoint's namespace and id
+
+
+@dataclass(frozen=True)
+class GraphTask:
+    """One execution of a node, told by objects that LangGraph makes for it."""
+
+    key: object  # the same through all its attempts; it allows weak references, and dies with the task
+    attempt: object  # another for each attempt
+
+
+def enclosing_tasks(config: RunnableConfig | None) -> list[GraphTask]:
+    """Return the task that the calling code is in, and those of the graphs around it, the innermost first."""
+    tasks = []
+    scratchpad = _known_in(config).get(CONFIG_KEY_SCRATCHPAD)
+    while scratchpad is not None:
+        tasks.append(GraphTask(scratchpad.get_null_resume, scratchpad.interrupt_counter))
+        scratchpad = inspect.getclosurevars(scratchpad.get_null_resume).nonlocals.get("parent_scratchpad")
+    return tasks
+
+
+def nodes_in(config: RunnableConfig | None) -> list[str]:
+    """Return the names of the nodes that the calling code is in, the outermost first."""
+    segments = _known_in(config).get("checkpoint_ns", "").split("|")
+    return [segment.partition(":")[0] for segment in segments if not segment.isdecimal()]
+
+
+def position_in(config: RunnableConfig | None) -> str:
+    """Return what tells the calling code's node from others in every attempt, even among those that were fanned out."""
+    return f"{nodes_in(config)} {ensure_config(config)['metadata'].get('langgraph_path')}"
+
+
+def subgraph_numbers(config: RunnableConfig | None) -> list[int]:
+    """Return, for each enclosing subgraph, how many times its node had started a subgraph before."""
+    namespace = _known_in(config).get("checkpoint_ns", "")
+    return [int(number or 0) for number in re.findall(r"\|(?:(\d+)\|)?", namespace)]
+
+
+def next_namespace(config: RunnableConfig | None) -> int:
+    """Take the number that tells the checkpoints of a subgraph from those of others that the same task starts."""
+    return int(_known_in(config)[CONFIG_KEY_SCRATCHPAD].subgraph_counter())
+
+
+def in_namespace(config: RunnableConfig | None, number: int) -> RunnableConfig:
+    """Return a config with which a subgraph keeps its checkpoints under that number."""
+    pinned = dataclasses.replace(_known_in(config)[CONFIG_KEY_SCRATCHPAD], subgraph_counter=lambda: number)
+    return merge_configs(config, {"configurable": {CONFIG_KEY_SCRATCHPAD: pinned}})
+
+
+def runtime_in(config: RunnableConfig | None) -> Runtime[Any]:
+    """Return the runtime of the graph around the calling code, or an empty one."""
+    runtime: Runtime[Any] | None = _known_in(config).get(CONFIG_KEY_RUNTIME)
+    return runtime or Runtime()
+
+
+def channels_written_by(node: object, config: RunnableConfig) -> Channels:
+    """Return the keys of the parent's state. None are known if it takes any, or if other code gets the output first."""
+    known = config.get("configurable", {})
+    if CONFIG_KEY_CALL not in known:
+        return {}
+    steps = getattr(known[CONFIG_KEY_CALL].args[0]().proc, "steps", [])
+    if not any(step is node and isinstance(after, ChannelWrite) for step, after in itertools.pairwise(steps)):
+        return {}
+    channels = known[CONFIG_KEY_READ].args[1]
+    return {key: channel for key, channel in channels.items() if not key.startswith(("__", "branch:", "join:"))}
+
+
+def checkpointer_in(config: RunnableConfig) -> BaseCheckpointSaver[int] | None:
+    """Return the checkpointer that a graph which is given this config inherits."""
+    saver = config.get("configurable", {}).get(CONFIG_KEY_CHECKPOINTER)
+    return saver if isinstance(saver, BaseCheckpointSaver) else None
+
+
+def places_in(config: RunnableConfig) -> list[Place]:
+    """Return the checkpoints that a step and the graphs around it began from, the outermost first."""
+    return list(config["configurable"][CONFIG_KEY_CHECKPOINT_MAP].items())
+
+
+def task_id_in(config: RunnableConfig) -> str:
+    """Return the id of a step's task."""
+    return str(config["configurable"][CONFIG_KEY_TASK_ID])
+
+
+def resume_values_in(config: RunnableConfig) -> list[Json]:
+    """Return the list of the answers that a step's task was resumed with. `interrupt` sees any change to it."""
+    values: list[Json] = config["configurable"][CONFIG_KEY_SCRATCHPAD].resume
+    return values
+
+
+def without_bare_resume(config: RunnableConfig) -> RunnableConfig:
+    """Return a config in which `interrupt` ignores an answer that names no interrupt."""
+    deaf = dataclasses.replace(config["configurable"][CONFIG_KEY_SCRATCHPAD], get_null_resume=lambda consume: None)
+    return patch_config(config, configurable={CONFIG_KEY_SCRATCHPAD: deaf})
+
+
+def _known_in(config: RunnableConfig | None) -> Mapping[str, Json]:
+    return ensure_config(config)["configurable"]

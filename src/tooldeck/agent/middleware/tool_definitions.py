@@ -1,0 +1,77 @@
+"""Answers a bad guess at a tool's arguments with the tool's definition, instead of running it.
+
+A model guesses when it calls a tool that it was shown only in brief, or by name, or not at all. The verdict is noted on
+its reply, since only then is it known what the model was shown.
+"""
+
+import json
+from collections.abc import Sequence
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
+
+from tooldeck.agent.run import Run
+from tooldeck.agent.steps import AskModel, Call, CallTool, ModelRequest, ModelResponse, ToolResponse
+from tooldeck.errors import ConfigError
+from tooldeck.jsontypes import JsonObject
+from tooldeck.threads.messages import current_turn, note, with_note
+from tooldeck.threads.notes import Note
+from tooldeck.toolbox.effects import effect_of
+from tooldeck.toolbox.fitting import can_fit
+from tooldeck.toolbox.inventory import Inventory
+from tooldeck.toolbox.tool import McpTool
+
+
+async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelResponse:
+    """Note the names under which a reply's bad guesses were made."""
+    response = await ask(request)
+    reply = response.result[-1] if response.result else None
+    if not isinstance(reply, AIMessage) or not reply.tool_calls:
+        return response
+    inventory = await run.view.inventory(insist=False)
+    guessed = [made["name"] for made in reply.tool_calls if _is_bad_guess(made, request, inventory)]
+    if not guessed:
+        return response
+    return ModelResponse([*response.result[:-1], with_note(reply, Note(guessed=guessed))], response.structured_response)
+
+
+async def around_tool(call: Call, send: CallTool) -> ToolResponse:
+    """Answer a bad guess with the definition. The tool is offered in full from then on."""
+    reply = call.reply
+    is_guess = reply is not None and call.request.tool_call["name"] in note(reply).guessed
+    if not is_guess or not isinstance(call.tool, McpTool):
+        return await send(call)
+    definition = json.dumps(call.tool.openai_spec["function"], ensure_ascii=False)
+    result = call.refused(f"Not run. Check the arguments against this definition, then call it again:\n{definition}")
+    result.artifact = {"found": [call.tool.name]}
+    return with_note(result, Note(defined=call.tool.name))
+
+
+def _is_bad_guess(made: ToolCall, request: ModelRequest, inventory: Inventory) -> bool:
+    declared = {getattr(tool, "name", None): tool for tool in request.tools}
+    try:
+        tool = declared.get(made["name"]) or inventory.find(made["name"])
+    except ConfigError:
+        return False
+    if not isinstance(tool, McpTool) or not tool.args_schema["properties"]:
+        return False
+    shown = declared.get(tool.name)
+    if (isinstance(shown, McpTool) and not shown.is_brief) or _was_defined(tool, request.messages):
+        return False
+    # With nothing given, a blind call fits any tool whose arguments are all filters.
+    effect = effect_of(tool, made["args"])
+    if shown is None and effect != "read" and (effect != "unknown" or not made["args"]):
+        return True
+    return not _fits(tool.fitted(made["args"]), tool)
+
+
+def _was_defined(tool: McpTool, messages: Sequence[BaseMessage]) -> bool:
+    """Once is enough, even if the budget has no room to keep it in full."""
+    results = (message for message in current_turn(messages) if isinstance(message, ToolMessage))
+    return any(note(result).defined == tool.name for result in results)
+
+
+def _fits(arguments: JsonObject, tool: McpTool) -> bool:
+    """Most servers ignore a name that they do not know, and would go ahead without its value."""
+    schema = tool.args_schema
+    has_known_names = schema.get("additionalProperties") or arguments.keys() <= schema["properties"].keys()
+    return bool(has_known_names) and can_fit(arguments, tool.input_schema_as_given)

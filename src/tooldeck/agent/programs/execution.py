@@ -1,0 +1,154 @@
+"""Takes one program from reply to reply. Its sandbox stays live between steps, or else its journal is replayed."""
+
+import contextlib
+import json
+import uuid
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from dataclasses import asdict
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages.tool import tool_call
+
+from tooldeck import loop
+from tooldeck.agent.approvals import remark_on
+from tooldeck.agent.failures import Stopped
+from tooldeck.agent.programs import journal
+from tooldeck.agent.run import Run
+from tooldeck.jsontypes import Json
+from tooldeck.programs import sandbox, values
+from tooldeck.programs.functions import Functions
+from tooldeck.programs.program import Program
+from tooldeck.programs.sandbox import Ending, Reply, Request
+from tooldeck.text import digest_of
+from tooldeck.threads.messages import note, results_after, with_note
+from tooldeck.threads.notes import Note
+
+AskAll = Callable[[Sequence[Request]], Awaitable[list[Reply]]]
+
+
+class Execution:
+    """A program within a run. Its methods raise Stopped at a limit, and if a replay diverges."""
+
+    def __init__(self, run: Run, program: Program, functions: Functions) -> None:
+        self.program = program
+        self.reply_id: str | None = None  # of the round that it waits at
+        self._run = run
+        self._execution = sandbox.Execution(run.resources.sandbox, program, functions)
+        self._round = 0
+        self._unsure: list[Request] = []  # those whose outcome is unknown
+
+    async def begin(self, rounds: Sequence[BaseMessage]) -> None:
+        """Start it, and take it through the rounds that it has had."""
+        execution = self._execution
+        replies = [position for position, message in enumerate(rounds) if journal.is_round(message)]
+        execution.is_replaying = bool(replies)
+        await self._in_time(execution.start(check=not (self.program.has_template or replies)))
+        for position in replies:
+            noted = note(rounds[position])
+            for answers in json.loads(noted.answers or "[]"):
+                self._check(answers["digest"])
+                await self._in_time(execution.go_on([Reply(**answer) for answer in answers["replies"]]))
+            self._check(noted.digest if noted.round == self._round else None)
+            execution.is_replaying = position != replies[-1]
+            # Up to format 2, a program went on after an edit.
+            await self.take(results_after(rounds, position), stops_at_edit=position == replies[-1])
+
+    async def take(self, results: dict[str, ToolMessage], *, stops_at_edit: bool = True) -> None:
+        """Give it the results of the round that it waits at.
+
+        An edited call ends it, since it would go on as if its own arguments had been used.
+        """
+        replies = []
+        for index, request in enumerate(self._execution.requests):
+            result = results.get(self._call_id(index))
+            edited = note(result).edited if result and stops_at_edit else None
+            if edited is not None:
+                self._execution.stop("handed_over", f'Its call of "{request.tool}" was edited. {remark_on(edited)}')
+                return
+            if result is None or note(result).state == "unknown":
+                self._unsure.append(request)
+            replies.append(await _reply_from(result))
+        self._round += 1
+        await self._in_time(self._execution.go_on(replies))
+
+    async def next(self, ask_all: AskAll) -> AIMessage | Ending:
+        """Return its next round or its ending, once the model has answered whatever it asks first."""
+        execution, answers = self._execution, []
+        while execution.requests and execution.requests[0].tool is None:
+            replies = await ask_all(execution.requests)
+            answers.append({"digest": _digest(execution.requests), "replies": [asdict(reply) for reply in replies]})
+            await self._in_time(execution.go_on(replies))
+        again = next((request for request in execution.requests if request in self._unsure), None)
+        if again:
+            execution.stop("failed", f'It was about to repeat a call of "{again.tool}" whose outcome is unknown.')
+        if execution.ending:
+            return execution.ending
+        calls = [
+            tool_call(id=self._call_id(index), name=str(request.tool), args=request.arguments)
+            for index, request in enumerate(execution.requests)
+        ]
+        is_template = self.program.has_template
+        facts = Note(
+            program=self.program.id,
+            round=self._round,
+            digest=_digest(execution.requests),  # a person or a middleware may edit the calls themselves
+            model="program",  # so that any model is sent these calls under ids that it accepts
+            answers=json.dumps(answers, ensure_ascii=False) if answers else None,
+            ran_by="program" if is_template else None,
+            begins=self.program.to_dict() if is_template and self._round == 0 else None,
+        )
+        self.reply_id = uuid.uuid4().hex
+        return with_note(AIMessage("", id=self.reply_id, tool_calls=calls), facts)
+
+    def close(self) -> None:
+        """Give its sandbox back. Any thread may call it."""
+        self._execution.close()
+
+    def _call_id(self, index: int) -> str:
+        return f"program_{self.program.id}_{self._round}_{index}"
+
+    def _check(self, digest: str | None) -> None:
+        if digest != _digest(self._execution.requests):
+            ending = self._execution.ending
+            raise diverged(f"It did not make its earlier calls again. {ending.why if ending else ''}")
+
+    async def _in_time(self, step: Coroutine[object, object, None]) -> None:
+        with contextlib.closing(step):  # there may be no time left to start it
+            async with self._run.budget.in_time():
+                await step
+
+
+class Running:
+    """Holds the program that stands in for a run's model, while there is one."""
+
+    def __init__(self) -> None:
+        self.execution: Execution | None = None
+
+    def clear(self) -> None:
+        """Close that program. Any thread may call it."""
+        execution, self.execution = self.execution, None
+        if execution:
+            execution.close()
+
+
+def diverged(why: str) -> Stopped:
+    """The error for a program that cannot be brought back to where it was."""
+    advice = "No call was repeated. Check what tool_calls shows it has done, and start the rest as a new task."
+    return Stopped(f"The program was stopped, since its replay diverged. {why.strip()} {advice}", "diverged")
+
+
+async def _reply_from(result: ToolMessage | None) -> Reply:
+    if result is None:
+        return Reply(error="The call has no result, so its outcome is unknown.")
+    if result.status == "error":
+        return Reply(error=str(result.text))
+    text = note(result).value or str(result.text)
+    return Reply(_parsed(text) if len(text) < values.QUICK_TO_PARSE else await loop.in_thread(_parsed, text))
+
+
+def _parsed(text: str) -> Json:
+    return values.as_json(values.of_text(text), otherwise=str)
+
+
+def _digest(requests: Sequence[Request]) -> str:
+    return digest_of([[request.tool, request.arguments] for request in requests])[:16]

@@ -1,0 +1,123 @@
+"""Lets a program stand in for the model, and keeps its calls out of what the model is sent."""
+
+import json
+from collections.abc import Sequence
+
+from langchain_core.messages import BaseMessage, ToolMessage
+
+from tooldeck import loop
+from tooldeck.agent.ledger import writes_in
+from tooldeck.agent.programs import compaction, journal
+from tooldeck.agent.run import Run
+from tooldeck.agent.steps import (
+    AskAs,
+    AskModel,
+    Call,
+    CallTool,
+    ModelRequest,
+    ModelResponse,
+    ToolResponse,
+)
+from tooldeck.extras import has_extra, install_command, require_extra
+from tooldeck.programs import shapes, values
+from tooldeck.threads.messages import current_turn, last_reply, note, ran_by, with_note
+from tooldeck.threads.notes import Note
+
+# Each of a program's calls may be a step of the graph. Its own limit on calls bounds them.
+_MOST_GRAPH_STEPS = 10_000_000
+
+
+def recursion_limit(run: Run) -> int | None:
+    """Return the limit on the graph's steps for a run that may have a program, or None for any other."""
+    may_have_one = run.settings.code or run.settings.program or ran_by(run.work) != "agent"
+    return _MOST_GRAPH_STEPS if may_have_one else None
+
+
+async def around_model(run: Run, request: ModelRequest, ask: AskModel, *, ask_as: AskAs) -> ModelResponse:
+    """Let a program reply if it is its turn, and otherwise ask the model. `ask_as` is for a program's questions."""
+    state: Sequence[BaseMessage] = request.messages
+    if not await _has_a_program(run, state):
+        return await _ask_model(request, state, ask)
+    await loop.aload("tooldeck.agent.programs.step")  # most runs never need the sandbox
+    from tooldeck.agent.programs import step
+
+    reply, has_ended = await step.take_step(run, request, ask_as)
+    if reply and not has_ended:
+        return ModelResponse(await compaction.compact(run, state, reply))
+    await step.cut_handed_over(run)
+    whole = compaction.caught_up(state, run.work)
+    if reply:
+        return ModelResponse([*compaction.update(state, whole), reply])
+    await run.save()
+    response = await _ask_model(request, whole, ask)
+    return ModelResponse([*compaction.update(state, whole), *response.result], response.structured_response)
+
+
+async def around_tool(call: Call, send: CallTool) -> ToolResponse:
+    """Note what a program gets of a result. After a hand-over, neither the model nor its code repeats a write."""
+    earlier = _same_by_the_program(call)
+    if earlier is not None:
+        return call.refused(f"Not run: the program had made this same call. Its result was:\n{earlier}", "duplicate")
+    result = await send(call)
+    if not (call.program or call.run.settings.code) or not isinstance(result, ToolMessage) or result.status == "error":
+        return result
+    is_quick = len(result.content) < values.QUICK_TO_PARSE and not any(got.attachments for got in call.outcomes)
+    return _with_value(call, result) if is_quick else await loop.in_thread(_with_value, call, result)
+
+
+async def _has_a_program(run: Run, state: Sequence[BaseMessage]) -> bool:
+    """Whether one is to begin, or the graph's latest step was one's."""
+    turn = current_turn(state)
+    position = last_reply(turn)
+    if position is not None:
+        is_under_way = journal.is_round(turn[position]) or any(map(journal.is_running, turn[position:]))
+        if is_under_way and not has_extra("code"):
+            await loop.in_thread(require_extra, "code", "Going on with a program")
+        return is_under_way
+    program = run.settings.program
+    if program is None or has_extra("code"):
+        return program is not None
+    install = await loop.in_thread(install_command, "code")
+    run.warn(f'The program {program.name}.py was set aside, since it needs the "code" extra. Run: {install}')
+    return False
+
+
+async def _ask_model(request: ModelRequest, messages: Sequence[BaseMessage], ask: AskModel) -> ModelResponse:
+    return await ask(request.override(messages=journal.for_model(messages)))  # type: ignore[arg-type]
+
+
+def _with_value(call: Call, result: ToolMessage) -> ToolMessage:
+    """Where a middleware has changed the text, the program gets that and no more."""
+    whole = call.whole_of(result)
+    plain = values.of_text(str(result.text))
+    if whole:
+        value = values.of_result(*whole)
+    elif isinstance(result.content, list):  # the user's own tool gave content blocks, or an empty list
+        blocks = [block if isinstance(block, dict) else {"text": block} for block in result.content]
+        value = values.of_result(blocks, None) if blocks else []
+    else:
+        value = plain
+    if call.run.settings.code and isinstance(value, dict | list):
+        shape = f"In code, {result.name} gave: {shapes.of_value(value)}"
+        if call.program:
+            result = with_note(result, Note(shape=shape))
+        elif not any(shape in note(message).remarks for message in call.run.work):
+            result = with_note(result, Note(remarks=[*note(result).remarks, shape]))
+    if not call.program:
+        return result
+    # As text, since a checkpointer cannot store every number.
+    return result if value == plain else with_note(result, Note(value=json.dumps(value)))
+
+
+def _same_by_the_program(call: Call) -> str | None:
+    """Return the result of the same call, if a program made it before handing over and it may have had an effect."""
+    reply, tool = call.reply, call.tool
+    if tool is None or call.effect == "read" or (reply and note(reply).ran_by):  # it has not handed over
+        return None
+    program_id = journal.handed_over_in(call.run.work)
+    if program_id is None:
+        return None
+    for write in writes_in(journal.rounds_of(program_id, call.run.work)):
+        if write.fingerprint == call.fingerprint:
+            return str(write.result.text)
+    return None

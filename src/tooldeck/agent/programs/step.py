@@ -1,0 +1,185 @@
+"""A model step in which a program has a part: it gives the reply, or ends and leaves that to the model."""
+
+import functools
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.tools import BaseTool
+
+from tooldeck import loop
+from tooldeck.agent import history, paging
+from tooldeck.agent.programs import asking, compaction, journal
+from tooldeck.agent.programs.execution import Execution, Running, diverged
+from tooldeck.agent.result import Event
+from tooldeck.agent.run import Run
+from tooldeck.agent.steps import AskAs, ModelRequest
+from tooldeck.programs import reading, values
+from tooldeck.programs.functions import Function, Functions
+from tooldeck.programs.program import Program
+from tooldeck.programs.sandbox import Ending
+from tooldeck.threads.messages import calls_with_results, last_reply, note, results_after, with_note, with_note_replaced
+from tooldeck.threads.notes import Note
+from tooldeck.toolbox import results
+
+log = logging.getLogger("tooldeck")
+
+
+async def take_step(run: Run, request: ModelRequest, ask_as: AskAs) -> tuple[AIMessage | None, bool]:
+    """Return a program's reply, or None if the model is to give one; and whether any has ended. Raises Stopped."""
+    has_ended = False
+    while True:
+        execution = await _brought_up_to_date(run, request)
+        if execution is None:
+            return None, has_ended
+        program = execution.program
+        step = await execution.next(functools.partial(asking.ask_all, run, request, ask_as, program.today))
+        if isinstance(step, AIMessage):
+            return step, has_ended
+        run.state(Running).clear()
+        run.credit("agent")
+        has_ended = True
+        if program.has_template:
+            return await _end_template(run, program, step), True
+        await _end_code(run, program, step)
+
+
+async def cut_handed_over(run: Run) -> None:
+    """Cut the results that the model is about to see. They stay whole for the caller."""
+    for result in journal.rounds_of(journal.handed_over_in(run.work), run.work):
+        if isinstance(result, ToolMessage) and note(result).page is None:
+            cut = await paging.cut(run, result)
+            if cut is not result:
+                facts = replace(note(cut), whole=None, page=str(cut.text))  # its content is the whole
+                run.transcript.merge([with_note_replaced(result, facts)])
+
+
+async def _brought_up_to_date(run: Run, request: ModelRequest) -> Execution | None:
+    """Return the program whose turn it is, having given it the results of all its calls."""
+    messages, running = run.transcript.messages, run.state(Running)
+    position = last_reply(messages)
+    if running.execution and position is not None and running.execution.reply_id == messages[position].id:
+        await running.execution.take(results_after(messages, position))
+        return running.execution
+    running.clear()
+    program, rounds = await _unfinished(run)
+    if program is None:
+        return None
+    functions = await _functions_for(run, request)
+    why = None if rounds else program.why_set_aside(functions)
+    if why:
+        run.warn(f"The program {program.name}.py was set aside, since {why}. Compile it again, or correct its header.")
+        return None
+    execution = running.execution = Execution(run, program, functions)
+    run.on_end(running.clear)
+    if program.has_template:
+        run.credit("program")
+    await execution.begin(rounds)
+    return execution
+
+
+async def _unfinished(run: Run) -> tuple[Program | None, list[BaseMessage]]:
+    """With the rounds that it has had."""
+    work = run.work
+    if not work:
+        return run.settings.program, []
+    placeholder = journal.next_to_run(work)
+    begins = note(placeholder).begins if placeholder else None
+    if begins:
+        program = Program.from_dict(begins)
+        return program, await compaction.recall(run, program.id)
+    position = last_reply(work)
+    if position is None or not journal.is_round(work[position]) or any(map(journal.is_hand_over, work)):
+        return None, []
+    last = note(work[position])
+    if not (last.ran_by and last.program):  # it was a model's code, which has ended
+        return None, []
+    rounds = await compaction.recall(run, last.program)
+    begins = note(rounds[0]).begins
+    if begins is None:
+        raise diverged("Its first calls are no longer among the messages or their checkpoints.")
+    return Program.from_dict(begins), rounds
+
+
+async def _functions_for(run: Run, request: ModelRequest) -> Functions:
+    inventory = await run.inventory(request.tools)
+    # One that returns directly would end the graph under the program.
+    own = [tool for tool in request.tools if isinstance(tool, BaseTool) and not tool.return_direct]
+    return Functions(map(Function.of, [*inventory.tools.values(), *filter(run.settings.scope.allows, own)]))
+
+
+async def _end_template(run: Run, program: Program, ending: Ending) -> AIMessage | None:
+    """Its answer, or else it hands over."""
+    if ending.printed:
+        log.debug("%s.py printed:\n%s", program.name, ending.printed)
+    if _was_no_program(run, program, ending):
+        why = f"it cannot run in the sandbox ({ending.why})" if ending.why else "it made no call and gave no answer"
+        run.warn(f"{program.name}.py was set aside, since {why}. Rename it if it is not the template's program.")
+        return None
+    why, spec = ending.why, run.settings.output
+    if ending.how == "finished":
+        try:
+            answer = await loop.in_thread(spec.from_value, ending.value) if spec else _answer(run, program, ending)
+            return with_note(AIMessage(answer), Note(program=program.id, ran_by="program"))
+        except ValueError as error:
+            why = f"Its value does not fit the output schema: {error}"
+    why = why or "It gave no reason."
+    run.warn(f"The program {program.name}.py handed over to the agent: {why}")
+    run.transcript.merge([journal.hand_over(program.id, why)])
+    return None
+
+
+def _was_no_program(run: Run, program: Program, ending: Ending) -> bool:
+    """A module or a script may have its template's name. That it ran to its end does not make the task done."""
+    did_nothing = ending.value is None if ending.how == "finished" else "ModuleNotFoundError" in ending.why
+    return did_nothing and not run.work and reading.is_ordinary_python(program.source)
+
+
+def _answer(run: Run, program: Program, ending: Ending) -> str:
+    text = values.as_text(ending.value)
+    return text if text.strip() else journal.about_calls(journal.calls_of(program.id, run.work))
+
+
+async def _end_code(run: Run, program: Program, ending: Ending) -> None:
+    """Its result takes the place of the placeholder."""
+    work = run.work
+    placeholder = journal.next_to_run(work)
+    assert placeholder
+    calls = journal.calls_of(program.id, work)
+    if ending.how == "finished":
+        said = [ending.printed.rstrip(), values.as_text(ending.value)]
+        remark = journal.tally(calls)
+    else:
+        said = [ending.printed.rstrip(), ending.why]
+        remark = journal.about_calls(calls) + ("\nThose calls stand, so do not repeat their effects." if calls else "")
+    content = "\n".join(filter(None, said)) or "It had no value, and printed nothing."
+    status = "success" if ending.how == "finished" else "error"
+    result = placeholder.model_copy(update={"content": content, "status": status})
+    result = await paging.cut(run, await loop.in_thread(_with_files_attached, result, calls))
+    facts = replace(note(result), running=False, begins=None, ran=program.id, remarks=[remark, *_shapes_in(calls)])
+    result = with_note_replaced(result, replace(facts, state="failed" if status == "error" else "done"))
+    run.transcript.merge([result])
+    call = next(call for call, found in calls_with_results(work) if found is placeholder)
+    run.emit(Event(type="tool_result", call_id=result.tool_call_id, call=history.describe_call(call, result)))
+
+
+def _with_files_attached(result: ToolMessage, calls: Sequence[journal.Made]) -> ToolMessage:
+    """A tool's file that the program returns or prints reaches the model as that tool's would, and not as base64."""
+    of_servers = [history.describe_call(call, made) for call, made in calls if made and note(made).server]
+    text, attachments = str(result.text), []
+    for file in (file for call in of_servers for file in call.attachments):
+        if file["data"] and file["data"] in text:
+            text = text.replace(file["data"], results.placeholder(file["mime_type"], file["data"]))
+            attachments.append(file)
+    if not attachments:
+        return result
+    return with_note(result, Note(has_files=True)).model_copy(
+        update={"content": text, "artifact": {"attachments": attachments}}
+    )
+
+
+def _shapes_in(calls: Sequence[journal.Made]) -> list[str]:
+    """The latest of each tool."""
+    shapes = {call["name"]: shape for call, result in calls if result and (shape := note(result).shape)}
+    return list(shapes.values())

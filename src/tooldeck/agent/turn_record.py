@@ -1,0 +1,111 @@
+"""Writes a turn's record as it begins and ends, and tidies up after a turn that never ended. `turn.py` reads it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal
+
+from langchain_core.messages import AIMessage, ToolCall, ToolMessage
+
+from tooldeck.agent import ledger
+from tooldeck.agent.budget import counters_read_off
+from tooldeck.agent.partial_reply import PartialReply
+from tooldeck.agent.result import Result
+from tooldeck.agent.run import Run
+from tooldeck.threads.messages import current_turn, is_task, note, open_calls, with_note
+from tooldeck.threads.notes import Counters, Note, StoredPause
+from tooldeck.threads.transcript import StoredTranscript
+
+StopCause = Literal["request", "shutdown"]
+
+_SHUT_DOWN = "The server shut down, so the run was stopped. Send the task again."
+_PASSED_OVER = "Interrupted: the user sent a new message instead of approving this call, so it was not run."
+_NOT_RUN = "Interrupted: the turn ended first, so this call was not run. It changed nothing."
+
+
+def begin(run: Run, transcript: StoredTranscript) -> None:
+    """Record what is known of the latest turn as it starts, or is taken up again."""
+    thread, filled, record = transcript.thread, run.settings.filled, transcript.record
+    if filled and not thread.title and sum(map(is_task, transcript.messages)) == 1:
+        thread.title = filled.title
+    thread.status, thread.pause = "unfinished", None
+    transcript.record = replace(record, recorded=False, task=record.task or (filled.to_stored() if filled else None))
+    add_warnings(transcript, run.warnings)
+
+
+def add_warnings(transcript: StoredTranscript, warnings: Sequence[str]) -> None:
+    """Add to the warnings of the latest turn's earlier parts."""
+    record = transcript.record
+    transcript.record = replace(record, warnings=list(dict.fromkeys([*record.warnings, *warnings])))
+
+
+def end(run: Run, transcript: StoredTranscript, result: Result, pause: StoredPause | None = None) -> None:
+    """Record how the latest turn ended, and keep what was streamed of a reply that never did."""
+    transcript.thread.status, transcript.thread.pause = result.status, pause
+    add_warnings(transcript, result.warnings)
+    transcript.record = replace(
+        transcript.record,
+        recorded=True,
+        status=result.status,
+        stopped=False,
+        error=result.error,
+        error_code=result.error_code,
+        usage=result.usage.to_dict(),
+        output=replace(result, tool_calls=[]).to_dict()["output"],
+        pauses=transcript.record.pauses + bool(pause),
+    )
+    if result.status in ("error", "limit") and result.error_code != "filtered":
+        _keep_partial_reply(run.state(PartialReply), transcript)
+
+
+def end_cancelled(run: Run, transcript: StoredTranscript, cause: StopCause | None) -> None:
+    """Record that the latest turn was cancelled. `cause` is known for a run that outlives its request."""
+    result = run.so_far()
+    if cause != "request":  # nobody is there to hear of a call whose outcome is unknown, so the next turn says it
+        result = replace(result, warnings=run.warnings)
+    if cause == "shutdown":
+        result = replace(result, error=_SHUT_DOWN, error_code="unavailable")
+    end(run, transcript, result)
+    transcript.thread.status = "unfinished"
+    transcript.record = replace(transcript.record, status="unfinished", stopped=cause == "request")
+
+
+def counters_of(transcript: StoredTranscript, *, are_limits_new: bool) -> Counters:
+    """Return what the latest turn has used. With `are_limits_new`, its steps and time start again."""
+    counters = transcript.thread.counters
+    if counters is None:  # an earlier format stored them only with a pause
+        counters = counters_read_off(current_turn(transcript.messages))
+        if transcript.record.recorded:
+            counters["usage"] = transcript.record.usage
+    return {**counters, "steps": 0, "seconds": 0} if are_limits_new else counters
+
+
+def loose_ends(transcript: StoredTranscript) -> list[ToolMessage]:
+    """Make the results of the calls that the last turn left open, for a new turn to begin after."""
+    sent = transcript.sent
+    unsent = [_unsent_result(call, transcript) for call in open_calls(transcript.messages) if call["id"] not in sent]
+    return [*ledger.unknown_results(transcript.messages, sent), *unsent]
+
+
+def warnings_left_by(transcript: StoredTranscript, *, unless_told: bool = False) -> list[str]:
+    """Return a warning for each call that the last turn sent and left open. Whoever stopped a turn was told then."""
+    unknown = ledger.unknown_results(transcript.messages, transcript.sent)
+    if unknown and unless_told and transcript.record.stopped:
+        return []
+    return [ledger.warning_about(note(result).tool or "") for result in unknown]
+
+
+def _unsent_result(call: ToolCall, transcript: StoredTranscript) -> ToolMessage:
+    pause = transcript.thread.pause
+    shown = next((it for it in (*pause.pending, *pause.approved) if it["id"] == call["id"]), None) if pause else None
+    result = ToolMessage(_PASSED_OVER if shown else _NOT_RUN, tool_call_id=call["id"], status="error")
+    server, tool = (shown["server"], shown["tool"]) if shown else ledger.names_in(call)
+    return with_note(result, Note(state="unsent", interrupted=True, server=server, tool=tool))
+
+
+def _keep_partial_reply(partial: PartialReply, transcript: StoredTranscript) -> None:
+    """Store it as a reply, so that the model sees it in the next turn. A run that takes this turn up is not sent it."""
+    unheard = transcript.messages[partial.start_in(transcript.messages) :]
+    has_ended = any(isinstance(message, AIMessage) and not note(message).rejected for message in unheard)
+    if (partial.text or partial.thoughts) and not has_ended:
+        facts = Note(incomplete=True, thought="".join(partial.thoughts))
+        transcript.merge([with_note(AIMessage("".join(partial.text)), facts)])

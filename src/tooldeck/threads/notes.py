@@ -1,0 +1,293 @@
+"""Every key that tooldeck stores with a conversation, and how those of earlier formats are upgraded as they are read.
+
+A `Note` goes with a message, a `TurnRecord` with a task, and the rest in the thread's own row. All are plain JSON when
+stored, so that a parent graph's checkpointer can keep them too.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Literal, NotRequired, Self, TypedDict
+
+from tooldeck.config.entry import Effect
+from tooldeck.jsontypes import Json, JsonObject
+
+NOTE_KEY = "tooldeck"  # in a message's response_metadata
+RECORD_KEY = "tooldeck_turn"  # in a task's response_metadata; a task has no Note, which is how it is told to be one
+FILES_KEY = "files"  # in a task's additional_kwargs
+
+RanBy = Literal["agent", "program", "both"]
+CallState = Literal[
+    "waiting",  # for its turn, or for a decision
+    "sent",  # it is written down, and has no result yet
+    "done",
+    "failed",  # its tool or its server reported an error
+    "unknown",  # it was sent and no result came, so it may or may not have had effects
+    "denied",  # by whoever was asked to approve it
+    "unsent",  # tooldeck refused it, or the turn ended before it was sent
+    "duplicate",  # it was not sent, because the task had done the same already
+]
+
+
+class Counters(TypedDict):
+    """What a run has used, for whoever takes it up."""
+
+    steps: int
+    seconds: float
+    usage: JsonObject  # the fields of a Usage
+    has_fallen_back: NotRequired[bool]  # the fallback model has taken over for good
+
+
+class SentCall(TypedDict):
+    """What is written down about a call before it is sent."""
+
+    server: str
+    tool: str
+    effect: NotRequired[Effect]  # since format 3
+    fingerprint: NotRequired[str]  # of its tool and arguments; since format 3
+    edited: NotRequired[JsonObject]  # its arguments, if whoever approved it changed them
+
+
+class Claim(TypedDict):
+    """That note, as a parent graph's checkpointer keeps it."""
+
+    token: str  # tells the process that wrote it from another that resumed the graph at the same time
+    call: SentCall
+
+
+class RetriedWrite(TypedDict):
+    """A write made in a subgraph's later attempt, kept with the outermost graph's checkpoint; since format 3."""
+
+    task: str  # a digest of the task and of the node that had it
+    attempt: list[int]  # the numbers of the subgraphs around it
+    call: JsonObject  # its `id`, `name` and `args`
+    sent: SentCall
+    state: CallState
+    result: str
+
+
+class WaitingCall(TypedDict):
+    """A call that a paused thread waits at."""
+
+    id: str
+    server: str
+    tool: str
+    arguments: JsonObject
+    reason: NotRequired[str]  # why a person must see it
+
+
+class Summary(TypedDict):
+    """What a model is sent in place of a conversation's oldest turns."""
+
+    text: str
+    until: int  # the position of the first message that it does not cover
+
+
+class NotedSummary(TypedDict):
+    """A summary among a parent graph's messages, whose positions may change."""
+
+    text: str
+    through: str | None  # the id of the last message that it covers
+
+
+class FileRecord(TypedDict):
+    """A file that came with a task. Its content follows the task's text, which is the message's first block."""
+
+    name: str
+    digest: NotRequired[str]  # of its content; since format 3
+    result_id: NotRequired[str]  # under which the rest can be read, if the message has only its first page
+    whole: NotRequired[str]  # its whole text then, in a thread; since format 3
+
+
+class FilledTemplate(TypedDict):
+    """The template that a task was made from."""
+
+    template: str
+    variables: dict[str, str]
+    added: str | None  # the words that came with it
+
+
+class AskedQuestion(TypedDict):
+    """A question that a server asked during a turn. The answer is not kept."""
+
+    question: JsonObject
+    state: Literal["open", "answered", "declined"]
+    reason: NotRequired[str | None]  # why it was declined, unless by the user
+    after: str  # the id of the call that had last begun
+
+
+class Origin(TypedDict):
+    """Where a run paused. A server's name means another server in another config."""
+
+    folder: str
+    config: str | None
+    servers: dict[str, str]  # a fingerprint of each waiting call's entry, by its name
+
+
+@dataclass(frozen=True, kw_only=True)
+class Note:
+    """What tooldeck records about a message. Only the fields that differ from their defaults are stored."""
+
+    # On what tooldeck itself says to the model:
+    correction: bool = False  # it tells the model what was wrong with a reply
+    filler: bool = False  # it is there only because providers want the user and the model to take turns
+
+    # On a reply:
+    model: str | None = None  # which model wrote it
+    rejected: bool = False  # it was not accepted, and nothing in it ran
+    incomplete: bool = False  # it was cut short, or declines the task, so it is no answer
+    turn_refused: bool = False  # a provider's filter refused its turn, which later requests leave out
+    refused_call: str | None = None  # the host's words, if it refused the model's own call
+    written_call: Literal["meant", "perhaps"] | None = None  # its text looks like a tool call
+    guessed: Sequence[str] = ()  # the tools that it called wrongly without having seen their definitions
+    replaced_ids: Sequence[str | None] = ()  # the ids that its calls came with, where those were taken
+    follows: str | None = None  # a digest of the request, to which Claude ties its thoughts
+    thought: str = ""  # what was streamed of its reasoning, if it never ended
+    summary: NotedSummary | None = None  # made during its step, in a run that has no thread
+    estimated_tokens: int = 0  # if its provider counted none; written only up to format 2
+
+    # On a result:
+    state: CallState | None = None
+    effect: Effect | None = None  # since format 3
+    fingerprint: str | None = None  # of the tool and arguments of a call that was sent; since format 3
+    server: str = ""  # empty for the user's own tool
+    tool: str | None = None  # its server's name for it
+    edited: JsonObject | None = None  # the arguments that it ran with, if whoever approved it changed them
+    interrupted: bool = False  # the turn ended before any result came, so its text is tooldeck's
+    seconds: float = 0  # up to format 2, on replies as well
+    session: str | None = None  # the id of the session that it went to, by which a restart is noticed
+    question_declined: bool = False  # its server asked something meanwhile, while another run was using it
+    remarks: Sequence[str] = ()  # what the model is told after its text
+    advice: str | None = None  # what a model that repeats itself is told after that
+    defined: str | None = None  # the tool whose definition it gives, in place of running a guess
+    has_files: bool = False  # its artifact has attachments, though it is no server's
+
+    # On a result that was too long for the model:
+    cut: bool = False
+    digest: str | None = None  # of the whole text; on a program's round, of the calls that it asked for
+    result_id: str | None = None  # under which the rest can be read
+    whole: str | None = None  # the whole text, in a thread
+    page: str | None = None  # what the model is sent, if the content itself is whole
+
+    # On a program's messages; see agent/programs/journal.py:
+    program: str | None = None  # the program's id. The model did not write such a message, and is seldom sent it.
+    ran_by: RanBy | None = None  # on those of a template's program; "both" on its hand-over
+    round: int | None = None  # on a reply that holds its calls, counted from 0
+    begins: JsonObject | None = None  # the program itself, on its first round or on the result of its `run_code`
+    running: bool = False  # the result of a `run_code` is a placeholder until the program ends
+    ran: str | None = None  # the program's id, on that result afterwards
+    answers: str | None = None  # as JSON, what the model answered to its questions before this round
+    earlier: str | None = None  # the id of the parent's checkpoint that has the rounds before this one
+    value: str | None = None  # as JSON, what it gets of a result, where the text does not say
+    shape: str | None = None  # that value's shape, in words for the model
+    today: str | None = None  # the run's date, on a result that is recorded for compiling
+    spent: Counters | None = None  # after its questions; written only up to format 2
+
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Json]) -> Self:
+        """Read a note. It is done for every message at every step, so the absent fields stay the class's own."""
+        read = object.__new__(cls)
+        vars(read).update(stored)
+        return read
+
+    def to_stored(self) -> JsonObject:
+        """Return the fields that differ from their defaults."""
+        return {name: value for name, value in vars(self).items() if value != _NOTE_DEFAULTS.get(name, value)}
+
+
+_NOTE_DEFAULTS = {known.name: known.default for known in fields(Note)}
+
+
+def upgraded_result(stored: Mapping[str, Json], text: object, *, is_error: bool) -> JsonObject:
+    """Give a `state` to a result that has none: one of format 1 or 2, or one that tooldeck did not make."""
+    failure = stored.get("failure")
+    if is_error and failure is None and isinstance(text, str):  # format 1 has only its words
+        if text.startswith("Interrupted: the user sent a new message"):
+            failure = "interrupted"
+        elif text.startswith("The user denied this call"):
+            failure = "denied"
+    state: CallState = "failed" if is_error else "done"
+    if stored.get("outcome_unknown"):
+        state = "unknown"
+    elif failure in ("denied", "interrupted"):
+        state = "denied" if failure == "denied" else "unsent"
+    return {**stored, "state": state, "interrupted": failure == "interrupted"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class TurnRecord:
+    """What a turn's messages do not say. It is kept with the task, the one message that every turn has."""
+
+    recorded: bool = True  # the ending below is known; it is not while the turn runs, or after a kill
+    status: str = "unfinished"  # or the status of its Result
+    stopped: bool = False  # by a request to stop it
+    error: str | None = None
+    error_code: str | None = None
+    warnings: Sequence[str] = ()
+    usage: JsonObject = field(default_factory=dict)  # the fields of a Usage
+    output: Json = None  # the structured answer
+    task: FilledTemplate | None = None
+    questions: Sequence[AskedQuestion] = ()
+    pauses: int = 0  # how often it has paused; since format 3
+
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Json]) -> Self:
+        """Read a record, without any key that it does not know."""
+        return cls(**{known.name: stored[known.name] for known in fields(cls) if known.name in stored})
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredPause:
+    """What a resume needs. The fields that have defaults came with format 2."""
+
+    pending: Sequence[WaitingCall]  # the calls that wait for a decision
+    origin: Origin
+    approved: Sequence[WaitingCall] = ()  # those that wait only for the calls ahead of them
+    # The run's settings:
+    prompt: str
+    max_steps: int
+    timeout: float | None
+    servers: Sequence[str]  # those that its template needs
+    schema: JsonObject | None  # of its structured answer
+    subject: str = ""
+    scope: JsonObject = field(default_factory=dict)
+    max_total_tokens: int | None = None
+    code: bool | None = None
+    is_recorded: bool = False
+    in_program: bool = False  # a template's program made the calls, so going on may need no model
+
+
+@dataclass
+class Thread:
+    """A conversation, without its messages. The fields from `pause` on share the column `turn`."""
+
+    id: str
+    title: str = ""
+    status: str = "unfinished"  # or the status of its last Result
+    updated: float = 0
+    pause: StoredPause | None = None
+    sent: dict[str, SentCall] | None = None  # the latest reply's calls that were written down, by id; since format 2
+    counters: Counters | None = None  # of its last turn; up to format 2, only a pause had them
+    summary: Summary | None = None
+    short_summary: Summary | None = None  # for a request that a provider refuses as too long; since format 3
+
+    @property
+    def pending(self) -> Sequence[WaitingCall]:
+        """The calls that wait for a decision."""
+        return self.pause.pending if self.pause else ()
+
+    def turn_column(self) -> JsonObject:
+        """Return what is stored in the column `turn`."""
+        others = {name: getattr(self, name) for name in _BESIDE_THE_PAUSE if getattr(self, name) is not None}
+        return {**(vars(self.pause) if self.pause else {}), **others}
+
+    def read_turn_column(self, stored: Mapping[str, Json]) -> None:
+        """Take the fields from that column. Raises TypeError if a pause lacks any."""
+        for name in _BESIDE_THE_PAUSE:
+            setattr(self, name, stored.get(name))
+        self.counters = self.counters or stored.get("spent")
+        if self.status == "paused":
+            given = {known.name: stored[known.name] for known in fields(StoredPause) if known.name in stored}
+            self.pause = StoredPause(**given)
+
+
+_BESIDE_THE_PAUSE = ("sent", "counters", "summary", "short_summary")

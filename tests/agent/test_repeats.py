@@ -1,0 +1,227 @@
+"""No write is sent twice, whether or not it needed approval: not by the model, a middleware or a parent's retry."""
+
+import asyncio
+import itertools
+import sqlite3
+from collections import Counter
+from typing import TypedDict
+
+import pytest
+from langchain.agents.middleware import before_model, wrap_model_call, wrap_tool_call
+from langchain_core.messages import RemoveMessage, ToolMessage
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command, RetryPolicy
+from support.model import call, script
+from support.servers import busy, lines
+
+import tooldeck
+from tooldeck import Agent, ConfigError
+from tooldeck.threads.databases import Sqlite
+
+pytestmark = pytest.mark.usefixtures("model")
+
+THREAD = {"configurable": {"thread_id": "1"}}
+RETRY = RetryPolicy(initial_interval=0, jitter=False, retry_on=Exception)
+HANGS = call("work", tag="a", after="never")
+IMPATIENT = {"s": busy(toolTimeout=0.3)}
+
+
+class State(TypedDict, total=False):
+    answer: str
+
+
+def sent():
+    return Counter(line.split()[0] for line in lines("ledger") if line.endswith(" began"))
+
+
+def work(*tags):
+    return script(*([call("pay" if tag.startswith("pay") else "work", tag=tag)] for tag in tags))
+
+
+def graph_of(node, schema=State, **options):
+    return StateGraph(schema).add_node("n", node, **options).add_edge(START, "n")
+
+
+def failing_once_after(tag):
+    failures = [ConnectionError()]
+
+    @wrap_model_call
+    def fail_once(request, handler):
+        if request.messages[-1].text == tag and failures:
+            raise failures.pop()
+        return handler(request)
+
+    return [fail_once]
+
+
+def answer_of(result):
+    if not result.ok:
+        raise RuntimeError(result.error)
+    return {"answer": result.answer}
+
+
+class TestAfterATimeOut:
+    def test_the_model_cannot_send_it_again_but_may_repeat_a_read(self):
+        look = call("look", tag="b", after="never")
+        result = tooldeck.run(script([HANGS], [HANGS], [look], [look]), IMPATIENT)
+        assert sent() == {"a": 1, "b": 2}
+        assert [made.outcome_unknown for made in result.tool_calls] == [True, False, False, False]
+
+    def test_an_amount_written_another_way_is_the_same_call(self):
+        tooldeck.run(script(*([call("work", tag="a", after="never", times=times)] for times in (1, 1.0))), IMPATIENT)
+        assert sent() == {"a": 1}
+
+    def test_a_middleware_that_rewrites_the_result_hides_nothing(self, model):
+        @wrap_tool_call
+        def wrap(request, handler):
+            return ToolMessage(f"<result>{len(handler(request).text)}</result>", tool_call_id=request.tool_call["id"])
+
+        first, _ = tooldeck.run(script([HANGS], [HANGS]), IMPATIENT, middleware=[wrap]).tool_calls
+        assert (sent(), first.outcome_unknown, first.is_error) == ({"a": 1}, True, True)
+        assert "outcome of this call is unknown" in model.requests[1]["messages"][-1]["content"]
+
+    def test_a_middleware_that_retries_does_not_send_it_again(self):
+        @wrap_tool_call
+        def retry(request, handler):
+            return [handler(request) for _ in range(3)][-1]
+
+        (made,) = tooldeck.run(script([HANGS]), IMPATIENT, middleware=[retry]).tool_calls
+        assert (sent(), made.outcome_unknown) == ({"a": 1}, True)
+
+    def test_a_parent_remembers_it_over_a_pause_though_its_message_was_replaced(self):
+        @before_model
+        def scrub(state, runtime):
+            last = state["messages"][-1]
+            if last.type == "tool":
+                return {"messages": [RemoveMessage(last.id), ToolMessage("gone", tool_call_id=last.tool_call_id)]}
+            return None
+
+        with Agent(IMPATIENT, middleware=[scrub]) as agent:
+            graph = graph_of(agent.graph, MessagesState).compile(InMemorySaver())
+            graph.invoke({"messages": [script([HANGS], [call("pay", tag="b")], [HANGS])]}, THREAD)
+            graph.invoke(Command(resume=True), THREAD)
+        assert sent() == {"a": 1, "b": 1}
+
+    def test_a_later_turn_sends_it_again_only_if_a_person_approves_that(self):
+        with Agent(IMPATIENT, approve=True) as agent:
+            agent.run(script([HANGS]), thread_id="t")
+            (waiting,) = agent.run(script([HANGS]), thread_id="t").pending
+            assert "outcome is unknown" in waiting.reason and sent() == {"a": 1}
+            assert agent.threads.get("t").turns[-1]["items"][0]["reason"] == waiting.reason
+            assert agent.resume("t", {waiting.id: True}).ok and sent() == {"a": 2}
+
+    def test_the_user_s_own_tool_is_not_called_again(self):
+        calls = []
+
+        def post(text: str) -> str:
+            """Post it."""
+            calls.append(text)
+            raise TimeoutError
+
+        result = tooldeck.run(script(*[[call("post", text="a")]] * 2), {}, tools=[post])
+        assert (calls, result.tool_calls[0].outcome_unknown) == (["a"], True)
+
+
+def test_a_write_that_is_known_to_be_done_may_be_made_again():
+    assert tooldeck.run(work("a", "a"), {"s": busy()}).ok and sent() == {"a": 2}
+
+
+def test_only_the_note_of_a_write_waits_for_the_disk(monkeypatch):
+    statements, connect = [], Sqlite._connect
+
+    def traced(self):
+        connection: sqlite3.Connection = connect(self)
+        connection.set_trace_callback(lambda sql: statements.append((sql, sent().total())))
+        return connection
+
+    monkeypatch.setattr(Sqlite, "_connect", traced)
+    tooldeck.run(script([call("look", tag="a")], [call("work", tag="b")]), {"s": busy()}, thread_id="t")
+    assert [calls_before for sql, calls_before in statements if sql.endswith("FULL")] == [1]
+
+
+def test_idempotent_refuses_another_task_or_other_files():
+    with Agent({}) as agent:
+        options = {"thread_id": "t", "idempotent": True}
+        answer = agent.run("One", files=[("a.txt", b"1")], **options).answer
+        assert agent.run("One", files=[("a.txt", b"1")], **options).answer == answer
+        for task, content in [("Two", b"1"), ("One", b"2")]:
+            with pytest.raises(ConfigError, match="has another task"):
+                agent.run(task, files=[("a.txt", content)], **options)
+
+
+@pytest.mark.parametrize("saver", [None, InMemorySaver])
+@pytest.mark.parametrize("is_async", [False, True])
+class TestUnderARetryPolicy:
+    @pytest.fixture
+    def retried(self, saver, is_async):
+        def invoke(node, schema=State, given=None):
+            graph = graph_of(node, schema, retry_policy=RETRY).compile(saver and saver())
+            given = given or {}
+            return asyncio.run(graph.ainvoke(given, THREAD)) if is_async else graph.invoke(given, THREAD)
+
+        return invoke
+
+    @pytest.fixture
+    def agent(self):
+        with Agent({"s": busy()}, middleware=failing_once_after("a")) as made:
+            yield made
+
+    @pytest.mark.parametrize("depth", [1, 2])
+    def test_on_a_subgraph_further_out(self, depth, retried, agent):
+        node = agent.as_node(lambda _: work("a", "b"))
+        for _ in range(depth):
+            node = graph_of(node).compile()
+        assert (retried(node)["answer"], sent()) == ("a\nb", {"a": 1, "b": 1})
+
+    def test_when_a_later_node_of_the_subgraph_fails(self, retried):
+        failures = [ConnectionError()]
+
+        def flaky(state):
+            if failures:
+                raise failures.pop()
+
+        with Agent({"s": busy()}) as agent:
+            inner = graph_of(agent.graph, MessagesState).add_node("flaky", flaky).add_edge("n", "flaky").compile()
+            state = retried(inner, MessagesState, {"messages": [work("a")]})
+        assert (state["messages"][-1].text, len(state["messages"]), sent()) == ("a", 4, {"a": 1})
+
+    @pytest.mark.parametrize("thread_id", [None, "t"])
+    def test_around_agent_run(self, thread_id, retried, agent):
+        state = retried(lambda _: answer_of(agent.run(work("a", "b"), thread_id=thread_id)))
+        assert (state["answer"], sent()) == ("a\nb", {"a": 1, "b": 1})
+
+    def test_around_a_one_shot_call(self, retried):
+        middleware = failing_once_after("a")
+        retried(lambda _: answer_of(tooldeck.run(work("a", "b"), {"s": busy()}, middleware=middleware)))
+        assert sent() == {"a": 1, "b": 1}
+
+    def test_around_a_run_that_pauses_and_is_resumed(self, retried, agent):
+        def node(state):
+            result = agent.run(work("pay", "a", "b"))
+            return answer_of(agent.resume(result.thread_id) if result.pending else result)
+
+        assert (retried(node)["answer"], sent()) == ("pay\na\nb", {"pay": 1, "a": 1, "b": 1})
+
+    def test_around_a_task_that_varies(self, retried, agent, model):
+        numbers = itertools.count()
+        state = retried(lambda _: answer_of(agent.run(f"Try {next(numbers)}. {work('a', 'b', 'a')}")))
+        assert state["answer"].startswith("a\n[An earlier attempt made this same call") and sent() == {"a": 2, "b": 1}
+        assert 's__work {"tag": "a"}' in model.requests[-1]["messages"][0]["content"]
+
+    def test_but_a_subgraph_that_is_called_twice_does_its_work_twice(self, retried):
+        with Agent({"s": busy()}) as agent:
+            inner = graph_of(agent.as_node(lambda _: work("a"))).compile()
+            retried(lambda state: [inner.invoke(state), inner.invoke(state), agent.run(work("a"))][0])
+        assert sent() == {"a": 3}
+
+
+def test_a_pause_in_a_subgraph_s_second_attempt_repeats_none_of_its_writes():
+    with Agent({"s": busy()}, middleware=failing_once_after("a")) as agent:
+        first, second = (agent.as_node(lambda _, tags=tags: work(*tags)) for tags in (["a", "b"], ["c", "pay"]))
+        inner = graph_of(first).add_node("second", second).add_edge("n", "second").compile()
+        graph = graph_of(inner, retry_policy=RETRY).compile(InMemorySaver())
+        state = graph.invoke({}, THREAD)
+        while "__interrupt__" in state:
+            state = graph.invoke(Command(resume=True), THREAD)
+    assert sent() == {"a": 1, "b": 1, "c": 1, "pay": 1}

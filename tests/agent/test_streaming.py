@@ -1,0 +1,84 @@
+import threading
+
+import pytest
+from langchain_core.messages import AIMessage
+from support.model import delta, event_stream, gated, opening
+
+from tooldeck import Agent
+from tooldeck.threads import thoughts
+
+SPLITS = [
+    ("<think>Bergen?</think>\n\nOslo", "Bergen?", "Oslo"),
+    ("\n<thinking>Bergen?</thinking> Oslo\n", "Bergen?", "Oslo"),
+    ("◁think▷Bergen?◁/think▷Oslo", "Bergen?", "Oslo"),
+    ("[THINK]Bergen?[/THINK][1, 2]", "Bergen?", "[1, 2]"),
+    ("<think></think><think>Bergen?</think>Oslo", "Bergen?", "Oslo"),
+    ("Bergen?\n</think>\n\nOslo", "Bergen?", "Oslo"),
+    ("Bergen?</think>Oslo", "Bergen?", "Oslo"),
+    (
+        "<|channel|>analysis<|message|>Bergen?<|end|><|start|>assistant<|channel|>final<|message|>Oslo",
+        "Bergen?",
+        "Oslo",
+    ),
+    *[
+        (answer, "", answer)
+        for answer in (
+            "Strip the </think> tag.",
+            "Split at `</think>`.",
+            "```\nsome\n</think>\n```",
+            "Qwen writes <think>this</think> first.",
+            "1 < 2, and [1] > [0]",
+            '{"city": "Oslo"}',
+        )
+    ],
+]
+
+
+def said(events, kind):
+    return "".join(event.text for event in events if event.type == kind)
+
+
+@pytest.mark.parametrize(("text", "thought", "answer"), SPLITS)
+def test_thoughts_are_kept_apart_however_they_are_cut(text, thought, answer, model, monkeypatch):
+    monkeypatch.setattr("tooldeck.agent.streaming._FIRST_MOMENT", 60)
+    assert thoughts.split(text) == (thought, answer)
+    for size in (1, 4, len(text), None):
+        pieces = [delta(content=text[start : start + (size or 999)]) for start in range(0, len(text), size or 999)]
+        model.replies = [event_stream(*pieces, delta("stop"))]
+        with Agent({}, streaming=size is not None) as agent:
+            events = list(agent.stream("go"))
+        assert (said(events, "reasoning").strip(), said(events, "token")) == (thought, answer)
+        assert events[-1].result.answer == answer
+
+
+@pytest.mark.parametrize("field", ["reasoning_content", "reasoning"])
+def test_thoughts_in_a_field(field, model):
+    model.replies = [event_stream(delta(**{field: "Ber"}), delta(**{field: "gen?"}), delta("stop", content="Oslo"))]
+    with Agent({}) as agent:
+        events = list(agent.stream("go"))
+    assert (said(events, "reasoning"), said(events, "token")) == ("Bergen?", "Oslo")
+
+
+@pytest.mark.parametrize("block", [{"type": "reasoning", "reasoning": "Hm"}, {"type": "thinking", "thinking": "Hm"}])
+def test_thoughts_in_blocks(block):
+    assert thoughts.beside_text(AIMessage([block, {"type": "text", "text": "Oslo"}])) == "Hm"
+
+
+def test_an_unopened_thought_is_retracted_once_and_expected_from_then_on(model):
+    with Agent({}) as agent:
+        kinds = []
+        for _ in range(2):
+            gate = threading.Event()
+            model.replies = [gated("Bergen?", gate, delta(content="</think>\n"), delta("stop", content="Oslo"))]
+            kinds.append([(event.type, event.text) for event in opening(gate, agent.stream("go"))][:-1])
+    assert kinds[1] == [("reasoning", "Bergen?"), ("token", "Oslo")]
+    assert kinds[0] == [("token", "Bergen?"), ("retract", "Bergen?"), *kinds[1]]
+
+
+@pytest.mark.parametrize("ending", [[delta("error")], []], ids=["rejected", "dropped"])
+def test_text_that_is_rejected_after_it_was_shown_is_retracted(model, ending):
+    gate = threading.Event()
+    model.replies = [gated("Half an", gate, *ending)]
+    with Agent({}) as agent:
+        events = [(event.type, event.text) for event in opening(gate, agent.stream("whole"))]
+    assert events[:-1] == [("token", "Half an"), ("retract", "Half an"), ("token", "whole")]
