@@ -22,7 +22,7 @@ from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.models.calls import new_id
 from tooldeck.text import count_tokens, shortened
 from tooldeck.threads.messages import start_of_turn
-from tooldeck.toolbox.fitting import fit
+from tooldeck.toolbox.coercion import fit
 from tooldeck.validation import Schema
 
 __all__ = ["ScriptError", "ScriptedModel", "call"]

@@ -16,7 +16,7 @@ from tooldeck.agent.result import PendingCall
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.text import digest_of
-from tooldeck.toolbox.fitting import fit
+from tooldeck.toolbox.coercion import fit
 from tooldeck.toolbox.tool import McpTool
 
 DENIED = "The user denied this call, so it was not run."

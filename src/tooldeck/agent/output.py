@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from tooldeck import loop
 from tooldeck.errors import ConfigError, describe
 from tooldeck.jsontypes import Json, JsonObject
-from tooldeck.toolbox.fitting import fit
+from tooldeck.toolbox.coercion import fit
 from tooldeck.toolbox.schemas import SchemaTooLarge, normalise
 
 if TYPE_CHECKING:

@@ -27,7 +27,7 @@ from tooldeck.programs.sandbox import Reply, Request
 from tooldeck.prompts.template import Template
 from tooldeck.secrets import Secrets, is_secret_name
 from tooldeck.text import encodable
-from tooldeck.toolbox.fitting import fit
+from tooldeck.toolbox.coercion import fit
 from tooldeck.toolbox.names import alias
 from tooldeck.toolbox.tool import MAY_HAVE_RUN
 

@@ -51,7 +51,7 @@ class ChatModel(BridgedModel, BaseChatOpenAI):
     @property
     def warnings(self) -> list[str]:
         """Of the settings that the model has refused."""
-        return self.host.lessons.warnings
+        return self.host.learned_quirks.warnings
 
     async def close(self) -> None:
         """On our loop."""

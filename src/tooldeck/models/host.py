@@ -16,7 +16,7 @@ from tooldeck.errors import printable
 from tooldeck.jsontypes import JsonObject
 from tooldeck.models import refusals, responses
 from tooldeck.models.completion import choice_in
-from tooldeck.models.lessons import Lessons
+from tooldeck.models.learned_quirks import LearnedQuirks
 from tooldeck.models.providers import Api, Provider
 
 MOST_BYTES = 64_000_000  # of one reply; 128,000 tokens take about half of that when streamed
@@ -38,7 +38,7 @@ class Host:
     def __init__(self, provider: Provider) -> None:
         self.provider = provider
         self.client = _client_for(provider)
-        self.lessons = Lessons()
+        self.learned_quirks = LearnedQuirks()
         self._apis = provider.apis  # those still to be tried, the likeliest first
 
     async def pieces(
@@ -91,11 +91,11 @@ class Host:
 
     async def _settle_on(self, api: Api, payload: JsonObject, *, stream: bool) -> tuple[Api, httpx.Response]:
         while True:
-            body = self.lessons.apply(payload, stream=stream)
+            body = self.learned_quirks.apply(payload, stream=stream)
             try:
                 response = await self._post(api, body)
             except errors.ModelInvalidRequestError as error:
-                if not self.lessons.learn(str(error), body):
+                if not self.learned_quirks.learn(str(error), body):
                     raise
             else:
                 self._apis = (api,)

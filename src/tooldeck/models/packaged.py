@@ -18,7 +18,7 @@ from tooldeck.errors import ConfigError, describe
 from tooldeck.jsontypes import JsonObject
 from tooldeck.models import causes, claude
 from tooldeck.models.bridge import BridgedModel
-from tooldeck.models.lessons import left_out
+from tooldeck.models.learned_quirks import left_out
 from tooldeck.models.providers import Provider
 
 _SAMPLING = ("temperature", "top_p")

@@ -14,8 +14,8 @@ from tooldeck.config.entry import ServerEntry
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.text import count_tokens
 from tooldeck.toolbox import names, policy, schemas
+from tooldeck.toolbox.coercion import fit
 from tooldeck.toolbox.diagnosis import NotDelivered, Rejected, ServerError
-from tooldeck.toolbox.fitting import fit
 from tooldeck.toolbox.hiding import about_hidden, secrets_of
 from tooldeck.toolbox.results import Outcome, to_outcome
 

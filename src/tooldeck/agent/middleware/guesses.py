@@ -14,7 +14,7 @@ from tooldeck.agent.run import Run
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
 from tooldeck.threads.messages import current_turn, note, with_note
-from tooldeck.toolbox.fitting import can_fit
+from tooldeck.toolbox.coercion import can_fit
 from tooldeck.toolbox.inventory import Inventory
 from tooldeck.toolbox.tool import McpTool
 

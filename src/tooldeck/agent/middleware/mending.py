@@ -20,7 +20,7 @@ from tooldeck.text import encodable
 from tooldeck.threads import thoughts
 from tooldeck.threads.messages import answer_in, with_note
 from tooldeck.toolbox import scope
-from tooldeck.toolbox.fitting import fit
+from tooldeck.toolbox.coercion import fit
 from tooldeck.toolbox.tool import McpTool
 
 Offered = Mapping[str, BaseTool | JsonObject]

@@ -22,7 +22,7 @@ def left_out(setting: str, value: Json) -> str:
     return f"The model does not take {setting}={value}, so it was left out."
 
 
-class Lessons:
+class LearnedQuirks:
     """What one model's refusals have said about it."""
 
     def __init__(self) -> None:

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tooldeck.toolbox.fitting import fit
+from tooldeck.toolbox.coercion import fit
 from tooldeck.toolbox.schemas import normalise
 from tooldeck.validation import Schema
 
