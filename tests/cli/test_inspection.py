@@ -82,10 +82,11 @@ def test_tools_and_call():
     )
     listed = json.loads(tooldeck("tools", "--search", "天气", "--json").stdout)
     details = {"arguments": schema, "annotations": hints, "approval": "ask"}
+    details |= {"effect": "destructive", "effect_reason": "marked destructiveHint"}
     assert listed == [{"name": "s__wx", "server": "s", "tool": "wx", "description": "查询天气", **details}]
     assert tooldeck("tools").stdout.splitlines() == [
-        "s__wx   asks  destructive  (city?)  查询天气",
-        "s__bad  runs  unmarked     ()  bad",
+        "s__wx   asks  destructive  marked destructiveHint  (city?)  查询天气",
+        "s__bad  runs  unknown      nothing says            ()  bad",
     ]
     assert json.loads(tooldeck("call", "wx", '{"city": "北京"}').stdout)["arguments"] == {"city": "北京"}
     assert json.loads(tooldeck("call", "s__bad", "--json").stdout)["is_error"]

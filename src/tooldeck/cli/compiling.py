@@ -84,7 +84,7 @@ def compile_template(
         tell(f"\n{report.about_checks(draft, brief, recordings)}")
     tell(f"Model calls: {drafting.usage.model_calls:,}. Tokens: {drafting.usage.total_tokens:,}. No tool was called.")
     if not draft.is_accepted:
-        tell(f"Nothing was saved. {report.why_refused(draft, brief, compiler.unmarked_in(brief, inventory))}")
+        tell(f"Nothing was saved. {report.why_refused(draft, brief, compiler.unmarked_in(brief))}")
         raise typer.Exit(options.EXIT_CODES["error"])
     if not (save or _is_agreed(path)):
         raise typer.Exit(options.EXIT_CODES["paused"])

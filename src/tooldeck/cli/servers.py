@@ -12,6 +12,7 @@ import typer
 from tooldeck.cli import options
 from tooldeck.cli.options import OnBehalf
 from tooldeck.cli.terminal.display import plain, print_json, print_rows, tell
+from tooldeck.cli.tools import effect_details, effect_row
 from tooldeck.errors import ConfigError, describe, did_you_mean
 from tooldeck.jsontypes import JsonObject
 
@@ -82,6 +83,9 @@ def doctor(
         ]
         state = "failed" if checked["problem"] else "ready"
         print_rows([*rows, ["(model)", state, checked["name"], "", _took(checked), checked["problem"]]])
+        if report["tools"]:
+            print()
+            print_rows(map(effect_row, report["tools"]))
         for line in [*report["warnings"], *(f"note: {note}" for note in report["notes"])]:
             print(plain(line))
     needed = [status for status in report["servers"] if status["name"] not in report["dormant"]]
@@ -98,6 +102,7 @@ async def _check_servers(config: options.Config, behalf: OnBehalf) -> JsonObject
         unread = [f'Server "{name}": {_not_read(place)}' for name, place in box.config.unread]
         return {
             "servers": [asdict(status) for status in await view.statuses()],
+            "tools": [effect_details(tool) for tool in inventory.tools.values()],
             "warnings": [*inventory.left_out, *inventory.cautions],
             "notes": [*inventory.notes, *unread],
             "dormant": sorted(inventory.dormant),

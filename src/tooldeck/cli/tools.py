@@ -33,8 +33,6 @@ def tools(
     verbose: options.Verbose = False,
 ) -> None:
     """List the tools: what a call does, what the server says of each, and its arguments."""
-    from tooldeck.toolbox.policy import nature_of
-
     with _opened(config, OnBehalf(user, credential), AgentFlags(only=only, read_only=read_only)) as view:
         inventory = _with_warnings(view)
         found = list(inventory.tools.values()) if search is None else inventory.search(search, k)
@@ -42,12 +40,7 @@ def tools(
         print_json([_details(tool) for tool in found])
     else:
         print_rows(
-            [
-                tool.name,
-                "asks" if tool.metadata["approval"] == "ask" else "runs",
-                nature_of(tool.metadata["annotations"]),
-                f"({_arguments(tool.args_schema)})  {summary(tool.description)}",
-            ]
+            [*effect_row(effect_details(tool)), f"({_arguments(tool.args_schema)})  {summary(tool.description)}"]
             for tool in found
         )
     if inventory.forbidden:
@@ -56,8 +49,20 @@ def tools(
         tell(f"note: {note}")
 
 
+def effect_details(tool: "McpTool") -> JsonObject:
+    """Return a tool's name, its effect, the reason for that, and its approval."""
+    known = tool.assessment
+    return {"name": tool.name, "approval": known.approval_of(), "effect": known.effect, "effect_reason": known.reason}
+
+
+def effect_row(details: JsonObject) -> list[str]:
+    """Return `effect_details` as the cells of a table."""
+    asks = "asks" if details["approval"] == "ask" else "runs"
+    return [details["name"], asks, details["effect"], details["effect_reason"]]
+
+
 def _details(tool: "McpTool") -> JsonObject:
-    return {**tool.summary, "arguments": tool.args_schema, **tool.metadata}
+    return {**tool.summary, "arguments": tool.args_schema, **tool.metadata, **effect_details(tool)}
 
 
 def _arguments(schema: JsonObject) -> str:
@@ -97,7 +102,7 @@ def call(
 
 async def _call(view: "View", name: str, arguments: JsonObject) -> ToolCall:
     try:
-        tool = await view.find(name)
+        tool = await view.current(await view.find(name))
     except ConfigError as error:
         inventory = await view.inventory()
         raise ConfigError("\n".join([str(error), *inventory.warnings, *inventory.needs_a_user])) from None

@@ -47,6 +47,12 @@ class Checker:
     ask: Callable[[Request, Recording], Awaitable[Reply]]
     hide_secrets: Callable[[str], str]
 
+    def is_write(self, request: Request) -> bool:
+        """Return whether the call must be a recorded one. A tool that takes SQL is judged call by call."""
+        if request.tool is None or request.tool not in self.writes:
+            return False
+        return self.functions.by_tool[request.tool].assessment.effect_of(request.arguments) != "read"
+
     async def check(self, source: str, header: Header, run: Recording, others: Sequence[Recording]) -> Check:
         """`others` may answer a read that this run did not make."""
         noon = datetime.datetime.fromisoformat(f"{run.date}T12:00").astimezone().isoformat()
@@ -84,7 +90,7 @@ class _Replay:
                 self.prose.append(reply.value.strip())
             return reply
         sent = Request(request.tool, as_sent(self.checker.functions.by_tool[request.tool], request.arguments))
-        return self._write(sent) if request.tool in self.checker.writes else self._read(sent)
+        return self._write(sent) if self.checker.is_write(sent) else self._read(sent)
 
     async def judge(self, ending: Ending) -> Check:
         if ending.how != "finished":
@@ -120,7 +126,7 @@ class _Replay:
             raise _Ended("failed", f"Its output was {given}, and the run's was {recorded}.")
 
     def _writes(self) -> list[tuple[int, Made]]:
-        return [(at, call) for at, call in enumerate(self.run.calls) if call.request.tool in self.checker.writes]
+        return [(at, call) for at, call in enumerate(self.run.calls) if self.checker.is_write(call.request)]
 
     def _write(self, request: Request) -> Reply:
         left = [(position, call) for position, call in self._writes() if position not in self.used]

@@ -11,10 +11,12 @@ from tooldeck.compiler.request import Brief
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.programs.functions import Function, Functions
 from tooldeck.prompts.template import Template
+from tooldeck.toolbox.effects import effect_of
 from tooldeck.toolbox.inventory import Inventory
-from tooldeck.toolbox.policy import nature_of
 from tooldeck.toolbox.scope import Scope
 from tooldeck.toolbox.tool import McpTool
+
+_OR_STATE_IT = 'Leave it out, or correct them with "effects" in the config.'
 
 
 def read_recordings(
@@ -31,15 +33,15 @@ def read_recordings(
 async def brief_for(
     recordings: Recordings, inventory: Inventory, agent: Agent, rules: str, reads: Sequence[str]
 ) -> Brief:
-    """A tool is a write unless its server or the user says otherwise. A name such as `get_ticket` proves nothing."""
+    """Gather what the model is told. A tool whose effect is unknown counts as a write, unless `reads` names it."""
     writes = {function.tool for function in recordings.functions.by_tool.values() if function.is_write}
     for pattern in reads:
         matched = list(filter(Scope().narrowed(pattern).allows, inventory.tools.values()))
         if not matched:
             raise ConfigError(f'--reads "{pattern}" matches no tool.{did_you_mean(pattern, inventory.tools)}')
-        may_only_read = {tool.name for tool in matched if _nature_of(tool) in ("unmarked", "read-only")}
+        may_only_read = {tool.name for tool in matched if _may_only_read(tool)}
         if not may_only_read:
-            raise ConfigError(f'--reads "{pattern}" matches only tools that are known to write. Leave it out.')
+            raise ConfigError(f'--reads "{pattern}" matches only tools that are known to write. {_OR_STATE_IT}')
         writes -= may_only_read
     used = sorted({tool for run in recordings.runs for tool in run.tools})
     return Brief(
@@ -52,11 +54,11 @@ async def brief_for(
     )
 
 
-def unmarked_in(brief: Brief, inventory: Inventory) -> list[str]:
-    """The runs' tools that count as writes only because their server says nothing of them."""
-    used = [function.tool for function in brief.functions if function.tool in brief.writes]
-    return [tool for tool in used if _nature_of(inventory.tools[tool]) == "unmarked"]
+def unmarked_in(brief: Brief) -> list[str]:
+    """Return the runs' tools that count as writes only because their effect is unknown."""
+    used = [function for function in brief.functions if function.tool in brief.writes]
+    return [function.tool for function in used if function.assessment.effect == "unknown"]
 
 
-def _nature_of(tool: McpTool) -> str:
-    return nature_of(tool.metadata["annotations"])
+def _may_only_read(tool: McpTool) -> bool:
+    return effect_of(tool) in ("read", "unknown")

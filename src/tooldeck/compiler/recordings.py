@@ -29,11 +29,11 @@ from tooldeck.secrets import Secrets, is_secret_name
 from tooldeck.text import encodable
 from tooldeck.toolbox.coercion import fit
 from tooldeck.toolbox.names import alias
-from tooldeck.toolbox.tool import MAY_HAVE_RUN
 
 MOST_SHOWN = 6
 _MOST_KEPT_BACK = 40
 _SHORTEST_SECRET = 8
+_UNANSWERED_IN_OLD_RECORDS = "The call was not repeated; if it had begun, it may have had effects."
 _SURELY_SECRET = re.compile("pass|secret", re.IGNORECASE)  # a token or a signature may be a mere word
 
 
@@ -182,7 +182,7 @@ class Recordings:
             return None
         if function is None:
             raise _Unusable(f'it called "{alias(call.server, call.tool)}", which is not available now')
-        if call.outcome_unknown or (function.is_write and call.is_error and MAY_HAVE_RUN in call.result):
+        if call.outcome_unknown or (function.is_write and _is_old_and_unanswered(call)):
             raise _Unusable("the outcome of one of its calls is unknown")
         request = Request(function.tool, as_sent(function, call.arguments))
         if call.is_error:
@@ -197,6 +197,11 @@ class Recordings:
 
 class _Unusable(Exception):
     """Why a record cannot serve."""
+
+
+def _is_old_and_unanswered(call: ToolCall) -> bool:
+    """Read the records of 0.1 and 0.2, which have no `effect`, and told of a time-out only in the result's text."""
+    return call.effect is None and call.is_error and _UNANSWERED_IN_OLD_RECORDS in call.result
 
 
 def as_sent(function: Function, arguments: JsonObject) -> JsonObject:

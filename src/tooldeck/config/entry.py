@@ -11,6 +11,8 @@ Approval = Literal["allow", "ask", "never"]
 Effect = Literal["read", "write", "destructive", "unknown"]
 SessionKind = Literal["shared", "user", "thread"]
 STRICTEST_FIRST: tuple[Approval, ...] = ("never", "ask", "allow")
+MILDEST_FIRST: tuple[Effect, ...] = ("read", "unknown", "write", "destructive")
+STATED_EFFECTS: tuple[Effect, ...] = ("destructive", "write", "read")  # those that a user may give, strictest first
 
 
 @runtime_checkable
@@ -39,7 +41,14 @@ class Rule(NamedTuple):
     """What happens to the tools that a glob matches."""
 
     glob: str
-    effect: Approval
+    approval: Approval
+
+
+class EffectRule(NamedTuple):
+    """What the user says that the tools which a glob matches do."""
+
+    glob: str
+    effect: Effect
 
 
 @dataclass(frozen=True)
@@ -49,6 +58,7 @@ class Restrictions:
     allow_lists: tuple[tuple[str, ...], ...] = ()  # a tool must be on every one
     excluded: tuple[str, ...] = ()
     approval: tuple[Rule, ...] = ()  # the first that matches decides
+    effects: tuple[EffectRule, ...] = ()  # likewise
     client_rules: tuple[tuple[Rule, ...], ...] = ()  # from outside the entry; each list's first match may narrow
     read_only: bool = False
     unenforced: tuple[str, ...] = ()  # keys

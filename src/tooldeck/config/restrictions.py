@@ -1,21 +1,23 @@
 """Reads what a config forbids, in every client's words. What cannot be enforced is kept, to be warned of."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import cast, get_args
+from typing import TypeVar, cast
 
-from tooldeck.config.entry import STRICTEST_FIRST, Approval, Restrictions, Rule, ServerEntry
+from tooldeck.config.entry import STATED_EFFECTS, STRICTEST_FIRST, Approval, EffectRule, Restrictions, Rule, ServerEntry
 from tooldeck.config.fields import Fields, dig
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import Json
+
+Choice = TypeVar("Choice", bound=str)
 
 _SOUNDS_RESTRICTIVE = re.compile(
     r"allow|deny|denied|block|forbid|restrict|permission|sandbox|(white|black)list|approval|confirm|read.?only"
     r"|tools?.?filter|(only|hidden|selected|include|exclude).*tools",
     re.IGNORECASE,
 )
-_EFFECTS: dict[str, Approval] = {
+_APPROVALS: dict[str, Approval] = {
     "allow": "allow",
     "true": "allow",
     "deny": "never",
@@ -32,7 +34,7 @@ _SERVERS_EXCLUDED = (
     ["disabledMcpjsonServers"],
 )
 _UNENFORCED = (["mcpSettings", "allowedDomains"], ["allowedMcpServers"], ["deniedMcpServers"])
-_ONLY_IN_AN_ENTRY = ("approval", "readOnly", "includeTools", "disabledTools")
+_ONLY_IN_AN_ENTRY = ("approval", "effects", "readOnly", "includeTools", "disabledTools")
 
 
 def of_entry(name: str, fields: Fields) -> Restrictions:
@@ -58,6 +60,7 @@ def of_entry(name: str, fields: Fields) -> Restrictions:
         allow_lists=tuple(map(tuple, allow_lists)),
         excluded=tuple(excluded),
         approval=_approval(name, fields),
+        effects=tuple(EffectRule(*pair) for pair in _by_glob(name, fields, "effects", STATED_EFFECTS)),
         read_only=fields.flag("readOnly", False),
         unenforced=tuple(unenforced),
     )
@@ -95,19 +98,26 @@ def permits(data: Mapping[str, Json], entry: ServerEntry) -> bool:
     return True
 
 
-def _approval(name: str, fields: Fields) -> tuple[Rule, ...]:
-    given = fields.get("approval")
-    written = {"*": given} if isinstance(given, str) else fields.mapping("approval")
-    for glob, effect in written.items():
-        if effect not in get_args(Approval):
-            raise ConfigError(f'"approval" for "{glob}" is "{effect}". Use "allow", "ask" or "never".')
+def _by_glob(name: str, fields: Fields, key: str, strictest_first: Sequence[Choice]) -> list[tuple[str, Choice]]:
+    """Read a key that gives one choice for all tools, or one for each glob. The pair that decides comes first."""
+    given = fields.get(key)
+    written = {"*": given} if isinstance(given, str) else fields.mapping(key)
+    for glob, choice in written.items():
+        if choice not in strictest_first:
+            choices = '"{2}", "{1}" or "{0}"'.format(*strictest_first)
+            raise ConfigError(f'"{key}" for "{glob}" is "{choice}". Use {choices}.')
 
-    def precedence(rule: Rule) -> tuple[bool, int, int]:
+    def precedence(pair: tuple[str, Choice]) -> tuple[bool, int, int]:
         """The most specific glob decides, wherever it is written, and between equals the strictest."""
-        length = len(rule.glob.removeprefix("mcp__").removeprefix(f"{name}__")) if "*" in rule.glob else 0
-        return "*" in rule.glob, -length, STRICTEST_FIRST.index(rule.effect)
+        glob, choice = pair
+        length = len(glob.removeprefix("mcp__").removeprefix(f"{name}__")) if "*" in glob else 0
+        return "*" in glob, -length, strictest_first.index(choice)
 
-    rules = sorted((Rule(glob, cast("Approval", effect)) for glob, effect in written.items()), key=precedence)
+    return sorted(((glob, cast("Choice", choice)) for glob, choice in written.items()), key=precedence)
+
+
+def _approval(name: str, fields: Fields) -> tuple[Rule, ...]:
+    rules = [Rule(*pair) for pair in _by_glob(name, fields, "approval", STRICTEST_FIRST)]
     rules += [Rule(tool, "ask") for tool in fields.texts("disabledAutoApproveTools")]
     listed = fields.get("autoApprove")
     trusted = fields.texts("autoApprove") if listed else []
@@ -123,25 +133,25 @@ def _client_rules(data: Mapping[str, Json]) -> Iterator[list[Rule]]:
         yield [Rule(prefix + glob, "never") for glob in _texts(data, *path) for prefix in ("", "mcp__*__")]
     yield [Rule(glob, "ask") for glob in _texts(data, "permissions", "ask")]
     amp = _objects(data, "amp.permissions")
-    yield [Rule(str(rule.get("tool")), _effect(rule.get("action"))) for rule in amp if not rule.get("matches")]
+    yield [Rule(str(rule.get("tool")), _approval_in(rule.get("action"))) for rule in amp if not rule.get("matches")]
     # These depend on the call's arguments, so a person must judge.
     yield [Rule(str(rule.get("tool")), "ask") for rule in amp if rule.get("matches") and rule.get("action") != "allow"]
     permission, tools = data.get("permission"), data.get("tools")  # OpenCode, where the last match decides
     if isinstance(permission, str):
-        yield [Rule("*", _effect(permission))]
+        yield [Rule("*", _approval_in(permission))]
     if isinstance(permission, Mapping):
-        yield [Rule(glob, _effect(effect)) for glob, effect in permission.items()][::-1]
+        yield [Rule(glob, _approval_in(word)) for glob, word in permission.items()][::-1]
     if isinstance(tools, Mapping):
-        yield [Rule(glob, _effect(on)) for glob, on in tools.items() if isinstance(on, bool)][::-1]
+        yield [Rule(glob, _approval_in(on)) for glob, on in tools.items() if isinstance(on, bool)][::-1]
     if str(data.get("GOOSE_MODE")) in _GOOSE_MODES:
         yield [Rule("*", _GOOSE_MODES[data["GOOSE_MODE"]])]
 
 
-def _effect(word: Json) -> Approval:
+def _approval_in(word: Json) -> Approval:
     if isinstance(word, Mapping):  # by the call's arguments
-        effects = {_effect(inner) for inner in word.values()}
-        return effects.pop() if len(effects) == 1 else "ask"
-    return _EFFECTS.get(str(word).lower(), "ask")
+        approvals = {_approval_in(inner) for inner in word.values()}
+        return approvals.pop() if len(approvals) == 1 else "ask"
+    return _APPROVALS.get(str(word).lower(), "ask")
 
 
 def _texts(data: Mapping[str, Json], *path: str) -> list[str]:

@@ -27,4 +27,5 @@ def as_tools(toolbox: Toolbox, *, approve: Approve | None = None) -> "list[Funct
     from tooldeck.llamaindex.tool import McpFunctionTool
 
     tools = cast("list[McpTool]", toolbox.tools())
-    return [McpFunctionTool(tool, approve) for tool in tools]
+    view = toolbox.view()
+    return [McpFunctionTool(tool, view, approve) for tool in tools]

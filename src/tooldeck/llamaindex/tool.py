@@ -11,10 +11,13 @@ from tooldeck import loop
 from tooldeck.agent.decisions import BadDecision, ask, denial_in, edit_in, remark_on
 from tooldeck.agent.options import Approve
 from tooldeck.agent.result import PendingCall, timed_call
+from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.llamaindex.arguments import Arguments, problems_in
+from tooldeck.toolbox.effects import needs_approval
 from tooldeck.toolbox.results import Outcome
 from tooldeck.toolbox.tool import McpTool
+from tooldeck.toolbox.view import View
 
 
 @dataclass
@@ -29,8 +32,8 @@ class _Metadata(ToolMetadata):
 class McpFunctionTool(FunctionTool):
     """A failure is an output with `is_error`, which the model reads. `raw_output` is a ToolCall."""
 
-    def __init__(self, tool: McpTool, approve: Approve | None) -> None:
-        self._tool, self._approve = tool, approve
+    def __init__(self, tool: McpTool, view: View, approve: Approve | None) -> None:
+        self._tool, self._view, self._approve = tool, view, approve
         self._arguments = Arguments(tool.name, tool.input_schema_as_given, tool.args_schema)
         spec = tool.openai_spec["function"]
 
@@ -64,8 +67,12 @@ class McpFunctionTool(FunctionTool):
             arguments = await loop.in_thread(self._arguments.checked, given)  # a server's pattern may be slow
         except ValidationError as error:
             return Outcome(f"The call was not run. Mend its arguments:\n{problems_in(error)}", is_error=True)
-        if self._tool.metadata["approval"] != "ask":
-            return await self._tool.outcome_of(arguments)
+        try:
+            current = await self._view.current(self._tool)
+        except ConfigError as error:
+            return Outcome(str(error), is_error=True)
+        if not needs_approval(current, current.fitted(arguments)):
+            return await current.outcome_of(arguments)
         server, tool = self._tool.server, self._tool.own_name
         if self._approve is None:
             refusal = (
@@ -74,17 +81,17 @@ class McpFunctionTool(FunctionTool):
             )
             return Outcome(refusal, is_error=True)
         call = PendingCall(id=uuid.uuid4().hex, server=server, tool=tool, arguments=arguments)
-        return await self._decided(call, await ask(self._approve, call))
+        return await self._decided(current, call, await ask(self._approve, call))
 
-    async def _decided(self, call: PendingCall, decision: object) -> Outcome:
+    async def _decided(self, tool: McpTool, call: PendingCall, decision: object) -> Outcome:
         denial = denial_in(decision)
         if denial:
             return Outcome(denial, is_error=True)
         try:
-            edited = await loop.in_thread(edit_in, decision, call, self._tool)
+            edited = await loop.in_thread(edit_in, decision, call, tool)
         except BadDecision as error:
             return Outcome(f"The call was not run. {error}", is_error=True)
         if edited is None:
-            return await self._tool.outcome_of(call.arguments)
-        outcome = await self._tool.outcome_of(edited)
+            return await tool.outcome_of(call.arguments)
+        outcome = await tool.outcome_of(edited)
         return replace(outcome, text=f"{outcome.text}\n{remark_on(edited)}")

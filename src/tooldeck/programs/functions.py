@@ -8,7 +8,7 @@ import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from langchain_core.tools import BaseTool
@@ -16,7 +16,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.programs import shapes, values
-from tooldeck.toolbox.scope import is_read_only
+from tooldeck.toolbox.effects import Assessment, assessment_of, hints_of
 from tooldeck.toolbox.tool import McpTool
 
 ASK = "ask"
@@ -31,19 +31,25 @@ class Function:
     own_name: str  # its server's name for it
     parameters: JsonObject
     returns: Json = None  # its output schema, if it has one
-    is_write: bool = True  # unless it is marked read-only
+    is_write: bool = True  # whether any call of it may be more than a read
     as_given: Json = None  # its input schema, before it was made plain for providers
     server: str = ""
+    assessment: Assessment = field(default_factory=Assessment)  # says what one call does
+    has_read_only_hint: bool = False
 
     @classmethod
     def of(cls, tool: BaseTool) -> Self:
-        """From a server's tool, or any of LangChain's."""
-        is_write = not is_read_only(tool)
+        """Make the function for a server's tool, or for any of LangChain's."""
         if isinstance(tool, McpTool):
             returns, as_given = tool.output_schema_as_given, tool.input_schema_as_given
-            return cls(tool.name, tool.own_name, tool.args_schema, returns, is_write, as_given, tool.server)
-        parameters = convert_to_openai_tool(tool)["function"].get("parameters", {})
-        return cls(tool.name, tool.name, parameters, None, is_write, parameters)
+            function = cls(tool.name, tool.own_name, tool.args_schema, returns, as_given=as_given, server=tool.server)
+        else:
+            parameters = convert_to_openai_tool(tool)["function"].get("parameters", {})
+            function = cls(tool.name, tool.name, parameters, as_given=parameters)
+        assessment, has_hint = assessment_of(tool), hints_of(tool).get("readOnlyHint") is True
+        return replace(
+            function, is_write=assessment.effect != "read", assessment=assessment, has_read_only_hint=has_hint
+        )
 
     @property
     def name(self) -> str:
@@ -60,8 +66,8 @@ class Function:
 
     @property
     def contract(self) -> Json:
-        """What a program relies on."""
-        return [self.as_given, self.returns, self.is_write]
+        """What a program relies on. Headers store its digest, so it holds the hint and not our own judgement."""
+        return [self.as_given, self.returns, not self.has_read_only_hint]
 
     def stub(self, *, typed: bool = True) -> str:
         """With types it is for a model to read. Without, it lets a checker find wrong names."""

@@ -28,7 +28,7 @@ class Header:
     """A TOML block in comments, in the form of PEP 723. What it leaves out is not checked."""
 
     template: str | None = None  # a digest
-    writes: list[str] | None = None  # the only tools it may call that are not marked read-only
+    writes: list[str] | None = None  # the only tools it may call that are not reads
     tools: dict[str, str] = field(default_factory=dict)  # digests of their schemas
 
     @classmethod

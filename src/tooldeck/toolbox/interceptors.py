@@ -1,7 +1,7 @@
 """Calls a tool as the user's own MultiServerMCPClient would: through its interceptors, with its progress callback."""
 
 import functools
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -19,18 +19,23 @@ from tooldeck.toolbox.listener import Listener
 from tooldeck.toolbox.results import Outcome, to_outcome
 
 if TYPE_CHECKING:
-    from tooldeck.toolbox.toolbox import Toolbox
+    from langchain_mcp_adapters.client import MultiServerMCPClient
 
 Handler = Callable[[MCPToolCallRequest], Awaitable[MCPToolCallResult]]
+CallTool = Callable[[JsonObject, Listener, Mapping[str, str]], Awaitable[JsonObject]]  # the last are its headers
 
 
 async def call_through(
-    toolbox: "Toolbox", entry: ServerEntry, tool: str, arguments: JsonObject, listener: Listener
+    client: "MultiServerMCPClient",
+    call: CallTool,
+    entry: ServerEntry,
+    tool: str,
+    arguments: JsonObject,
+    listener: Listener,
 ) -> Outcome:
-    """The interceptors run on the caller's loop, the first outermost. Raises ServerError."""
-    assert toolbox.client is not None
+    """Call a tool through the interceptors, which run on the caller's loop, the first outermost. Raises ServerError."""
     server = entry.name
-    callbacks = toolbox.client.callbacks.to_mcp_format(context=CallbackContext(server, tool))
+    callbacks = client.callbacks.to_mcp_format(context=CallbackContext(server, tool))
     listener = replace(listener, on_progress=callbacks.progress_callback)
     headers_sent: list[str] = []
     credentials: list[str] = []
@@ -41,11 +46,11 @@ async def call_through(
         secrets.borrow(added)
         credentials.extend(added)
         headers_sent.extend(headers.values())
-        result = await toolbox.call(entry, {"name": request.name, "arguments": request.args}, listener, headers)
+        result = await call({"name": request.name, "arguments": request.args}, listener, headers)
         return _as_model(result)
 
     handler: Handler = send
-    for interceptor in reversed(toolbox.client.tool_interceptors):
+    for interceptor in reversed(client.tool_interceptors):
         handler = functools.partial(_intercept, interceptor, handler)
     request = MCPToolCallRequest(tool, arguments, server, runtime=listener.runtime or _graphs_runtime())
     try:

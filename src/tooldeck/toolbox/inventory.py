@@ -35,7 +35,6 @@ class Inventory:
         self.left_out = [why for offer in offers for why in offer.left_out]
         self.forbidden = [name for offer in offers for name in offer.forbidden]
         self.cautions = [*config.warnings, *(caution for offer in offers for caution in offer.cautions)]
-        self.notes = [note for offer in offers for note in offer.notes]
 
         self.whole = {name: catalogue for name, catalogue in self.catalogues.items() if scope.covers(name)}
         self.with_resources = [name for name, catalogue in self.whole.items() if catalogue.has_resources]
@@ -56,6 +55,11 @@ class Inventory:
             *self.left_out,
             *self.cautions,
         ]
+
+    @property
+    def notes(self) -> list[str]:
+        """Advice for whoever inspects the servers, which a run does not give."""
+        return [note for offer in self._offers for note in offer.notes]
 
     @property
     def needs_a_user(self) -> list[str]:

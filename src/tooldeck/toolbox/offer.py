@@ -1,42 +1,57 @@
 """What one server offers at one moment, as LangChain tools. It never changes, so any thread may read it."""
 
-from typing import TYPE_CHECKING
-
+from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
 from tooldeck.toolbox import policy
+from tooldeck.toolbox.dispatcher import Dispatcher
 from tooldeck.toolbox.hiding import about_hidden
 from tooldeck.toolbox.schemas import MAX_CHARACTERS, SchemaTooLarge
 from tooldeck.toolbox.supervision.server import Server
 from tooldeck.toolbox.tool import McpTool
 
-if TYPE_CHECKING:
-    from tooldeck.toolbox.toolbox import Toolbox
-
 
 class Offer:
     """Making one takes a while for hundreds of tools, so it is done in a thread, once for all runs."""
 
-    def __init__(self, toolbox: "Toolbox", server: Server) -> None:
+    def __init__(self, dispatcher: Dispatcher, server: Server) -> None:
         self.entry, self.catalogue, self.problem = server.entry, server.catalogue, server.problem
         self.tools: list[McpTool] = []
         self.left_out: list[str] = []  # why some tools are missing
         self.forbidden: list[str] = []  # the tools that the config keeps out
         self.cautions: list[str] = []  # of restrictions that do not hold
-        self.notes: list[str] = []  # for `doctor` and `tools` alone
         if self.catalogue:
             if self.catalogue.hides_a_secret:
                 self.left_out.append(about_hidden(f'the descriptions or defaults of "{self.entry.name}"'))
             self.cautions += policy.idle_restrictions(self.entry, self.catalogue.tools)
-            self.notes += filter(None, [policy.about_unmarked(self.entry, self.catalogue.tools)])
             for definition in self.catalogue.tools:
-                self._add(toolbox, definition)
+                self._add(dispatcher, definition)
         self.tokens = {tool.name: tool.tokens for tool in self.tools}
+        self._by_own_name = {tool.own_name: tool for tool in reversed(self.tools)}
+
+    @property
+    def notes(self) -> list[str]:
+        """What only `doctor`, `tools` and `add` say: that some tools run unasked although their effect is unknown."""
+        assessments = [tool.assessment for tool in self.tools]
+        count = sum(assessment.effect == "unknown" and assessment.approval is None for assessment in assessments)
+        note = (
+            f'Server "{self.entry.name}": the effect of {count} of its tools is unknown, so they run without asking. '
+            'To say what they do, add "effects" to its entry.'
+        )
+        return [note] if count else []
+
+    def find(self, own_name: str) -> McpTool:
+        """Return a tool that was offered before, by its server's name for it. Raises ConfigError if it is not now."""
+        if own_name in self._by_own_name:
+            return self._by_own_name[own_name]
+        name = f"{self.entry.name}__{own_name}"
+        why = "it has changed, and the config now forbids it" if name in self.forbidden else "it is no longer offered"
+        raise ConfigError(f'Not run: "{name}": {why}. Use the tools offered, or say so.')
 
     def describes(self, server: Server) -> bool:
         """Whether it is still true of it."""
         return (self.catalogue, self.problem) == (server.catalogue, server.problem)
 
-    def _add(self, toolbox: "Toolbox", definition: JsonObject) -> None:
+    def _add(self, dispatcher: Dispatcher, definition: JsonObject) -> None:
         entry = self.entry
         if policy.approval_for(entry, definition) == "never":
             self.forbidden.append(f"{entry.name}__{definition['name']}")
@@ -48,6 +63,6 @@ class Offer:
             self.left_out.append(f"{left_out} it requires MCP tasks, which tooldeck does not use. {advice}")
             return
         try:
-            self.tools.append(McpTool.of(toolbox, entry, definition))
+            self.tools.append(McpTool.of(dispatcher, entry, definition))
         except SchemaTooLarge:
             self.left_out.append(f"{left_out} its schema is over {MAX_CHARACTERS:,} characters.")

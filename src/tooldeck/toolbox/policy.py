@@ -1,6 +1,7 @@
-"""What happens when a tool is called, by its annotations and its server's restrictions."""
+"""Applies an entry's restrictions to its server's tools: which are offered, and which ask."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from itertools import chain
 
@@ -8,37 +9,29 @@ from tooldeck.config.entry import STRICTEST_FIRST, Approval, ServerEntry
 from tooldeck.errors import did_you_mean
 from tooldeck.jsontypes import JsonObject
 from tooldeck.toolbox import names
-
-_HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
-
-
-def annotations_of(definition: JsonObject) -> JsonObject:
-    """Empty if the server gave none."""
-    return definition["annotations"] if isinstance(definition.get("annotations"), dict) else {}
+from tooldeck.toolbox.effects import Assessment, assess
 
 
-def nature_of(annotations: JsonObject) -> str:
-    """In a word. A tool with any hint is destructive unless it says otherwise, as the specification has it."""
-    if all(annotations.get(hint) is None for hint in _HINTS):
-        return "unmarked"
-    if annotations.get("readOnlyHint") is True:
-        return "read-only"
-    return "additive" if annotations.get("destructiveHint") is False else "destructive"
+def assessment_for(entry: ServerEntry, definition: JsonObject) -> Assessment:
+    """Return what a server's tool does, with the approval that the config gives it."""
+    limits, tool = entry.restrictions, definition["name"]
+    stated = next((rule.effect for rule in limits.effects if _matches(rule.glob, entry.name, tool)), None)
+    assessment = assess(definition, stated)
+    is_listed = all(any(_matches(glob, entry.name, tool) for glob in globs) for globs in limits.allow_lists)
+    is_excluded = any(_matches(glob, entry.name, tool) for glob in limits.excluded)
+    if not is_listed or is_excluded or (limits.read_only and not assessment.is_marked_read):
+        return replace(assessment, approval="never")
+    approvals = [rule.approval for rule in limits.approval if _matches(rule.glob, entry.name, tool)][:1]
+    for rules in limits.client_rules:
+        first = next((rule for rule in rules if _matches_in_full(rule.glob, entry.name, tool)), None)
+        if first and first.approval != "allow":  # rules from outside the entry only ever narrow
+            approvals.append(first.approval)
+    return replace(assessment, approval=min(approvals, key=STRICTEST_FIRST.index, default=None))
 
 
 def approval_for(entry: ServerEntry, definition: JsonObject) -> Approval:
-    """A tool that any restriction keeps out is `never`."""
-    limits, tool = entry.restrictions, definition["name"]
-    nature = nature_of(annotations_of(definition))
-    is_listed = all(any(_matches(glob, entry.name, tool) for glob in globs) for globs in limits.allow_lists)
-    is_excluded = any(_matches(glob, entry.name, tool) for glob in limits.excluded)
-    if not is_listed or is_excluded or (limits.read_only and nature != "read-only"):
-        return "never"
-    default: Approval = "ask" if nature == "destructive" else "allow"
-    effects = [_own_rule(entry, tool) or default]
-    for rules in limits.client_rules:
-        effects.append(next((rule.effect for rule in rules if _matches_in_full(rule.glob, entry.name, tool)), "allow"))
-    return min(effects, key=STRICTEST_FIRST.index)
+    """Return the approval of a tool as a whole. A tool that any restriction keeps out is `never`."""
+    return assessment_for(entry, definition).approval_of()
 
 
 def idle_restrictions(entry: ServerEntry, definitions: Sequence[JsonObject]) -> Iterator[str]:
@@ -46,11 +39,12 @@ def idle_restrictions(entry: ServerEntry, definitions: Sequence[JsonObject]) -> 
     limits, server = entry.restrictions, entry.name
     tools = [definition["name"] for definition in definitions]
     globs = [glob for globs in limits.allow_lists for glob in globs]
-    globs += [*limits.excluded, *(rule.glob for rule in limits.approval if rule.effect != "allow")]
+    globs += [*limits.excluded, *(rule.glob for rule in limits.approval if rule.approval != "allow")]
+    globs += [rule.glob for rule in limits.effects]
     idle = [glob for glob in globs if glob != "*" and not any(_matches(glob, server, tool) for tool in tools)]
-    for glob, effect in chain(*limits.client_rules):
+    for glob, approval in chain(*limits.client_rules):
         # The others are about the client's own tools, or another server's.
-        is_meant = effect != "allow" and glob.startswith((f"{server}_", f"mcp_{server}_", f"mcp__{server}__"))
+        is_meant = approval != "allow" and glob.startswith((f"{server}_", f"mcp_{server}_", f"mcp__{server}__"))
         if is_meant and not any(_matches_in_full(glob, server, tool) for tool in tools):
             idle.append(glob)
     for glob in dict.fromkeys(idle):
@@ -58,28 +52,8 @@ def idle_restrictions(entry: ServerEntry, definitions: Sequence[JsonObject]) -> 
         yield f'Server "{server}": the restriction "{glob}" matches none of its tools.{advice}'
     if () in limits.allow_lists and tools:
         yield f'Server "{server}": its list of allowed tools is empty, so none is offered. List some, or disable it.'
-    if limits.read_only and tools and all(nature_of(annotations_of(tool)) != "read-only" for tool in definitions):
-        yield f'Server "{server}" is "readOnly" but marks no tool so, and none is offered. Use "includeTools" instead.'
-
-
-def about_unmarked(entry: ServerEntry, definitions: Sequence[JsonObject]) -> str | None:
-    """A note, if some tools run unasked only because nobody has said what they do."""
-    count = sum(
-        nature_of(annotations_of(definition)) == "unmarked"
-        and approval_for(entry, definition) == "allow"
-        and not _own_rule(entry, definition["name"])
-        for definition in definitions
-    )
-    if not count:
-        return None
-    return (
-        f'Server "{entry.name}" has no annotations on {count} of its tools, which run without asking even if they '
-        'destroy data. To be asked, add to its entry: "approval": "ask"'
-    )
-
-
-def _own_rule(entry: ServerEntry, tool: str) -> Approval | None:
-    return next((rule.effect for rule in entry.restrictions.approval if _matches(rule.glob, entry.name, tool)), None)
+    if limits.read_only and tools and not any(assessment_for(entry, tool).is_marked_read for tool in definitions):
+        yield f'Server "{server}" is "readOnly" but marks no tool so, and none is offered. Name the reads in "effects".'
 
 
 def _matches(glob: str, server: str, tool: str) -> bool:

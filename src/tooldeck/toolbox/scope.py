@@ -8,6 +8,7 @@ from typing import Self
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.jsontypes import JsonObject
 from tooldeck.toolbox import names
+from tooldeck.toolbox.effects import assessment_of
 
 Only = str | Sequence[str] | Set[str]
 
@@ -47,7 +48,7 @@ class Scope:
 
     def allows(self, tool: object) -> bool:
         """Whether the tool may be offered and called."""
-        if self.read_only and not is_read_only(tool):
+        if self.read_only and not assessment_of(tool).is_marked_read:
             return False
         return all(any(_matches(pattern, tool) for pattern in patterns) for patterns in self.only)
 
@@ -60,7 +61,7 @@ class Scope:
                 advice = hint or ' Give a server\'s name, or a glob such as "files__read_*".'
                 yield f'"{pattern}" in only matches no server or tool.{advice}'
         if self.read_only and tools and not any(map(self.allows, tools)):
-            yield "No tool in scope is marked readOnlyHint, so read_only leaves none. Name the safe ones with only."
+            yield 'No tool in scope is marked readOnlyHint, so read_only leaves none. Name the reads in "effects".'
 
     def _hint_for(self, pattern: str, servers: Sequence[str], tools: Sequence[object]) -> str:
         """It names only what the rest of the scope would let in."""
@@ -90,15 +91,9 @@ def pattern_for(tool: object) -> str:
     return _EXACTLY + name_of(tool)
 
 
-def hints_of(tool: object) -> JsonObject:
-    """Its annotations. The adapters' tools, and the user's own, have them at the top of their metadata."""
-    known = _metadata_of(tool)
-    return known.get("annotations") or known
-
-
 def is_read_only(tool: object) -> bool:
-    """Whether it is marked so."""
-    return hints_of(tool).get("readOnlyHint") is True
+    """Return whether the user or the server marks the tool as a read."""
+    return assessment_of(tool).is_marked_read
 
 
 def _metadata_of(tool: object) -> JsonObject:

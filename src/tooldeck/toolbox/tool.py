@@ -10,20 +10,22 @@ from langchain_core.tools import BaseTool, ToolException
 from pydantic import BaseModel, PrivateAttr
 
 from tooldeck import loop
-from tooldeck.config.entry import ServerEntry
+from tooldeck.config.entry import STRICTEST_FIRST, ServerEntry
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.text import count_tokens
 from tooldeck.toolbox import names, policy, schemas
 from tooldeck.toolbox.coercion import fit
 from tooldeck.toolbox.diagnosis import NotDelivered, Rejected, ServerError
+from tooldeck.toolbox.dispatcher import Dispatcher
+from tooldeck.toolbox.effects import Assessment, annotations_of
 from tooldeck.toolbox.hiding import about_hidden, secrets_of
 from tooldeck.toolbox.results import Outcome, to_outcome
+from tooldeck.toolbox.supervision.catalogue import Catalogue
 
 if TYPE_CHECKING:
-    from tooldeck.toolbox.toolbox import Toolbox
     from tooldeck.validation import Schema
 
-MAY_HAVE_RUN = "The call was not repeated; if it had begun, it may have had effects."  # ends such a result
+_MAY_HAVE_RUN = "The call was not repeated; if it had begun, it may have had effects."
 _LONGEST_DESCRIPTION = 1024  # OpenAI and Azure refuse more
 _FAILED = "tooldeck_failed"  # in an artifact, since LangChain gives none to the result of a ToolException
 _QUICK_TO_CHECK = 2000  # characters; starting a thread would take longer
@@ -41,27 +43,30 @@ class McpTool(BaseTool):
     response_format: Literal["content_and_artifact"] = "content_and_artifact"
     handle_tool_error: bool = True
 
-    _toolbox: "Toolbox" = PrivateAttr()
+    _dispatcher: Dispatcher = PrivateAttr()
     _entry: ServerEntry = PrivateAttr()  # says whose session it calls
     _definition: JsonObject = PrivateAttr()
+    _assessment: Assessment = PrivateAttr()
     _is_brief: bool = PrivateAttr(False)
 
     @classmethod
-    def of(cls, toolbox: "Toolbox", entry: ServerEntry, definition: JsonObject) -> Self:
+    def of(cls, dispatcher: Dispatcher, entry: ServerEntry, definition: JsonObject) -> Self:
         """From the server's definition. Raises SchemaTooLarge."""
         own_name = definition["name"]
         name = names.alias(entry.name, own_name)
         description = str(definition.get("description") or definition.get("title") or own_name).strip()
         if name != f"{entry.name}__{own_name}":  # the alias lost some of what the names say
             description = f"({entry.label or entry.name}: {own_name}) {description}"
-        hints, approval = policy.annotations_of(definition), policy.approval_for(entry, definition)
+        assessment = policy.assessment_for(entry, definition)
+        hints, approval = annotations_of(definition), assessment.approval_of()
         tool = cls(
             name=name,
             description=description,
             args_schema=schemas.normalise(definition.get("inputSchema")),
             metadata={"server": entry.name, "tool": own_name, "approval": approval, "annotations": hints},
         )
-        tool._toolbox, tool._entry, tool._definition = toolbox, entry, definition
+        tool._dispatcher, tool._entry, tool._definition = dispatcher, entry, definition
+        tool._assessment = assessment
         return tool
 
     @property
@@ -90,15 +95,19 @@ class McpTool(BaseTool):
         return self._definition.get("outputSchema")
 
     @property
+    def assessment(self) -> Assessment:
+        """Internal: what its calls do, and whether they ask. The functions of `toolbox.effects` read this."""
+        return self._assessment
+
+    @property
     def is_read_only(self) -> bool:
-        """Its server says so."""
-        return policy.nature_of(self.metadata["annotations"]) == "read-only"
+        """Whether the user or its server marks it as a read."""
+        return self._assessment.is_marked_read
 
     @property
     def is_known_to_write(self) -> bool:
-        """Its server says that it changes things, or a call needs approval."""
-        nature = policy.nature_of(self.metadata["annotations"])
-        return nature in ("additive", "destructive") or self.metadata["approval"] == "ask"
+        """Whether it changes things, or a call needs approval."""
+        return self._assessment.effect in ("write", "destructive") or self._assessment.approval_of() == "ask"
 
     @property
     def is_brief(self) -> bool:
@@ -112,8 +121,8 @@ class McpTool(BaseTool):
         description = self.own_name if is_alias_whole else f"{self._entry.label or self.server}: {self.own_name}"
         schema = schemas.outline(self.args_schema)
         brief = McpTool(name=self.name, description=description, args_schema=schema, metadata=self.metadata)
-        brief._toolbox, brief._entry, brief._definition = self._toolbox, self._entry, self._definition
-        brief._is_brief = True
+        brief._dispatcher, brief._entry, brief._definition = self._dispatcher, self._entry, self._definition
+        brief._assessment, brief._is_brief = self._assessment, True
         return brief
 
     @functools.cached_property
@@ -149,9 +158,9 @@ class McpTool(BaseTool):
         except (Rejected, NotDelivered) as error:
             return Outcome(f'Server "{self.server}": {error}', is_error=True)
         except ServerError as error:
-            return Outcome(f'Server "{self.server}": {error}\n{MAY_HAVE_RUN}', is_error=True)
+            return Outcome(f'Server "{self.server}": {error}\n{_MAY_HAVE_RUN}', is_error=True)
         if outcome.hides_a_secret:
-            self._toolbox.listener().warn(about_hidden(f'the result of "{self.name}"'))
+            self._dispatcher.listener().warn(about_hidden(f'the result of "{self.name}"'))
         if not await self._fits_output_schema(outcome):
             return replace(outcome, text=f"{outcome.text}\n[This result does not match the tool's own output schema.]")
         return outcome
@@ -170,7 +179,7 @@ class McpTool(BaseTool):
 
     async def _arun(self, /, **arguments: Json) -> tuple[object, JsonObject | None]:
         outcome = await self.outcome_of(arguments)
-        on_outcome = self._toolbox.listener().on_outcome
+        on_outcome = self._dispatcher.listener().on_outcome
         if on_outcome:
             on_outcome(outcome)
         if outcome.stand_in is not None:
@@ -182,15 +191,27 @@ class McpTool(BaseTool):
         return outcome.text, {"structured_content": outcome.structured, "attachments": outcome.attachments}
 
     async def _send(self, arguments: JsonObject) -> Outcome:
-        toolbox = self._toolbox
-        listener = toolbox.listener()
-        if toolbox.client is not None:  # only then are the adapters imported this early
+        client, listener = self._dispatcher.client, self._dispatcher.listener()
+        check = functools.partial(self._refuse_if_stricter, arguments)
+        call = functools.partial(self._dispatcher.call, self._entry, check=check)
+        if client is not None:  # only then are the adapters imported this early
             await loop.aload("tooldeck.toolbox.interceptors")
             from tooldeck.toolbox.interceptors import call_through
 
-            return await call_through(toolbox, self._entry, self.own_name, arguments, listener)
-        result = await toolbox.call(self._entry, {"name": self.own_name, "arguments": arguments}, listener)
+            return await call_through(client, call, self._entry, self.own_name, arguments, listener)
+        result = await call({"name": self.own_name, "arguments": arguments}, listener)
         return to_outcome(result, secrets_of(self._entry))
+
+    def _refuse_if_stricter(self, arguments: JsonObject, catalogue: Catalogue) -> None:
+        """Raise NotDelivered if the running server's definition restricts the call more than this one does."""
+        name = self.own_name
+        definition = next((tool for tool in catalogue.tools if tool["name"] == name), {"name": name})
+        if definition == self._definition:
+            return
+        now = policy.assessment_for(self._entry, definition).approval_of(arguments)
+        if STRICTEST_FIRST.index(now) < STRICTEST_FIRST.index(self._assessment.approval_of(arguments)):
+            change = "the config now forbids it" if now == "never" else "it now needs approval"
+            raise NotDelivered(f'"{name}" was not run: it has changed, and {change}. List the tools again.')
 
     async def _fits_output_schema(self, outcome: Outcome) -> bool:
         if outcome.structured is None or outcome.is_error or not self._definition.get("outputSchema"):

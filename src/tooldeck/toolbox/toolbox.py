@@ -4,8 +4,7 @@ import functools
 import importlib.metadata
 import itertools
 import logging
-import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import TYPE_CHECKING, Self, cast
@@ -16,13 +15,12 @@ from tooldeck.config.entry import ServerEntry
 from tooldeck.config.locations import bundled
 from tooldeck.config.servers import Config, ConfigSource, HasConnections, load_config
 from tooldeck.errors import ConfigError
-from tooldeck.jsontypes import JsonObject
-from tooldeck.lifetime import Resource, closed
-from tooldeck.toolbox.diagnosis import NotDelivered, Rejected, ServerError
-from tooldeck.toolbox.listener import Elicit, Listener, current_listener
+from tooldeck.lifetime import closed
+from tooldeck.toolbox.dispatcher import Dispatcher
+from tooldeck.toolbox.listener import Elicit
+from tooldeck.toolbox.offer_cache import OfferCache
 from tooldeck.toolbox.scope import Scope
 from tooldeck.toolbox.supervision.fleet import Fleet
-from tooldeck.toolbox.supervision.server import CLOSED, Server
 from tooldeck.toolbox.view import View
 
 if TYPE_CHECKING:
@@ -30,7 +28,6 @@ if TYPE_CHECKING:
     from langchain_mcp_adapters.client import MultiServerMCPClient
 
     from tooldeck.toolbox.inventory import Inventory
-    from tooldeck.toolbox.offer import Offer
 
 log = logging.getLogger("tooldeck")
 
@@ -53,9 +50,8 @@ class Toolbox:
         if self.config.servers:
             _check_sdk()
         self.is_lazy = lazy
-        self._fleet = Resource(functools.partial(Fleet, self._entries.values(), self.client), Fleet.close)
-        self._is_closed = False
-        self._offers: weakref.WeakKeyDictionary[Server, Offer] = weakref.WeakKeyDictionary()
+        self._dispatcher = Dispatcher(self._entries.values(), self.client, elicit)
+        self._offers = OfferCache(self._dispatcher)
         self._warned: set[str] = set()
 
     def tools(self) -> "list[BaseTool]":
@@ -107,12 +103,11 @@ class Toolbox:
 
     def reopen(self) -> None:
         """Internal: allow it to be used again after `close`."""
-        self._is_closed = False
+        self._dispatcher.reopen()
 
     def start_closing(self) -> Future[None]:
         """Internal: `close`, without waiting."""
-        self._is_closed = True
-        return self._fleet.close()
+        return self._dispatcher.start_closing()
 
     def reload(self) -> list[ServerEntry]:
         """Internal: read the config again, for the views made from now on. Blocks. Raises ConfigError.
@@ -133,7 +128,7 @@ class Toolbox:
 
     async def retire(self, entries: Sequence[ServerEntry]) -> None:
         """Internal: close and forget the servers that a reload has replaced. On our loop."""
-        fleet = self._fleet.peek()
+        fleet = self._dispatcher.fleet_if_made()
         if fleet:
             await fleet.retire(entries)
         for entry in entries:
@@ -141,7 +136,8 @@ class Toolbox:
 
     def view(self, scope: Scope | None = None, caller: Caller | None = None) -> View:
         """Internal: what that caller sees. With none, the servers that serve each caller apart are left out."""
-        return View(self, scope or Scope(), caller or Caller(is_just_looking=True))
+        scope, caller = scope or Scope(), caller or Caller(is_just_looking=True)
+        return View(self.config, self._dispatcher, self._offers, scope, caller, lazy=self.is_lazy)
 
     async def inventory(self) -> "Inventory":
         """Internal: all that is on offer now. Raises ConfigError if a required server is down."""
@@ -149,61 +145,13 @@ class Toolbox:
 
     def fleet(self) -> Fleet:
         """Internal: this process's servers. Raises ConfigError once it is closed."""
-        if self._is_closed:
-            raise ConfigError("The servers are closed. Use an Agent or Toolbox inside its `with` block.")
-        return self._fleet.get()
-
-    def listener(self) -> Listener:
-        """Internal: the run whose call this is, or else the Toolbox itself."""
-        elicit = functools.partial(loop.ask, self.elicit) if self.elicit else None
-        return current_listener.get() or Listener(self, elicit=elicit)
-
-    async def offers_of(self, servers: Sequence[Server]) -> "list[Offer]":
-        """Internal: their tools, which are made once for all runs."""
-        offers = []
-        for server in servers:
-            offer = self._offers.get(server)
-            offers.append(offer if offer and offer.describes(server) else await loop.in_thread(self._offer, server))
-        return offers
-
-    async def call(
-        self, entry: ServerEntry, params: JsonObject, listener: Listener, headers: Mapping[str, str] | None = None
-    ) -> JsonObject:
-        """Internal: a tool's result, as the server sent it. Raises ServerError."""
-        if self._is_closed:
-            raise NotDelivered(CLOSED)
-        fleet = self.fleet()
-        if not listener.delivery.begin(params):
-            raise ServerError("it has not answered this call.")
-
-        async def send() -> JsonObject:
-            if not (headers and entry.url):
-                return await fleet.server_for(entry).request("tools/call", params, listener)
-            async with fleet.place_for(entry):
-                return await fleet.server_for(entry).request_with(headers, "tools/call", params, listener)
-
-        try:
-            result = await loop.call(send())
-        except (NotDelivered, Rejected):
-            listener.delivery.settle(params)
-            raise
-        listener.delivery.settle(params)
-        return result
+        return self._dispatcher.fleet()
 
     def end_thread(self, user: str | None, thread: str) -> None:
         """Internal: start closing the sessions that were that thread's. From any thread."""
-        fleet = self._fleet.peek()
+        fleet = self._dispatcher.fleet_if_made()
         if fleet and any(entry.session == "thread" for entry in list(self._entries.values())):
             loop.submit(fleet.end_thread(user, thread))
-
-    def _offer(self, server: Server) -> "Offer":
-        from tooldeck.toolbox.offer import Offer  # it needs LangChain
-
-        with self.fleet().making_offers:
-            offer = self._offers.get(server)
-            if offer is None or not offer.describes(server):
-                offer = self._offers[server] = Offer(self, server)
-            return offer
 
 
 @functools.cache

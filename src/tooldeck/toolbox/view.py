@@ -9,10 +9,13 @@ from typing import TYPE_CHECKING, TypeVar
 from tooldeck import loop
 from tooldeck.config.callers import Caller, entry_for
 from tooldeck.config.entry import ServerEntry
+from tooldeck.config.servers import Config
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.jsontypes import JsonObject
 from tooldeck.toolbox.diagnosis import ServerError
+from tooldeck.toolbox.dispatcher import Dispatcher
 from tooldeck.toolbox.hiding import about_hidden, secrets_of
+from tooldeck.toolbox.offer_cache import OfferCache
 from tooldeck.toolbox.results import Outcome, to_outcome
 from tooldeck.toolbox.scope import Scope
 from tooldeck.toolbox.supervision.server import RESOURCE_LISTS, Server, ServerStatus
@@ -20,7 +23,6 @@ from tooldeck.toolbox.supervision.server import RESOURCE_LISTS, Server, ServerSt
 if TYPE_CHECKING:
     from tooldeck.toolbox.inventory import Inventory
     from tooldeck.toolbox.tool import McpTool
-    from tooldeck.toolbox.toolbox import Toolbox
 
 T = TypeVar("T")
 
@@ -28,9 +30,12 @@ T = TypeVar("T")
 class View:
     """A server outside the scope is not in it, so nothing here can start or reach one."""
 
-    def __init__(self, toolbox: "Toolbox", scope: Scope, caller: Caller) -> None:
-        self.toolbox, self.scope = toolbox, scope
-        self.config = toolbox.config  # as it is now, so that a reload changes nothing under a run
+    def __init__(
+        self, config: Config, dispatcher: Dispatcher, offers: OfferCache, scope: Scope, caller: Caller, *, lazy: bool
+    ) -> None:
+        self._dispatcher, self._offers, self._is_lazy = dispatcher, offers, lazy
+        self.scope = scope
+        self.config = config  # as it is now, so that a reload changes nothing under a run
         reached = (entry for entry in self.config.servers if scope.reaches(entry.name))
         self.entries = {entry.name: entry_for(entry, caller) for entry in reached}
         self._inventory: Inventory | None = None
@@ -39,7 +44,7 @@ class View:
         """Start whatever must start, without waiting for it."""
         servers = await self._servers()
         if not all(server.is_settled for server in servers):
-            await self._use(functools.partial(_launch, lazy=self.toolbox.is_lazy))
+            await self._use(functools.partial(_launch, lazy=self._is_lazy))
 
     async def insist(self) -> None:
         """Start the required servers, and no others. Raises ConfigError if one is down."""
@@ -82,6 +87,26 @@ class View:
             await self._use(_verify)
         return (await self.inventory()).find(name)
 
+    async def current(self, tool: "McpTool") -> "McpTool":
+        """Return the tool as its running server defines it now, starting the server if need be.
+
+        Raises ConfigError if the tool is now gone, forbidden or out of scope. If the server cannot start, the tool is
+        returned as it is, since a call of it then fails unsent.
+        """
+        from tooldeck.toolbox.inventory import out_of_scope  # loaded by whoever found the tool
+
+        if tool.server not in self.entries:
+            raise out_of_scope(tool.name)
+        (server,) = await self._servers([tool.server])
+        if not server.is_up_to_date:
+            server = await self._use_one(tool.server, _refreshed)
+        if server.problem or server.catalogue is None:
+            return tool
+        found = (await self._offers.offer_of(server)).find(tool.own_name)
+        if not self.scope.allows(found):
+            raise out_of_scope(tool.name)
+        return found
+
     async def search(self, query: str, k: int) -> "list[McpTool]":
         """The tools that best match a request, best first."""
         return await loop.in_thread((await self.inventory()).search, query, k)
@@ -107,18 +132,18 @@ class View:
                     found.append({"server": name, "uri": uri, "name": item["name"], "description": description})
         shown = [secrets_of(self.entries[resource["server"]]).hide_in(resource) for resource in found]
         if shown != found:
-            self.toolbox.listener().warn(about_hidden("the list of resources"))
+            self._dispatcher.listener().warn(about_hidden("the list of resources"))
         return shown
 
     async def read_resource(self, server: str, uri: str) -> Outcome:
         """A resource's content. Raises ConfigError."""
-        listener = self.toolbox.listener()
+        listener = self._dispatcher.listener()
         result = await self._ask(server, lambda target: target.request("resources/read", {"uri": uri}, listener))
         return self._outcome(server, {"content": result.get("contents")}, "a resource")
 
     async def fill_prompt(self, server: str, name: str, arguments: dict[str, str]) -> str:
         """The text of a server's prompt. Raises ConfigError."""
-        params, listener = {"name": name, "arguments": arguments}, self.toolbox.listener()
+        params, listener = {"name": name, "arguments": arguments}, self._dispatcher.listener()
         result = await self._ask(server, lambda target: target.request("prompts/get", params, listener))
         return "\n\n".join(self._outcome(server, message, "a prompt").text for message in result.get("messages", ()))
 
@@ -127,13 +152,14 @@ class View:
             await loop.aload("tooldeck.toolbox.inventory")  # it needs LangChain
             from tooldeck.toolbox.inventory import Inventory
 
-            self._inventory = Inventory(self.config, await self.toolbox.offers_of(servers), self.scope)
+            offers = [await self._offers.offer_of(server) for server in servers]
+            self._inventory = Inventory(self.config, offers, self.scope)
         return self._inventory
 
     def _outcome(self, server: str, result: JsonObject, what: str) -> Outcome:
         outcome = to_outcome(result, secrets_of(self.entries[server]))
         if outcome.hides_a_secret:
-            self.toolbox.listener().warn(about_hidden(f'{what} of "{server}"'))
+            self._dispatcher.listener().warn(about_hidden(f'{what} of "{server}"'))
         return outcome
 
     async def _ask(self, name: str, question: Callable[[Server], Awaitable[T]]) -> T:
@@ -151,13 +177,13 @@ class View:
         servers = await self._servers(names)
         if all(server.is_settled for server in servers):
             return servers
-        return await self._use(functools.partial(_settle, lazy=self.toolbox.is_lazy), names)
+        return await self._use(functools.partial(_settle, lazy=self._is_lazy), names)
 
     async def _servers(self, names: Sequence[str] | None = None) -> list[Server]:
-        return await self.toolbox.fleet().servers_for(self._entries_of(names))
+        return await self._dispatcher.fleet().servers_for(self._entries_of(names))
 
     async def _use(self, work: Callable[[list[Server]], Awaitable[T]], names: Sequence[str] | None = None) -> T:
-        return await self.toolbox.fleet().use(self._entries_of(names), work)
+        return await self._dispatcher.fleet().use(self._entries_of(names), work)
 
     async def _use_one(self, name: str, work: Callable[[Server], Awaitable[T]]) -> T:
         return await self._use(lambda servers: work(servers[0]), [name])
@@ -181,6 +207,11 @@ async def _settle(servers: list[Server], *, lazy: bool) -> list[Server]:
     await _launch(servers, lazy=lazy)
     await asyncio.gather(*(server.settle() for server in servers))
     return servers
+
+
+async def _refreshed(server: Server) -> Server:
+    await server.refresh()
+    return server
 
 
 async def _check(servers: Sequence[Server]) -> None:

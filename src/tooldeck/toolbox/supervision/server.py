@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 State = Literal["ready", "idle", "starting", "failed", "skipped", "disabled"]
 
 Admit = Callable[["Server"], contextlib.AbstractAsyncContextManager[object]]
+CheckCatalogue = Callable[[Catalogue], None]  # raises NotDelivered to keep a request from being sent
 
 CLOSED = "its Toolbox is closed."
 RESOURCE_LISTS = (("resources/list", "resources"), ("resources/templates/list", "resourceTemplates"))
@@ -82,6 +83,12 @@ class Server:
         has_listed = self._listing is not None and self._listing.done()
         return not self.entry.is_usable or (has_listed and not self._retry_is_due() and not self._relisting_is_due())
 
+    @property
+    def is_up_to_date(self) -> bool:
+        """Whether its catalogue is the one that its running session gives. Any thread may ask."""
+        is_listing = self._listing is not None and not self._listing.done()
+        return self.is_connected and not (self._is_starting() or is_listing or self._is_stale)
+
     def launch(self, *, lazy: bool) -> None:
         """Begin to find out what it offers: from the cache if `lazy` allows, else by starting it."""
         if self.entry.is_usable and self._listing is None and not self._closed:
@@ -94,10 +101,15 @@ class Server:
         if self._listing:
             await asyncio.wait([self._listing])
         if self._relisting_is_due() and self._relistings.take():
-            self._relisting = loop.detached(self._relist())
-            self._listing = loop.detached(_wait_briefly(self._relisting))
+            self._start_relisting()
         if self._listing:
             await asyncio.wait([self._listing])
+
+    async def refresh(self) -> None:
+        """Start it if it is not running, and read its lists again if they have changed. A failure sets `problem`."""
+        with contextlib.suppress(NotDelivered), self._in_use():
+            await self._connected()
+            await self._catch_up()
 
     async def finish_starting(self) -> None:
         """For a run that needs it: wait even for a start that hung before."""
@@ -124,13 +136,15 @@ class Server:
             self._retry_at = 0
             await asyncio.wait([self._start()])
 
-    async def request(self, method: str, params: JsonObject, listener: Listener | None = None) -> JsonObject:
-        """The server's result. Raises ServerError."""
+    async def request(
+        self, method: str, params: JsonObject, listener: Listener | None = None, check: CheckCatalogue | None = None
+    ) -> JsonObject:
+        """Send a request and return its result. `check` first sees what the server offers now. Raises ServerError."""
         with self._in_use():
-            session = await self._connected()
+            session = await self._checked(check)
             with contextlib.suppress(NotDelivered):
                 return await session.request(method, params, self.entry.tool_timeout, listener)
-            return await (await self._connected()).request(method, params, self.entry.tool_timeout, listener)
+            return await (await self._checked(check)).request(method, params, self.entry.tool_timeout, listener)
 
     async def request_with(
         self, headers: Mapping[str, str], method: str, params: JsonObject, listener: Listener | None
@@ -207,13 +221,36 @@ class Server:
 
     def _relisting_is_due(self) -> bool:
         """Lists are read again only when they are wanted, so any number of notices costs one listing."""
+        return self._can_relist() and not self._relistings.is_spent
+
+    def _can_relist(self) -> bool:
         is_busy = self._is_starting() or (self._relisting is not None and not self._relisting.done())
-        return self._is_stale and not is_busy and not self._relistings.is_spent
+        return self._is_stale and not is_busy
+
+    def _start_relisting(self) -> None:
+        self._relisting = loop.detached(self._relist())
+        self._listing = loop.detached(_wait_briefly(self._relisting))
+
+    async def _catch_up(self) -> None:
+        """Read a changed list before a call. This needs no allowance, since our own calls bound how often it is."""
+        if self._listing and not self._listing.done():
+            await asyncio.wait([self._listing])
+        if self._can_relist():
+            self._start_relisting()
+        if self._listing and not self._listing.done():
+            await asyncio.wait([self._listing])
+
+    async def _checked(self, check: CheckCatalogue | None) -> Session:
+        session = await self._connected()
+        if check:
+            await self._catch_up()
+            check(self.catalogue or Catalogue())
+        return session
 
     async def _recall_or_start(self, *, lazy: bool) -> None:
         known = await loop.in_thread(self._cache.load) if lazy else None
         if isinstance(known, Catalogue):
-            self.catalogue = known
+            self.catalogue = self.catalogue or known  # a call may have started it meanwhile
         elif isinstance(known, Hang) and known.seconds == self.entry.startup_timeout:
             self.problem = f"at its last start, {known.problem} It is being tried again."
             self._start()
