@@ -55,6 +55,17 @@ def test_doctor_when_all_is_well(model):
     ]
 
 
+def test_doctor_gives_each_tools_effect_and_the_reason(model):
+    write_config(a=raw("drop_table", "tidy", "multiply", entry={"effects": {"tidy": "write"}}))
+    assert tooldeck("doctor").stdout.splitlines()[-4:] == [
+        'a__drop_table  asks  destructive  "drop" in its name',
+        'a__tidy        runs  write        set in "effects"',
+        "a__multiply    runs  unknown      nothing says",
+        'note: Server "a": the effect of 1 of its tools is unknown, so they run without asking. '
+        'To say what they do, add "effects" to its entry.',
+    ]
+
+
 def test_doctor_gives_each_cause_and_fix(model):
     Path(".env").write_text("LEAKY_TOKEN=tok-1234567890", encoding="utf-16")
     leaky = "import os, sys; sys.exit('bad LEAKY_TOKEN ' + os.environ['T'])"
@@ -72,7 +83,7 @@ def test_doctor_gives_each_cause_and_fix(model):
 
 
 def test_tools_and_call():
-    hints, schema = {"readOnlyHint": False}, {"type": "object", "properties": {"city": {"type": "string"}}}
+    hints, schema = {"destructiveHint": True}, {"type": "object", "properties": {"city": {"type": "string"}}}
     write_config(
         s=raw(
             {"name": "wx", "description": "查询天气", "annotations": hints, "inputSchema": schema},

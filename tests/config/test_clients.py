@@ -73,7 +73,7 @@ def test_a_restriction_that_does_not_hold_warns_in_every_run_and_in_doctor(model
     assert first == second and len(first) == 3
     done = tooldeck("doctor")
     assert done.returncode == 1 and all(warning in done.stdout for warning in first)
-    for words in ('Did you mean "wipe"', "no sandbox", '"allowedPaths" is not enforced', '"approval": "ask"'):
+    for words in ('Did you mean "wipe"', "no sandbox", '"allowedPaths" is not enforced', "s__wipe  asks"):
         assert words in done.stdout
 
 

@@ -108,3 +108,10 @@ def test_set_up_mistakes():
     code = "import sys; sys.modules['llama_index'] = None; from tooldeck.llamaindex import as_tools; as_tools(None)"
     stderr = subprocess.run([sys.executable, "-c", code], capture_output=True, encoding="utf-8").stderr
     assert "pip install" in stderr and '[llamaindex]"' in stderr
+
+
+def test_the_sql_of_a_call_decides_whether_it_needs_approval():
+    with Toolbox({"db": raw({"name": "query", "inputSchema": {"properties": {"sql": {"type": "string"}}}})}) as box:
+        query = by_name(box)["query"]
+        assert not query(sql="SELECT 1").is_error
+        assert "needs approval" in query(sql="DELETE FROM audit").content

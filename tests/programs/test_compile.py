@@ -492,6 +492,26 @@ def test_runs_in_which_the_agent_used_code_serve(author):
     assert "did not see: 2 passed." in compiled(author, draft).stderr
 
 
+def test_an_old_record_whose_write_got_no_answer_is_left_out(author):
+    record(author)
+    first, *others = records("out.jsonl")
+    unanswered = 'Server "shop": no answer.\nThe call was not repeated; if it had begun, it may have had effects.'
+    first["tool_calls"][-1] |= {"is_error": True, "result": unanswered}
+    del first["tool_calls"][-1]["effect"]
+    Path("old.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in [first, *others]), encoding="utf-8")
+    assert "Left out 1: the outcome of one of its calls is unknown." in compiled(author, runs="old.jsonl").stderr
+
+
+def test_a_program_need_not_repeat_the_sql_that_only_read(author):
+    def plan(name):
+        return [[call("query", sql="SELECT 1")], [call("query", sql=f"INSERT INTO t VALUES ('{name}')")]]
+
+    write_config(db=raw({"name": "query", "inputSchema": {"properties": {"sql": {"type": "string"}}}}))
+    record(author, plan)
+    assert "did not make these recorded writes" in compiled(author, 'await query(sql="SELECT 1")').stderr
+    assert compiled(author, """await query(sql=f"INSERT INTO t VALUES ('{row['name']}')")""").exit_code == 0
+
+
 def test_a_changed_schema_sets_the_compiled_program_aside(author):
     def configure(**properties):
         write_config(plain=raw({"name": "note", "inputSchema": {"type": "object", "properties": properties}}))

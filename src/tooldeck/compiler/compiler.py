@@ -11,7 +11,6 @@ from tooldeck.compiler.request import Brief
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.programs.functions import Function, Functions
 from tooldeck.prompts.template import Template
-from tooldeck.toolbox.effects import effect_of
 from tooldeck.toolbox.inventory import Inventory
 from tooldeck.toolbox.scope import Scope
 from tooldeck.toolbox.tool import McpTool
@@ -33,7 +32,7 @@ def read_recordings(
 async def brief_for(
     recordings: Recordings, inventory: Inventory, agent: Agent, rules: str, reads: Sequence[str]
 ) -> Brief:
-    """Gather what the model is told. A tool whose effect is unknown counts as a write, unless `reads` names it."""
+    """Gather what the model is told. A tool that is not a read counts as a write, unless `reads` names it."""
     writes = {function.tool for function in recordings.functions.by_tool.values() if function.is_write}
     for pattern in reads:
         matched = list(filter(Scope().narrowed(pattern).allows, inventory.tools.values()))
@@ -55,10 +54,11 @@ async def brief_for(
 
 
 def unmarked_in(brief: Brief) -> list[str]:
-    """Return the runs' tools that count as writes only because their effect is unknown."""
+    """Return the runs' tools that count as writes although nobody has marked them."""
     used = [function for function in brief.functions if function.tool in brief.writes]
-    return [function.tool for function in used if function.assessment.effect == "unknown"]
+    return [function.tool for function in used if not function.assessment.is_marked]
 
 
 def _may_only_read(tool: McpTool) -> bool:
-    return effect_of(tool) in ("read", "unknown")
+    """Return whether --reads may name the tool. The user's word outweighs a guess, but not a mark."""
+    return tool.assessment.effect == "read" or not tool.assessment.is_marked

@@ -33,7 +33,7 @@ def _lines_about(draft: Draft, brief: Brief) -> Iterator[str]:
 
 
 def why_refused(draft: Draft, brief: Brief, unmarked: Sequence[str]) -> str:
-    """With what to do about it. `unmarked` are the tools that count as writes only because nothing says otherwise."""
+    """With what to do about it. `unmarked` are the tools that count as writes although nobody has marked them."""
     if draft.contradiction:
         return (
             f"The model says that the runs contradict the template: {draft.contradiction}\n"
@@ -46,7 +46,7 @@ def why_refused(draft: Draft, brief: Brief, unmarked: Sequence[str]) -> str:
     advice = ["The program does not do what the runs did. See whether those are right, or try a larger --model."]
     if unmarked:
         advice.append(
-            f"These tools are not marked read-only, so their calls had to be the very same: {', '.join(unmarked)}. "
+            f"These tools are not known to be reads, so their calls had to be the very same: {', '.join(unmarked)}. "
             "Name any that only read with --reads."
         )
     if brief.template.output is not None:

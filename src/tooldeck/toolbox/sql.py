@@ -60,7 +60,7 @@ _MENTIONS_SQL = re.compile(r"(?<![a-z])(?i:(my|ms|postgre)?sql(ite)?|postgres|du
 _OPENS_AS_SQL = re.compile(
     r"(^|; )(\( )*(select\b|with .* as \(|(insert|replace|merge) (\w+ ){0,2}into|delete (\w+ )?from"
     r"|update (\S+ ){1,5}set|(drop|alter|create) (\w+ ){0,2}(table|database|schema|index|view|user|trigger)\b"
-    r"|(truncate|pragma|vacuum|attach|grant|revoke)\b)"
+    r"|(truncate|pragma|vacuum|attach|grant|revoke|exec)\b|begin (transaction )?;|call (\S+ ){1,3}\()"
 )
 _LONGEST_OPENING = 2000  # characters
 
@@ -114,6 +114,8 @@ def effect_of(text: str) -> Effect:
 
 def _tokens(text: str, lexer: re.Pattern[str]) -> Iterator[str]:
     for found in lexer.finditer(text):
+        if found[0] in ("'", '"'):  # never closed, so a database of this dialect would run nothing further
+            return
         if not found["comment"]:
             yield _QUOTED if found["quoted"] else found[0].lower()
 

@@ -36,7 +36,10 @@ class _AnyArguments(BaseModel, extra="allow"):
 
 
 class McpTool(BaseTool):
-    """`metadata` has `server`, `tool` (the server's name for it), `approval` and the server's `annotations`."""
+    """A server's tool, as a LangChain tool.
+
+    `metadata` has `server`, `tool` (the server's name for it), `approval` and the server's `annotations`.
+    """
 
     metadata: JsonObject
     args_schema: JsonObject
@@ -51,7 +54,7 @@ class McpTool(BaseTool):
 
     @classmethod
     def of(cls, dispatcher: Dispatcher, entry: ServerEntry, definition: JsonObject) -> Self:
-        """From the server's definition. Raises SchemaTooLarge."""
+        """Make the tool from the server's definition. Raises SchemaTooLarge."""
         own_name = definition["name"]
         name = names.alias(entry.name, own_name)
         description = str(definition.get("description") or definition.get("title") or own_name).strip()
@@ -71,27 +74,27 @@ class McpTool(BaseTool):
 
     @property
     def server(self) -> str:
-        """Its server's name in the config."""
+        """The name of its server in the config."""
         return str(self.metadata["server"])
 
     @property
     def own_name(self) -> str:
-        """Its server's name for it."""
+        """The name that its server gives it."""
         return str(self.metadata["tool"])
 
     @property
     def summary(self) -> dict[str, str]:
-        """Its names and description, for a listing."""
+        """The names and description that a listing shows."""
         return {"name": self.name, "server": self.server, "tool": self.own_name, "description": self.description}
 
     @property
     def input_schema_as_given(self) -> Json:
-        """Before it was made plain for providers."""
+        """The server's input schema, before it was made plain for providers."""
         return self._definition.get("inputSchema")
 
     @property
     def output_schema_as_given(self) -> Json:
-        """None if its server gave none."""
+        """The server's output schema, or None if it gave none."""
         return self._definition.get("outputSchema")
 
     @property
@@ -106,8 +109,9 @@ class McpTool(BaseTool):
 
     @property
     def is_known_to_write(self) -> bool:
-        """Whether it changes things, or a call needs approval."""
-        return self._assessment.effect in ("write", "destructive") or self._assessment.approval_of() == "ask"
+        """Whether it is marked as changing things, or a call needs approval."""
+        known = self._assessment
+        return (known.is_marked and known.effect != "read") or known.approval_of() == "ask"
 
     @property
     def is_brief(self) -> bool:
@@ -127,7 +131,7 @@ class McpTool(BaseTool):
 
     @functools.cached_property
     def openai_spec(self) -> JsonObject:
-        """Made once, as LangChain would convert it again for every model call."""
+        """The declaration in OpenAI's form. It is made once, as LangChain would convert it for every model call."""
         head, rest = self.description[:_LONGEST_DESCRIPTION], self.description[_LONGEST_DESCRIPTION:]
         parameters = {**self.args_schema, "description": rest} if rest else self.args_schema
         return {"type": "function", "function": {"name": self.name, "description": head, "parameters": parameters}}
@@ -143,11 +147,11 @@ class McpTool(BaseTool):
         return json.dumps([self.server, self.own_name, self.description, self.args_schema])
 
     def get_input_schema(self, config: object = None) -> type[BaseModel]:
-        """The default builds a new model class on every call."""
+        """Return a model that takes any arguments. The default builds a new model class on every call."""
         return _AnyArguments
 
     def fitted(self, arguments: JsonObject) -> JsonObject:
-        """As they will be sent: in the types that the server asks for, and without the blanks that it would refuse."""
+        """Return the arguments as they will be sent: in the server's types, and without blanks that it would refuse."""
         fitted = fit(arguments, self.input_schema_as_given)
         return fitted if isinstance(fitted, dict) else arguments
 
@@ -166,11 +170,11 @@ class McpTool(BaseTool):
         return outcome
 
     def run(self, *given: Any, **options: Any) -> Any:
-        """As LangChain's, but a failure keeps its attachments."""
+        """Call the tool as LangChain does, except that a failure keeps its attachments."""
         return _with_status(super().run(*given, **options))
 
     async def arun(self, *given: Any, **options: Any) -> Any:
-        """`run`, for async callers."""
+        """Call the tool as `run` does, for async callers."""
         return _with_status(await super().arun(*given, **options))
 
     # `self` is positional-only, and nothing else is named, so that any argument name gets through.
