@@ -16,7 +16,7 @@ _LONGEST_VALUE = 16_384
 
 @dataclass(frozen=True)
 class Caller:
-    """Whom a run is for."""
+    """The user and thread that a run is for."""
 
     user: str | None = None
     credentials: Mapping[str, str] = field(default_factory=dict, repr=False)
@@ -25,12 +25,12 @@ class Caller:
 
 
 def user_variables_in(texts: Iterable[str]) -> tuple[str, ...]:
-    """The NAME of each `${user.NAME}`."""
+    """Return the NAME of each `${user.NAME}`."""
     return tuple(dict.fromkeys(name for text in texts for name in USER_VARIABLE.findall(text)))
 
 
 def entry_for(entry: ServerEntry, caller: Caller) -> ServerEntry:
-    """Never raises: what the caller lacks is the entry's `problem`."""
+    """Return the entry, filled in for a caller. It never raises: what the caller lacks is the entry's `problem`."""
     if not (entry.is_personal and entry.is_usable):
         return entry
     try:
@@ -57,7 +57,10 @@ def _filled(entry: ServerEntry, caller: Caller) -> ServerEntry:
 
 
 def _values_for(entry: ServerEntry, caller: Caller) -> dict[str, str]:
-    """The id comes from `user` alone, so that nobody can give another's as a credential."""
+    """Return the values of the user's variables.
+
+    The id comes from `user` alone, so that nobody can give another's as a credential.
+    """
     if caller.user is None and (entry.session == "user" or _ID in entry.user_variables):
         raise ConfigError("it serves each user apart, and no user was named. Give user (--user).")
     if caller.thread is None and entry.session == "thread":
@@ -91,7 +94,10 @@ def _argument(text: str, values: Mapping[str, str]) -> str:
 
 
 def _setting(text: str, values: Mapping[str, str]) -> str:
-    """In `profiles/${user.id}`, the ids `ann` and `./ann` would share a folder."""
+    """Return a setting with the user's values in it.
+
+    In `profiles/${user.id}`, the ids `ann` and `./ann` would share a folder.
+    """
     has_id_in_path = _ID in USER_VARIABLE.findall(text) and text != "${user.id}"
     if has_id_in_path and re.search(r"[/\\]", values[_ID]):
         raise _unfit(_ID, "has a slash, and so could name another's folder")

@@ -34,7 +34,7 @@ _ADAPTER_KEYS = ("auth", "httpx_client_factory", "session_kwargs", "terminate_on
 
 
 def parse_entry(name: str, raw: object, variables: Variables) -> ServerEntry:
-    """Never raises: what is wrong with an entry is its `problem`, and takes out that server alone."""
+    """Read one server's entry. It never raises: a mistake is its `problem`, and takes out that server alone."""
     entry = ServerEntry(name)
     try:
         if not isinstance(raw, Mapping):
@@ -65,7 +65,7 @@ def parse_entry(name: str, raw: object, variables: Variables) -> ServerEntry:
 
 
 def _is_only_a_name(fields: Fields) -> bool:
-    """Of a server in Continue's hub."""
+    """Return whether the entry only names a server in Continue's hub."""
     return bool(fields.get("uses") or fields.get("namespace")) and not fields.get("command") and not fields.get("url")
 
 
@@ -125,7 +125,7 @@ def _process(fields: Fields, variables: Variables) -> _EntryFields:
 
 
 def _split_command_line(line: str, cwd: Path) -> list[str]:
-    """Cursor allows the arguments inside `command`."""
+    """Split `command` into a program and its arguments, since Cursor allows both there."""
     if " " not in line or shutil.which(line) or shutil.which(cwd / line):
         return [line]
     try:
@@ -169,7 +169,7 @@ def _remote(fields: Fields, variables: Variables) -> _EntryFields:
 
 
 def _plain_values(env: object) -> dict[str, str]:
-    """Goose fills a remote entry's variables from its own "envs"."""
+    """Return the values in Goose's "envs", from which it fills a remote entry's variables."""
     given = env.items() if isinstance(env, Mapping) else ()
     values = {str(name): value for name, value in given if isinstance(value, str) and "${" not in value}
     secrets.remember_named(values)
@@ -195,7 +195,7 @@ def _oauth(fields: Fields, variables: Variables) -> dict[str, str]:
 
 
 def _objects(fields: Fields) -> dict[str, object]:
-    """The adapters' keys that only Python can give. In a file, "auth" is some other client's setting."""
+    """Return the adapters' keys that only Python can give. In a file, "auth" is some other client's setting."""
     objects = {key: fields.raw[key] for key in _ADAPTER_KEYS if fields.raw.get(key) is not None}
     if isinstance(objects.get("auth"), str | bool | list | Mapping):
         del objects["auth"]

@@ -24,7 +24,7 @@ _BARE_NAME = re.compile(r"[A-Z_]+")
 
 
 def read_dotenv(path: Path, environment: Mapping[str, str] = os.environ) -> dict[str, str]:
-    """The file's settings. Raises ConfigError with the number of a bad line, but never its text."""
+    """Return the file's settings. Raises ConfigError with the number of a bad line, but never its text."""
     text = _SHELL_PREFIX.sub("", read_text(path, max_bytes=MAX_BYTES, western=False))
     text = _CURLY_QUOTED.sub(r"'\1'", _QUOTED_WINDOWS_PATH.sub(r"'\1'", text))
     values: dict[str, str] = {}
@@ -57,7 +57,7 @@ def load_dotenv(path: str | os.PathLike[str] = ".env") -> None:
 
 
 class LoadedDotenv:
-    """A file that `load_dotenv` has just been given, which need not exist yet."""
+    """Tracks a file that `load_dotenv` has just been given, which need not exist yet."""
 
     def __init__(self, path: Path) -> None:
         self._path = path.absolute()
@@ -76,7 +76,7 @@ class LoadedDotenv:
             raise
 
     def _read(self, environment: Mapping[str, str]) -> dict[str, str]:
-        """Without our own settings, such as the database and the key, which a running process cannot take up."""
+        """Read the file, but not our own settings, such as the database, which a running process cannot take up."""
         settings = read_dotenv(self._path, environment) if self._path.is_file() else {}
         return {name: value for name, value in settings.items() if not name.startswith("TOOLDECK_")}
 

@@ -38,14 +38,14 @@ class Edit:
     content: bytes
 
     def save(self) -> None:
-        """A new file is for its owner alone, as it may hold keys. A link stays a link."""
+        """Write the edited file. A new file is for its owner alone, as it may hold keys. A link stays a link."""
         self.path.parent.mkdir(parents=True, exist_ok=True)
         with files.replacing(self.path.resolve(), mode=0o600) as draft:
             draft.write_bytes(self.content)
 
 
 def with_entry(path: Path, name: str, entry: JsonObject) -> Edit:
-    """The entry is given in the usual keys, and written in the file's own. Writes nothing. Raises ConfigError."""
+    """Return the file as it would be with the entry, in its own keys. Writes nothing. Raises ConfigError."""
     if path.exists() and path.stat().st_size:
         before = parse_config(read_settings(path), path) or {}
         text, encoding = _exact_text(path)
@@ -75,7 +75,7 @@ def with_entry(path: Path, name: str, entry: JsonObject) -> Edit:
 
 
 def _exact_text(path: Path) -> tuple[str, str]:
-    """With its byte order mark and line ends, and the codec that gives the same bytes back."""
+    """Return the text with its byte order mark and line ends, and the codec that gives the same bytes back."""
     data = path.read_bytes()
     encoding = detect_encoding(data).removesuffix("-sig")
     if encoding in ("utf-16", "utf-32"):
@@ -84,7 +84,7 @@ def _exact_text(path: Path) -> tuple[str, str]:
 
 
 def _place(data: JsonObject, path: Path) -> Keys:
-    """Beside the servers that it has, else where its client looks."""
+    """Return where a new entry goes: beside the file's servers, else where its client looks."""
     places = [section.keys for section in find_sections(data) if section.keys[:1] != ("powers",)]
     if places:
         return places[0]
@@ -136,7 +136,7 @@ def _toml_table(keys: list[str], entry: JsonObject, text: str) -> str:
 
 
 def _into_yaml(text: str, keys: Keys, addition: Json, newline: str) -> str:
-    """Below the last line of the deepest block on the way to `keys`."""
+    """Insert the entry below the last line of the deepest block on the way to `keys`."""
     node, parent_column = yaml.compose(text, yaml.SafeLoader), -2
     while keys and isinstance(node, yaml.MappingNode):
         found = [(key, value) for key, value in node.value if key.value == keys[0]]
@@ -158,7 +158,7 @@ def _into_yaml(text: str, keys: Keys, addition: Json, newline: str) -> str:
 
 
 def _end_of(node: yaml.Node) -> int:
-    """A block's own end mark lies past the comments that follow it."""
+    """Return where a node's own text ends. A block's own end mark lies past the comments that follow it."""
     if isinstance(node, yaml.ScalarNode) or getattr(node, "flow_style", False):
         return int(node.end_mark.index)
     last = node.value[-1]
@@ -166,7 +166,7 @@ def _end_of(node: yaml.Node) -> int:
 
 
 def _into_json(text: str, keys: Keys, addition: Json, newline: str) -> str:
-    """As the last member of the deepest object on the way to `keys`."""
+    """Insert the entry as the last member of the deepest object on the way to `keys`."""
     tokens = [token for token in _TOKEN.finditer(text) if not token["noise"]]
     opening = 0
     members, closing = _members(tokens, opening)
@@ -188,7 +188,7 @@ def _into_json(text: str, keys: Keys, addition: Json, newline: str) -> str:
 
 
 def _members(tokens: list[re.Match[str]], opening: int) -> tuple[dict[str, int], int]:
-    """The token at which each key's value starts, and the token that closes the object."""
+    """Return the token at which each key's value starts, and the token that closes the object."""
     members, depth = {}, 0
     for position in range(opening, len(tokens)):
         token = tokens[position][0]

@@ -28,7 +28,7 @@ class ServerObject(Protocol):
 
 
 def lasting_name(server: ServerObject) -> str:
-    """All that it can be known by in another process. If it was given none, the fastmcp package makes one up."""
+    """Return a name that is the same in another process. The fastmcp package makes one up if given none."""
     return re.sub(r"^FastMCP-[\da-f]{4}$", "FastMCP", server.name)
 
 
@@ -109,7 +109,7 @@ class ServerEntry:
 
     @property
     def key(self) -> tuple[str, int]:
-        """Its own among all the entries that a Toolbox has had."""
+        """The name and revision, which tell it from every other entry that a Toolbox has had."""
         return self.name, self.revision
 
     @property
@@ -128,7 +128,7 @@ class ServerEntry:
         return self.enabled and not self.problem
 
     def other_ways(self) -> list[Self]:
-        """What to try if the transport was a wrong guess: the other one, here and at its usual path."""
+        """Return what to try if the transport was a wrong guess: the other one, here and at its usual path."""
         other: TransportName = "streamable_http" if self.transport == "sse" else "sse"
         path = "/sse" if other == "sse" else "/mcp"
         moved = re.sub(r"^(\w+://[^?#]+)/(?:sse|mcp)/?(?=[?#]|$)", rf"\1{path}", self.url)

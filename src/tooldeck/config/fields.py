@@ -43,55 +43,55 @@ _FOREIGN = {
 
 
 class Fields:
-    """One entry. A value of the wrong type raises ConfigError."""
+    """Reads the keys of one entry. A value of the wrong type raises ConfigError."""
 
     def __init__(self, raw: Mapping[str, Json]) -> None:
         self.raw = raw
 
     def refuse_misspellings(self) -> None:
-        """Unknown keys are ignored, but not near misses: ignoring "disabeld" would start the server."""
+        """Raise ConfigError for a near miss of a known key: ignoring "disabeld" would start the server."""
         for key in self.unknown_keys():
             hint = did_you_mean(key, _KNOWN - self.raw.keys(), cutoff=0.8)
             if hint:
                 raise ConfigError(f'"{key}" is not a known key.{hint}')
 
     def unknown_keys(self) -> list[str]:
-        """Those that nothing reads."""
+        """Return the keys that nothing reads."""
         return [key for key in self.raw if isinstance(key, str) and key not in _KNOWN and key not in _FOREIGN]
 
     def get(self, key: str) -> Json:
-        """The value as it was written, or None."""
+        """Return the value as it was written, or None."""
         return next((value for value in reversed(self._values(key)) if value != ""), None)
 
     def text(self, key: str) -> str:
-        """Empty if it is not given."""
+        """Return the value as text, which is empty if it is not given."""
         return _as_text(key, self.get(key))
 
     def texts(self, key: str) -> list[str]:
-        """From a list or a lone value, under all its names."""
+        """Return the texts of a list or a lone value, under all the key's names."""
         return [text for texts in self.lists(key) for text in texts]
 
     def lists(self, key: str) -> list[list[str]]:
-        """One for each of its names that is given."""
+        """Return a list of texts for each of the key's names that is given."""
         lists = (value if isinstance(value, list | tuple) else [value] for value in self._values(key) if value != "")
         return [[_as_text(key, item) for item in items] for items in lists]
 
     def mapping(self, key: str) -> dict[str, str]:
-        """An object of texts."""
+        """Return an object of texts."""
         value = self.get(key) or {}
         if not isinstance(value, Mapping):
             raise ConfigError(f'"{key}" must be an object, such as {{"NAME": "value"}}.')
         return {str(name): _as_text(f"{key}.{name}", item) for name, item in value.items() if item is not None}
 
     def flag(self, key: str, default: bool) -> bool:
-        """True or false, however it is spelt."""
+        """Return the value as true or false, however it is spelt."""
         word = self.text(key).strip().lower()
         if word not in ("", "true", "false", "1", "0", "yes", "no"):
             raise ConfigError(f'"{key}" must be true or false.')
         return word in ("true", "1", "yes") if word else default
 
     def number(self, key: str) -> float | None:
-        """None if it is not given, or 0."""
+        """Return a positive number, or None if it is not given or is 0."""
         try:
             value = float(self.text(key) or 0)
         except ValueError:
@@ -106,7 +106,7 @@ class Fields:
 
 
 def dig(data: Json, *keys: str) -> Json:
-    """The value under these keys in turn, or None."""
+    """Return the value under these keys in turn, or None."""
     for key in keys:
         data = data.get(key) if isinstance(data, Mapping) else None
     return data

@@ -25,7 +25,7 @@ class Section:
     content: Json
 
     def entries(self) -> Iterator[tuple[str, Json]]:
-        """By name, in the keys that `dialects` reads."""
+        """Return the entries by name, in the keys that `dialects` reads."""
         if isinstance(self.content, Mapping):
             named = [(str(name), entry) for name, entry in self.content.items()]
         else:
@@ -52,7 +52,7 @@ class Section:
 
 
 def find_sections(data: Mapping[str, Json]) -> list[Section]:
-    """Where two name the same server, the later wins."""
+    """Return the parts of a file that hold servers. Where two name the same server, the later wins."""
     holders: list[Keys] = [("powers",), (), ("mcp",), ("projects", str(Path.cwd()))]  # Kiro; the rest; Claude Code
     places = [(*holder, root) for holder in holders for root in ROOTS] + [("amp.mcpServers",), ("mcp", "targets")]
     sections = [Section(keys, dig(data, *keys)) for keys in places if isinstance(dig(data, *keys), Mapping | list)]
@@ -69,7 +69,7 @@ def find_sections(data: Mapping[str, Json]) -> list[Section]:
 
 
 def unread_servers(data: Json, sections: list[Section], keys: Keys = ()) -> Iterator[tuple[str, str]]:
-    """The name and place of each server that the file lists somewhere else, as for another project or agent."""
+    """Return the name and place of each server that the file lists somewhere else, as for another project or agent."""
     if not isinstance(data, Mapping) or len(keys) >= _DEEPEST_SEARCH or any(part.keys == keys for part in sections):
         return
     for key, value in data.items():
@@ -82,7 +82,7 @@ def unread_servers(data: Json, sections: list[Section], keys: Keys = ()) -> Iter
 
 
 def renamed(entry: JsonObject, **names: str) -> JsonObject:
-    """With some of its keys under another client's names."""
+    """Return an entry with the keys that have another client's names renamed."""
     return {names.get(key, key): value for key, value in entry.items()}
 
 
@@ -113,7 +113,10 @@ def _from_goose(entry: JsonObject) -> JsonObject:
 
 
 def _from_opencode_or_crush(entry: JsonObject) -> JsonObject:
-    """Their `timeout` is for connecting: OpenCode's in milliseconds, Crush's in seconds."""
+    """Translate an entry of OpenCode or Crush.
+
+    Their `timeout` is for connecting: OpenCode's in milliseconds, Crush's in seconds.
+    """
     is_opencode = entry.get("type") in ("local", "remote")
     return renamed(entry, timeout="startup_timeout_ms" if is_opencode else "startupTimeout")
 
@@ -129,7 +132,7 @@ def _from_fast_agent(entry: JsonObject) -> JsonObject:
 
 
 def _path_in(uri: str) -> str:
-    """fast-agent also takes a relative one, as in file://./data."""
+    """Return the path in a file URI. fast-agent also takes a relative one, as in file://./data."""
     scheme = re.match(r"file://(/(?=[A-Za-z]:))?", uri)
     return unquote(uri[scheme.end() :]) if scheme else uri
 

@@ -38,7 +38,7 @@ _ONLY_IN_AN_ENTRY = ("approval", "effects", "readOnly", "includeTools", "disable
 
 
 def of_entry(name: str, fields: Fields) -> Restrictions:
-    """Those in one server's entry. Raises ConfigError."""
+    """Return the restrictions in one server's entry. Raises ConfigError."""
     allow_lists, excluded = fields.lists("includeTools"), fields.texts("excludeTools")
     unenforced = [key for key in fields.unknown_keys() if _SOUNDS_RESTRICTIVE.search(key) and fields.raw[key]]
     tools = fields.get("tools")
@@ -67,12 +67,12 @@ def of_entry(name: str, fields: Fields) -> Restrictions:
 
 
 def client_rules(data: Mapping[str, Json]) -> tuple[tuple[Rule, ...], ...]:
-    """The lists that a file sets for all its servers, over names such as `mcp__git__push`."""
+    """Return the lists that a file sets for all its servers, over names such as `mcp__git__push`."""
     return tuple(tuple(rules) for rules in _client_rules(data) if rules)
 
 
 def unenforced_in(data: Mapping[str, Json]) -> list[str]:
-    """The keys outside the entries that restrict servers in ways that tooldeck does not."""
+    """Return the keys outside the entries that restrict servers in ways that tooldeck does not."""
     keys = [".".join(path) for path in _UNENFORCED if dig(data, *path)]
     if str(data.get("GOOSE_MODE") or "auto") not in ("auto", *_GOOSE_MODES):  # in smart_approve, a model judges
         keys.append("GOOSE_MODE")
@@ -108,7 +108,7 @@ def _by_glob(name: str, fields: Fields, key: str, strictest_first: Sequence[Choi
             raise ConfigError(f'"{key}" for "{glob}" is "{choice}". Use {choices}.')
 
     def precedence(pair: tuple[str, Choice]) -> tuple[bool, int, int]:
-        """The most specific glob decides, wherever it is written, and between equals the strictest."""
+        """Rank the most specific glob first, wherever it is written, and between equals the strictest."""
         glob, choice = pair
         length = len(glob.removeprefix("mcp__").removeprefix(f"{name}__")) if "*" in glob else 0
         return "*" in glob, -length, strictest_first.index(choice)

@@ -53,7 +53,7 @@ class Config:
 
     @property
     def warnings(self) -> list[str]:
-        """Of restrictions that do not hold here."""
+        """A warning for each restriction that does not hold here."""
         found = [f"The config's {_not_enforced(key)}" for key in self.unenforced]
         for entry in self.servers:
             if entry.is_usable:
@@ -62,7 +62,7 @@ class Config:
 
 
 def load_config(source: ConfigSource | Config = None) -> Config:
-    """From a file, a dict, a MultiServerMCPClient or a FastMCP. Without any, the usual places are tried."""
+    """Read a file, a dict, a MultiServerMCPClient or a FastMCP. Without any, the usual places are tried."""
     secrets.remember_named()
     if isinstance(source, Config):
         return source
@@ -80,21 +80,24 @@ def load_config(source: ConfigSource | Config = None) -> Config:
 
 
 def as_released(config: Config) -> Config:
-    """As 0.1 read it, which knew fewer clients' folders. Its pauses hold fingerprints of the servers so read."""
+    """Return the config as 0.1 read it.
+
+    That release knew fewer clients' folders, and its pauses hold fingerprints of the servers so read.
+    """
     if config.path is None or config.workspace == config.path.parent or config.path.parent.name in _FOLDERS_OF_0_1:
         return config
     return interpret(_read(config.path), config.path, config.path.parent)
 
 
 def workspace_of(path: Path) -> Path:
-    """What relative paths start from: the project, for a file in a client's folder, else the file's own folder."""
+    """Return what relative paths start from: the project for a file in a client's folder, else the file's folder."""
     folder = path.parent.parent if path.parent.name in _CLIENT_SUBFOLDERS else path.parent
     looks_like_one = re.fullmatch(r"\.\w[\w-]*", folder.name) and path.name == "mcp.json"
     return folder.parent if _CLIENT_FOLDER.fullmatch(folder.name) or looks_like_one else path.parent
 
 
 def locate(source: str | os.PathLike[str] | None) -> Path:
-    """The config's file, which may not exist."""
+    """Return the config's file, which may not exist."""
     chosen = source or os.environ.get("TOOLDECK_CONFIG")
     if chosen:
         return Path(chosen).expanduser().absolute()
@@ -104,7 +107,7 @@ def locate(source: str | os.PathLike[str] | None) -> Path:
 
 
 def interpret(data: Json, path: Path | None, workspace: Path) -> Config:
-    """The servers in a file's data. Raises ConfigError if there are none."""
+    """Return the servers in a file's data. Raises ConfigError if there are none."""
     data = data if isinstance(data, Mapping) else {}
     sections = find_sections(data)
     unread = list(unread_servers(data, sections))
@@ -156,7 +159,7 @@ def _not_enforced(key: str) -> str:
 
 
 def _from_connection(name: str, connection: Mapping[str, object]) -> ServerEntry:
-    """As the adapters read it: variables are filled only in `env`, and `timeout` is HTTP's, not a tool's."""
+    """Read a connection as the adapters do: variables are filled only in `env`, and `timeout` is HTTP's."""
     variables = Variables(Path.cwd())
     raw = {key: value for key, value in connection.items() if key != "timeout"}
     environment = raw.get("env")

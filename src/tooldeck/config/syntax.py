@@ -28,13 +28,13 @@ _SPACE = re.compile(r"\s*")
 
 
 def read_data(path: Path) -> Json:
-    """What a JSON or TOML file of settings holds. Raises ConfigError, saying where it is wrong."""
+    """Return what a JSON or TOML file of settings holds. Raises ConfigError, saying where it is wrong."""
     text = read_settings(path)
     return _parse_toml(text, path) if path.suffix.lower() == ".toml" else parse_json(text, str(path))
 
 
 def read_settings(path: Path) -> str:
-    """The text of a file of settings. Raises ConfigError."""
+    """Return the text of a file of settings. Raises ConfigError."""
     text = read_text(path, max_bytes=MAX_BYTES, western=False)
     if not text.strip():
         raise ConfigError(f"{path} is empty. Check that it was saved.")
@@ -42,7 +42,7 @@ def read_settings(path: Path) -> str:
 
 
 def parse_config(text: str, path: Path) -> Json:
-    """As `read_data`, and YAML too. A file with a YAML name that holds JSON may have JSON's comments."""
+    """Parse JSON, TOML or YAML. A file with a YAML name that holds JSON may have JSON's comments."""
     if path.suffix.lower() == ".toml":
         return _parse_toml(text, path)
     if not is_yaml(text, path):
@@ -65,7 +65,7 @@ def parse_json(
     parse_number: Callable[[str], object] | None = None,
     document: bool = False,
 ) -> Json:
-    """The value in `text`. Raises ConfigError, saying where it is wrong.
+    """Return the value in `text`. Raises ConfigError, saying where it is wrong.
 
     `first_line` places a text that is only part of its file. A `document` is read for its words alone, so it may
     repeat a key, nest deeply, break a line within a string, and hold several values, which come as a list.
@@ -111,7 +111,7 @@ def _parse_toml(text: str, path: Path) -> object:
 
 
 def _parse(text: str, hooks: dict[str, Any], document: bool) -> object:
-    """Plain JSON first, as nearly all of it is, then without its noise, and last as JSON5."""
+    """Parse as plain JSON first, as nearly all of it is, then without its noise, and last as JSON5."""
     decoder = json.JSONDecoder(strict=not document, **hooks)
     try:
         return _decode(decoder, text, several=document)
@@ -150,7 +150,7 @@ def _after_space(text: str, position: int) -> int:
 
 
 def _blank(match: re.Match[str]) -> str:
-    """A string stays, and anything else becomes spaces, which keeps every line and column where it was."""
+    """Keep a string, and turn anything else into spaces, so that every line and column stays where it was."""
     return match[1] or re.sub(r"[^\n]", " ", match[0])
 
 

@@ -29,7 +29,7 @@ class UnsetVariable(ConfigError):
 
 @dataclass(frozen=True)
 class Variables:
-    """A name's value comes from the editors' built-in names, then the environment, then `env_file`."""
+    """Looks a name up in the editors' built-in names, then the environment, then `env_file`."""
 
     workspace: Path
     inputs: Mapping[str, Mapping[str, Json]] = field(default_factory=dict)  # VS Code's prompts, by id
@@ -40,7 +40,7 @@ class Variables:
     has_commands: bool = False  # whether $(...) means a shell's output, as in Crush
 
     def expand(self, text: str) -> str:
-        """Raises ConfigError for a variable without a value. Values are not expanded again."""
+        """Fill in the variables, without expanding their values again. Raises ConfigError if one has no value."""
         for name in self.prompted:
             text = text.replace("{{" + name + "}}", "${" + name + "}")
         if self.has_commands:
@@ -50,14 +50,14 @@ class Variables:
         return _REFERENCE.sub(self._replace, text)
 
     def require(self, name: str) -> str:
-        """The value. Raises ConfigError if there is none."""
+        """Return the value. Raises ConfigError if there is none."""
         value = self.get(name) or self.own.get(name)
         if not value:
             raise UnsetVariable(f"{name} is not set. Set it in the environment or in .env.")
         return value
 
     def get(self, name: str) -> str | None:
-        """The value, or None if it is unset or empty. A secret's is masked from then on."""
+        """Return the value, or None if it is unset or empty. A secret's is masked from then on."""
         value = self._built_in(name) or os.environ.get(name) or self.env_file.get(name) or None
         if value:
             secrets.remember_named({name: value})
@@ -99,7 +99,7 @@ class Variables:
         return self.require(name) if default is None else self.get(name) or self.expand(default)
 
     def _input(self, input_id: str) -> str:
-        """VS Code asks for these in a dialog; here they come from the variable of the same name."""
+        """Return an input's value. VS Code asks in a dialog; here it comes from the variable of the same name."""
         name, declared = re.sub(r"\W", "_", input_id).upper(), self.inputs.get(input_id, {})
         value = self.get(name) or self.get(input_id) or str(declared.get("default", ""))
         if not value:

@@ -16,7 +16,7 @@ class _Loader(yaml.SafeLoader):
     yaml_implicit_resolvers = {}  # noqa: RUF012 - PyYAML's way to start afresh
 
     def construct_sequence(self, node: yaml.SequenceNode, deep: bool = False) -> list[Json]:
-        """In a list, such as of arguments, even ~ and True are text."""
+        """Build a list of texts. In a list, such as of arguments, even ~ and True are text."""
         for item in node.value:
             if isinstance(item, yaml.ScalarNode) and item.value:
                 item.tag = self.DEFAULT_SCALAR_TAG
@@ -28,7 +28,7 @@ for _tag, _pattern in {"null": "~|null|", "bool": "true|false", "merge": "<<"}.i
 
 
 def parse_yaml(text: str, source: str) -> Json:
-    """The value in `text`. Raises ConfigError, saying where it is wrong but not what stands there."""
+    """Return the value in `text`. Raises ConfigError, saying where it is wrong but not what stands there."""
     text = re.sub(r"^```.*", "", text, flags=re.MULTILINE)  # as it is copied from a README
     text = _LAYOUT.sub(lambda found: found[0].replace("\u00a0", " "), text)
     try:
@@ -44,7 +44,10 @@ def parse_yaml(text: str, source: str) -> Json:
 
 
 def _check(root: yaml.Node | None, source: str) -> None:
-    """Aliases are counted each time that they are used, before anything is expanded."""
+    """Refuse a document that would expand too far.
+
+    Aliases are counted each time that they are used, before anything is expanded.
+    """
     waiting, count = [root], 0
     while waiting:
         node = waiting.pop()

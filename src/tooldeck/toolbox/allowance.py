@@ -12,7 +12,7 @@ class Allowance:
 
     @property
     def is_spent(self) -> bool:
-        """Any thread may ask."""
+        """Whether none is left now. Any thread may ask."""
         return self._full_at - time.monotonic() > (self._burst - 1) * self._interval
 
     def take(self) -> bool:

@@ -31,7 +31,7 @@ class _TooIntricate(Exception):
 
 
 def fit(value: Json, schema: Json) -> Json:
-    """The value itself if nothing needs to change, or else a copy."""
+    """Coerce a value to a schema. Return the value itself if nothing needs to change, or else a copy."""
     try:
         return _Fitter(schema).fit(value, schema)[0]
     except (_TooIntricate, RecursionError):
@@ -47,7 +47,7 @@ def can_fit(value: Json, schema: Json) -> bool:
 
 
 class _Fitter:
-    """Each method gives the value as fitted, and whether it now fits."""
+    """Coerces values to one schema. Each method gives the value as fitted, and whether it now fits."""
 
     def __init__(self, root: Json) -> None:
         self._root = root
@@ -70,7 +70,7 @@ class _Fitter:
         return tried[0][0] if is_only_container else value, False
 
     def _choices(self, schema: Json) -> Iterator[JsonObject]:
-        """The schema as alternatives that have no references or combinations at their top."""
+        """Return the schema as alternatives that have no references or combinations at their top."""
         self._steps += 1
         if self._steps > _MOST_STEPS:
             raise _TooIntricate
@@ -91,7 +91,7 @@ class _Fitter:
             yield {"type": "null"}
 
     def _as_is(self, value: Json, schema: JsonObject) -> tuple[Json, bool]:
-        """The value has the schema's type."""
+        """Fit a value that already has the schema's type."""
         allowed = [schema["const"]] if "const" in schema else listed(schema.get("enum"))
         if allowed:
             return _among(value, allowed)
@@ -176,7 +176,7 @@ def _is_nothing(value: Json) -> bool:
 
 
 def _both(first: Json, second: JsonObject) -> JsonObject:
-    """A schema that accepts at least what fits both."""
+    """Return a schema that accepts at least what fits both."""
     first = first if isinstance(first, dict) else {}
     merged: JsonObject = first | second
     if "properties" in first and "properties" in second:

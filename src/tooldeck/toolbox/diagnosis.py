@@ -49,7 +49,7 @@ class HttpRefusal(Exception):
 
 
 def http_status(error: BaseException | str) -> int | None:
-    """The status that the server answered, if that is what failed."""
+    """Return the status that the server answered, if that is what failed."""
     if isinstance(error, HttpRefusal):
         return error.status
     response = None if isinstance(error, str) else getattr(root_cause(error), "response", None)
@@ -57,7 +57,7 @@ def http_status(error: BaseException | str) -> int | None:
 
 
 def explain(entry: ServerEntry, error: BaseException | str) -> str:
-    """Why a session ended or never began, in words that complete "Server NAME: ..."."""
+    """Say why a session ended or never began, in words that complete "Server NAME: ..."."""
     if isinstance(error, str):
         return error
     if isinstance(error, HttpRefusal):
@@ -68,7 +68,7 @@ def explain(entry: ServerEntry, error: BaseException | str) -> str:
 
 
 def explain_refusal(entry: ServerEntry, refusal: HttpRefusal) -> str:
-    """Why one request failed, in a session that goes on."""
+    """Say why one request failed, in a session that goes on."""
     if refusal.status in (401, 403):
         return _explain_failure(entry, refusal) + _details_of(refusal)
     return f"it answered HTTP {refusal.status}.{_details_of(refusal)}"
@@ -126,14 +126,14 @@ def add_evidence(cause: str, stderr: str, stray_output: str) -> str:
 
 
 def about_stray_output(text: str) -> str:
-    """A sentence about text on stdout that was no message, or nothing."""
+    """Return a sentence about text on stdout that was no message, or nothing."""
     if not text:
         return ""
     return f"It prints on stdout ({text!r}), which is for MCP messages only; have it print to stderr."
 
 
 def about_pages(details: object) -> str:
-    """For the error by which a server sends the user to a page before it will run a call."""
+    """Describe the error by which a server sends the user to a page before it will run a call."""
     asked = details.get("elicitations") if isinstance(details, dict) else None
     if not isinstance(asked, list):
         return ""
@@ -150,5 +150,5 @@ def _hint_in(stderr: str) -> str:
 
 
 def login_command(entry: ServerEntry) -> str:
-    """What logs in to this server, for the user whose session it is."""
+    """Return the command that logs in to this server, for the user whose session it is."""
     return shlex.join(["tooldeck", "login", entry.name, *(["--user", entry.user] if entry.user else [])])

@@ -12,22 +12,22 @@ _INHERITED = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "http_proxy", "https_pro
 
 
 def secrets_of(entry: ServerEntry, headers: Iterable[str] = ()) -> Secrets:
-    """Those that the server was given, in its entry or in one call's headers, and our own."""
+    """Return the secrets that the server was given, in its entry or in one call's headers, and our own."""
     inherited = [os.environ.get(name, "") for name in _INHERITED]
     local = [entry.command, *entry.args, *entry.env.values(), *inherited]
     return Secrets([*local, entry.url, *entry.headers.values(), *entry.oauth.values(), *headers], entry.credentials)
 
 
 def secrets_among(headers: Mapping[str, str]) -> list[str]:
-    """Those in one call's own headers."""
+    """Return the secrets in one call's own headers."""
     return [secret for name, value in headers.items() for secret in secrets_in(name, value)]
 
 
 def with_secrets(entry: ServerEntry, added: Iterable[str]) -> ServerEntry:
-    """A copy, in whose data those are hidden too."""
+    """Return a copy of the entry, in whose data the added secrets are hidden too."""
     return replace(entry, credentials=(*entry.credentials, *filterfalse(is_plain_word, added)))
 
 
 def about_hidden(where: str) -> str:
-    """The warning, for the user and the model alike."""
+    """Return the warning, for the user and the model alike."""
     return f"A secret was hidden in {where}: {HIDDEN} there is not the real value."

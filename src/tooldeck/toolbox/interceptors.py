@@ -66,7 +66,7 @@ async def call_through(
 
 
 def _graphs_runtime() -> object:
-    """For a tool that someone else's graph calls."""
+    """Return the runtime of someone else's graph that is calling the tool, or None."""
     try:
         return get_runtime()
     except (RuntimeError, KeyError):

@@ -16,7 +16,7 @@ _INDEXES_KEPT = 16
 
 
 class Inventory:
-    """It only gathers the servers' Offers, so each run can have its own."""
+    """Gathers the servers' Offers within a scope. That is cheap, so each run can have its own."""
 
     def __init__(self, config: Config, offers: Sequence[Offer], scope: Scope) -> None:
         self._config, self._offers, self._scope = config, offers, scope
@@ -68,7 +68,7 @@ class Inventory:
         return [f'Server "{entry.name}" is left out: {entry.problem}' for entry in entries]
 
     def mistakes_in_scope(self, own_tools: Sequence[object]) -> list[str]:
-        """Warnings of what in the scope matches nothing, among the servers' tools and the user's own."""
+        """Return warnings of what in the scope matches nothing, among the servers' tools and the user's own."""
         unlisted = [entry.name for entry in self._config.servers if entry.enabled and entry.name not in self.catalogues]
         return list(self._scope.mistakes([*self._all_tools, *own_tools], self.catalogues.keys(), unlisted))
 
@@ -84,7 +84,7 @@ class Inventory:
         return bool(named) and not any(map(self._scope.allows, named))
 
     def find(self, name: str) -> McpTool:
-        """By its alias, or by its server's name for it where only one server has that. Raises ConfigError."""
+        """Return a tool by its alias, or by its own name where only one server has that. Raises ConfigError."""
         if name in self.tools:
             return self.tools[name]
         found = [tool for tool in self.tools.values() if name in _other_names(tool)]
@@ -98,7 +98,7 @@ class Inventory:
         raise ConfigError(f'There is no tool named "{name}", or the config forbids it.{did_you_mean(name, names)}')
 
     def search(self, query: str, k: int) -> list[McpTool]:
-        """Blocks, and may load an embedding model."""
+        """Return the tools that best match a request. Blocks, and may load an embedding model."""
         tools = list(self.tools.values())
         return [tools[position] for position in self._rank(query, k)]
 
@@ -108,13 +108,16 @@ class Inventory:
 
 
 def out_of_scope(name: str) -> ConfigError:
-    """What the model is told when it calls a tool that it may not."""
+    """Return the error that the model is given when it calls a tool that it may not."""
     return ConfigError(f'Not run: "{name}" is outside the scope of this run. Use the tools offered, or say so.')
 
 
 @functools.lru_cache(_INDEXES_KEPT)
 def _ranking_of(texts: tuple[str, ...]) -> Callable[[str, int], list[int]]:
-    """Runs that see the very same tools share an index, which takes a while to make."""
+    """Return a search over these tools.
+
+    Runs that see the very same tools share an index, which takes a while to make.
+    """
     loop.load("tooldeck.search.tools")
     from tooldeck.search.tools import ToolIndex, ToolText
 

@@ -92,7 +92,7 @@ class Delivery:
 
 @dataclass(frozen=True)
 class Listener:
-    """Who made a call. Its functions are called on our loop."""
+    """The callbacks of whoever made a call. They are called on our loop."""
 
     owner: object  # the same for all the calls of one run; it must allow weak references
     notify: Notify | None = None

@@ -7,7 +7,7 @@ _LEGAL = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
 
 def alias(server: str, tool: str) -> str:
-    """`server__tool`. It depends on nothing else, so stored threads and provider caches stay valid."""
+    """Return `server__tool`. It depends on nothing else, so stored threads and provider caches stay valid."""
     name = f"{server}__{tool}"
     if _LEGAL.fullmatch(name) and name.index("__") == len(server):
         return name

@@ -11,7 +11,10 @@ from tooldeck.toolbox.tool import McpTool
 
 
 class Offer:
-    """Making one takes a while for hundreds of tools, so it is done in a thread, once for all runs."""
+    """One server's tools, as LangChain tools.
+
+    Making one takes a while for hundreds of tools, so it is done in a thread, once for all runs.
+    """
 
     def __init__(self, dispatcher: Dispatcher, server: Server) -> None:
         self.entry, self.catalogue, self.problem = server.entry, server.catalogue, server.problem

@@ -35,7 +35,7 @@ def approval_for(entry: ServerEntry, definition: JsonObject) -> Approval:
 
 
 def idle_restrictions(entry: ServerEntry, definitions: Sequence[JsonObject]) -> Iterator[str]:
-    """A warning for each restriction that matches none of the server's tools, and so may be misspelt."""
+    """Yield a warning for each restriction that matches none of the server's tools, and so may be misspelt."""
     limits, server = entry.restrictions, entry.name
     tools = [definition["name"] for definition in definitions]
     globs = [glob for globs in limits.allow_lists for glob in globs]
@@ -57,7 +57,10 @@ def idle_restrictions(entry: ServerEntry, definitions: Sequence[JsonObject]) -> 
 
 
 def _matches(glob: str, server: str, tool: str) -> bool:
-    """Only a glob with `__` is tried on the longer names, or `git*` would let in every tool of the server `git`."""
+    """Return whether a glob matches a tool.
+
+    Only a glob with `__` is tried on the longer names, or `git*` would let in every tool of the server `git`.
+    """
     spellings = [tool]
     if "__" in glob:
         spellings += [names.alias(server, tool), f"{server}__{tool}", f"mcp__{server}__{tool}"]
@@ -65,6 +68,6 @@ def _matches(glob: str, server: str, tool: str) -> bool:
 
 
 def _matches_in_full(glob: str, server: str, tool: str) -> bool:
-    """By the names that other clients give it. `mcp__git` alone means the whole server."""
+    """Match a tool by the names that other clients give it. `mcp__git` alone means the whole server."""
     prefixes = (f"{server}_", f"{server}__", f"mcp_{server}_", f"mcp__{server}__")
     return glob == f"mcp__{server}" or any(fnmatchcase(prefix + tool, glob) for prefix in prefixes)

@@ -40,7 +40,7 @@ class Outcome:
 
 
 def to_outcome(result: JsonObject, secrets: Secrets) -> Outcome:
-    """From a tool's result, a resource's contents or a prompt's message."""
+    """Make an Outcome from a tool's result, a resource's contents or a prompt's message."""
     files = _Files()
     content, structured = result.get("content") or [], result.get("structuredContent")
     blocks = [block if isinstance(block, dict) else {"text": block} for block in _as_list(content)]
@@ -59,14 +59,14 @@ def to_outcome(result: JsonObject, secrets: Secrets) -> Outcome:
 
 
 def _without_secrets(data: Json, secrets: Secrets) -> Json:
-    """In its keys too. None if one was a number."""
+    """Hide the secrets in data, and in its keys too. Return None if one was a number."""
     with contextlib.suppress(ValueError):
         return json.loads(secrets.hide(json.dumps(secrets.hide_in(data), ensure_ascii=False)))
     return None
 
 
 def placeholder(kind: str, data: str, fate: str = "given to the user, not shown here") -> str:
-    """What stands in a result's text for an attachment."""
+    """Return what stands in a result's text for an attachment."""
     return f"[{kind}, {len(data.rstrip('=')) * 3 // 4:,} bytes: {fate}]"
 
 
@@ -110,7 +110,7 @@ class _Files:
 
 
 def _unsaid(structured: Json, parts: list[str]) -> str:
-    """The JSON of whatever the text does not say already. Servers repeat all of it, some of it or none."""
+    """Return the JSON of whatever the text does not say already. Servers repeat all of it, some of it or none."""
     text, values = "\n".join(parts), [_parsed(part) for part in parts]
 
     def is_said(value: Json) -> bool:
@@ -166,7 +166,7 @@ def _describe(block: JsonObject, files: _Files) -> str:
 
 
 def _text_in(data: str, kind: str) -> str | None:
-    """Some servers send every resource as base64, even text."""
+    """Return the text in a blob. Some servers send every resource as base64, even text."""
     if kind.startswith(("text/", "application/json")):
         with contextlib.suppress(ValueError):
             return base64.b64decode(data).decode("utf-8-sig")
@@ -174,7 +174,10 @@ def _text_in(data: str, kind: str) -> str | None:
 
 
 def _unescape(text: str) -> str:
-    r"""JSON that spells 北京 as \u5317\u4eac costs several times the tokens, and models misread it."""
+    r"""Undo the escapes of non-ASCII text.
+
+    JSON that spells 北京 as \u5317\u4eac costs several times the tokens, and models misread it.
+    """
     if "\\u" not in text or _parsed(text) is text:
         return text
     return _ESCAPED_CHARACTER.sub(lambda match: match[1] or json.loads(f'"{match[2]}"'), text)

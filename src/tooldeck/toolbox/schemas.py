@@ -20,7 +20,7 @@ _NOT_PORTABLE = re.compile(r"\\|\(\?[^:]|[*+?}]\+|\d{4},?\d*}|\[[^\]]*(\[|--|&&|
 
 
 class SchemaTooLarge(Exception):
-    """Even its top level is too much to offer a model."""
+    """A schema is too large to offer a model, even at its top level alone."""
 
 
 def normalise(schema: object) -> JsonObject:
@@ -36,7 +36,7 @@ def normalise(schema: object) -> JsonObject:
 
 
 def outline(schema: JsonObject) -> JsonObject:
-    """Of a normalised schema, just the names, the types, what is required, and short lists of choices."""
+    """Reduce a normalised schema to its names, its types, what is required, and short lists of choices."""
     result: JsonObject = {key: schema[key] for key in ("type", "required") if key in schema}
     if 0 < len(schema.get("enum", ())) <= _MOST_OUTLINED_CHOICES:
         result["enum"] = schema["enum"]
@@ -109,7 +109,7 @@ class _Rewriter:
 
 
 def follow(root: object, ref: str) -> JsonObject:
-    """Only local references: a schema must not make the client fetch anything."""
+    """Resolve a reference, but only a local one: a schema must not make the client fetch anything."""
     node: Json = root if ref.startswith("#") else None
     for step in ref.split("/")[1:]:
         step = unquote(step).replace("~1", "/").replace("~0", "~")
@@ -138,7 +138,10 @@ def _plain_keywords(node: JsonObject) -> JsonObject:
 
 
 def _is_portable(pattern: str) -> bool:
-    """One that a provider cannot compile fails the request, and so every other tool. The server still checks it."""
+    """Return whether every provider can compile a pattern.
+
+    One that a provider cannot compile fails the request, and so every other tool. The server still checks it.
+    """
     if not (pattern.startswith("^") and pattern.endswith("$")) or len(pattern) > _LONGEST_PATTERN:
         return False
     if _NOT_PORTABLE.search(_PLAIN_ESCAPE.sub("x", pattern)):
@@ -151,7 +154,10 @@ def _is_portable(pattern: str) -> bool:
 
 
 def _without_null(schema: JsonObject) -> JsonObject:
-    """An optional argument is left out, not null, so the model needs no such choice."""
+    """Drop null from a schema's choices.
+
+    An optional argument is left out, not null, so the model needs no such choice.
+    """
     choices = [choice for choice in schema.get("anyOf", ()) if choice.get("type") != "null"]
     if len(choices) == 1:
         return {**choices[0], **{key: value for key, value in schema.items() if key != "anyOf"}}
@@ -159,7 +165,7 @@ def _without_null(schema: JsonObject) -> JsonObject:
 
 
 def _as_object(schema: JsonObject) -> JsonObject:
-    """Providers want an object at the top, with `properties` and no alternatives."""
+    """Make the top an object with `properties` and no alternatives, as providers want."""
     for choice in schema.get("anyOf", ()):
         _merge(schema, {"properties": choice.get("properties", {})})
     kept: JsonObject = {key: schema[key] for key in ("required", "additionalProperties") if key in schema}
@@ -177,5 +183,5 @@ def _merge(target: JsonObject, part: JsonObject) -> None:
 
 
 def listed(value: object) -> list[Json]:
-    """Nothing, where a schema has something else in a list's place."""
+    """Return a list as it is, and an empty one where a schema has something else in a list's place."""
     return value if isinstance(value, list) else []

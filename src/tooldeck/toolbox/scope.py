@@ -19,20 +19,23 @@ _LONGEST_PATTERN = 200
 
 @dataclass(frozen=True)
 class Scope:
-    """A pattern is a server's name, or a glob over `server__tool`, or over the name of the user's own tool."""
+    """The tools that a run may use.
+
+    A pattern is a server's name, or a glob over `server__tool`, or over the name of the user's own tool.
+    """
 
     only: tuple[tuple[str, ...], ...] = ()  # a tool must match a pattern of every list
     read_only: bool = False
 
     def narrowed(self, only: Only | None = None, read_only: bool | None = None) -> Self:
-        """Raises ConfigError."""
+        """Return this scope with further limits. Raises ConfigError."""
         if not isinstance(read_only, bool | None):
             raise ConfigError("read_only must be true or false.")
         lists = self.only if only is None else (*self.only, patterns_in(only))
         return type(self)(tuple(dict.fromkeys(lists)), self.read_only or bool(read_only))
 
     def within(self, stored: JsonObject) -> Self:
-        """Narrowed by another scope, which was stored as JSON."""
+        """Return this scope narrowed by another, which was stored as JSON."""
         scope = self.narrowed(read_only=stored.get("read_only"))
         for patterns in stored.get("only", ()):
             scope = scope.narrowed(patterns)
@@ -53,7 +56,7 @@ class Scope:
         return all(any(_matches(pattern, tool) for pattern in patterns) for patterns in self.only)
 
     def mistakes(self, tools: Sequence[object], listed: Collection[str], unlisted: Collection[str]) -> Iterator[str]:
-        """A warning for each pattern that matches nothing. `tools` are the user's and the `listed` servers'."""
+        """Yield a warning for each pattern that matches nothing. `tools` are the user's and the `listed` servers'."""
         for pattern in dict.fromkeys(pattern for patterns in self.only for pattern in patterns):
             is_possible = pattern in listed or any(_may_match(pattern, server) for server in unlisted)
             if not is_possible and not any(_matches(pattern, tool) for tool in tools):
@@ -64,13 +67,13 @@ class Scope:
             yield 'No tool in scope is marked readOnlyHint, so read_only leaves none. Name the reads in "effects".'
 
     def _hint_for(self, pattern: str, servers: Sequence[str], tools: Sequence[object]) -> str:
-        """It names only what the rest of the scope would let in."""
+        """Suggest a name, but only one that the rest of the scope would let in."""
         rest = replace(self, only=tuple(patterns for patterns in self.only if pattern not in patterns))
         return did_you_mean(pattern, [*filter(rest.reaches, servers), *map(name_of, filter(rest.allows, tools))])
 
 
 def patterns_in(only: object) -> tuple[str, ...]:
-    """Raises ConfigError."""
+    """Return the patterns that `only` gives. Raises ConfigError."""
     patterns = [only] if isinstance(only, str) else only
     if not isinstance(patterns, Sequence | Set) or not all(isinstance(pattern, str) for pattern in patterns):
         raise ConfigError('only must list servers\' names or globs, such as ["db", "files__read_*"].')
@@ -80,14 +83,14 @@ def patterns_in(only: object) -> tuple[str, ...]:
 
 
 def name_of(tool: object) -> str:
-    """Of a LangChain tool, a function, or a provider's own tool, which is a dict."""
+    """Return the name of a LangChain tool, a function, or a provider's own tool, which is a dict."""
     if isinstance(tool, Mapping):
         return str(tool.get("function", tool).get("name") or tool.get("type"))
     return str(getattr(tool, "name", None) or getattr(tool, "__name__", ""))
 
 
 def pattern_for(tool: object) -> str:
-    """It matches that tool, and no server, as a bare name would."""
+    """Return a pattern that matches this tool and no server, as a bare name might."""
     return _EXACTLY + name_of(tool)
 
 
@@ -117,7 +120,7 @@ def _names_all_of(pattern: str, server: str) -> bool:
 
 
 def _may_match(pattern: str, server: str) -> bool:
-    """It may if some beginning of it matches the beginning that all the server's tools have."""
+    """Return whether some beginning of the pattern matches the beginning that all the server's tools have."""
     if _names_all_of(pattern, server) or pattern.startswith(f"{server}__"):
         return True
     if names.may_be_alias_in(server, pattern):

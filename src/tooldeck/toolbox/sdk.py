@@ -24,13 +24,13 @@ class Pipe(Protocol):
 
 
 def new_client() -> MultiServerMCPClient:
-    """For a config that did not come as a client. Each session gives it a connection."""
+    """Make a client for a config that did not come as one. Each session gives it a connection."""
     return MultiServerMCPClient()
 
 
 @contextlib.asynccontextmanager
 async def session_over_pipe(pipe: Pipe, options: Mapping[str, Any]) -> AsyncIterator[ClientSession]:
-    """A session that has not been initialised."""
+    """Return a session that has not been initialised."""
     streams: Any = _Streams(pipe)
     async with ClientSession(streams, streams, **options) as session:
         yield session
@@ -47,7 +47,7 @@ async def serve_over_pipe(server: Any, pipe: Pipe) -> None:
 def session_over_http(
     client: MultiServerMCPClient, name: str, connection: Any
 ) -> contextlib.AbstractAsyncContextManager[ClientSession]:
-    """Opened by a copy of the client, which may be the user's own. It has not been initialised."""
+    """Open a session with a copy of the client, which may be the user's own. It is not yet initialised."""
     own = copy.copy(client)
     own.connections = {name: connection}
     own.callbacks = Callbacks()  # they would replace the session's, which pass things on to them
@@ -94,11 +94,14 @@ class Peer:
         return self._session._request_id
 
     async def initialize(self) -> JsonObject:
-        """The server's greeting."""
+        """Initialise the session, and return the server's greeting."""
         return (await self._session.initialize()).model_dump(exclude_none=True)
 
     async def request(self, method: str, params: JsonObject, on_progress: OnProgress | None) -> JsonObject:
-        """Raises Rejected, BrokenPipeError if it was never sent, or ConnectionResetError if the server hung up."""
+        """Send a request and return its result.
+
+        Raises Rejected, BrokenPipeError if it was never sent, or ConnectionResetError if the server hung up.
+        """
         request: Any = _RawRequest(method, params)
         try:
             reply = await self._session.send_request(request, types.Result, progress_callback=on_progress)

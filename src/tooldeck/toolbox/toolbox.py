@@ -55,11 +55,11 @@ class Toolbox:
         self._warned: set[str] = set()
 
     def tools(self) -> "list[BaseTool]":
-        """Every tool, in the config's order. A server that is down is logged as a warning, and left out."""
+        """Return every tool, in the config's order. A server that is down is logged as a warning, and left out."""
         return loop.run(self.atools())
 
     async def atools(self) -> "list[BaseTool]":
-        """`tools`, for async callers."""
+        """Return every tool, as `tools` does, for async callers."""
         inventory = await self.inventory()
         for warning in inventory.warnings:
             if warning not in self._warned:
@@ -68,11 +68,11 @@ class Toolbox:
         return list(inventory.tools.values())
 
     def search(self, query: str, k: int = 5) -> "list[BaseTool]":
-        """The tools that best match a request, best first."""
+        """Return the tools that best match a request, best first."""
         return loop.run(self.asearch(query, k))
 
     async def asearch(self, query: str, k: int = 5) -> "list[BaseTool]":
-        """`search`, for async callers."""
+        """Search as `search` does, for async callers."""
         return list(await self.view().search(query, k))
 
     def close(self) -> None:
@@ -80,7 +80,7 @@ class Toolbox:
         loop.wait(self.start_closing())
 
     async def aclose(self) -> None:
-        """`close`, for async callers."""
+        """End the servers, as `close` does, for async callers."""
         await closed(self.start_closing())
 
     def __enter__(self) -> Self:
@@ -106,7 +106,7 @@ class Toolbox:
         self._dispatcher.reopen()
 
     def start_closing(self) -> Future[None]:
-        """Internal: `close`, without waiting."""
+        """Internal: start ending the servers, without waiting."""
         return self._dispatcher.start_closing()
 
     def reload(self) -> list[ServerEntry]:
@@ -135,16 +135,16 @@ class Toolbox:
             self._entries.pop(entry.key)
 
     def view(self, scope: Scope | None = None, caller: Caller | None = None) -> View:
-        """Internal: what that caller sees. With none, the servers that serve each caller apart are left out."""
+        """Internal: return what a caller sees. With none, the servers that serve each caller apart are left out."""
         scope, caller = scope or Scope(), caller or Caller(is_just_looking=True)
         return View(self.config, self._dispatcher, self._offers, scope, caller, lazy=self.is_lazy)
 
     async def inventory(self) -> "Inventory":
-        """Internal: all that is on offer now. Raises ConfigError if a required server is down."""
+        """Internal: return all that is on offer now. Raises ConfigError if a required server is down."""
         return await self.view().inventory()
 
     def fleet(self) -> Fleet:
-        """Internal: this process's servers. Raises ConfigError once it is closed."""
+        """Internal: return this process's servers. Raises ConfigError once it is closed."""
         return self._dispatcher.fleet()
 
     def end_thread(self, user: str | None, thread: str) -> None:

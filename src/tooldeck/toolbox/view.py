@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 
 class View:
-    """A server outside the scope is not in it, so nothing here can start or reach one."""
+    """Gives one caller the servers in its scope. Nothing here can start or reach any other."""
 
     def __init__(
         self, config: Config, dispatcher: Dispatcher, offers: OfferCache, scope: Scope, caller: Caller, *, lazy: bool
@@ -69,7 +69,7 @@ class View:
         await self._use(_check)
 
     async def statuses(self) -> list[ServerStatus]:
-        """How each server is now. Starts nothing."""
+        """Return how each server is now, without starting any."""
         return [server.status() for server in await self._servers()]
 
     async def wait_for(self, names: Iterable[str]) -> None:
@@ -79,7 +79,7 @@ class View:
                 await self._use_one(name, Server.finish_starting)
 
     async def find(self, name: str) -> "McpTool":
-        """A tool by any of its names. A miss may be the cache's fault, so it first starts those servers."""
+        """Return a tool by any of its names. A miss may be the cache's fault, so it first starts those servers."""
         inventory = await self.inventory()
         with contextlib.suppress(ConfigError):
             return inventory.find(name)
@@ -108,11 +108,11 @@ class View:
         return found
 
     async def search(self, query: str, k: int) -> "list[McpTool]":
-        """The tools that best match a request, best first."""
+        """Return the tools that best match a request, best first."""
         return await loop.in_thread((await self.inventory()).search, query, k)
 
     async def problem_with(self, name: str) -> str | None:
-        """Why the server does not answer now, if it does not."""
+        """Return why the server does not answer now, or None if it does."""
         await self.inventory()
         if not self.entries[name].is_usable:
             return self.entries[name].problem
@@ -123,7 +123,7 @@ class View:
         return None
 
     async def resources(self, server: str | None = None) -> list[dict[str, str]]:
-        """One server's resources and their templates, or every server's."""
+        """Return one server's resources and their templates, or every server's."""
         found = []
         for name in [server] if server else (await self.inventory()).with_resources:
             for method, key in RESOURCE_LISTS:
@@ -136,13 +136,13 @@ class View:
         return shown
 
     async def read_resource(self, server: str, uri: str) -> Outcome:
-        """A resource's content. Raises ConfigError."""
+        """Return a resource's content. Raises ConfigError."""
         listener = self._dispatcher.listener()
         result = await self._ask(server, lambda target: target.request("resources/read", {"uri": uri}, listener))
         return self._outcome(server, {"content": result.get("contents")}, "a resource")
 
     async def fill_prompt(self, server: str, name: str, arguments: dict[str, str]) -> str:
-        """The text of a server's prompt. Raises ConfigError."""
+        """Return the text of a server's prompt. Raises ConfigError."""
         params, listener = {"name": name, "arguments": arguments}, self._dispatcher.listener()
         result = await self._ask(server, lambda target: target.request("prompts/get", params, listener))
         return "\n\n".join(self._outcome(server, message, "a prompt").text for message in result.get("messages", ()))

@@ -23,18 +23,24 @@ _LARGEST_KEY = 64 * 1024
 
 
 class _NativeClient(OAuthClientMetadata):
-    """OpenID providers take a client for a web app unless told otherwise, and then refuse a loopback address."""
+    """Registers as a native app.
+
+    OpenID providers take a client for a web app unless told otherwise, and then refuse a loopback address.
+    """
 
     application_type: str = "native"
 
 
 def field_of(challenge: str, name: str) -> str:
-    """One field of a WWW-Authenticate header, or nothing."""
+    """Return one field of a WWW-Authenticate header, or nothing."""
     return extract_field_from_www_auth(httpx.Response(401, headers={"www-authenticate": challenge}), name) or ""
 
 
 async def send(request: httpx.Request) -> httpx.Response:
-    """A client for each request, since the authorisation server may need the proxy when the MCP server does not."""
+    """Send one request.
+
+    Each has a client of its own, since the authorisation server may need the proxy when the MCP server does not.
+    """
     async with new_client(str(request.url), timeout=20) as client:
         # Built again to get the client's timeout and User-Agent; some hosts refuse requests without one.
         return await client.request(request.method, request.url, headers=request.headers, content=request.read())
@@ -43,7 +49,7 @@ async def send(request: httpx.Request) -> httpx.Response:
 async def by_person(
     entry: ServerEntry, challenge: str, scope: str, redirect_uri: str, visit: Callable[[str], Awaitable[dict[str, str]]]
 ) -> Login:
-    """`visit` takes the person to a page, and returns the query that they come back with."""
+    """Log in through a browser. `visit` takes the person to a page, and returns the query that they come back with."""
     answer: dict[str, str] = {}
     metadata: JsonObject = {}
     client = {"client_name": "tooldeck", "redirect_uris": [redirect_uri]}
@@ -91,7 +97,7 @@ async def by_machine(entry: ServerEntry, challenge: str, scope: str, machine: Ma
 
 
 async def refresh(entry: ServerEntry, login: Login) -> None:
-    """Replaces its tokens, or removes them if they are refused. Other failures raise, and may pass."""
+    """Replace a login's tokens, or remove them if they are refused. Other failures raise, and may pass."""
     assert login.client
     provider = OAuthClientProvider(entry.url, login.client, login)
     context, kept = provider.context, login.tokens
@@ -117,7 +123,7 @@ async def _authorise(
     scope: str,
     on_metadata: Callable[[JsonObject], None] | None = None,
 ) -> Login:
-    """Shows the provider the server's refusal, and sends what it asks for until it would try the server again."""
+    """Show the provider the server's refusal, and send what it asks for until it would try the server again."""
     context = provider.context
     fields = {"scope": scope, "resource_metadata": field_of(challenge, "resource_metadata")}
     header = "Bearer " + ", ".join(f'{name}="{value}"' for name, value in fields.items() if value)
@@ -137,7 +143,10 @@ async def _authorise(
 
 
 def _check_issuer(named: str | None, metadata: JsonObject) -> None:
-    """RFC 9207, against the metadata as it was sent: the SDK's model drops the flag and rewrites the address."""
+    """Check the issuer by RFC 9207.
+
+    The metadata is used as it was sent, since the SDK's model drops the flag and rewrites the address.
+    """
     expected = metadata.get("issuer")
     if named is None and metadata.get("authorization_response_iss_parameter_supported") is True:
         raise ConfigError(f'the answer has no "iss", which {expected} says it always sends, so its code was not used.')
@@ -146,7 +155,10 @@ def _check_issuer(named: str | None, metadata: JsonObject) -> None:
 
 
 def _choose_how_to_send_the_secret(provider: OAuthClientProvider) -> None:
-    """The SDK would not send it at all, unless a registration named the method."""
+    """Choose how the client secret is sent.
+
+    The SDK would not send it at all, unless a registration named the method.
+    """
     client, authority = provider.context.client_info, provider.context.oauth_metadata
     if client and client.client_secret and not client.token_endpoint_auth_method:
         methods = (authority and authority.token_endpoint_auth_methods_supported) or ["client_secret_basic"]

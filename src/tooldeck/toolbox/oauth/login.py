@@ -35,7 +35,10 @@ _HELLO = {
 async def log_in(
     entry: ServerEntry, show: Callable[[str], None], *, redirect_uri: str | None = None, machine: Machine | None = None
 ) -> None:
-    """`show` is given the page to open, and must not block. A failure raises ConfigError and keeps the old login."""
+    """Log in to a server, and store the login.
+
+    `show` is given the page to open, and must not block. A failure raises ConfigError and keeps the old login.
+    """
     if entry.transport == "stdio":
         raise ConfigError(f'"{entry.name}" is a local program, so it has no login. Give it keys through its "env".')
     if entry.has_own_key:
@@ -63,7 +66,7 @@ async def log_in(
 
 
 async def _refusal(entry: ServerEntry) -> str | None:
-    """The WWW-Authenticate with which it turns a stranger away, or None if it does not."""
+    """Return the WWW-Authenticate with which the server turns a stranger away, or None if it does not."""
     headers = {**entry.headers, "accept": "application/json, text/event-stream"}
     method, body = ("GET", None) if entry.transport == "sse" else ("POST", _HELLO)
     try:
@@ -117,7 +120,10 @@ class _WayBack:
         return query
 
     async def receive(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        """Any page can send the browser here, so a request without this login's state changes nothing."""
+        """Take the browser's redirect.
+
+        Any page can send the browser here, so a request without this login's state changes nothing.
+        """
         with contextlib.closing(writer), contextlib.suppress(OSError, EOFError, LookupError, asyncio.LimitOverrunError):
             target = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1").split()[1]
             query = dict(parse_qsl(target.partition("?")[2]))

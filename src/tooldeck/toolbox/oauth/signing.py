@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 def auth_for(entry: ServerEntry) -> httpx.Auth | None:
-    """What signs the server's requests, unless the config does."""
+    """Return what signs the server's requests, unless the config does."""
     try:
         return None if entry.has_own_key else StoredLogin(entry)
     except OSError:  # no state folder can be made, so there is no login in it
@@ -24,14 +24,17 @@ def auth_for(entry: ServerEntry) -> httpx.Auth | None:
 
 
 def scope_for(entry: ServerEntry, login: Login, challenge: str) -> str:
-    """The config's, else what the server asks for. A demand for more adds to what the login has."""
+    """Return the config's scope, else the one that the server asks for. A demand for more adds to the login's."""
     asked, chosen = grants.field_of(challenge, "scope"), entry.oauth.get("scope", "")
     parts = [chosen, login.scope, asked] if _wants_more(challenge) else [chosen or asked]
     return " ".join(dict.fromkeys(" ".join(parts).split()))
 
 
 class StoredLogin(httpx.Auth):
-    """The file is read for every request, so a login or renewal by another process counts at once."""
+    """Signs requests with a stored login.
+
+    The file is read for every request, so a login or renewal by another process counts at once.
+    """
 
     def __init__(self, entry: ServerEntry) -> None:
         self._entry, self._file = entry, LoginFile(entry)
@@ -72,7 +75,10 @@ class StoredLogin(httpx.Auth):
             return login
 
     async def _note(self, challenge: str) -> None:
-        """Some servers refuse only certain calls, so `tooldeck login` could not find this out by itself."""
+        """Store what the server demanded.
+
+        Some servers refuse only certain calls, so `tooldeck login` could not find this out by itself.
+        """
         async with self._file.locked():
             login = self._file.read()
             if login.challenge != challenge and (_wants_more(challenge) or not _wants_more(login.challenge)):
@@ -80,7 +86,7 @@ class StoredLogin(httpx.Auth):
 
 
 async def _to_its_end(change: Coroutine[object, object, T]) -> T:
-    """Even if its request is cancelled: a new refresh token must be stored, and under the lock."""
+    """Finish the work even if its request is cancelled: a new refresh token must be stored, under the lock."""
     task = asyncio.create_task(change)
     task.add_done_callback(loop.ignore_failure)
     return await asyncio.shield(task)
@@ -93,7 +99,7 @@ def _signed(request: httpx.Request, login: Login) -> httpx.Request:
 
 
 def _challenge_in(response: httpx.Response) -> str | None:
-    """None unless a better token would change the answer."""
+    """Return the response's challenge, or None unless a better token would change the answer."""
     challenge: str = response.headers.get("www-authenticate", "")
     lacks_scope = response.status_code == 403 and _wants_more(challenge)
     return challenge if response.status_code == 401 or lacks_scope else None

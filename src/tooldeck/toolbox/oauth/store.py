@@ -43,7 +43,7 @@ class Login(BaseModel, defer_build=True):
 
     @property
     def access_token(self) -> str | None:
-        """None if nobody is logged in."""
+        """The access token, or None if nobody is logged in."""
         return self.tokens.access_token if self.tokens else None
 
     @property
@@ -86,7 +86,7 @@ class LoginFile:
         self.path = in_home("oauth", f"{self._name}.json")
 
     def read(self) -> Login:
-        """A damaged file is no login. Raises ConfigError for a newer format."""
+        """Return the stored login. A damaged file is no login. Raises ConfigError for a newer format."""
         try:
             data = json.loads(self.path.read_bytes())
             if data["format"] > FORMAT:
@@ -103,20 +103,20 @@ class LoginFile:
         return login
 
     def write(self, login: Login) -> None:
-        """Blocks. Hold `locked`. A secret that the config gives stays there."""
+        """Store the login. Blocks. Hold `locked`. A secret that the config gives stays there."""
         left_out = {"client": {"client_secret"}} if "client_secret" in self._entry.oauth else None
         with files.replacing(home("oauth") / self.path.name, mode=0o600) as draft:
             draft.write_text(login.model_dump_json(exclude=left_out), encoding="utf-8")
 
     def forget(self) -> bool:
-        """Delete it. False if there was none."""
+        """Delete the login, and return whether there was one."""
         existed = self.path.exists()
         self.path.unlink(missing_ok=True)
         return existed
 
     @contextlib.asynccontextmanager
     async def locked(self) -> AsyncIterator[None]:
-        """A refresh token may work only once, and using it twice may end the login."""
+        """Hold the login's lock. A refresh token may work only once, and using it twice may end the login."""
         path = await loop.in_thread(home, "locks") / f"oauth-{self._name}"
         held = contextlib.ExitStack()
         try:

@@ -11,7 +11,7 @@ from tooldeck.toolbox.listener import Listener
 
 @dataclass(frozen=True)
 class _Sender:
-    """Who made a call, without keeping their run alive."""
+    """Identifies who made a call, without keeping their run alive."""
 
     owner: weakref.ref[object]
     thread: object
@@ -35,7 +35,10 @@ class Calls:
 
     @contextlib.asynccontextmanager
     async def in_flight(self, request_id: int, seconds: float, listener: Listener | None) -> AsyncIterator[None]:
-        """Raises TimeoutError at the deadline, or at `fail_all`, and whatever is given to `fail`."""
+        """Hold a call under its deadline.
+
+        Raises TimeoutError at the deadline, or at `fail_all`, and whatever is given to `fail`.
+        """
         try:
             async with asyncio.timeout(seconds) as deadline:
                 self._callers[deadline], self._deadlines[request_id] = listener, deadline
@@ -59,7 +62,7 @@ class Calls:
             deadline.reschedule(0)
 
     def answered(self, request_id: int) -> None:
-        """The server has finished with that request."""
+        """Note that the server has finished with a request."""
         self._unanswered.pop(request_id, None)
         if not self._unanswered:
             self._has_turned_away = False
@@ -71,12 +74,15 @@ class Calls:
                 deadline.reschedule(0)
 
     def listeners(self) -> list[Listener]:
-        """One for each run that is using the server."""
+        """Return a listener for each run that is using the server."""
         by_owner = {id(listener.owner): listener for listener in self._callers.values() if listener}
         return list(by_owner.values())
 
     def sole_listener(self) -> Listener | None:
-        """Logs and questions do not name their call, so they are passed on only while one run uses the server."""
+        """Return the listener of the only run that uses the server, or None.
+
+        Logs and questions do not name their call, so they are passed on only then.
+        """
         listeners = self.listeners()
         return listeners[0] if len(listeners) == 1 and not self.has_abandoned_calls() else None
 
@@ -92,7 +98,7 @@ class Calls:
             listener.warn(why)
 
     def turn_question_away(self, why: str) -> None:
-        """`turn_away`, for a question. A call that is being asked already has not missed its own."""
+        """Tell the runs that a question was refused. A call that is being asked already has not missed its own."""
         self._has_turned_away = self._has_turned_away or self.has_abandoned_calls()
         for listener in filter(None, self._callers.values()):
             if all(listener is not asked for asked in self._questions.values()):
@@ -102,12 +108,15 @@ class Calls:
 
     @property
     def is_spoiled(self) -> bool:
-        """Idle, and kept from asking by abandoned calls. Many servers never answer one, so only a restart helps."""
+        """Whether it is idle, and kept from asking by abandoned calls.
+
+        Many servers never answer such a call, so only a restart helps.
+        """
         return self._has_turned_away and not self._callers
 
     @contextlib.asynccontextmanager
     async def asking(self, listener: Listener) -> AsyncIterator[None]:
-        """A person's time to answer does not count against a tool's deadline. Raises TimeoutError if withdrawn."""
+        """Stop the tools' deadlines while a person answers. Raises TimeoutError if the question is withdrawn."""
         self._stop_deadlines()
         async with asyncio.timeout(None) as question:
             self._questions[question] = listener
@@ -132,7 +141,7 @@ class Calls:
         self._seconds_left.clear()
 
     def _withdraw_orphans(self) -> None:
-        """A question outlives its run's calls when the run is cancelled or out of time."""
+        """Withdraw the questions whose run has no call left, since it was cancelled or ran out of time."""
         for question, asker in self._questions.items():
             if not question.expired() and all(listener.owner is not asker.owner for listener in self.listeners()):
                 question.reschedule(0)

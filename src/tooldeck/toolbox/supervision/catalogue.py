@@ -32,7 +32,7 @@ class Catalogue:
     hides_a_secret: bool = False
 
     def without(self, secrets: Secrets) -> "Catalogue":
-        """With the secrets hidden in its descriptions and defaults."""
+        """Return a copy with the secrets hidden in its descriptions and defaults."""
         written = json.dumps(vars(self))
         if secrets.hide(written) == written:
             return self
@@ -55,7 +55,7 @@ def has_name(item: object) -> bool:
 
 
 class CatalogueCache:
-    """Only ever a shortcut: a file that is missing, damaged or unwritable costs one server start."""
+    """Keeps a catalogue on disk. A file that is missing, damaged or unwritable costs only one server start."""
 
     def __init__(self, entry: ServerEntry) -> None:
         self._entry = entry
@@ -64,7 +64,7 @@ class CatalogueCache:
         self._stamps_of_args = [_stamp(entry.cwd / word) for word in entry.args]  # as they were before it started
 
     def load(self) -> Catalogue | Hang | None:
-        """None unless it is fresh and whole. Damage may leave a file that is still JSON, hence the digest."""
+        """Return what is stored, if it is fresh and whole. Damage may leave valid JSON, hence the digest."""
         if not self._is_shareable:
             return None
         with contextlib.suppress(OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError):
@@ -78,7 +78,7 @@ class CatalogueCache:
         return None
 
     def save(self, known: Catalogue | Hang) -> None:
-        """What a server shows behind the user's own auth may be for them alone, so that is not kept."""
+        """Store what is known, unless the server showed it behind a user's own auth, and so for them alone."""
         if not self._is_shareable:
             return
         with contextlib.suppress(OSError), files.replacing(self._path()) as draft:
@@ -86,13 +86,13 @@ class CatalogueCache:
             draft.write_text(json.dumps(stored), encoding="utf-8")
 
     def forget(self) -> None:
-        """So that the next process tries the server itself."""
+        """Delete what is stored, so that the next process tries the server itself."""
         with contextlib.suppress(OSError):
             self._path().unlink()
 
     @functools.cached_property
     def _program(self) -> str:
-        """Not looked for at first, since a cache is made on a loop."""
+        """The program's full path. It is looked for late, since a cache is made on a loop."""
         return shutil.which(self._entry.command) or self._entry.command
 
     @functools.cached_property
@@ -106,7 +106,7 @@ class CatalogueCache:
 
 
 def _stamp(path: Path) -> list[int] | None:
-    """An edited script or an upgraded program may offer other tools."""
+    """Return a file's time and size, since an edited script or an upgraded program may offer other tools."""
     if not os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises on an argument too long to be a name
         return None
     status = path.stat()

@@ -34,7 +34,7 @@ class Fleet:
         self.add(entries)
 
     def add(self, entries: Iterable[ServerEntry]) -> None:
-        """Nothing is started yet."""
+        """Add the entries' Servers, without starting them."""
         for entry in entries:
             self._shared[entry.key] = self._new_server(entry)
             self._spare[entry.key] = asyncio.Semaphore(max(1, entry.max_sessions - 1))
@@ -42,7 +42,7 @@ class Fleet:
                 self._pools[entry.key] = Pool(entry, self._client, self._starts)
 
     async def retire(self, entries: Sequence[ServerEntry]) -> None:
-        """On our loop: close their servers for good, and let go of them."""
+        """Close the entries' servers for good, and let go of them. Call it on our loop."""
         closings = [self._shared[entry.key].close() for entry in entries]
         closings += [self._pools[entry.key].close() for entry in entries if entry.key in self._pools]
         await asyncio.gather(*closings)
@@ -51,13 +51,16 @@ class Fleet:
             self._pools.pop(entry.key, None)
 
     def server_for(self, entry: ServerEntry) -> Server:
-        """On our loop, for an entry that `entry_for` has made its caller's."""
+        """Return the Server of an entry that `entry_for` has made its caller's. Call it on our loop."""
         if entry.key not in self._pools:
             return self._shared.get(entry.key) or self._new_server(replace(entry, problem=_RETIRED))
         return self._pools[entry.key].server_for(entry) if entry.is_usable else self._new_server(entry)
 
     async def use(self, entries: Sequence[ServerEntry], work: Callable[[list[Server]], Awaitable[T]]) -> T:
-        """From any loop. A Pool may drop an idle Server at any await, so they are found in the step that uses them."""
+        """Run `work` on the entries' Servers, from any loop.
+
+        A Pool may drop an idle Server at any await, so they are found in the step that uses them.
+        """
 
         async def begin() -> T:
             return await work([self.server_for(entry) for entry in entries])
@@ -65,7 +68,7 @@ class Fleet:
         return await loop.call(begin())
 
     async def servers_for(self, entries: Sequence[ServerEntry]) -> list[Server]:
-        """`server_for`, from any loop. They are only to be looked at."""
+        """Return the entries' Servers, from any loop. They are only to be looked at."""
 
         async def look_up() -> list[Server]:
             return [self.server_for(entry) for entry in entries]
@@ -74,7 +77,7 @@ class Fleet:
         return await (loop.call(look_up()) if needs_our_loop else look_up())
 
     def place_for(self, entry: ServerEntry) -> contextlib.AbstractAsyncContextManager[None]:
-        """On our loop: room, within `maxSessions`, for a session that lasts for one call."""
+        """Hold room, within `maxSessions`, for a session that lasts for one call. Call it on our loop."""
         return self._pools[entry.key].place() if entry.key in self._pools else self._spare[entry.key]
 
     async def end_thread(self, user: str | None, thread: str) -> None:
@@ -83,7 +86,7 @@ class Fleet:
             pool.end_thread(user, thread)
 
     async def close(self) -> None:
-        """For good."""
+        """Close every server for good."""
         closings = [server.close() for server in self._shared.values()]
         await asyncio.gather(*closings, *(pool.close() for pool in self._pools.values()))
 

@@ -26,7 +26,10 @@ class _Member:
 
 
 class Pool:
-    """At most `maxSessions` are open. The one unused for longest makes room, and one in use is never ended."""
+    """Keeps a Server for each user or thread.
+
+    At most `maxSessions` are open. The one unused for longest makes room, and one in use is never ended.
+    """
 
     def __init__(self, entry: ServerEntry, client: "MultiServerMCPClient | None", starts: asyncio.Semaphore) -> None:
         self._entry, self._client, self._starts = entry, client, starts
@@ -38,7 +41,7 @@ class Pool:
         self._is_closed = False
 
     def server_for(self, entry: ServerEntry) -> Server:
-        """For an entry that has been filled in. Other credentials mean another session, even for the same user."""
+        """Return the Server of a filled-in entry. Other credentials mean another session, even for the same user."""
         if self._is_closed:
             raise ConfigError(f'Server "{entry.name}": {CLOSED}')
         key = (entry.user, entry.thread, entry.credentials)
@@ -51,7 +54,7 @@ class Pool:
 
     @contextlib.asynccontextmanager
     async def place(self) -> AsyncIterator[None]:
-        """Room for a session that lasts for one call."""
+        """Hold room for a session that lasts for one call."""
         token = object()
         await self._let_in(token)
         try:
@@ -66,7 +69,7 @@ class Pool:
                 self._forget(key)
 
     async def close(self) -> None:
-        """Every session, for good."""
+        """Close every session for good."""
         self._is_closed = True
         if self._sweeper:
             self._sweeper.cancel()

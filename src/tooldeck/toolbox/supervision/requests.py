@@ -33,7 +33,7 @@ class Requests:
         self._given = given.to_mcp_format(context=CallbackContext(entry.name))
 
     def session_options(self) -> dict[str, object]:
-        """Arguments for a ClientSession. A callback left out is a capability not declared."""
+        """Return the arguments for a ClientSession. A callback left out is a capability not declared."""
         options: dict[str, object] = {
             "client_info": types.Implementation(name="tooldeck", version=__version__),
             "message_handler": self._notified,
@@ -114,7 +114,7 @@ class Requests:
 
 
 def _reply(schema: JsonObject, answer: Answer, *, is_form: bool) -> types.ElicitResult:
-    """True agrees as {} does, and False declines as None does."""
+    """Turn a person's answer into the server's reply. True agrees as {} does, and False declines as None does."""
     if answer is None or answer is False:
         return types.ElicitResult(action="decline")
     content = {name: field.get("default") for name, field in schema.get("properties", {}).items()}

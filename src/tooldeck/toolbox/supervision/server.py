@@ -48,7 +48,7 @@ class ServerStatus:
 
 
 class Server:
-    """It starts inside `admit`, which bounds how many start, or are open, at once."""
+    """Supervises one server. It starts inside `admit`, which bounds how many start, or are open, at once."""
 
     def __init__(self, entry: ServerEntry, client: "MultiServerMCPClient | None", admit: Admit) -> None:
         self.entry, self._client, self._admit = entry, client, admit
@@ -112,7 +112,7 @@ class Server:
             await self._catch_up()
 
     async def finish_starting(self) -> None:
-        """For a run that needs it: wait even for a start that hung before."""
+        """Wait for its start, even one that hung before, because a run needs it."""
         if self._starting and self.catalogue is None:
             await asyncio.wait([self._starting])
 
@@ -149,7 +149,7 @@ class Server:
     async def request_with(
         self, headers: Mapping[str, str], method: str, params: JsonObject, listener: Listener | None
     ) -> JsonObject:
-        """`request` in a session of its own, since other headers may mean another person."""
+        """Send a request in a session of its own, since other headers may mean another person."""
         if self._closed:
             raise NotDelivered(CLOSED)
         entry = self._session.entry if self._session and not self.problem else self.entry
@@ -164,7 +164,7 @@ class Server:
             await session.close()
 
     async def list_all(self, method: str, key: str) -> list[JsonObject]:
-        """Every page of a list. Raises ServerError."""
+        """Return every page of a list. Raises ServerError."""
         with self._in_use():
             return await self._list(await self._connected(), method, key)
 
@@ -174,14 +174,14 @@ class Server:
             await self._session.close(patience)
 
     async def close(self) -> None:
-        """For good."""
+        """Close it for good."""
         self._closed = True
         for task in filter(None, (self._starting, self._listing, self._relisting)):
             task.cancel()
         await self.disconnect()
 
     def status(self) -> ServerStatus:
-        """Any thread may ask."""
+        """Return how it is now. Any thread may ask."""
         entry, session = self.entry, self._session
         tools = sum(approval_for(entry, tool) != "never" for tool in self.catalogue.tools) if self.catalogue else 0
         transport = session.entry.transport if session and not self.problem else entry.transport
@@ -216,11 +216,17 @@ class Server:
         return self._starting is not None and not self._starting.done()
 
     def _retry_is_due(self) -> bool:
-        """No model calls a server that it was told is down, so it is tried again as runs go by."""
+        """Return whether to try a failed server again.
+
+        No model calls a server that it was told is down, so it is tried again as runs go by.
+        """
         return self._failures > 0 and not self._is_starting() and time.monotonic() > self._retry_at + _LONGEST_WAIT
 
     def _relisting_is_due(self) -> bool:
-        """Lists are read again only when they are wanted, so any number of notices costs one listing."""
+        """Return whether a run should read its lists again.
+
+        Lists are read again only when they are wanted, so any number of notices costs one listing.
+        """
         return self._can_relist() and not self._relistings.is_spent
 
     def _can_relist(self) -> bool:
@@ -270,7 +276,7 @@ class Server:
         return self._session
 
     def _start(self) -> asyncio.Task[None]:
-        """Concurrent callers share one attempt."""
+        """Start it. Concurrent callers share one attempt."""
         if self._starting is None or self._starting.done():
             self._starting = loop.detached(self._attempt())
         return self._starting

@@ -35,7 +35,7 @@ _CLOSED = "it was closed."
 
 
 class Session:
-    """It connects as soon as it is made. `client` is the user's own, if they gave one."""
+    """One connection to a server, begun as soon as it is made. `client` is the user's own, if they gave one."""
 
     def __init__(
         self, entry: ServerEntry, client: "MultiServerMCPClient | None", on_list_changed: Callable[[], None]
@@ -59,7 +59,7 @@ class Session:
         self._owner = loop.detached(self._live())
 
     async def open(self) -> JsonObject:
-        """The server's greeting. Raises ServerError."""
+        """Wait for the server's greeting, and return it. Raises ServerError."""
         either: list[asyncio.Future[Any]] = [self._greeting, self._owner]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if not self._greeting.done():
@@ -67,7 +67,10 @@ class Session:
         return self._greeting.result()
 
     def supports(self, capability: str) -> bool:
-        """Hand-written servers often declare nothing, and have tools all the same."""
+        """Return whether the server may have a capability.
+
+        Hand-written servers often declare nothing, and have tools all the same.
+        """
         return capability in (self._greeting.result()["capabilities"] or {"tools"})
 
     @property
@@ -78,7 +81,7 @@ class Session:
     async def request(
         self, method: str, params: JsonObject, seconds: float, listener: Listener | None = None
     ) -> JsonObject:
-        """The server's result. Raises ServerError."""
+        """Send a request and return its result. Raises ServerError."""
         if listener:
             await self._prepare_for(listener, str(params.get("name")), seconds)
         if self.lost or not (self._peer and self._transport):
@@ -124,7 +127,7 @@ class Session:
         await asyncio.wait([self._owner])
 
     def lose(self, cause: str | Exception) -> None:
-        """The one way a session ends: every waiting call fails at once, and the owner cleans up."""
+        """End the session, in the one way that it ends: every waiting call fails at once, and the owner cleans up."""
         if self.lost:
             return
         self.lost = diagnosis.explain(self.entry, cause)
@@ -211,7 +214,10 @@ class Session:
         return f"{cause} {self.remark}".strip()
 
     async def _check(self) -> None:
-        """A ping waits in a busy server's queue, so any reply will do, and the job in hand is given a call's time."""
+        """Ping the server.
+
+        A ping waits in a busy server's queue, so any reply will do, and the job in hand is given a call's time.
+        """
         seconds = max(0, self._last_reply_at + self.entry.tool_timeout - time.monotonic()) + _PING_SECONDS
         self._replied.clear()
         self._chore(self.request("ping", {}, seconds))

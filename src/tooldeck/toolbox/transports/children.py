@@ -40,7 +40,10 @@ class _Watchdog:
             self._tell()
 
     def disown(self) -> None:
-        """In a forked child. The parent's watchdog waits for its pipe to close, so no copy may stay open here."""
+        """Forget the parent's watchdog, in a forked child.
+
+        It waits for its pipe to close, so no copy may stay open here.
+        """
         if self._process and self._process.stdin:
             self._process.stdin.close()
             self._process.poll()  # finds that it is no child of this process
@@ -95,7 +98,7 @@ async def end(transport: asyncio.SubprocessTransport, exited: asyncio.Future[Non
 
 
 def _descendants(pid: int) -> list[psutil.Process]:
-    """Some may have left its process group."""
+    """Return a process's descendants. Some may have left its process group."""
     with contextlib.suppress(psutil.Error):
         return psutil.Process(pid).children(recursive=True)
     return []

@@ -44,14 +44,14 @@ class Http:
         self._refused: set[int | None] = set()
 
     async def start(self, watcher: Watcher) -> None:
-        """Nothing is sent until there is a session."""
+        """Do nothing, since nothing is sent until there is a session."""
         self._watcher = watcher
         divert_library_logs()
 
     def session(
         self, client: MultiServerMCPClient, options: dict[str, object]
     ) -> contextlib.AbstractAsyncContextManager[ClientSession]:
-        """Opened by the adapters, on an HTTP client that is watched."""
+        """Open a session through the adapters, on an HTTP client that is watched."""
         entry = self._entry
         connection = {
             **entry.connection,
@@ -67,14 +67,14 @@ class Http:
         return sdk.session_over_http(client, entry.name, connection)
 
     async def stop(self, *, gently: bool) -> None:
-        """Leaving the session has closed its client."""
+        """Do nothing, since leaving the session has closed its client."""
 
     def never_ran(self, request_id: int) -> bool:
-        """True if the server had forgotten the session."""
+        """Return whether the server had forgotten the session, and so did not run the request."""
         return request_id in self._refused
 
     def with_evidence(self, cause: str) -> str:
-        """The cause has all that is known."""
+        """Return the cause as it is, since it has all that is known."""
         return cause
 
     def _auth(self) -> object:
@@ -115,7 +115,7 @@ class Http:
         return client
 
     async def _inspect(self, response: httpx.Response) -> httpx.Response:
-        """The response for the SDK to see."""
+        """Return the response for the SDK to see."""
         request = response.request
         if response.is_error and request.method == "POST":
             return self._after_refusal(request, await _refusal_in(response))
@@ -132,7 +132,10 @@ class Http:
         return response
 
     async def _read_whole(self, request: httpx.Request, response: httpx.Response) -> httpx.Response:
-        """The SDK only logs a reply that it cannot read, and its call would wait until its deadline."""
+        """Read a reply before the SDK does.
+
+        The SDK only logs a reply that it cannot read, and its call would wait until its deadline.
+        """
         try:
             body = await response.aread()
         except httpx.TransportError as error:
@@ -150,13 +153,13 @@ class Http:
         return response
 
     def _after_nonsense(self, request: httpx.Request, cause: str) -> httpx.Response:
-        """The request was accepted, so it may have run."""
+        """Handle a reply that cannot be read. The request was accepted, so it may have run."""
         if not self._has_session:
             self._watcher.lose(ServerError(cause))
         return self._fail_alone(request, ServerError(cause))
 
     def _after_break(self, request: httpx.Request, error: httpx.TransportError) -> httpx.Response:
-        """One connection has failed. A ping tells whether the server has."""
+        """Handle one broken connection. A ping tells whether the server has failed too."""
         if _message_in(request).get("method") in ("ping", "notifications/initialized"):
             self._watcher.lose(error)
         else:
@@ -182,7 +185,10 @@ class Http:
         return self._fail_alone(request, refusal)
 
     def _fail_alone(self, request: httpx.Request, cause: Exception) -> httpx.Response:
-        """The SDK ends its session at any HTTP error, so it is told that the message was accepted."""
+        """Fail one request, and keep the session.
+
+        The SDK ends its session at any HTTP error, so it is told that the message was accepted.
+        """
         request_id = _request_id(_message_in(request))
         if request_id is not None:
             self._watcher.refuse(request_id, cause)
@@ -232,7 +238,10 @@ def _divert_if_ours(record: logging.LogRecord) -> bool:
 
 
 class _AuthInThreads(httpx.Auth):
-    """A user's sync auth may fetch a token, which would hold up every connection if it ran on the loop."""
+    """Runs a user's sync auth in threads.
+
+    It may fetch a token, which would hold up every connection if it ran on the loop.
+    """
 
     def __init__(self, auth: httpx.Auth) -> None:
         self._auth = auth

@@ -30,7 +30,10 @@ _loops: weakref.WeakKeyDictionary[ServerObject, Resource[asyncio.AbstractEventLo
 
 
 class InProcess:
-    """A Transport. A thread cannot be killed, so a tool that never returns holds its server for good."""
+    """A Transport to a FastMCP object in this process.
+
+    A thread cannot be killed, so a tool that never returns holds its server for good.
+    """
 
     remark = ""
     _serving: Future[None] | None = None
@@ -56,27 +59,27 @@ class InProcess:
     def session(
         self, client: "MultiServerMCPClient", options: dict[str, object]
     ) -> "contextlib.AbstractAsyncContextManager[ClientSession]":
-        """The client has no part in this."""
+        """Open a session over the pipe. The client has no part in this."""
         return sdk.session_over_pipe(_Pipe(self._replies, self._requests), options)
 
     async def stop(self, *, gently: bool) -> None:
-        """At the end of its input, the server cancels its calls and leaves its lifespan."""
+        """End the server's input, at which it cancels its calls and leaves its lifespan."""
         if self._serving:
             self._requests.put(None)
             await asyncio.wait([asyncio.wrap_future(self._serving)], timeout=_GRACE_SECONDS)
             self._serving.cancel()
 
     def never_ran(self, request_id: int) -> bool:
-        """What was passed to it may have been read."""
+        """Return False, since what was passed to the server may have been read."""
         return False
 
     def with_evidence(self, cause: str) -> str:
-        """It logs for itself."""
+        """Return the cause as it is, since the server logs for itself."""
         return cause
 
 
 class _Lines:
-    """Written on any thread, and read on one loop. None is the end."""
+    """A queue that is written on any thread, and read on one loop. None is the end."""
 
     def __init__(self, reader: asyncio.AbstractEventLoop) -> None:
         self._reader = reader

@@ -9,28 +9,28 @@ if TYPE_CHECKING:
 
 
 class Watcher(Protocol):
-    """Is told how the connection fares."""
+    """Hears how the connection fares."""
 
     def lose(self, cause: str | Exception) -> None:
-        """It has ended."""
+        """Report that the connection has ended."""
 
     def doubt(self) -> None:
-        """It may have ended."""
+        """Report that the connection may have ended."""
 
     def refuse(self, request_id: int, cause: Exception) -> None:
-        """One request has failed, and the rest go on."""
+        """Report that one request has failed, while the rest go on."""
 
 
 class Transport(Protocol):
     """One connection. Its methods are called on our loop, in this order."""
 
     async def start(self, watcher: Watcher) -> None:
-        """Whatever can begin before the SDK has been imported."""
+        """Begin whatever can begin before the SDK has been imported."""
 
     def session(
         self, client: "MultiServerMCPClient", options: dict[str, object]
     ) -> "AbstractAsyncContextManager[ClientSession]":
-        """The SDK's session over it, not yet initialised."""
+        """Open the SDK's session over the connection, without initialising it."""
 
     async def stop(self, *, gently: bool) -> None:
         """End it, after the session has been left."""
@@ -39,8 +39,8 @@ class Transport(Protocol):
         """Whether the server certainly did not run a request that failed."""
 
     def with_evidence(self, cause: str) -> str:
-        """A failure, with whatever else is known about it."""
+        """Return a failure, with whatever else is known about it."""
 
     @property
     def remark(self) -> str:
-        """A sentence about a fault that it survives, or nothing."""
+        """Return a sentence about a fault that it survives, or nothing."""

@@ -36,13 +36,13 @@ BATCH_FILES = (".cmd", ".bat")
 
 
 def environment_for(entry: ServerEntry) -> dict[str, str]:
-    """The entry's own variables, over those of ours that are no secret and that it may need."""
+    """Return the entry's own variables, over those of ours that are no secret and that it may need."""
     inherited = {name: value for name, value in os.environ.items() if _is_inherited(name.upper(), value)}
     return {**inherited, "PYTHONIOENCODING": "utf-8", **entry.env}
 
 
 def find_program(entry: ServerEntry) -> str:
-    """The full path of the entry's command. Raises ConfigError."""
+    """Return the full path of the entry's command. Raises ConfigError."""
     command = os.path.expanduser(entry.command)  # noqa: PTH111 - a Path would lose the "./"
     if not entry.cwd.is_dir():
         raise ConfigError(f'its folder {entry.cwd} does not exist. Correct "cwd".')
@@ -63,13 +63,19 @@ def find_program(entry: ServerEntry) -> str:
 
 
 def windows_names(command: str) -> list[str]:
-    """Never the name alone: beside npx.cmd, Node.js installs a shell script `npx` that Windows cannot start."""
+    """Return the file names that a command may have on Windows.
+
+    Never the name alone: beside npx.cmd, Node.js installs a shell script `npx` that Windows cannot start.
+    """
     endings = (".exe", ".com", *BATCH_FILES)
     return [command] if command.lower().endswith(endings) else [command + ending for ending in endings]
 
 
 def batch_command_line(words: Sequence[str]) -> str:
-    """cmd.exe runs a batch file, and would split an unquoted word at `&` and expand `%NAME%`. Raises ConfigError."""
+    """Quote a batch file's command line.
+
+    cmd.exe runs a batch file, and would split an unquoted word at `&` and expand `%NAME%`. Raises ConfigError.
+    """
     if any("\n" in word or "\r" in word for word in words):
         raise ConfigError('an argument has a line break, which Windows cannot pass to a batch file. Mend "args".')
     return " ".join(map(_quoted_for_cmd, words))
@@ -90,7 +96,7 @@ def _is_inherited(name: str, value: str) -> bool:
 
 
 def _own_folders(entry: ServerEntry) -> list[str]:
-    """Of the environment and the PATH that the entry names."""
+    """Return the folders of the environment and the PATH that the entry names."""
     roots = [entry.env[name] for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if entry.env.get(name)]
     folders = [Path(root, part) for root in roots for part in ("bin", "Scripts", "")]
     folders += [Path(folder) for folder in entry.env.get("PATH", "").split(os.pathsep) if folder]

@@ -46,14 +46,14 @@ class Stdio(asyncio.SubprocessProtocol):
         self._exited: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def start(self, watcher: Watcher) -> None:
-        """The server boots while the SDK is imported."""
+        """Start the process, so that the server boots while the SDK is imported."""
         self._watcher = watcher
         self._process = await children.spawn(self._entry, lambda: self)
 
     def session(
         self, client: "MultiServerMCPClient", options: dict[str, object]
     ) -> "contextlib.AbstractAsyncContextManager[ClientSession]":
-        """The adapters take no transport but the SDK's, so the client has no part in this."""
+        """Open a session over the process's pipes. The adapters take only the SDK's transport, so they have no part."""
         from tooldeck.toolbox import sdk  # loaded by now
 
         return sdk.session_over_pipe(self, options)
@@ -66,20 +66,20 @@ class Stdio(asyncio.SubprocessProtocol):
             await loop.in_thread(self._save_log)
 
     def never_ran(self, request_id: int) -> bool:
-        """What was written to a process may have been read."""
+        """Return False, since what was written to a process may have been read."""
         return False
 
     def with_evidence(self, cause: str) -> str:
-        """With what the process printed."""
+        """Add what the process printed to a failure."""
         return diagnosis.add_evidence(cause, _readable(self._stderr), self._stray_output())
 
     @property
     def remark(self) -> str:
-        """About text on stdout that was not a message."""
+        """Describe any text on stdout that was not a message."""
         return diagnosis.about_stray_output(self._stray_output())
 
     async def receive(self) -> JsonObject:
-        """The next message."""
+        """Return the next message."""
         if not self._messages.empty():
             await asyncio.sleep(0)  # or a backlog would hold the loop until it was cleared
         message = await self._messages.get()
@@ -88,7 +88,7 @@ class Stdio(asyncio.SubprocessProtocol):
         return message
 
     async def send(self, line: bytes) -> None:
-        """Raises BrokenPipeError."""
+        """Write a message. Raises BrokenPipeError."""
         assert self._process
         stdin = cast("asyncio.WriteTransport", self._process.get_pipe_transport(0))
         if stdin.is_closing():
@@ -153,7 +153,7 @@ class Stdio(asyncio.SubprocessProtocol):
 
 
 def _split(line: bytes) -> tuple[JsonObject | None, bytes]:
-    """A line's message, and the rest: a print with no newline shares its line with the next message."""
+    """Split a line into its message and the rest: a print with no newline shares its line with the next message."""
     try:
         whole = json.loads(line)
         if isinstance(whole, dict) and "jsonrpc" in whole:
@@ -174,7 +174,7 @@ def _split(line: bytes) -> tuple[JsonObject | None, bytes]:
 
 
 def _too_deep(line: bytes) -> JsonObject | None:
-    """An error in place of a reply that cannot be parsed, so that its call need not wait for its deadline."""
+    """Return an error in place of a reply that cannot be parsed. Its call then need not wait for its deadline."""
     found = _REPLY_ID.search(line[:100] + line[-100:])
     if not found or b'"result"' not in line[:100]:
         return None

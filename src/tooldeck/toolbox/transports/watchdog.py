@@ -11,7 +11,7 @@ import time
 
 
 def kill_tree(pid: int, *, force: bool) -> None:
-    """A server leads its own process group, which holds its wrappers' children too."""
+    """Kill a server and its children. A server leads its own process group, which holds its wrappers' children too."""
     if sys.platform == "win32":
         import subprocess
 
