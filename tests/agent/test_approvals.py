@@ -251,3 +251,12 @@ class TestInAParentGraph:
                 state = parent.compile(saver).invoke(given, self.CONFIG)
         assert self.answer(state) == "recorded safe\nerased\nslept"
         assert sorted(lines(log)) == ["erased", "safe", "started"]
+
+
+@pytest.mark.parametrize(("answer", "result"), [("yes", "erased"), ("not today", "Their reason: not today")])
+def test_resume_reads_text_as_a_callback_s_is_read(answer, result, agent, log):
+    for by_id in (True, False):
+        paused = agent.run(script([call("erase", log=log)]))
+        assert agent.resume(paused.thread_id, {paused.pending[0].id: answer} if by_id else answer).answer.endswith(
+            result
+        )

@@ -122,7 +122,7 @@ def test_a_call_that_the_time_limit_cuts_off_is_listed(agent, log):
 @pytest.fixture
 def slow_to_start(model):
     """A config whose tools are known, and whose server hangs at its next start. That start is a line in "starts"."""
-    config = {"s": raw("pay")}
+    config = {"s": raw("pay", entry={"approval": "allow"})}
     plan = Path(config["s"]["args"][-1])
     with Toolbox(config) as box:
         box.tools()
@@ -136,7 +136,7 @@ def test_a_call_that_is_cancelled_while_its_server_starts_is_known_not_to_have_r
     agent = Agent(slow_to_start)
     cancel_once_started(agent.arun(script([call("pay")]), thread_id="t"), "starts")
     assert agent.run("next", thread_id="t").warnings == []
-    assert "unknown" not in last_result(model)
+    assert "was not run" in last_result(model)
 
 
 def test_so_is_one_that_the_time_limit_cuts_off_then(slow_to_start, agent):
@@ -148,7 +148,7 @@ def test_so_is_one_that_the_time_limit_cuts_off_then(slow_to_start, agent):
 def test_and_a_parent_sends_it_when_it_goes_on(slow_to_start, model):
     graph = parent_of(Agent(slow_to_start).graph, InMemorySaver())
     cancel_once_started(graph.ainvoke({"messages": [script([call("pay")])]}, THREAD), "starts")
-    with Agent({"s": raw("pay")}) as mended:
+    with Agent({"s": raw("pay", entry={"approval": "allow"})}) as mended:
         state = parent_of(mended.graph, graph.checkpointer).invoke(None, THREAD)
     assert json.loads(state["messages"][-1].text)["name"] == "pay"
 

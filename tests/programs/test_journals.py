@@ -188,8 +188,17 @@ def test_langchain_s_own_approval_can_edit_a_program_s_call(box):
     assert ledger() == ["edited", "next"]
 
 
-def test_an_approval_may_edit_a_call_and_the_replay_still_agrees(agent):
+def test_an_edit_hands_over_and_the_model_is_told(agent, model):
     paused = agent.run(template=write_program(PAUSES), variables=ANN)
     edit = {"approved": True, "arguments": {**paused.pending[0].arguments, "text": "less"}}
-    agent.resume(paused.thread_id, {paused.pending[0].id: edit})
-    assert agent.resume(paused.thread_id).ok and ledger()[1:] == ["less", "second"]
+    result = agent.resume(paused.thread_id, {paused.pending[0].id: edit})
+    assert (result.status, result.ran_by, ledger()[1:]) == ("ok", "both", ["less"])
+    assert "The user changed this call's arguments" in model.requests[-1]["messages"][-1]["content"]
+
+
+def test_an_edit_ends_the_model_s_code_and_the_model_is_told(agent):
+    code = with_ledger('await refund(ledger=LEDGER, text="wrong")\n"Saved as wrong"')
+    paused = agent.run(script([call("run_code", code=code)]), code=True)
+    edit = {"approved": True, "arguments": {**paused.pending[0].arguments, "text": "right"}}
+    answer = agent.resume(paused.thread_id, {paused.pending[0].id: edit}).answer
+    assert ledger() == ["right"] and "The user changed" in answer and "Saved as wrong" not in answer

@@ -40,13 +40,13 @@ def rows_in(database, *tables):
         return [sorted(connection.execute(f"SELECT * FROM tooldeck_{table}").fetchall()) for table in tables]
 
 
-def test_released_threads_are_nobody_s_and_0_1_sees_no_user_s(released, database, agent):
-    before = rows_in(database, "format", "threads", "messages")
+def test_released_threads_are_nobody_s_and_are_not_rewritten(released, database, agent):
+    before = rows_in(database, "threads", "messages")
     assert agent.threads.list(user="ann") == []
     assert agent.run("Mine", thread_id="answered", user="ann").ok
     assert [thread.id for thread in agent.threads.list()] == ["paused", "answered"]
     assert len(agent.threads.get("answered").messages) == 4
-    assert rows_in(database, "format", "threads", "messages") == before
+    assert rows_in(database, "threads", "messages") == before
 
 
 def test_processes_that_start_at_once_migrate_it_once(released, database):
@@ -59,7 +59,7 @@ def test_processes_that_start_at_once_migrate_it_once(released, database):
         for process in processes:
             print(file=process.stdin, flush=True)
         assert [process.communicate(timeout=120)[0] for process in processes] == ["2\n"] * 4
-    assert rows_in(database, "format", "user_threads", "runs") == [[(1,)], [], []]
+    assert rows_in(database, "format", "user_threads", "runs") == [[(FORMAT,)], [], []]
 
 
 def test_a_migration_that_fails_half_way_is_undone(released, database):

@@ -68,7 +68,8 @@ def model(monkeypatch):
         set_variables(monkeypatch, {**scripted.environment, "TOOLDECK_CONTEXT_TOKENS": str(CONTEXT)})
         yield scripted
     assert scripted.context_characters or scripted.refusals == []
-    assert all(len(json.dumps(body, ensure_ascii=False)) <= 4 * CONTEXT for body in scripted.requests)
+    too_long = [body for body in scripted.requests if len(json.dumps(body, ensure_ascii=False)) > 4 * CONTEXT]
+    assert len(too_long) <= len(scripted.refusals)
 
 
 def said(turns):
@@ -188,6 +189,18 @@ def test_a_model_with_less_room_than_thought_remembers_too(model, monkeypatch):
     with Agent({}) as agent:
         for task in said(30)[::2]:
             assert agent.run(f"{task} {script('Fine.')}", thread_id="t").ok
+        assert agent.run("Recall", thread_id="t").answer.split() == facts(30)
+
+
+def test_a_turn_that_is_refused_as_too_long_leaves_the_summary_whole_for_later_ones(model):
+    store_thread(said(30))
+    with Agent({}) as agent:
+        assert agent.run("Recall", thread_id="t").answer.split() == facts(30)
+        before = agent.store.find("t").summary
+        model.context_characters = 2_000
+        agent.run(script("Fine."), thread_id="t")
+        assert model.refusals and agent.store.find("t").summary == before
+        model.context_characters = 10**9
         assert agent.run("Recall", thread_id="t").answer.split() == facts(30)
 
 

@@ -36,10 +36,11 @@ def test_each_turn_is_recorded_as_its_result_had_it(agent, model):
 
 
 def test_a_turn_that_paused_has_one_record(agent, tmp_path):
-    paused = agent.run(script([call("erase", log=str(tmp_path / "log"))]), only=["lab", "absent"])
+    task = script([call("erase", log=str(tmp_path / "log"))])
+    paused = agent.run(task, only=["lab", "absent"])
     assert [turn["status"] for turn in agent.threads.get(paused.thread_id).turns] == ["paused"]
     result = agent.resume(paused.thread_id)
-    assert agent.run("Again", thread_id=paused.thread_id, idempotent=True).warnings == []
+    assert agent.run(task, thread_id=paused.thread_id, idempotent=True).warnings == []
     (turn,) = agent.threads.get(paused.thread_id).turns
     assert (turn["status"], turn["usage"], turn["warnings"]) == ("ok", result.usage.to_dict(), paused.warnings)
     assert paused.warnings

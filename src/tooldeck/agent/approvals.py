@@ -18,7 +18,7 @@ from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.text import digest_of
 from tooldeck.threads.notes import WaitingCall
-from tooldeck.toolbox.fitting import fit
+from tooldeck.toolbox.coercion import fit
 from tooldeck.toolbox.tool import McpTool
 
 DENIED = "The user denied this call, so it was not run."

@@ -11,6 +11,8 @@ Approval = Literal["allow", "ask", "never"]
 Effect = Literal["read", "write", "destructive", "unknown"]
 SessionKind = Literal["shared", "user", "thread"]
 STRICTEST_FIRST: tuple[Approval, ...] = ("never", "ask", "allow")
+MILDEST_FIRST: tuple[Effect, ...] = ("read", "unknown", "write", "destructive")
+STATED_EFFECTS: tuple[Effect, ...] = ("destructive", "write", "read")  # those that a user may give, strictest first
 
 
 @runtime_checkable
@@ -26,7 +28,7 @@ class ServerObject(Protocol):
 
 
 def lasting_name(server: ServerObject) -> str:
-    """All that it can be known by in another process. If it was given none, the fastmcp package makes one up."""
+    """Return a name that is the same in another process. The fastmcp package makes one up if given none."""
     return re.sub(r"^FastMCP-[\da-f]{4}$", "FastMCP", server.name)
 
 
@@ -39,7 +41,14 @@ class Rule(NamedTuple):
     """What happens to the tools that a glob matches."""
 
     glob: str
-    effect: Approval
+    approval: Approval
+
+
+class EffectRule(NamedTuple):
+    """What the user says that the tools which a glob matches do."""
+
+    glob: str
+    effect: Effect
 
 
 @dataclass(frozen=True)
@@ -49,6 +58,7 @@ class Restrictions:
     allow_lists: tuple[tuple[str, ...], ...] = ()  # a tool must be on every one
     excluded: tuple[str, ...] = ()
     approval: tuple[Rule, ...] = ()  # the first that matches decides
+    effects: tuple[EffectRule, ...] = ()  # likewise
     client_rules: tuple[tuple[Rule, ...], ...] = ()  # from outside the entry; each list's first match may narrow
     read_only: bool = False
     unenforced: tuple[str, ...] = ()  # keys
@@ -99,7 +109,7 @@ class ServerEntry:
 
     @property
     def key(self) -> tuple[str, int]:
-        """Its own among all the entries that a Toolbox has had."""
+        """The name and revision, which tell it from every other entry that a Toolbox has had."""
         return self.name, self.revision
 
     @property
@@ -118,7 +128,7 @@ class ServerEntry:
         return self.enabled and not self.problem
 
     def other_ways(self) -> list[Self]:
-        """What to try if the transport was a wrong guess: the other one, here and at its usual path."""
+        """Return what to try if the transport was a wrong guess: the other one, here and at its usual path."""
         other: TransportName = "streamable_http" if self.transport == "sse" else "sse"
         path = "/sse" if other == "sse" else "/mcp"
         moved = re.sub(r"^(\w+://[^?#]+)/(?:sse|mcp)/?(?=[?#]|$)", rf"\1{path}", self.url)

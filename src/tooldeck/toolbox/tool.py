@@ -10,20 +10,22 @@ from langchain_core.tools import BaseTool, ToolException
 from pydantic import BaseModel, PrivateAttr
 
 from tooldeck import loop
-from tooldeck.config.entry import ServerEntry
+from tooldeck.config.entry import STRICTEST_FIRST, ServerEntry
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.text import count_tokens
 from tooldeck.toolbox import names, policy, schemas
+from tooldeck.toolbox.coercion import fit
 from tooldeck.toolbox.diagnosis import NotDelivered, Rejected, ServerError
-from tooldeck.toolbox.fitting import fit
+from tooldeck.toolbox.dispatcher import Dispatcher
+from tooldeck.toolbox.effects import Assessment, annotations_of
 from tooldeck.toolbox.hiding import about_hidden, secrets_of
 from tooldeck.toolbox.results import Outcome, to_outcome
+from tooldeck.toolbox.supervision.catalogue import Catalogue
 
 if TYPE_CHECKING:
-    from tooldeck.toolbox.toolbox import Toolbox
     from tooldeck.validation import Schema
 
-MAY_HAVE_RUN = "The call was not repeated; if it had begun, it may have had effects."  # ends such a result
+_MAY_HAVE_RUN = "The call was not repeated; if it had begun, it may have had effects."
 _LONGEST_DESCRIPTION = 1024  # OpenAI and Azure refuse more
 _FAILED = "tooldeck_failed"  # in an artifact, since LangChain gives none to the result of a ToolException
 _QUICK_TO_CHECK = 2000  # characters; starting a thread would take longer
@@ -34,71 +36,71 @@ class _AnyArguments(BaseModel, extra="allow"):
 
 
 class McpTool(BaseTool):
-    """`metadata` has `server`, `tool` (the server's name for it), `approval` and the server's `annotations`."""
+    """A server's tool, as a LangChain tool.
+
+    `metadata` has `server`, `tool` (the server's name for it), `approval` and the server's `annotations`.
+    """
 
     metadata: JsonObject
     args_schema: JsonObject
     response_format: Literal["content_and_artifact"] = "content_and_artifact"
     handle_tool_error: bool = True
 
-    _toolbox: "Toolbox" = PrivateAttr()
+    _dispatcher: Dispatcher = PrivateAttr()
     _entry: ServerEntry = PrivateAttr()  # says whose session it calls
     _definition: JsonObject = PrivateAttr()
+    _assessment: Assessment = PrivateAttr()
     _is_brief: bool = PrivateAttr(False)
 
     @classmethod
-    def of(cls, toolbox: "Toolbox", entry: ServerEntry, definition: JsonObject) -> Self:
-        """From the server's definition. Raises SchemaTooLarge."""
+    def of(cls, dispatcher: Dispatcher, entry: ServerEntry, definition: JsonObject) -> Self:
+        """Make the tool from the server's definition. Raises SchemaTooLarge."""
         own_name = definition["name"]
         name = names.alias(entry.name, own_name)
         description = str(definition.get("description") or definition.get("title") or own_name).strip()
         if name != f"{entry.name}__{own_name}":  # the alias lost some of what the names say
             description = f"({entry.label or entry.name}: {own_name}) {description}"
-        hints, approval = policy.annotations_of(definition), policy.approval_for(entry, definition)
+        assessment = policy.assessment_for(entry, definition)
+        hints, approval = annotations_of(definition), assessment.approval_of()
         tool = cls(
             name=name,
             description=description,
             args_schema=schemas.normalise(definition.get("inputSchema")),
             metadata={"server": entry.name, "tool": own_name, "approval": approval, "annotations": hints},
         )
-        tool._toolbox, tool._entry, tool._definition = toolbox, entry, definition
+        tool._dispatcher, tool._entry, tool._definition = dispatcher, entry, definition
+        tool._assessment = assessment
         return tool
 
     @property
     def server(self) -> str:
-        """Its server's name in the config."""
+        """The name of its server in the config."""
         return str(self.metadata["server"])
 
     @property
     def own_name(self) -> str:
-        """Its server's name for it."""
+        """The name that its server gives it."""
         return str(self.metadata["tool"])
 
     @property
     def summary(self) -> dict[str, str]:
-        """Its names and description, for a listing."""
+        """The names and description that a listing shows."""
         return {"name": self.name, "server": self.server, "tool": self.own_name, "description": self.description}
 
     @property
     def input_schema_as_given(self) -> Json:
-        """Before it was made plain for providers."""
+        """The server's input schema, before it was made plain for providers."""
         return self._definition.get("inputSchema")
 
     @property
     def output_schema_as_given(self) -> Json:
-        """None if its server gave none."""
+        """The server's output schema, or None if it gave none."""
         return self._definition.get("outputSchema")
 
     @property
-    def is_read_only(self) -> bool:
-        """Its server says so."""
-        return policy.nature_of(self.metadata["annotations"]) == "read-only"
-
-    @property
-    def is_known_to_write(self) -> bool:
-        """Its server says that it changes things, or a call needs approval."""
-        nature = policy.nature_of(self.metadata["annotations"])
-        return nature in ("additive", "destructive") or self.metadata["approval"] == "ask"
+    def assessment(self) -> Assessment:
+        """Internal: what its calls do, and whether they ask. The functions of `toolbox.effects` read this."""
+        return self._assessment
 
     @property
     def is_brief(self) -> bool:
@@ -112,13 +114,13 @@ class McpTool(BaseTool):
         description = self.own_name if is_alias_whole else f"{self._entry.label or self.server}: {self.own_name}"
         schema = schemas.outline(self.args_schema)
         brief = McpTool(name=self.name, description=description, args_schema=schema, metadata=self.metadata)
-        brief._toolbox, brief._entry, brief._definition = self._toolbox, self._entry, self._definition
-        brief._is_brief = True
+        brief._dispatcher, brief._entry, brief._definition = self._dispatcher, self._entry, self._definition
+        brief._assessment, brief._is_brief = self._assessment, True
         return brief
 
     @functools.cached_property
     def openai_spec(self) -> JsonObject:
-        """Made once, as LangChain would convert it again for every model call."""
+        """The declaration in OpenAI's form. It is made once, as LangChain would convert it for every model call."""
         head, rest = self.description[:_LONGEST_DESCRIPTION], self.description[_LONGEST_DESCRIPTION:]
         parameters = {**self.args_schema, "description": rest} if rest else self.args_schema
         return {"type": "function", "function": {"name": self.name, "description": head, "parameters": parameters}}
@@ -134,11 +136,11 @@ class McpTool(BaseTool):
         return json.dumps([self.server, self.own_name, self.description, self.args_schema])
 
     def get_input_schema(self, config: object = None) -> type[BaseModel]:
-        """The default builds a new model class on every call."""
+        """Return a model that takes any arguments. The default builds a new model class on every call."""
         return _AnyArguments
 
     def fitted(self, arguments: JsonObject) -> JsonObject:
-        """As they will be sent: in the types that the server asks for, and without the blanks that it would refuse."""
+        """Return the arguments as they will be sent: in the server's types, and without blanks that it would refuse."""
         fitted = fit(arguments, self.input_schema_as_given)
         return fitted if isinstance(fitted, dict) else arguments
 
@@ -149,19 +151,19 @@ class McpTool(BaseTool):
         except (Rejected, NotDelivered) as error:
             return Outcome(f'Server "{self.server}": {error}', is_error=True)
         except ServerError as error:
-            return Outcome(f'Server "{self.server}": {error}\n{MAY_HAVE_RUN}', is_error=True)
+            return Outcome(f'Server "{self.server}": {error}\n{_MAY_HAVE_RUN}', is_error=True)
         if outcome.hides_a_secret:
-            self._toolbox.listener().warn(about_hidden(f'the result of "{self.name}"'))
+            self._dispatcher.listener().warn(about_hidden(f'the result of "{self.name}"'))
         if not await self._fits_output_schema(outcome):
             return replace(outcome, text=f"{outcome.text}\n[This result does not match the tool's own output schema.]")
         return outcome
 
     def run(self, *given: Any, **options: Any) -> Any:
-        """As LangChain's, but a failure keeps its attachments."""
+        """Call the tool as LangChain does, except that a failure keeps its attachments."""
         return _with_status(super().run(*given, **options))
 
     async def arun(self, *given: Any, **options: Any) -> Any:
-        """`run`, for async callers."""
+        """Call the tool as `run` does, for async callers."""
         return _with_status(await super().arun(*given, **options))
 
     # `self` is positional-only, and nothing else is named, so that any argument name gets through.
@@ -170,7 +172,7 @@ class McpTool(BaseTool):
 
     async def _arun(self, /, **arguments: Json) -> tuple[object, JsonObject | None]:
         outcome = await self.outcome_of(arguments)
-        on_outcome = self._toolbox.listener().on_outcome
+        on_outcome = self._dispatcher.listener().on_outcome
         if on_outcome:
             on_outcome(outcome)
         if outcome.stand_in is not None:
@@ -182,15 +184,27 @@ class McpTool(BaseTool):
         return outcome.text, {"structured_content": outcome.structured, "attachments": outcome.attachments}
 
     async def _send(self, arguments: JsonObject) -> Outcome:
-        toolbox = self._toolbox
-        listener = toolbox.listener()
-        if toolbox.client is not None:  # only then are the adapters imported this early
+        client, listener = self._dispatcher.client, self._dispatcher.listener()
+        check = functools.partial(self._refuse_if_stricter, arguments)
+        call = functools.partial(self._dispatcher.call, self._entry, check=check)
+        if client is not None:  # only then are the adapters imported this early
             await loop.aload("tooldeck.toolbox.interceptors")
             from tooldeck.toolbox.interceptors import call_through
 
-            return await call_through(toolbox, self._entry, self.own_name, arguments, listener)
-        result = await toolbox.call(self._entry, {"name": self.own_name, "arguments": arguments}, listener)
+            return await call_through(client, call, self._entry, self.own_name, arguments, listener)
+        result = await call({"name": self.own_name, "arguments": arguments}, listener)
         return to_outcome(result, secrets_of(self._entry))
+
+    def _refuse_if_stricter(self, arguments: JsonObject, catalogue: Catalogue) -> None:
+        """Raise NotDelivered if the running server's definition restricts the call more than this one does."""
+        name = self.own_name
+        definition = next((tool for tool in catalogue.tools if tool["name"] == name), {"name": name})
+        if definition == self._definition:
+            return
+        now = policy.assessment_for(self._entry, definition).approval_of(arguments)
+        if STRICTEST_FIRST.index(now) < STRICTEST_FIRST.index(self._assessment.approval_of(arguments)):
+            change = "the config now forbids it" if now == "never" else "it now needs approval"
+            raise NotDelivered(f'"{name}" was not run: it has changed, and {change}. List the tools again.')
 
     async def _fits_output_schema(self, outcome: Outcome) -> bool:
         if outcome.structured is None or outcome.is_error or not self._definition.get("outputSchema"):

@@ -19,6 +19,7 @@ from tooldeck.agent.result import RunError
 from tooldeck.agent.run import current_run
 from tooldeck.agent.steps import AskModel, ModelRequest, ModelResponse
 from tooldeck.jsontypes import JsonObject
+from tooldeck.toolbox.effects import assessment_of
 
 Given = TypeVar("Given")
 Got = TypeVar("Got")
@@ -54,6 +55,7 @@ def adopt_middleware(middleware: Sequence[Middleware]) -> list[Middleware]:
 def adopt_tool(given: UserTool) -> UserTool:
     """Give a tool that is made of one function the other form too. A class of tool is taken as it is."""
     made = given if isinstance(given, BaseTool | dict) else tool(given)
+    assessment_of(made)  # so that a mistake in its metadata is told before any run
     if not isinstance(made, StructuredTool | Tool):
         return made
     if made.func and not made.coroutine:

@@ -21,7 +21,7 @@ from tooldeck.threads import thoughts
 from tooldeck.threads.messages import answer_in, with_note
 from tooldeck.threads.notes import Note
 from tooldeck.toolbox import scope
-from tooldeck.toolbox.fitting import fit
+from tooldeck.toolbox.coercion import fit
 from tooldeck.toolbox.tool import McpTool
 
 Offered = Mapping[str, BaseTool | JsonObject]

@@ -15,8 +15,8 @@ from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
 from tooldeck.threads.messages import current_turn, note, with_note
 from tooldeck.threads.notes import Note
+from tooldeck.toolbox.coercion import can_fit
 from tooldeck.toolbox.effects import effect_of
-from tooldeck.toolbox.fitting import can_fit
 from tooldeck.toolbox.inventory import Inventory
 from tooldeck.toolbox.tool import McpTool
 

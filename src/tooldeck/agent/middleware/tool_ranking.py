@@ -12,7 +12,6 @@ from langchain_core.messages import BaseMessage, ToolMessage
 
 from tooldeck.text import count_tokens
 from tooldeck.threads.messages import is_task, words_of
-from tooldeck.toolbox.effects import effect_of
 from tooldeck.toolbox.inventory import Inventory
 from tooldeck.toolbox.tool import McpTool
 
@@ -88,8 +87,7 @@ class Chooser:
         """In brief. A write is in full, since an argument's name does not say what it will do."""
         chosen: list[McpTool] = []
         for match in matches:
-            is_write = effect_of(match) in ("write", "destructive")
-            tool = match if is_write or match.tokens <= match.in_brief.tokens else match.in_brief
+            tool = match if _is_marked_write(match) or match.tokens <= match.in_brief.tokens else match.in_brief
             if tool.is_brief and tool.tokens > _LONGEST_BRIEF:
                 continue
             if len(chosen) >= self.places - _MOST_KEPT_IN_FULL or room < match.in_brief.tokens:
@@ -115,6 +113,11 @@ class Chooser:
                 found = result.artifact.get("found", []) if isinstance(result.artifact, dict) else []
                 groups.append([tools[name] for name in [result.name, *found] if name in tools])
         return groups
+
+
+def _is_marked_write(tool: McpTool) -> bool:
+    known = tool.assessment
+    return (known.is_marked and known.effect != "read") or known.approval_of() == "ask"
 
 
 def _within(tools: Iterable[McpTool], room: float) -> list[McpTool]:

@@ -68,7 +68,11 @@ async def _tool_for(call: Call) -> BaseTool:
     run, name, own = call.run, call.request.tool_call["name"], call.request.tool
     if own and not run.settings.scope.allows(own):
         raise out_of_scope(name)
-    return own or run.builtins.by_name.get(name) or await run.view.find(name)
+    if own := own or run.builtins.by_name.get(name):
+        return own
+    found = await run.view.find(name)
+    # The definition may be from the cache, and a call is judged by the running server's.
+    return found if run.approvals.denies(call.id) else await run.view.current(found)
 
 
 def _system_prompt(run: Run, opening: str, inventory: Inventory, shortlist: Shortlist | None) -> str:
