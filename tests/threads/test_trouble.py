@@ -1,17 +1,23 @@
-"""A lost lock, a damaged row and a home that cannot be written."""
+"""A lost lock, an outage, a damaged row and a home that cannot be written."""
 
+import asyncio
 import contextlib
 import shutil
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import psycopg
 import pytest
+from psycopg_pool.base import AttemptWithBackoff
 from support.batches import query
 from support.model import call, script
 from support.postgres import cluster
 from support.servers import lines, wait_until
 
 from tooldeck import Agent, ConfigError
+from tooldeck.batch.queue import Queue
+from tooldeck.threads.databases import Postgres
 from tooldeck.threads.store import Store, ThreadBusy
 
 ADVISORY = "FROM pg_locks WHERE locktype = 'advisory' AND database = (SELECT oid FROM pg_database WHERE datname = %s)"
@@ -81,3 +87,57 @@ def test_a_run_is_not_taken_for_dead_when_the_database_restarts(monkeypatch):
             new_database.restart()
             assert other.is_going("r") and not other.of("ann").is_going("r")
         assert not other.is_going("r")
+
+
+@contextlib.contextmanager
+def outage(url):
+    """Postgres drops the database's connections, and refuses new ones."""
+    server, _, name = url.rpartition("/")
+    with psycopg.connect(f"{server}/postgres", autocommit=True) as admin:
+        admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+        admin.execute("SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = %s", [name])
+        try:
+            yield
+        finally:
+            admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
+
+
+@pytest.fixture
+def long_back_off(monkeypatch):
+    """After its second failure a pool would wait for minutes, as it does late in a long outage."""
+    monkeypatch.setattr(AttemptWithBackoff, "DELAY_BACKOFF", 1000)
+
+
+@pytest.mark.usefixtures("long_back_off")
+def test_a_request_that_waits_through_an_outage_is_answered_when_it_ends(postgres, caplog):
+    with contextlib.closing(Store()) as store, ThreadPoolExecutor() as threads:
+        store.recent()
+        with outage(postgres):
+            waiting = threads.submit(store.recent)
+            wait_until(lambda: caplog.text.count("error connecting") >= 6, 14)
+        assert waiting.result() == []
+
+
+@pytest.mark.usefixtures("long_back_off")
+def test_a_pool_full_of_broken_connections_serves_the_next_request(postgres):
+    with contextlib.closing(Postgres(postgres)) as database:
+        with contextlib.ExitStack() as held:
+            for _ in range(8):
+                held.enter_context(database.transaction())
+        with outage(postgres):
+            pass
+        with database.transaction() as execute:
+            assert execute("SELECT 1", []).fetchall() == [(1,)]
+
+
+@pytest.mark.usefixtures("long_back_off")
+def test_the_queue_connects_again_when_an_outage_ends(postgres, caplog):
+    async def ask_through_an_outage():
+        async with Queue.opened(postgres) as queue:
+            await queue.has_workers()
+            with outage(postgres):
+                waiting = asyncio.create_task(queue.has_workers())
+                await asyncio.to_thread(wait_until, lambda: caplog.text.count("error connecting") >= 6, 14)
+            return await waiting
+
+    assert asyncio.run(ask_through_an_outage()) is False

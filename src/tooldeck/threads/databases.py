@@ -10,13 +10,19 @@ import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from tooldeck import files, secrets
 from tooldeck.config.locations import home
 from tooldeck.errors import ConfigError, describe
 from tooldeck.extras import require_extra
 from tooldeck.jsontypes import Json
+
+if TYPE_CHECKING:
+    from psycopg import Connection
+
+# A pool doubles its wait between attempts to connect, with no cap. So it gives up after this long, and starts anew.
+RECONNECT_SECONDS = 2.0
 
 
 class StoreUnusable(ConfigError):
@@ -190,7 +196,15 @@ class Postgres:
 
         with self._explained():
             self._locks = Locks(url)
-        self._pool = ConnectionPool(url, min_size=1, max_size=8, check=ConnectionPool.check_connection, open=True)
+        self._pool: ConnectionPool = ConnectionPool(
+            url,
+            min_size=1,
+            max_size=8,
+            check=self._check,
+            reconnect_timeout=RECONNECT_SECONDS,
+            reconnect_failed=ConnectionPool.check,
+            open=True,
+        )
 
     @contextlib.contextmanager
     def transaction(self, *, durable: bool = False) -> Iterator[Execute]:
@@ -230,6 +244,14 @@ class Postgres:
         """Its locks end with it."""
         self._pool.close()
         self._locks.close()
+
+    def _check(self, connection: "Connection") -> None:
+        """Raise if a connection is broken, and drop the other broken ones, or the pool would wait longer after each."""
+        try:
+            self._pool.check_connection(connection)
+        except Exception:
+            self._pool.check()
+            raise
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
