@@ -1,15 +1,16 @@
 """Runs a long command so that Ctrl-C or SIGTERM lets it put its work in order."""
 
 import asyncio
+import contextlib
 import logging
 import signal
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 
 from tooldeck.loop import WAKE_SECONDS
 
 
 def run_until_stopped(work: Coroutine[object, object, None], notice: str = "") -> int | None:
-    """The number of the signal that cancelled the work, if one did. A second signal has its usual effect."""
+    """Run the work, and return the signal that cancelled it, if one did. A second signal has its usual effect."""
     received: list[int] = []
     usual = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
 
@@ -40,3 +41,20 @@ def run_until_stopped(work: Coroutine[object, object, None], notice: str = "") -
         finally:
             restore()
     return None
+
+
+@contextlib.contextmanager
+def deferring_sigterm() -> Iterator[Callable[[], bool]]:
+    """Put SIGTERM off until the block ends. Yield a function that says whether it has come.
+
+    The usual handler raises wherever this thread is. Inside an event loop that can lose a task's wake-up, so that the
+    loop never ends, and inside a weak reference's callback the exception is ignored.
+    """
+    received: list[int] = []
+    usual = signal.signal(signal.SIGTERM, lambda number, _: received.append(number))
+    try:
+        yield lambda: bool(received)
+    finally:
+        signal.signal(signal.SIGTERM, usual)
+        if received:
+            signal.raise_signal(signal.SIGTERM)

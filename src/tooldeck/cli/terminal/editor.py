@@ -11,6 +11,7 @@ from prompt_toolkit.history import History
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
 from tooldeck.cli.terminal.display import plain
+from tooldeck.cli.terminal.prompting import read_from
 from tooldeck.errors import ConfigError
 from tooldeck.threads.messages import is_task, words_of
 from tooldeck.threads.store import Store
@@ -36,7 +37,7 @@ def message_reader(store: Store, commands: list[str]) -> Callable[[], str]:
         print()
         while True:
             with contextlib.suppress(KeyboardInterrupt):
-                text = session.prompt()
+                text = read_from(session)
                 print()
                 return text
 

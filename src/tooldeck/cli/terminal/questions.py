@@ -1,6 +1,5 @@
 """Asks the person at the terminal: whether a call may run, and what a server wants to know."""
 
-import asyncio
 import contextlib
 from collections.abc import Callable
 
@@ -12,6 +11,7 @@ from tooldeck.cli.terminal import keyboard
 from tooldeck.cli.terminal.display import exact_json, name_of, one_line, plain
 from tooldeck.cli.terminal.forms import NO, YES, Field
 from tooldeck.cli.terminal.live import new_console
+from tooldeck.cli.terminal.prompting import read_from
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.toolbox.listener import Question
 
@@ -81,15 +81,4 @@ def _choose(prompt: str, words: tuple[str, ...], is_over: IsOver) -> str:
 
 def _read(prompt: str, is_over: IsOver) -> str:
     """Raises EOFError for Ctrl-D, and when the question is withdrawn."""
-    session = PromptSession[str]()
-
-    async def watch() -> None:
-        while not is_over():
-            await asyncio.sleep(0.1)
-        if not session.app.is_done:
-            session.app.exit(exception=EOFError)
-
-    def begin() -> None:
-        session.app.create_background_task(watch())
-
-    return session.prompt(prompt, pre_run=begin).strip()
+    return read_from(PromptSession[str](prompt), is_over).strip()
