@@ -33,6 +33,7 @@ def replacing(path: Path, *, mode: int = 0o666, sole_writer: bool = False) -> It
         with draft.open("ab") as file:
             os.fsync(file.fileno())
         draft.replace(path)
+        _sync_folder(path.parent)
     finally:
         draft.unlink(missing_ok=True)
 
@@ -61,6 +62,16 @@ def locked(path: Path, *, patience: float | None = None, on_wait: Callable[[], N
         yield
     finally:
         lock.release()
+
+
+def _sync_folder(folder: Path) -> None:
+    """Take its files' names to the disk, or a power cut could undo a rename."""
+    with contextlib.suppress(OSError):  # Windows and some network file systems cannot
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def _remove_drafts(path: Path, older_than: float | None) -> None:

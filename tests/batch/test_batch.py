@@ -272,7 +272,7 @@ def test_output_of_format_1_is_resumed(model):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "message"), [(b'"format": 1', b'"format": 2', "Upgrade"), (b"}\n", b"}\nnote\n", "line 2, is not")]
+    ("old", "new", "message"), [(b'"format": 1', b'"format": 3', "Upgrade"), (b"}\n", b"}\nnote\n", "line 2, is not")]
 )
 def test_a_newer_or_damaged_output_is_refused(model, old, new, message):
     content = FORMAT_1.read_bytes().replace(old, new)

@@ -28,7 +28,7 @@ def test_the_table_and_the_summary_mark_them_and_only_those_named_are_redone(mod
     write_rows([GOOD, FAILING, "chat"])
     done = tooldeck(*command)
     assert done.returncode == 0 and "1 failed_calls, 1 no_calls, 3 server_down" in done.stderr
-    assert "which repeats their calls, add: --redo failed_calls,no_calls,server_down" in done.stderr
+    assert "that did not write, add: --redo failed_calls,no_calls,server_down" in done.stderr
     assert marks() == ["server_down", "failed_calls, server_down", "no_calls, server_down"]
     write_config(lab=lab())
     assert tooldeck(*command, "--redo", "failed-calls,no_calls").returncode == 0
@@ -37,7 +37,7 @@ def test_the_table_and_the_summary_mark_them_and_only_those_named_are_redone(mod
 
 
 @pytest.mark.parametrize("on_workers", [False, True])
-def test_a_row_with_an_approved_call_is_not_redone(on_workers, model, request):
+def test_a_row_that_wrote_is_not_redone(on_workers, model, request):
     write_config(lab=lab())
     write_rows([erasing("log"), FAILING])
     if on_workers:
@@ -47,7 +47,7 @@ def test_a_row_with_an_approved_call_is_not_redone(on_workers, model, request):
         tooldeck(*command)
         done = tooldeck(*command, "--redo", "all")
     assert (done.returncode, lines("log"), model.tasks[2:]) == (0, ["erased"], [FAILING])
-    assert "Not redone: 1 row with a call that needed approval" in done.stderr
+    assert "Not redone: 1 row that wrote (id 1)" in done.stderr
 
 
 def test_a_killed_redo_keeps_the_old_answer_and_repeats_no_approved_call(model):
@@ -66,13 +66,22 @@ def test_a_killed_redo_keeps_the_old_answer_and_repeats_no_approved_call(model):
     assert [record["answer"] for record in records()] == lines("log") == ["erased", "erased"]
 
 
-def test_of_records_that_cannot_say_what_was_approved_only_those_with_no_call_are_redone(model):
+@pytest.mark.parametrize(
+    ("made", "is_redone"),
+    [
+        ({"result": "No", "is_error": True}, True),
+        ({"result": "Sent"}, False),
+        ({"result": "Timed out.", "is_error": True, "outcome_unknown": True}, False),
+        ({"result": "The call was not repeated; if it had begun, it may have had effects.", "is_error": True}, False),
+    ],
+)
+def test_old_records_are_judged_by_their_calls_and_warnings(model, made, is_redone):
     released = records(Path(__file__).with_name("output_format_1.jsonl"))[0]
-    failed = {"server": "quick", "tool": "echo", "arguments": {}, "result": "No", "is_error": True, "seconds": 0}
+    released["tool_calls"] = [{"server": "mail", "tool": "send_email", "arguments": {}, **made}]
+    released["warnings"] = ['Server "crm" is unavailable: it exited.']
     write_rows(["一"])
-    for calls, tasks in (([failed], []), ([], ["一"])):
-        Path("out.jsonl").write_text(json.dumps(released | {"tool_calls": calls}) + "\n", encoding="utf-8")
-        assert (tooldeck(*BATCH, "--redo", "all").returncode, model.tasks) == (0, tasks)
+    Path("out.jsonl").write_text(json.dumps(released) + "\n", encoding="utf-8")
+    assert (tooldeck(*BATCH, "--redo", "server_down").returncode, model.tasks) == (0, ["一"] * is_redone)
 
 
 def test_a_mistyped_mark_is_named():

@@ -1,1 +1,1 @@
-"""Many tasks: a template over a file of rows, run here or by workers, and recorded once each."""
+"""Runs a template over a file of rows, here or on workers, and records each row once."""

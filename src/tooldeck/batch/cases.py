@@ -1,4 +1,4 @@
-"""An evaluation's cases: a task, the tool calls it should make, and what its answer should say."""
+"""Reads and checks an evaluation's cases: a task, the calls it should make, and what its answer should say."""
 
 import json
 import re
@@ -27,18 +27,18 @@ _NUMBER_START = r"(?<!\d)(?<!\d\.)(?<!(?<![\da-z])-)"  # a dash after a word or 
 
 @dataclass(frozen=True)
 class Expected:
-    """A tool call that must be made, and succeed."""
+    """Describes a tool call that must be made, and succeed."""
 
     tool: str  # `name`, or `server.name`
     arguments: JsonObject = field(default_factory=dict)
     result: Json = None
 
     def is_named(self, server: str, tool: str) -> bool:
-        """Whether this is the tool that it means."""
+        """Return whether this is the expected tool."""
         return self.tool in (tool, f"{server}.{tool}", f"{server}__{tool}")
 
     def fits(self, call: ToolCall) -> bool:
-        """Whether this call will do."""
+        """Return whether this call meets the expectation."""
         given = call.arguments
         return (
             self.is_named(call.server, call.tool)
@@ -55,14 +55,14 @@ class Expected:
 
 @dataclass(frozen=True)
 class Case:
-    """What a task should come to."""
+    """Describes what a task should come to."""
 
     tools: list[Expected] | None  # None: any calls will do. Empty: there must be none.
     answer: list[str]
 
     @classmethod
     def read(cls, cells: JsonObject, where: str = "") -> Self:
-        """From a row. Raises ConfigError."""
+        """Read a case from a row. Raises ConfigError."""
         given = {fold(name): value for name, value in cells.items() if not is_empty(value)}
         for name in given.keys() - KEYS:
             hint = did_you_mean(name, KEYS, cutoff=0.8)
@@ -84,7 +84,7 @@ class Case:
         return cls(calls if "tools" in given else None, [*map(str, answer)])
 
     def problems(self, result: Result) -> list[str]:
-        """None, if the case passed."""
+        """List the reasons why the case failed. The list is empty if it passed."""
         if not result.ok:
             return [f"the run ended as {result.status}: {result.error}"]
         made = ", ".join(map(_call_in_words, result.tool_calls))
@@ -98,19 +98,19 @@ class Case:
 
 
 def checked(rows: Iterable[Row]) -> Generator[Row, None, None]:
-    """The rows, each with an id. Raises ConfigError for one that is not a case."""
+    """Yield the rows, each with an id. Raises ConfigError for one that is not a case."""
     for number, (where, cells) in enumerate(rows, 1):
         Case.read(cells, where)
         yield Row(where, cells if "id" in map(fold, cells) else {"id": number, **cells})
 
 
 def bundled_cases() -> Path:
-    """The file of cases that comes with tooldeck."""
+    """Return the file of cases that comes with tooldeck."""
     return bundled() / "evals" / "bundled.jsonl"
 
 
 def offline_servers(scratch: Path) -> JsonObject:
-    """The config for the bundled cases: no tool in it reaches the network, and files go to `scratch`."""
+    """Return the config for the bundled cases. No tool in it reaches the network, and files go to `scratch`."""
     servers: dict[str, JsonObject] = {
         "calculator": {},
         "write": {"env": {"TOOLDECK_OUTPUT_DIR": str(scratch)}},
@@ -124,7 +124,10 @@ def offline_servers(scratch: Path) -> JsonObject:
 
 
 def says(text: str, wanted: str) -> bool:
-    """Whatever the case and spacing. A word or number must stand whole: 42 is in "42.0", but not in "142" or "-42"."""
+    """Return whether the text has what is wanted, whatever the case and spacing.
+
+    A word or number must stand whole: 42 is in "42.0", but not in "142" or "-42".
+    """
     pattern = _PATTERN.fullmatch(wanted)
     if pattern:
         return bool(re.search(pattern[1], text, re.IGNORECASE))
@@ -152,7 +155,7 @@ def _fits(wanted: Json, given: Json) -> bool:
 
 
 def _unmatched(expected: list[Expected], calls: list[ToolCall]) -> list[Expected]:
-    """Each needs a call of its own, in any order, so one that has a choice may have to give its call up."""
+    """Return the expected calls that were not made. Each needs a call of its own, in any order."""
     owners: dict[int, Expected] = {}
 
     def place(wanted: Expected, tried: set[int]) -> bool:
@@ -168,7 +171,7 @@ def _unmatched(expected: list[Expected], calls: list[ToolCall]) -> list[Expected
 
 
 def _as_list(value: Json) -> list[Json]:
-    """A spreadsheet's cell may hold a JSON list."""
+    """Return a value as a list. A spreadsheet's cell may hold one as JSON."""
     if isinstance(value, str) and value.lstrip().startswith("["):
         try:
             value = json.loads(value)

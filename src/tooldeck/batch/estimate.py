@@ -1,4 +1,4 @@
-"""What a batch would use, worked out with no model."""
+"""Estimates what a batch would use, with no model."""
 
 import itertools
 import json
@@ -30,7 +30,7 @@ log = logging.getLogger("tooldeck")
 
 
 def estimate(plan: Plan, view: View, system_prompt: str, model: str | None) -> str:
-    """The figures and their method, in words. A server whose tools are not yet known is started, to list them."""
+    """Return the figures and their method, in words. Start any server whose tools are not yet known."""
     rows = plan.counts().total()
     if not rows:
         return "No row would be run."
@@ -73,7 +73,7 @@ def _budgets() -> "Budgets":
 
 
 def _offered(all_tools: int) -> int:
-    """Past their budget, a first request has only a shortlist."""
+    """Return the tokens of the tools in a first request, which has only a shortlist if they pass their budget."""
     from tooldeck.agent.shortlist import FIRST_SHARE  # needs LangChain, which a submitter does not
 
     budget = _budgets().tools
@@ -81,7 +81,7 @@ def _offered(all_tools: int) -> int:
 
 
 def _in_files(plan: Plan) -> int:
-    """The mean for a row, from a sample that is spread over the table."""
+    """Return the mean tokens of a row's files, from a sample that is spread over the table."""
     with_files = sum(1 for entry in plan.chosen() if entry.files)
     if not with_files:
         return 0
@@ -114,7 +114,7 @@ def _cost_in_words(calls: list[prices.Tokens], rows: int, model: str | None) -> 
 
 
 def _provider_of(model: str | None) -> Provider | None:
-    """A model can be priced before its key is set."""
+    """Return the model's provider, even if its key is not set, since pricing needs none."""
     try:
         return choose_provider(model)
     except ConfigError:

@@ -1,4 +1,4 @@
-"""One row's run. It is kept as a thread while it goes, so that any process can finish it."""
+"""Runs one row. The run is kept as a thread while it goes, so that any process can finish it."""
 
 import asyncio
 import base64
@@ -15,9 +15,9 @@ from tooldeck.agent.agent import Agent
 from tooldeck.agent.failures import classify
 from tooldeck.agent.options import RunOptions
 from tooldeck.agent.result import Result
-from tooldeck.batch.marks import marks_of
 from tooldeck.batch.plan import Entry, values_in
 from tooldeck.batch.row_thread import RowThread, thread_prefix
+from tooldeck.batch.writes import has_written
 from tooldeck.errors import ConfigError, check_format
 from tooldeck.jsontypes import JsonObject
 from tooldeck.media.attached import File, as_uploads
@@ -30,34 +30,33 @@ FORMAT = 2  # 1 had none of the fields from `limits` on
 RECORDED_ROWS = 100  # whole results can be large, and compiling has no use for more
 _LIMITS = ("only", "read_only", "max_total_tokens")
 _WAITS_FOR_THE_STORE = (1, 4, 15, 40)  # seconds: enough for a database to restart
-_THREAD_NOT_SEEN = ("store_failed", "thread_busy")  # it may not exist, and it may have an approved call
+_THREAD_NOT_SEEN = ("store_failed", "thread_busy")  # it may not exist, and it may have written
 
 
 @dataclass(frozen=True)
-class Ending:
-    """How a row ended."""
+class RowEnding:
+    """Says how a row ended."""
 
     result: Result  # it has a `thread_id` only if the row cannot go on without that thread
     tokens: int = 0  # of this attempt; the Result's usage also has those of a thread that it went on with
-    may_redo: bool = False  # it is marked, and no call in it was approved or waited to be
     recording: JsonObject = field(default_factory=dict)  # for compiling: its `date`, and perhaps its calls' `values`
 
     @property
     def is_done_with_thread(self) -> bool:
-        """Whether to delete the row's thread, once this is recorded."""
+        """Return whether to delete the row's thread, once this is recorded."""
         return not self.result.thread_id and self.result.error_code not in _THREAD_NOT_SEEN
 
 
 @dataclass(frozen=True)
 class Job:
-    """All that travels to a worker: text and names, but no command, path or key."""
+    """Holds all that travels to a worker: text and names, but no command, path or key."""
 
     thread_id: str
     task: str
     template_name: str
     servers: tuple[str, ...]
     schema: JsonObject | None
-    has_thread: bool  # its thread was kept, since a call in it was approved or waited to be
+    has_thread: bool  # it can only go on in its thread, since it has written or waited for approval
     limits: JsonObject = field(default_factory=dict)  # the template's
     files: Sequence[File] = ()  # paths here, and their content once it has travelled
     program: JsonObject | None = None  # the template's, with this row
@@ -68,7 +67,7 @@ class Job:
 
     @classmethod
     def of(cls, entry: Entry, template: Template, batch_id: str, user: str | None = None) -> Self:
-        """A plan's row as a job."""
+        """Make a job of a plan's row."""
         limits = {name: getattr(template, name) for name in _LIMITS if getattr(template, name) not in (None, False)}
         if template.code is not None:
             limits["code"] = template.code
@@ -93,7 +92,7 @@ class Job:
 
     @classmethod
     def from_json(cls, text: str) -> Self:
-        """Raises ConfigError for a newer format, or for damage."""
+        """Read a job from the queue. Raises ConfigError for a newer format, or for damage."""
         try:
             data = json.loads(text)
             check_format(data["format"], "The job that this worker got", FORMAT)
@@ -105,14 +104,14 @@ class Job:
             raise ConfigError("This row was damaged in the queue. Run the batch again to hand it over anew.") from None
 
     def to_json(self) -> str:
-        """As the queue stores it. Reads its files, and raises ConfigError if one has gone."""
+        """Return the job as the queue stores it, with its files. Raises ConfigError if one has gone."""
         return json.dumps(asdict(self) | {"files": as_uploads(self.files)})
 
     def thread_in(self, store: Store) -> RowThread:
-        """Among its user's threads."""
+        """Return the row's thread, among its user's threads."""
         return RowThread(store.of(self.user), self.thread_id)
 
-    async def run(self, agent: Agent, limiter: BaseRateLimiter | None, credentials: Mapping[str, str]) -> Ending:
+    async def run(self, agent: Agent, limiter: BaseRateLimiter | None, credentials: Mapping[str, str]) -> RowEnding:
         """Begin the row, or go on with its thread."""
         thread = self.thread_in(agent.store)
         spent_before = await loop.in_thread(thread.tokens) if self.has_thread else 0
@@ -127,17 +126,15 @@ class Job:
             recording |= await loop.in_thread(thread.recording)
         return replace(ending, tokens=max(0, result.usage.total_tokens - spent_before), recording=recording)
 
-    async def ending_in(self, result: Result, store: Store) -> Ending:
-        """A row that would be begun again keeps its thread if it has an approved call, which must not be repeated."""
-        is_marked = result.ok and marks_of(result.to_dict())
-        if (result.ok and not is_marked) or (result.error_code in _THREAD_NOT_SEEN and not self.has_thread):
-            return Ending(replace(result, thread_id=None))
-        calls, has_lasting_call = await loop.in_thread(self.thread_in(store).calls)
-        keep = result.pending or self.has_thread or has_lasting_call
-        if result.ok:
-            return Ending(replace(result, thread_id=None), may_redo=not keep)
+    async def ending_in(self, result: Result, store: Store) -> RowEnding:
+        """Return how the row ended. One that is not `ok` keeps its thread if it has written or is paused."""
+        keep = self.has_thread or bool(result.pending) or has_written(result.tool_calls)
+        if result.ok or (result.error_code in _THREAD_NOT_SEEN and not keep):
+            return RowEnding(replace(result, thread_id=None))
+        calls, thread_has_written = await loop.in_thread(self.thread_in(store).calls)
+        keep = keep or thread_has_written
         # An attempt that failed before it opened the thread knows nothing of those before it.
-        return Ending(
+        return RowEnding(
             replace(result, thread_id=self.thread_id if keep else None, tool_calls=result.tool_calls or calls)
         )
 
@@ -186,10 +183,10 @@ class Pace(BaseRateLimiter):
         self._reserve_request = reserve_request
 
     def acquire(self, *, blocking: bool = True) -> bool:
-        """Always waits."""
+        """Wait for the next request's turn, whatever `blocking` says."""
         return loop.run(self.aacquire())
 
     async def aacquire(self, *, blocking: bool = True) -> bool:
-        """Always waits."""
+        """Wait for the next request's turn, whatever `blocking` says."""
         await asyncio.sleep(await self._reserve_request())
         return True

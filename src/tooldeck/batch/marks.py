@@ -1,4 +1,4 @@
-"""Signs that a row's answer may not rest on its tools, though the row is `ok`."""
+"""Marks the rows that are `ok`, but whose answers may not rest on their tools."""
 
 import re
 from collections.abc import Iterable
@@ -7,22 +7,23 @@ from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.jsontypes import JsonObject
 
 MARKS = ("failed_calls", "no_calls", "server_down")
-_SERVER_DOWN = re.compile(r'Server ".*?" is unavailable: ')  # as Inventory warns, and as 0.1 did
+_OLD_SERVER_DOWN = re.compile(r'Server ".*?" is unavailable: ')  # format 1 had only this warning
 
 
 def marks_of(record: JsonObject) -> list[str]:
-    """Read off a record or a Result's JSON, so that those of 0.1 have them too."""
+    """Return a record's marks. They are worked out anew, since the oldest records list none."""
     calls = record.get("tool_calls", ())
+    old_warnings = record.get("warnings", ()) if record["batch"]["format"] == 1 else ()
     found = {
         "failed_calls": any(call.get("is_error") for call in calls),
         "no_calls": record["status"] == "ok" and not calls,
-        "server_down": any(map(_SERVER_DOWN.match, record.get("warnings", ()))),
+        "server_down": record.get("servers_down") or any(map(_OLD_SERVER_DOWN.match, old_warnings)),
     }
     return [mark for mark in MARKS if found[mark]]
 
 
 def chosen_marks(typed: Iterable[str]) -> set[str]:
-    """Those that --redo names. Raises ConfigError."""
+    """Return the marks that --redo names. Raises ConfigError."""
     names = {name.strip().replace("-", "_") for value in typed for name in value.split(",")}
     unknown = names - {*MARKS, "all"}
     if unknown:

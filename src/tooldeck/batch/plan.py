@@ -1,4 +1,4 @@
-"""Every row of a batch, checked and filled in, and how far each has got.
+"""Checks and fills in every row of a batch, and tracks how far each has got.
 
 It is a temporary database. So memory does not grow with the rows, and editing their file changes no running batch.
 """
@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tooldeck import loop
+from tooldeck.batch.scratch import in_pages, scratch_database
+from tooldeck.batch.writes import calls_in, has_written
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.media.formats import MAX_FILE_BYTES
@@ -23,44 +25,53 @@ from tooldeck.prompts.template import MAX_TASK_CHARACTERS, TaskTooLong, Template
 from tooldeck.tables import Row, tidy
 from tooldeck.text import digest_of, encodable, read_bytes
 
-_PAGE = 100
-_SCHEMA = """CREATE TABLE rows (
-    number INTEGER PRIMARY KEY, id TEXT UNIQUE, digest TEXT UNIQUE, input TEXT, task TEXT,
-    status TEXT, offset INTEGER, has_thread INTEGER, files TEXT)"""
+_SCHEMA = """
+CREATE TABLE rows (
+    number INTEGER PRIMARY KEY, id TEXT UNIQUE, digest TEXT, work TEXT, occurrence INTEGER, input TEXT, task TEXT,
+    files TEXT, status TEXT, offset INTEGER, earlier_id TEXT, has_thread INTEGER DEFAULT 0,
+    has_written INTEGER DEFAULT 0, is_started INTEGER DEFAULT 0, is_held INTEGER DEFAULT 0);
+CREATE INDEX by_digest ON rows (digest);
+CREATE INDEX by_work ON rows (work, occurrence);
+"""
 
 log = logging.getLogger("tooldeck")
 
 
 @dataclass(frozen=True)
 class Entry:
-    """One row."""
+    """Describes one row, and how far it has got."""
 
     number: int
     id: int | str
-    digest: str  # of its id, its task and the template: the same digest is the same work
+    digest: str  # see `row_digest`: the same digest is the same work
+    occurrence: int | None  # its number among identical rows, if its digest has that in place of its id
     input: JsonObject
     task: str
+    files: list[str]  # their paths
     status: str | None  # of its latest record, or "redo" if that is to be replaced
     offset: int | None  # of that record in the journal
-    has_thread: bool
-    files: list[str]  # their paths
+    is_new: bool  # it has no record, and was never started
+    has_thread: bool  # it can only go on in its thread, since it has written or waited for approval
+    has_written: bool  # by its record
+    is_started: bool  # since its latest record
+    is_held: bool  # it wrote before it was changed, so it must not start
 
 
 class Plan:
-    """The rows, in their order."""
+    """Holds the rows, in their order."""
 
     def __init__(
         self, template: Template, *, id_column: str | None, limit: int | None, settings: object, user: str | None = None
     ) -> None:
-        """`settings` is whatever else makes earlier results out of date when it changes."""
+        """Make an empty plan. `settings` is whatever else makes earlier results out of date when it changes."""
         self.template, self.id_column, self.limit, self.user = template, id_column, limit, user
         self.template_digest = template_digest(template, settings, user)
         self.size = 0
-        self._database = sqlite3.connect("", isolation_level=None)
-        self._database.executescript(f"PRAGMA journal_mode = OFF; PRAGMA cache_size = -500; {_SCHEMA}")
+        self.is_positional = False
+        self._database = scratch_database(_SCHEMA)
 
     def add(self, rows: Iterable[Row], source: Path, library: Library, file_columns: Sequence[str] = ()) -> None:
-        """Raises ConfigError for the first row that cannot be run."""
+        """Check, fill in and store the rows. Raises ConfigError for the first that cannot be run."""
         template, empty = self.template, Counter[str]()
         first_empty: dict[str, str] = {}
         for where, cells in rows:
@@ -80,16 +91,16 @@ class Plan:
                 raise ConfigError(f"{where}: {limit}. Shorten the row.") from None
             self.size += 1
             row_id = self._id_in(cells, where) if self.id_column else self.size
-            stored = [
-                self.size,
-                json.dumps(row_id),
-                digest([row_id, task, self.template_digest, *files.values()]),
-                json.dumps(cells),
-                task,
-                json.dumps(list(files)),
-            ]
+            work = digest([task, *files.values()])
+            occurrence = None if self.id_column else self._occurrences_of(work) + 1
+            row = row_digest(occurrence or row_id, task, self.template_digest, files.values())
+            stored = [self.size, json.dumps(row_id), row, work, occurrence, json.dumps(cells), task, json.dumps(files)]
             try:
-                self._database.execute("INSERT INTO rows VALUES (?, ?, ?, ?, ?, NULL, NULL, 0, ?)", stored)
+                self._database.execute(
+                    """INSERT INTO rows (number, id, digest, work, occurrence, input, task, files)
+                    VALUES (?, ?, ?, ?, ?, ?, ?, ?)""",
+                    stored,
+                )
             except sqlite3.IntegrityError:
                 raise ConfigError(f'{where}: an earlier row has the id "{row_id}" too. Make the ids unique.') from None
         if not self.size:
@@ -99,41 +110,85 @@ class Plan:
         for name, count in empty.items():
             log.warning('"%s" is empty in %s, first in %s.', name, rows_in_words(count), first_empty[name])
 
+    def use_positions(self) -> None:
+        """Give the rows the digests of format 1, which have a row's position where it has no other id."""
+
+        def positional(row_id: str, task: str, files: str) -> str:
+            return row_digest(json.loads(row_id), task, self.template_digest, json.loads(files).values())
+
+        self.is_positional = True
+        self._database.create_function("positional", 3, positional)
+        self._database.execute("UPDATE rows SET digest = positional(id, task, files), occurrence = NULL")
+
     def entries(self) -> Iterator[Entry]:
-        """All of them."""
+        """Yield every row."""
         return self._select("1")
 
     def chosen(self) -> Iterator[Entry]:
-        """Those within the limit."""
+        """Yield the rows within the limit."""
         return self._select(f"number <= {self._last}")
 
     def is_chosen(self, entry: Entry) -> bool:
-        """Whether it is within the limit."""
+        """Return whether a row is within the limit."""
         return entry.number <= self._last
 
     def unfinished(self) -> Iterator[Entry]:
-        """The chosen rows with no good record."""
-        return self._select(f"number <= {self._last} AND status IS NOT 'ok'")
+        """Yield the chosen rows that have no good record, and are not held back."""
+        return self._select(f"number <= {self._last} AND status IS NOT 'ok' AND NOT is_held")
+
+    def held_back(self) -> Iterator[Entry]:
+        """Yield the chosen rows that would run, had they not written before they were changed."""
+        return self._select(f"number <= {self._last} AND status IS NOT 'ok' AND is_held")
+
+    def started(self) -> Iterator[Entry]:
+        """Yield the rows that have had no record since they were started."""
+        return self._select("is_started AND status IS NOT 'ok'")
 
     def with_digest(self, wanted: str) -> Entry | None:
-        """The row that has it, if any."""
+        """Return the row with that digest, if there is one."""
         return next(self._select("digest = ?", wanted), None)
 
-    def has_id(self, row_id: object) -> bool:
-        """Whether any row has it."""
-        return any(self._select("id = ?", json.dumps(row_id)))
+    def with_id(self, row_id: object) -> Entry | None:
+        """Return the row with that id, if there is one."""
+        return next(self._select("id = ?", json.dumps(row_id)), None)
 
     def counts(self) -> Counter[str | None]:
-        """The chosen rows by status."""
-        query = f"SELECT status, count(*) FROM rows WHERE number <= {self._last} GROUP BY status"
+        """Count the chosen rows by status. Those that are held back count as "held"."""
+        status = "CASE WHEN is_held AND status IS NOT 'ok' THEN 'held' ELSE status END"
+        query = f"SELECT {status}, count(*) FROM rows WHERE number <= {self._last} GROUP BY 1"
         return Counter(dict(self._database.execute(query)))
 
+    def has_moved_rows(self) -> bool:
+        """Return whether any row had another id when it last ran."""
+        return any(self._select("earlier_id <> id"))
+
+    def last_unmoved_row(self) -> int:
+        """Return the number of the last row that has the id it last ran with, or 0."""
+        return self._database.execute("SELECT max(number) FROM rows WHERE earlier_id = id").fetchone()[0] or 0
+
     def note(self, record: JsonObject, offset: int) -> bool:
-        """Say where a row's latest record is. False if the plan has no such row."""
-        query = "UPDATE rows SET status = ?, offset = ?, has_thread = ? WHERE digest = ?"
-        status = "redo" if record["batch"].get("redo") else record["status"]
-        values = [status, offset, bool(record.get("thread_id")), record["batch"]["row"]]
+        """Note where a row's latest record is. Return False if the plan has no such row."""
+        query = """UPDATE rows SET status = ?, offset = ?, earlier_id = ?, has_thread = ?, has_written = ?,
+            is_started = 0 WHERE digest = ?"""
+        is_written = has_written(calls_in(record))
+        # An earlier release's --redo may have reopened a row that has written.
+        status = "redo" if record["batch"].get("redo") and not is_written else record["status"]
+        has_thread = is_written or bool(record.get("thread_id"))
+        values = [status, offset, json.dumps(record["id"]), has_thread, is_written, record["batch"]["row"]]
         return bool(self._database.execute(query, values).rowcount)
+
+    def note_moved_record(self, entry: Entry, offset: int) -> None:
+        """Note that a row's record is now at another place in the journal."""
+        self._database.execute("UPDATE rows SET offset = ? WHERE number = ?", [offset, entry.number])
+
+    def note_started(self, row: str, row_id: object) -> None:
+        """Note that the row with that digest was started, and under which id."""
+        query = "UPDATE rows SET is_started = 1, earlier_id = ? WHERE digest = ?"
+        self._database.execute(query, [json.dumps(row_id), row])
+
+    def hold_back(self, number: int) -> None:
+        """Keep a row from starting."""
+        self._database.execute("UPDATE rows SET is_held = 1 WHERE number = ?", [number])
 
     def close(self) -> None:
         """Delete the database."""
@@ -152,32 +207,38 @@ class Plan:
             raise ConfigError(f'{where} has no id in "{column}". Give it one, or leave --id-column out.')
         return encodable(str(cells[column]).strip())
 
+    def _occurrences_of(self, work: str) -> int:
+        return self._database.execute("SELECT max(occurrence) FROM rows WHERE work = ?", [work]).fetchone()[0] or 0
+
     def _select(self, condition: str, *values: object) -> Iterator[Entry]:
-        """A page at a time, since rows are updated while they are read."""
-        query, after = f"SELECT * FROM rows WHERE {condition} AND number > ? ORDER BY number LIMIT {_PAGE}", 0
-        while page := self._database.execute(query, [*values, after]).fetchall():
-            for number, row_id, known_as, cells, task, status, offset, has_thread, files in page:
-                yield Entry(
-                    number,
-                    json.loads(row_id),
-                    known_as,
-                    json.loads(cells),
-                    task,
-                    status,
-                    offset,
-                    bool(has_thread),
-                    json.loads(files),
-                )
-            after = page[-1][0]
+        for columns in in_pages(self._database, "rows", condition, *values):
+            number, row_id, row, _, occurrence, cells, task, files, status, offset, earlier_id, *flags = columns
+            has_thread, is_written, is_started, is_held = map(bool, flags)
+            yield Entry(
+                number=number,
+                id=json.loads(row_id),
+                digest=row,
+                occurrence=occurrence,
+                input=json.loads(cells),
+                task=task,
+                files=list(json.loads(files)),
+                status=status,
+                offset=offset,
+                is_new=earlier_id is None,
+                has_thread=has_thread,
+                has_written=is_written,
+                is_started=is_started,
+                is_held=is_held,
+            )
 
 
 def values_in(template: Template, cells: JsonObject, where: str, *, has_files: bool) -> JsonObject:
-    """A row's variables, as its task and its program get them."""
+    """Return a row's variables, as its task and its program get them."""
     return {name: tidy(value) for name, value in values_for(template, cells, where, has_files=has_files).items()}
 
 
 def _digests_of(cells: Sequence[Json], source: Path, where: str) -> dict[str, str]:
-    """By path, which is taken from the table's folder. A row whose file has changed is other work."""
+    """Return the digests of a row's files, by path. A relative path is taken from the table's folder."""
     folder = source.absolute().parent if source.is_file() else Path.cwd()
     digests = {}
     for cell in cells:
@@ -192,16 +253,24 @@ def _digests_of(cells: Sequence[Json], source: Path, where: str) -> dict[str, st
 
 
 def template_digest(template: Template, settings: object, user: str | None) -> str:
-    """Records that have another are of other work."""
+    """Return the digest of what all rows share. Records that have another are of other work."""
     work = [template.text, template.source, template.output, settings]
     return digest(work if user is None else [*work, user])
 
 
+def row_digest(name: int | str, task: str, template: str, files: Iterable[str] = ()) -> str:
+    """Return the digest that names a row's record, thread and job.
+
+    `name` is its value in the id column, or else its number among identical rows, which sorting does not change.
+    """
+    return digest([name, task, template, *files])
+
+
 def digest(value: object) -> str:
-    """Stored in every record, so what goes into one can change only with the format."""
+    """Return a short digest. Records store these, so what goes into one can change only with the format."""
     return digest_of(value)[:20]
 
 
 def rows_in_words(count: int) -> str:
-    """Such as "1,200 rows"."""
+    """Return a count of rows in words, such as "1,200 rows"."""
     return "1 row" if count == 1 else f"{count:,} rows"

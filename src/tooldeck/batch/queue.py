@@ -1,4 +1,4 @@
-"""The queue on Postgres, and the worker that serves it. Only this module knows Procrastinate.
+"""Keeps the queue on Postgres, and serves it to a worker. Only this module knows Procrastinate.
 
 A Procrastinate job only names a row of `tooldeck_rows`, which has the task and then the result. A result is written
 once, so a job that is delivered twice is still recorded once.
@@ -20,9 +20,9 @@ from psycopg.rows import TupleRow
 from psycopg_pool import AsyncConnectionPool
 
 from tooldeck.agent.result import Result
-from tooldeck.batch.job import Ending, Job, Pace
+from tooldeck.batch.job import Job, Pace, RowEnding
 from tooldeck.errors import ConfigError, check_format, describe
-from tooldeck.threads.databases import StoreUnusable
+from tooldeck.threads.databases import RECONNECT_SECONDS, StoreUnusable
 
 HEARTBEAT_SECONDS = 3
 DEAD_AFTER_SECONDS = 15
@@ -42,14 +42,14 @@ CREATE TABLE tooldeck_rows (
 CREATE INDEX tooldeck_rows_batch ON tooldeck_rows (batch);
 CREATE INDEX tooldeck_rows_finished ON tooldeck_rows (batch) WHERE result IS NOT NULL;
 """
-# Added to format 1 in place, since a release that does not know them can share the table.
+# A queue that 0.1 made lacks these.
 _TOKEN_COLUMNS = "ALTER TABLE tooldeck_batches ADD most_tokens bigint, ADD tokens bigint NOT NULL DEFAULT 0"
 
 log = logging.getLogger("tooldeck")
 
 
 class OneLineErrors(logging.Handler):
-    """The libraries' own errors, without their tracebacks or any password."""
+    """Logs the libraries' own errors, without their tracebacks or any password."""
 
     def emit(self, record: logging.LogRecord) -> None:
         """Say it through our own logger."""
@@ -59,7 +59,7 @@ class OneLineErrors(logging.Handler):
 
 
 class Queue:
-    """The batches' rows, on their way to the workers and back."""
+    """Carries the batches' rows to the workers, and their results back."""
 
     def __init__(self, pool: AsyncConnectionPool, app: procrastinate.App) -> None:
         self._pool, self._app = pool, app
@@ -67,12 +67,20 @@ class Queue:
     @classmethod
     @contextlib.asynccontextmanager
     async def opened(cls, url: str) -> AsyncIterator[Self]:
-        """Makes the tables on first use."""
+        """Connect to the queue, and make its tables on first use."""
         with _explained():
             async with await psycopg.AsyncConnection.connect(url, connect_timeout=10) as connection:
                 await _prepare(connection)
-            check = AsyncConnectionPool.check_connection
-            pool = AsyncConnectionPool(url, min_size=1, max_size=4, configure=_set_autocommit, check=check, open=False)
+            pool: AsyncConnectionPool = AsyncConnectionPool(
+                url,
+                min_size=1,
+                max_size=4,
+                configure=_set_autocommit,
+                check=AsyncConnectionPool.check_connection,
+                reconnect_timeout=RECONNECT_SECONDS,
+                reconnect_failed=AsyncConnectionPool.check,
+                open=False,
+            )
             app = procrastinate.App(connector=procrastinate.PsycopgConnector())
             async with pool, app.open_async(pool):
                 yield cls(pool, app)
@@ -80,7 +88,7 @@ class Queue:
     async def submit(
         self, batch: str, jobs: Iterable[Job], *, max_errors: int | None, rpm: float | None, max_tokens: int | None
     ) -> None:
-        """Rows that the queue has already are left as they are. Waiting rows that are not among these are withdrawn."""
+        """Queue the jobs that are not queued already, and withdraw the waiting rows that are not among them."""
         submission, source = uuid.uuid4().hex, iter(jobs)
         # The count of tokens stays until the batch is collected, so that coming back for it spends no more.
         await self._ask(
@@ -107,8 +115,8 @@ class Queue:
         query = "DELETE FROM tooldeck_rows WHERE batch = %s AND result IS NULL AND submission <> %s"
         await self._ask(query, batch, submission)
 
-    async def finished(self, batch: str) -> dict[str, Ending] | None:
-        """Some results by thread id, which stay until they are removed. None once the batch has no rows left."""
+    async def finished(self, batch: str) -> dict[str, RowEnding] | None:
+        """Return some results by thread id, or None once the batch has no rows. Results stay until removed."""
         query = "SELECT thread_id, result FROM tooldeck_rows WHERE batch = %s AND result IS NOT NULL LIMIT %s"
         rows = await self._ask(query, batch, _AT_ONCE)
         if rows:
@@ -118,17 +126,31 @@ class Queue:
         await self._ask("DELETE FROM tooldeck_batches WHERE id = %s", batch)
         return None
 
+    async def rows_of(self, batch: str) -> AsyncIterator[list[str]]:
+        """Yield the thread ids of a batch's rows, a page at a time."""
+        query = "SELECT thread_id FROM tooldeck_rows WHERE batch = %s AND thread_id > %s ORDER BY thread_id LIMIT %s"
+        after = ""
+        while rows := await self._ask(query, batch, after, _AT_ONCE):
+            yield [thread_id for (thread_id,) in rows]
+            after = rows[-1][0]
+
+    async def withdraw(self, thread_ids: list[str]) -> dict[str, RowEnding | None]:
+        """Take back those of the rows that have no result. Return each row's result, or None if it was taken back."""
+        await self._ask("DELETE FROM tooldeck_rows WHERE thread_id = ANY(%s) AND result IS NULL", thread_ids)
+        rows = await self._ask("SELECT thread_id, result FROM tooldeck_rows WHERE thread_id = ANY(%s)", thread_ids)
+        return dict.fromkeys(thread_ids) | {thread_id: _ending_in(result, thread_id) for thread_id, result in rows}
+
     async def remove(self, thread_ids: list[str]) -> None:
         """Forget rows whose results are recorded."""
         await self._ask("DELETE FROM tooldeck_rows WHERE thread_id = ANY(%s)", thread_ids)
 
     async def has_workers(self) -> bool:
-        """Whether any has been heard from lately."""
+        """Return whether any worker has been heard from lately."""
         query = "SELECT 1 FROM procrastinate_workers WHERE last_heartbeat > now() - make_interval(secs => %s) LIMIT 1"
         return bool(await self._ask(query, DEAD_AFTER_SECONDS))
 
     async def take(self, thread_id: str) -> tuple[str, Pace | None] | None:
-        """A row's job as JSON, and the pace of its model requests. None if the row is not to be run."""
+        """Return a row's job as JSON and the pace of its model requests, or None if it is not to be run."""
         rows = await self._ask(
             """SELECT job, batch, errors_left <= 0 OR tokens >= most_tokens, request_gap IS NOT NULL
             FROM tooldeck_rows JOIN tooldeck_batches ON id = batch WHERE thread_id = %s AND result IS NULL""",
@@ -148,9 +170,9 @@ class Queue:
         task = self._app.configure_task(_ROW_TASK, queue=_NAME, schedule_in={"seconds": _PUT_OFF_SECONDS})
         await task.defer_async(thread_id=thread_id)
 
-    async def record(self, thread_id: str, ending: Ending) -> bool:
-        """False if the row was withdrawn meanwhile."""
-        stored = json.dumps(ending.result.to_dict() | {"may_redo": ending.may_redo, "recording": ending.recording})
+    async def record(self, thread_id: str, ending: RowEnding) -> bool:
+        """Store how a row ended. Return False if it was withdrawn meanwhile."""
+        stored = json.dumps(ending.result.to_dict() | {"recording": ending.recording})
         errors = int(ending.result.status in ("error", "limit"))
         rows = await self._ask(
             """WITH done AS (
@@ -195,7 +217,7 @@ class Queue:
             await asyncio.sleep(1)
 
     async def _requeue_stalled(self) -> None:
-        """One worker at a time: a second, with the same list, would take the jobs from their new workers."""
+        """Requeue dead workers' jobs. Only one worker does, or a second would take them from their new workers."""
         manager = self._app.job_manager
         async with self._pool.connection() as connection, connection.transaction():
             await connection.execute("SET LOCAL idle_in_transaction_session_timeout = '30s'")  # if this one vanishes
@@ -207,7 +229,7 @@ class Queue:
                     await manager.retry_job(job)
 
     async def _reserve_request(self, batch: str) -> float:
-        """The batch's requests are spaced by the database's clock, whichever worker makes them."""
+        """Return the seconds until a request's turn, by the database's clock, which all workers share."""
         rows = await self._ask(
             """UPDATE tooldeck_batches SET next_request = greatest(next_request, clock_timestamp()) + request_gap
             WHERE id = %s RETURNING extract(epoch FROM next_request - request_gap - clock_timestamp())""",
@@ -216,7 +238,7 @@ class Queue:
         return float(rows[0][0] or 0) if rows else 0
 
     async def _ask(self, query: str, *values: object) -> list[TupleRow]:
-        """Waits for a database that is away, as it may be at some hour of a long night."""
+        """Run a query, and wait for the database for as long as it is away."""
         has_warned = False
         while True:
             try:
@@ -232,14 +254,14 @@ class Queue:
                 await asyncio.sleep(1)
 
 
-def _ending_in(stored: str, thread_id: str) -> Ending:
+def _ending_in(stored: str, thread_id: str) -> RowEnding:
     try:
         data = json.loads(stored)
         recording = dict(data.get("recording", {}))
-        return Ending(Result.from_dict(data), may_redo=data.get("may_redo") is True, recording=recording)
+        return RowEnding(Result.from_dict(data), recording=recording)
     except (ValueError, TypeError, AttributeError):
         error = "The result of this row was damaged in the queue. Its calls may have run."
-        return Ending(Result(status="error", error=error, error_code="store_failed", thread_id=thread_id))
+        return RowEnding(Result(status="error", error=error, error_code="store_failed", thread_id=thread_id))
 
 
 async def _set_autocommit(connection: psycopg.AsyncConnection) -> None:
@@ -247,13 +269,13 @@ async def _set_autocommit(connection: psycopg.AsyncConnection) -> None:
 
 
 def _report_unless_harmless(loop: asyncio.AbstractEventLoop, context: dict[str, object]) -> None:
-    """A job that two workers had is finished twice, and a requeued row's last write may fail. Neither harms a row."""
+    """Report a loop's error, unless it is from a job that was finished twice or a requeued row's last write."""
     if not isinstance(context.get("exception"), ConnectorException | StoreUnusable):
         loop.default_exception_handler(context)
 
 
 def _stop_if_cancelled() -> None:
-    """An error while the worker shuts down takes the cancellation's place."""
+    """Raise the task's cancellation again, since an error while the worker shuts down takes its place."""
     task = asyncio.current_task()
     if task and task.cancelling():
         raise asyncio.CancelledError
@@ -288,7 +310,7 @@ def _cause_of(error: BaseException) -> str:
 
 
 def _next_chunk(jobs: Iterator[Job]) -> dict[str, str]:
-    """Jobs as they are stored, by thread id. Those with files are large, so fewer go at once."""
+    """Return the next jobs as they are stored, by thread id. Those with files are large, so fewer go at once."""
     chunk, size = {}, 0
     for job in jobs:
         chunk[job.thread_id] = job.to_json()

@@ -1,4 +1,4 @@
-"""The thread that a row is kept as while it runs, and what can be learnt from it afterwards."""
+"""Reads and deletes the thread that a row is kept as while it runs."""
 
 import contextlib
 import json
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from tooldeck import loop
 from tooldeck.agent.result import ToolCall
+from tooldeck.batch.writes import has_written
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
 from tooldeck.programs import values
@@ -16,35 +17,44 @@ from tooldeck.threads.store import NoSuchThread, Store, Thread, ThreadBusy
 if TYPE_CHECKING:
     from langchain_core.messages import BaseMessage
 
+_RECENT_THREADS = 2_000
+
 
 def thread_prefix(batch_id: str) -> str:
-    """How the ids of a batch's threads begin."""
+    """Return how the ids of a batch's threads begin."""
     return f"batch-{batch_id}-"
+
+
+def digests_with_threads(store: Store, prefix: str, *, however_old: bool = False) -> list[str]:
+    """Return the digests of a batch's latest threads. `however_old` searches the whole store, which is slower."""
+    threads = store.recent(_RECENT_THREADS, prefix if however_old else "")
+    return [thread.id.removeprefix(prefix) for thread in threads if thread.id.startswith(prefix)]
 
 
 @dataclass(frozen=True)
 class RowThread:
-    """Its methods block. They import what needs LangChain themselves, since a submitter does without it."""
+    """Reads one row's thread. Its methods block, and import LangChain late, since a submitter does without it."""
 
     store: Store  # its owner's
     id: str
 
     def calls(self) -> tuple[list[ToolCall], bool]:
-        """The calls that it has made, and whether any must not be repeated."""
+        """Return the calls that it has made, and whether it may have written."""
         try:
             thread, messages = self._load()
         except NoSuchThread:
             return [], False
-        except ConfigError:  # it cannot be read, so one may have been
+        except ConfigError:  # it cannot be read, so it may have
             return [], True
         from tooldeck.agent import history
-        from tooldeck.threads.messages import note
 
-        messages += history.unknown_results(messages, thread.sent or {})
-        return history.finished_calls(messages), any(_must_stand(note(message)) for message in messages)
+        calls = history.finished_calls([*messages, *history.unknown_results(messages, thread.sent or {})])
+        # 0.1 did not write down what it sent, so any call that it left open may have run.
+        was_cut_short = thread.sent is None and thread.status == "unfinished"
+        return calls, was_cut_short or has_written(calls)
 
     def recording(self) -> JsonObject:
-        """By the calls' positions, the values that a program could not read off their `result`."""
+        """Return the values that a program could not read off the calls' `result`, by the calls' positions."""
         try:
             _, messages = self._load()
         except ConfigError:
@@ -61,7 +71,7 @@ class RowThread:
         return found
 
     def tokens(self) -> int:
-        """Those that it has used, or 0 if it cannot be read."""
+        """Return the tokens that the thread has used, or 0 if it cannot be read."""
         try:
             _, messages = self._load()
         except ConfigError:
@@ -81,8 +91,3 @@ class RowThread:
 
         thread, rows = self.store.load(self.id)
         return thread, to_messages(self.id, rows)
-
-
-def _must_stand(result: JsonObject) -> bool:
-    """An approved call, or a program's write, which it would surely make again. Only writes have the key at all."""
-    return bool(result.get("approved") or ("program" in result and "approved" in result))

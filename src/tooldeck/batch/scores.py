@@ -12,7 +12,7 @@ from tooldeck.toolbox.view import View
 
 
 def check_tools(view: View, plan: Plan) -> None:
-    """A case that expects a tool which is not on offer would count against the model."""
+    """Raise ConfigError if a case expects a tool that is not on offer, which would count against the model."""
     inventory = loop.run(view.inventory())
     offered = [(tool.metadata["server"], tool.metadata["tool"]) for tool in inventory.tools.values()]
     for entry in plan.chosen():
@@ -27,7 +27,7 @@ def check_tools(view: View, plan: Plan) -> None:
 
 
 def score(plan: Plan, journal: Journal, model: str) -> JsonObject:
-    """The report, as JSON data."""
+    """Return the report, as JSON data."""
     cases, usage = [], Usage()
     for entry, record in journal.records():
         if plan.is_chosen(entry):
@@ -40,7 +40,7 @@ def score(plan: Plan, journal: Journal, model: str) -> JsonObject:
 
 
 def in_words(report: JsonObject) -> str:
-    """A report for a person to read."""
+    """Return a report as text for a person to read."""
     lines = []
     for case in report["cases"]:
         lines += [

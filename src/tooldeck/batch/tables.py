@@ -1,4 +1,4 @@
-"""A batch's records as CSV or xlsx, in which no text can become a formula."""
+"""Writes a batch's records as CSV or xlsx, in which no text can become a formula."""
 
 import csv
 import functools
@@ -25,10 +25,10 @@ Lines = Iterable[list[object]]
 
 
 def lines(journal: Journal, plan: Plan) -> Iterator[list[object]]:
-    """The header, then a line for each record."""
+    """Yield the header, then a line for each record."""
     inputs: dict[str, None] = {}
     outputs: dict[str, None] = {}
-    for _, record in journal.records():
+    for _, record in journal.in_order():
         inputs |= dict.fromkeys(record["input"])
         if len(outputs) < _MAX_SPREAD_COLUMNS:
             outputs |= dict.fromkeys(_spread(record.get("output")))
@@ -46,7 +46,7 @@ def lines(journal: Journal, plan: Plan) -> Iterator[list[object]]:
         *(_apart(fields, "output", taken) or ["answer"]),
         *after,
     ]
-    for _, record in journal.records():
+    for _, record in journal.in_order():
         output, usage = _spread(record.get("output")), record["usage"]
         yield [
             record["id"],
@@ -63,12 +63,12 @@ def lines(journal: Journal, plan: Plan) -> Iterator[list[object]]:
 
 
 def _has_value_in(journal: Journal, names: set[str]) -> bool:
-    records = journal.records() if names else ()
+    records = journal.in_order() if names else ()
     return any(_spread(record.get("output")).get(name) is not None for _, record in records for name in names)
 
 
 def _spread(value: object, name: str = "") -> dict[str, object]:
-    """`{"a": {"b": 1}}` is the column `a.b`."""
+    """Flatten a value into columns: `{"a": {"b": 1}}` is the column `a.b`."""
     if not isinstance(value, dict):
         return {name or "output": value} if name or value is not None else {}
     parts = (_spread(item, f"{name}.{key}" if name else key) for key, item in value.items())

@@ -1,4 +1,4 @@
-"""A batch's counts, tokens and time left, as its rows finish."""
+"""Shows a batch's counts, tokens and time left, as its rows finish."""
 
 import time
 from collections import deque
@@ -13,13 +13,13 @@ _RECENT_ROWS = 500  # the time left follows their rate, since workers come and g
 
 
 def tokens_and_cost(usage: Usage) -> str:
-    """For a person to read. A cost that is not known is not mentioned."""
+    """Return the tokens and their cost in words. A cost that is not known is not mentioned."""
     tokens = f"about {usage.total_tokens:,} tokens" if usage.estimated_tokens else f"{usage.total_tokens:,} tokens"
     return tokens if usage.cost is None else f"{tokens} (${usage.cost:,.4f})"
 
 
 class Tally(TerminalProgress):
-    """Its text is the counts in words."""
+    """Counts the rows that have ended. `str` gives the counts in words."""
 
     def __init__(self, total: int, done: int) -> None:
         super().__init__(owns_terminal=True)

@@ -1,4 +1,4 @@
-"""A worker: does the queue's rows with its own servers and model."""
+"""Does the queue's rows with a worker's own servers and model."""
 
 import asyncio
 import contextlib
@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable
 from tooldeck import loop
 from tooldeck.agent.agent import Agent
 from tooldeck.agent.result import Result
-from tooldeck.batch.job import Ending, Job, Pace
+from tooldeck.batch.job import Job, Pace, RowEnding
 from tooldeck.batch.queue import Queue
 from tooldeck.config.callers import Caller
 from tooldeck.errors import ConfigError, describe
@@ -21,7 +21,7 @@ log = logging.getLogger("tooldeck")
 
 
 async def work(agent: Agent, url: str, concurrency: int, caller: Caller, ready: Callable[[], None]) -> None:
-    """Until cancelled. The `caller`'s credentials are for the rows of that user, and no other's."""
+    """Do rows until cancelled. The `caller`'s credentials are for the rows of that user, and no other's."""
     store = agent.store
     await loop.in_thread(store.open)
     await agent.get_ready()
@@ -59,13 +59,13 @@ async def work(agent: Agent, url: str, concurrency: int, caller: Caller, ready: 
         await queue.serve(do_row, concurrency)
 
 
-async def _unreadable(store: Store, thread_id: str, error: ConfigError) -> Ending:
-    """Any thread that it has stays, so that the row goes on from there when it is handed over again."""
+async def _unreadable(store: Store, thread_id: str, error: ConfigError) -> RowEnding:
+    """Return the ending of a job that cannot be read. Its thread stays, so that the row can go on from there."""
     kept = thread_id if await loop.in_thread(store.exists, thread_id) else None
-    return Ending(Result(status="error", error=describe(error), error_code="bad_setup", thread_id=kept))
+    return RowEnding(Result(status="error", error=describe(error), error_code="bad_setup", thread_id=kept))
 
 
-async def _run(agent: Agent, job: Job, pace: Pace | None, caller: Caller, starts: int) -> Ending:
+async def _run(agent: Agent, job: Job, pace: Pace | None, caller: Caller, starts: int) -> RowEnding:
     if starts < MOST_STARTS:
         return await job.run(agent, pace, caller.credentials if job.user == caller.user else {})
     error_text = f"Workers stopped {starts} times while they had this row. Check their memory and logs."
@@ -74,7 +74,7 @@ async def _run(agent: Agent, job: Job, pace: Pace | None, caller: Caller, starts
 
 @contextlib.asynccontextmanager
 async def _alone(store: Store, thread_id: str) -> AsyncIterator[None]:
-    """Waits for a database that is away. Raises ThreadBusy."""
+    """Hold a row against other workers, and wait for a database that is away. Raises ThreadBusy."""
     held = contextlib.ExitStack()
     try:
         while True:

@@ -19,6 +19,8 @@ from tooldeck.extras import require_extra
 
 if TYPE_CHECKING:
     from tooldeck.batch.batch import Batch
+    from tooldeck.batch.changes import Changes
+    from tooldeck.batch.output import Output
     from tooldeck.batch.plan import Plan
     from tooldeck.prompts.library import Library
     from tooldeck.tables import Row
@@ -48,7 +50,9 @@ Redo = Annotated[
 ]
 Rpm = Annotated[int | None, typer.Option("--rpm", min=1, help="The most model requests in a minute.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only print the prompts, and estimate the cost.")]
-RedoChanged = Annotated[bool, typer.Option("--redo-changed", help="Replace records whose template or input changed.")]
+RedoChanged = Annotated[
+    bool, typer.Option("--redo-changed", help="Run again the changed rows. A batch holds back those that wrote.")
+]
 ToQueue = Annotated[bool, typer.Option("--queue", help="Hand the rows to `tooldeck worker` processes.")]
 
 
@@ -79,13 +83,14 @@ def batch(
 ) -> None:
     """Run a template for every row of a file.
 
-    Run it again to do the rows that are unfinished or failed. Exits with 1 if a row failed, otherwise with 4 if
-    --max-batch-tokens stopped it, and otherwise with 3 if a row waits for approval.
+    Run it again to do the rows that are unfinished or failed. Exits with 1 if a row failed or was held back, otherwise
+    with 4 if --max-batch-tokens stopped it, and otherwise with 3 if a row waits for approval.
     """
     from tooldeck import Toolbox, loop
     from tooldeck.agent.batches import CONCURRENCY
     from tooldeck.agent.output import OutputSpec
     from tooldeck.batch.batch import Batch
+    from tooldeck.batch.changes import Changes
     from tooldeck.batch.estimate import estimate
     from tooldeck.batch.marks import chosen_marks
     from tooldeck.batch.output import Output
@@ -119,7 +124,10 @@ def batch(
                 tell(f"The rows go to {found.name}.py, which uses no model unless it asks or hands over. Without it:")
             tell(estimate(plan, view, library.system_prompt(flags.prompt), flags.model))
             return
-        output = stack.enter_context(Output(out, plan).claimed(redo_changed=redo_changed))
+        output = stack.enter_context(Output(out, plan).claimed())
+        changes = Changes(plan, output, redo_changed=redo_changed)
+        _check_changes(changes, output, url)
+        changes.hold_back_written_rows()
         work = Batch(plan, output, max_errors=max_errors, rpm=rpm, max_tokens=max_batch_tokens)
         if marks:
             work.reopen(marks)
@@ -190,6 +198,7 @@ def evaluate(
     from tooldeck.batch import scores
     from tooldeck.batch.batch import Batch
     from tooldeck.batch.cases import KEYS, bundled_cases, checked, offline_servers
+    from tooldeck.batch.changes import Changes
     from tooldeck.batch.output import Output
     from tooldeck.batch.plan import Plan
     from tooldeck.prompts.template import Template
@@ -212,7 +221,9 @@ def evaluate(
         plan = Plan(Template("{task}"), id_column="id", limit=limit, settings=under_test, user=user)
         _fill(stack, plan, checked(read_rows(source, KEYS, encoding)), source, agent.templates)
         scores.check_tools(agent.toolbox.view(agent.settings.scope, caller), plan)
-        output = stack.enter_context(Output(out or scratch / "eval.jsonl", plan).claimed(redo_changed=redo_changed))
+        output = stack.enter_context(Output(out or scratch / "eval.jsonl", plan).claimed())
+        # A trial is made afresh, so a changed case runs again whatever it wrote.
+        _check_changes(Changes(plan, output, redo_changed=redo_changed), output, None)
         work = Batch(plan, output, max_errors=None, rpm=rpm)
         if not out:
             stack.callback(lambda: work.sweep(agent.store, everything=True))
@@ -223,6 +234,22 @@ def evaluate(
     else:
         print(plain(scores.in_words(report)))
     raise typer.Exit(0 if report["passed"] == report["total"] else 1)
+
+
+def _check_changes(changes: "Changes", output: "Output", url: str | None) -> None:
+    from tooldeck.cli.stopping import run_until_stopped
+
+    changes.require_consent()
+    if not output.state.queued:
+        return
+    if not url:
+        raise ConfigError(
+            f"Workers may have rows of {output.path}. Add --queue to collect them, "
+            "or --queue --limit 0 to take back those not yet done."
+        )
+    signal = run_until_stopped(changes.take_back_from_workers(url))
+    if signal:
+        raise typer.Exit(128 + signal)
 
 
 def _leave_to_workers(flags: AgentFlags, credential: list[str] | None, jobs: int | None) -> None:
