@@ -19,6 +19,7 @@ HUNDRED = {"prompt_tokens": 90, "completion_tokens": 10}
 
 def test_rows_past_the_total_are_left_for_the_next_go_which_takes_them_before_old_failures(model):
     model.usage = HUNDRED
+    write_config(quick=raw({"name": "echo", "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}}))
     never_ends = script(*[[call("echo", number=number)] for number in range(9)])
     write_rows([never_ends, "b", "c", "d"])
     command = (*BATCH, "-j", 1, "--max-batch-tokens", 200, "--max-total-tokens", 200)

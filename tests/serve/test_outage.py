@@ -47,4 +47,4 @@ def test_any_replica_shows_the_cause_once_the_database_is_back(postgres, serve, 
     shown = seen_by(other)
     assert (shown["status"], shown["result"]["error_code"]) == ("error", "store_failed")
     assert "shutting down" in shown["result"]["error"]
-    assert other.thread(run)["status"] == "error"
+    assert other.thread(run)["turns"][0]["status"] == "error"

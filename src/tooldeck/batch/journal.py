@@ -132,7 +132,7 @@ class Journal:
                 if not line.strip():
                     continue
                 record = parse_record(line)
-                if record:
+                if record and _is_readable(record):
                     self._end = file.tell()
                     yield self._end - len(line), record
                 elif not line.endswith(b"\n") and (self._end or (was_begun and _may_start_a_record(line))):
@@ -174,11 +174,18 @@ def parse_record(line: bytes) -> Record | None:
         check_format(record["batch"]["format"], "The batch's output", FORMAT)
         stamp = record["batch"]
         texts = (record["status"], stamp["id"], stamp["template"], stamp["row"])
-        calls_in(record)  # they decide whether the row may run again, so they must be readable
-        is_whole = "id" in record and isinstance(record["input"], dict)
-        return record if is_whole and all(isinstance(text, str) for text in texts) else None
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return record if "id" in record and all(isinstance(text, str) for text in texts) else None
+    except (ValueError, LookupError, TypeError, RecursionError):
         return None
+
+
+def _is_readable(record: Record) -> bool:
+    """Return whether its calls and input are whole, since they decide whether its row may run again."""
+    try:
+        calls_in(record)
+    except (LookupError, TypeError, AttributeError):
+        return False
+    return isinstance(record.get("input"), dict)
 
 
 def _may_start_a_record(line: bytes) -> bool:
