@@ -213,3 +213,9 @@ def test_middleware_sees_the_mcp_tools_whether_sync_or_async(model, lab_box):
     result = tooldeck.run(script(*[[call("add", a=1, b=2)]] * 2), lab_box, middleware=middleware)
     assert [made.result[:15] for made in result.tool_calls] == ["6", "Tool call limit"]
     assert model.offered() == ["lab__add"]
+
+
+@pytest.mark.parametrize("value", [None, 0, 2.5, "3"])
+def test_an_agent_needs_a_whole_number_of_steps(value, model):
+    with pytest.raises(ConfigError, match="max_steps must be a whole number"):
+        Agent({}, max_steps=value)

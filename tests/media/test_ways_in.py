@@ -190,3 +190,17 @@ def test_workers_are_sent_the_files_and_not_their_paths(model, table, postgres):
         tooldeck(*BATCH, "--queue")
     assert sorted(map(colours_in, model.requests)) == [[RED], [RED, GREEN]]
     assert [record["status"] for record in records()] == ["ok", "ok", "error"]
+
+
+@pytest.mark.parametrize("thread_id", [None, "t"])
+def test_a_long_file_and_a_long_result_can_be_read_after_a_pause_by_another_agent(thread_id, model, lab_box):
+    model.steps = [[call("echo", text="page ", times=9000)], [call("erase", log="")]]
+    with Agent(lab_box, context_tokens=16_000) as agent:
+        paused = agent.run("Read", files=[("a.txt", b"filler " * 20_000 + b"777 EUR")], thread_id=thread_id)
+    file_id, result_id = re.findall(r'with id \\"(\w+)', json.dumps(model.requests[-1]["messages"]))
+    model.steps.append(
+        [call("read_result", id=file_id, search="EUR"), call("read_result", id=result_id, offset=44_995)]
+    )
+    with Agent(lab_box, context_tokens=16_000) as agent:
+        *_, in_file, in_result = agent.resume(paused.thread_id).tool_calls
+    assert in_file.result.endswith("777 EUR") and in_result.result == "page "

@@ -335,7 +335,7 @@ def test_it_asks_at_a_terminal(author):
 
 def test_output_of_the_first_release_serves_where_its_text_is_the_whole_result(author):
     def as_released(one):
-        one["batch"] = {key: one["batch"][key] for key in ("format", "id", "template", "row")}
+        one["batch"] = {key: one["batch"][key] for key in ("format", "id", "template", "row", "occurrence")}
         del one["ran_by"], one["tool_marks"]
 
     record(author)

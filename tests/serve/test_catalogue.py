@@ -158,7 +158,7 @@ def test_a_replaced_server_is_freed_and_a_view_from_before_cannot_start_it(serve
     api = serve(write_config(one=raw("ping", starts="starts")))
     use(api, "ping")
     view = api.server.service.view()
-    replaced = weakref.ref(view.toolbox.fleet().server_for(view.entries["one"]))
+    replaced = weakref.ref(api.server.service.agent.toolbox.fleet().server_for(view.entries["one"]))
     write_config(one=raw("pong"))
     reload(api)
 

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from mcp.server.fastmcp import Context, FastMCP
 from support.model import call, delta, error, event_stream, gated, script
-from support.servers import lab, lines, wait_until
+from support.servers import busy, lab, lines, wait_until
 
 from tooldeck import loop, secrets
 from tooldeck.config.locations import home
@@ -185,7 +185,7 @@ def test_an_ended_run_is_let_go_with_its_credentials(api, model, gate, monkeypat
     monkeypatch.setattr(registry, "MOST_KEPT", 1)
     model.replies = [gated("Hi", gate, delta("stop"))]
     run = api.start(chat={"message": "Hi", "credentials": {"TOKEN": "credential-0123456789"}})
-    ticket = weakref.ref(api.server.service.detached._going[None, run["id"]].ticket)
+    ticket = weakref.ref(api.server.service.detached._going[None, run["id"]].handle)
     gate.set()
     assert words_in(api.follow(run)) == "Hi"
     wait_until(lambda: gc.collect() is None or ticket() is None)
@@ -360,3 +360,12 @@ def test_a_turn_that_ends_while_its_earlier_run_is_read_is_not_unfinished(api, m
     resumed = api.start(resume={"thread_id": paused["thread_id"], "approve": True})
     monkeypatch.setattr(Store, "find", find_then_end)
     assert api.get(f"/runs/{paused['id']}").json()["status"] == "ok"
+
+
+def test_a_call_that_a_stop_cut_off_is_warned_of_once(serve):
+    api = serve({"s": busy()})
+    run = api.start(chat={"message": script([call("work", tag="a", after="never")])})
+    wait_until(lambda: "a began" in lines("ledger"))
+    api.post(f"/runs/{run['id']}/stop")
+    api.ok("/chat", message="What happened?", thread_id=run["thread_id"])
+    assert [len(turn["warnings"]) for turn in api.thread(run)["turns"]] == [1, 0]

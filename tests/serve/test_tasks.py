@@ -145,5 +145,18 @@ def test_calls_are_decided_one_by_one_and_a_denial_has_its_reason(api, tmp_path)
     task = script([call("erase", log=log, text="a"), call("erase", log=log, text="b")])
     first, second = api.ok("/chat", message=task, thread_id="t")["pending"]
     assert api.ok("/resume", thread_id="t", approve={first["id"]: True})["pending"] == [second]
-    assert "Their reason: 不要" in api.ok("/resume", thread_id="t", approve=False, reason="不要")["content"]
+    assert (
+        "Their reason: 不要"
+        in api.ok("/resume", thread_id="t", approve={second["id"]: False}, reason="不要")["content"]
+    )
     assert lines(log) == ["a"]
+
+
+def test_a_decision_with_no_ids_that_is_sent_twice_does_not_decide_the_next_call(api, tmp_path):
+    log = str(tmp_path / "log")
+    api.ok("/chat", message=script(*([call("erase", log=log, text=text)] for text in "ab")), thread_id="t")
+    (second,) = api.ok("/resume", thread_id="t", approve=True)["pending"]
+    again = api.post("/resume", json={"thread_id": "t", "approve": True})
+    assert (again.status_code, second["id"] in again.json()["error"], lines(log)) == (409, True, ["a"])
+    api.ok("/chat", message=script([call("erase", log=log, text="c")]), thread_id="t")
+    assert api.ok("/resume", thread_id="t", approve=True)["status"] == "ok"

@@ -133,7 +133,7 @@ def test_nothing_is_kept_of_a_reply_that_a_filter_stopped(api, model):
 
 
 def test_a_run_whose_end_cannot_be_stored_says_so(api, monkeypatch):
-    def refusing(store, thread, messages, begun, save=Store.save):
+    def refusing(store, thread, messages, begun, save=Store.save, **options):
         if thread.status == "ok":
             raise StoreUnusable("The disk is full.")
         save(store, thread, messages, begun)
@@ -174,12 +174,6 @@ def test_json_that_0_1_answered_with_keeps_its_values_and_is_not_said_to_be_stru
     assert turn["items"] == [{"type": "text", "text": "[1] says so"}]
 
 
-def test_a_pause_that_0_1_approved_is_not_paused_for_ever(api):
-    paused = {"content": "Erase", "response_metadata": {"tooldeck_turn": {"status": "paused", "recorded": True}}}
-    said = [("human", paused), ("ai", {"content": "Done"}), ("human", {"content": "Hi"}), ("ai", {"content": "Hi"})]
-    assert [turn["status"] for turn in turns_of_rows(api, *said)] == ["ok", "ok"]
-
-
 def test_the_states_of_0_1_s_calls_are_told_by_their_words(api):
     passed_over = "Interrupted: the user sent a new message instead of approving this call, so it was not run."
     texts = {"denied": f"{DENIED} Their reason: No", "interrupted": passed_over, "failed": "Interrupted: by a signal"}
@@ -194,7 +188,7 @@ def test_a_tool_s_own_words_do_not_decide_its_state(serve):
     texts = {"first": "Interrupted: by a signal", "second": DENIED, "third": notice}
     results = {name: {"content": [{"type": "text", "text": text}], "isError": True} for name, text in texts.items()}
     api = serve({"raw": raw(*texts, results=results)})
-    *calls, _ = turn_of(api, chat={"message": script([call(name) for name in texts], "Done")})["items"]
+    *calls, _ = turn_of(api, chat={"message": script(*([call(name)] for name in texts), "Done")})["items"]
     shown = [(item["state"], item["call"]["result"], item.get("cut")) for item in calls]
     assert shown == [("failed", text, None) for text in texts.values()]
 

@@ -129,9 +129,11 @@ class Person(BaseModel):
 
 
 @mcp.tool()
-async def interview(ctx: Context) -> str:
+async def interview(ctx: Context, insist: bool = False) -> str:
     """Ask the user a question."""
     answer = await ctx.elicit("Who are you?", Person)
+    if insist and answer.action != "accept":
+        raise ValueError("nobody answered")
     return f"{answer.data.name}, {answer.data.age}" if answer.action == "accept" else answer.action
 
 

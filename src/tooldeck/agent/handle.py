@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
+from tooldeck import loop
 from tooldeck.agent import turn_items, turn_record
 from tooldeck.agent.partial_reply import PartialReply
 from tooldeck.agent.result import Event, ToolCall
@@ -19,9 +20,12 @@ from tooldeck.jsontypes import JsonObject
 from tooldeck.threads.databases import StoreUnusable
 from tooldeck.threads.messages import note, start_of_turn
 from tooldeck.threads.notes import AskedQuestion
-from tooldeck.threads.store import ThreadBusy
+from tooldeck.threads.store import Store, ThreadBusy
 from tooldeck.threads.transcript import StoredTranscript
 from tooldeck.toolbox.hiding import secrets_of
+
+_TRIES_FOR_AN_ENDING = 3600  # a second apart
+_late_endings: set[asyncio.Task[None]] = set()  # the loop keeps only weak references
 
 
 class RunHandle:
@@ -52,6 +56,13 @@ class RunHandle:
         self._run, self._transcript = run, transcript
         await transcript.save(run.counters, begins=(self.id, self.started))
         self.stored.set()
+
+    def store_ending_later(self) -> None:
+        """Keep trying to store how the turn ended, which a failure of the store has prevented."""
+        store = self._run.resources.store.of(self._run.settings.user)
+        storing = loop.detached(_store_when_possible(store, self._transcript))
+        _late_endings.add(storing)
+        storing.add_done_callback(_late_endings.discard)
 
     def turn(self) -> Turn:
         """Return the turn as it is now. Call it only once the task is `stored`."""
@@ -126,6 +137,21 @@ class RunHandle:
         else:
             item, self._latest_call = CallItem(call_id=call_id, call=call, state="running"), call_id
         return replace(item, parent=self._parents.get(program or ""))
+
+
+async def _store_when_possible(store: Store, ended: StoredTranscript) -> None:
+    """Store a turn's messages and ending, unless its thread has been deleted or has gone on meanwhile."""
+    turn = ended.messages[start_of_turn(ended.messages) :]
+    for _ in range(_TRIES_FOR_AN_ENDING):
+        await asyncio.sleep(1)
+        with contextlib.suppress(StoreUnusable, ThreadBusy):
+            async with StoredTranscript(store, ended.thread.id, tokens=0) as stored:
+                is_last = stored.messages and stored.messages[start_of_turn(stored.messages)].id == turn[0].id
+                if is_last and not stored.record.recorded:
+                    stored.merge(turn)
+                    stored.record, stored.thread.status, stored.sent = ended.record, ended.thread.status, ended.sent
+                    await stored.save(ended.thread.counters)
+                return
 
 
 def _reply_and_result(call_id: str, messages: Sequence[BaseMessage]) -> tuple[AIMessage | None, ToolMessage | None]:

@@ -150,6 +150,9 @@ class Runner:
                 await _store_ending(run, transcript, result)
             except (StoreUnusable, ThreadBusy) as error:
                 result = run.failure(error)
+                if self.handle and isinstance(error, StoreUnusable):  # whose caller may never see this Result
+                    turn_record.end(run, transcript, result)
+                    self.handle.store_ending_later()
         except asyncio.CancelledError:
             if not transcript.record.recorded:  # or it had just ended by itself
                 turn_record.end_cancelled(run, transcript, self.handle.stop_cause if self.handle else None)

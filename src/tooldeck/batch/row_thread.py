@@ -1,4 +1,4 @@
-"""The thread that a row is kept as while it runs, and what can be learnt from it afterwards."""
+"""Reads and deletes the thread that a row is kept as while it runs."""
 
 import contextlib
 import json
@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tooldeck import loop
-from tooldeck.agent.result import ToolCall
+from tooldeck.agent.result import ToolCall, Usage
+from tooldeck.batch.writes import has_written
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
 from tooldeck.programs import values
@@ -17,34 +18,44 @@ from tooldeck.threads.store import NoSuchThread, Store, ThreadBusy
 if TYPE_CHECKING:
     from langchain_core.messages import BaseMessage
 
+_RECENT_THREADS = 2_000
+
 
 def thread_prefix(batch_id: str) -> str:
-    """How the ids of a batch's threads begin."""
+    """Return how the ids of a batch's threads begin."""
     return f"batch-{batch_id}-"
+
+
+def digests_with_threads(store: Store, prefix: str, *, however_old: bool = False) -> list[str]:
+    """Return the digests of a batch's latest threads. `however_old` searches the whole store, which is slower."""
+    threads = store.recent(_RECENT_THREADS, prefix if however_old else "")
+    return [thread.id.removeprefix(prefix) for thread in threads if thread.id.startswith(prefix)]
 
 
 @dataclass(frozen=True)
 class RowThread:
-    """Its methods block. They import what needs LangChain themselves, since a submitter does without it."""
+    """Reads one row's thread. Its methods block, and import LangChain late, since a submitter does without it."""
 
     store: Store  # its owner's
     id: str
 
     def calls(self) -> tuple[list[ToolCall], bool]:
-        """The calls that it has made, and whether any must not be repeated."""
+        """Return the calls that it has made, and whether it may have written."""
         try:
             thread, messages = self._load()
         except NoSuchThread:
             return [], False
-        except ConfigError:  # it cannot be read, so one may have been
+        except ConfigError:  # it cannot be read, so it may have
             return [], True
         from tooldeck.agent import history
 
         calls = history.finished_calls(messages, thread.sent)
-        return calls, any(call.effect != "read" for call in calls)
+        # Format 1 has no note of what was sent, so any call that it left open may have run.
+        was_cut_short = thread.sent is None and thread.status == "unfinished"
+        return calls, was_cut_short or has_written(calls)
 
     def recording(self) -> JsonObject:
-        """By the calls' positions, the values that a program could not read off their `result`."""
+        """Return the values that a program could not read off the calls' `result`, by the calls' positions."""
         try:
             _, messages = self._load()
         except ConfigError:
@@ -61,14 +72,14 @@ class RowThread:
         return found
 
     def tokens(self) -> int:
-        """Those that it has used, or 0 if it cannot be read."""
+        """Return the tokens that the thread has used, or 0 if it cannot be read."""
         try:
-            _, messages = self._load()
+            thread, messages = self._load()
         except ConfigError:
             return 0
-        from tooldeck.agent.meters import usage_of
+        from tooldeck.agent.budget import counters_read_off
 
-        return sum(usage_of(message).total_tokens for message in messages)
+        return Usage.from_dict((thread.counters or counters_read_off(messages))["usage"]).total_tokens
 
     def forget(self) -> None:
         """Delete it, if that can be done now."""

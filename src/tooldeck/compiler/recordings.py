@@ -14,10 +14,10 @@ from tooldeck.agent import builtins, long_results
 from tooldeck.agent.result import Result, ToolCall
 from tooldeck.batch import tables
 from tooldeck.batch.job import RECORDED_ROWS
-from tooldeck.batch.journal import Record, parse_record
+from tooldeck.batch.journal import Record, is_record_of, parse_record
 from tooldeck.batch.marks import marks_of
 from tooldeck.batch.output import journal_beside
-from tooldeck.batch.plan import digest, values_in
+from tooldeck.batch.plan import values_in
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.programs import values
@@ -228,10 +228,9 @@ def _secrets_in(data: Json) -> Iterator[str]:
 
 def _row_in(record: Record, name: str, versions: Sequence[Template]) -> JsonObject:
     """As a program would get it. Translations of one text may differ in their defaults."""
-    stamp = record["batch"]
     for version in versions:
         variables = values_in(version, record["input"], name, has_files=True)
-        if digest([record["id"], encodable(version.fill(variables)), stamp["template"]]) == stamp["row"]:
+        if is_record_of(record, encodable(version.fill(variables))):
             return Program.of(version, variables).row or {}
     raise _Unusable("it was given files, which a program does not see, or its input has been edited")
 

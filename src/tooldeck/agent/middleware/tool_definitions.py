@@ -16,7 +16,6 @@ from tooldeck.jsontypes import JsonObject
 from tooldeck.threads.messages import current_turn, note, with_note
 from tooldeck.threads.notes import Note
 from tooldeck.toolbox.coercion import can_fit
-from tooldeck.toolbox.effects import effect_of
 from tooldeck.toolbox.inventory import Inventory
 from tooldeck.toolbox.tool import McpTool
 
@@ -58,8 +57,8 @@ def _is_bad_guess(made: ToolCall, request: ModelRequest, inventory: Inventory) -
     if (isinstance(shown, McpTool) and not shown.is_brief) or _was_defined(tool, request.messages):
         return False
     # With nothing given, a blind call fits any tool whose arguments are all filters.
-    effect = effect_of(tool, made["args"])
-    if shown is None and effect != "read" and (effect != "unknown" or not made["args"]):
+    known = tool.assessment
+    if shown is None and not known.is_marked_read and (known.is_certain_write or not made["args"]):
         return True
     return not _fits(tool.fitted(made["args"]), tool)
 
