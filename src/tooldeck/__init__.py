@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from tooldeck.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from tooldeck.agent.agent import Agent
     from tooldeck.agent.one_shot import arun, run
@@ -13,7 +15,6 @@ if TYPE_CHECKING:
     from tooldeck.toolbox.listener import Question
     from tooldeck.toolbox.toolbox import Toolbox
 
-__version__ = "0.2.0"
 __all__ = [
     "Agent",
     "ConfigError",

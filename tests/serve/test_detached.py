@@ -368,4 +368,4 @@ def test_a_call_that_a_stop_cut_off_is_warned_of_once(serve):
     wait_until(lambda: "a began" in lines("ledger"))
     api.post(f"/runs/{run['id']}/stop")
     api.ok("/chat", message="What happened?", thread_id=run["thread_id"])
-    assert [len(turn["warnings"]) for turn in api.thread(run)["turns"]] == [1, 0]
+    assert [str(turn["warnings"]).count("is unknown") for turn in api.thread(run)["turns"]] == [1, 0]

@@ -110,7 +110,7 @@ def test_a_question_that_another_run_kept_back_is_explained_and_has_no_tick(visi
     api.start(chat={"message": script([call("sleep", seconds=600, log=log)])})
     wait_until(lambda: lines(log))
     page = visit(api, locale="zh-CN")
-    send(page, script([call("interview")], "Done"))
+    send(page, script([call("interview", insist=True)], "Done"))
     for _ in range(2):
         expect(page.locator(".reply")).to_have_text("Done")
         expect(page.locator(".question")).to_contain_text("另一个任务正在使用此服务器")

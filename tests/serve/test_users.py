@@ -18,7 +18,7 @@ from tooldeck import Agent, Toolbox, loop
 from tooldeck.serve.access import access_for
 from tooldeck.serve.hosting import address, listen
 from tooldeck.serve.mcp_server import AgentServer
-from tooldeck.serve.mcp_transports import Http
+from tooldeck.serve.mcp_transports import HttpFront
 
 WHOSE = script([call("whose")])
 ANN = {"TOKEN": "ann-0123456789"}
@@ -145,7 +145,7 @@ def test_wrong_credentials_are_refused_without_being_repeated(serve, caplog):
 def serving_mcp(config):
     with Agent(config) as agent, listen("127.0.0.1", 0) as listener:
         server = AgentServer(agent, lambda thread_id, user: [f"approve as {user}"], 8, None)
-        transport = Http(server.mcp, access_for("127.0.0.1"))
+        transport = HttpFront(server.mcp, access_for("127.0.0.1"))
         serving = loop.submit(transport.serve(listener))
         try:
             yield agent, f"{address(listener)}/mcp"

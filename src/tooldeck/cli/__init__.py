@@ -10,10 +10,10 @@ from typing import Annotated
 
 import typer
 
-from tooldeck import __version__
 from tooldeck.cli import add, batch, compiling, project, rag, serve, servers, tasks, threads, tools
 from tooldeck.cli.terminal.display import tell
 from tooldeck.errors import ConfigError, describe
+from tooldeck.version import __version__
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 

@@ -95,13 +95,13 @@ def mcp(
 
     _refuse_to_start_itself()
     from tooldeck.serve.mcp_server import AgentServer
-    from tooldeck.serve.mcp_transports import Stdio
+    from tooldeck.serve.mcp_transports import StdioFront
 
     if not verbose:  # they log a traceback when a client merely leaves
         for name in ("mcp.server", "uvicorn"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
     is_http = http or host or port is not None
-    stdio = None if is_http else Stdio()
+    stdio = None if is_http else StdioFront()
     host, access = host or "127.0.0.1", None
     if is_http:
         require_extra("web", "tooldeck mcp --http")
@@ -127,10 +127,10 @@ def mcp(
 def _serve_http(server: "Server", host: str, port: int, access: "Access") -> None:
     from tooldeck import loop
     from tooldeck.serve.hosting import address, listen
-    from tooldeck.serve.mcp_transports import PATH, Http
+    from tooldeck.serve.mcp_transports import PATH, HttpFront
 
     with listen(host, port) as listener:
-        transport = Http(server, access)
+        transport = HttpFront(server, access)
         serving = loop.submit(transport.serve(listener))
         try:
             tell(f"Serving MCP on {address(listener)}{PATH} (Ctrl-C stops it)")

@@ -36,7 +36,7 @@ class _Call:
         return bool(self.pieces) and self.pieces[-1].rstrip().endswith("}") and self.arguments is not None
 
 
-class Calls:
+class StreamedCalls:
     """The calls of one reply."""
 
     def __init__(self) -> None:

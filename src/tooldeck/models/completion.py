@@ -6,7 +6,7 @@ from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.messages.tool import tool_call_chunk
 
 from tooldeck.jsontypes import Json, JsonObject
-from tooldeck.models.calls import Calls
+from tooldeck.models.calls import StreamedCalls
 from tooldeck.models.providers import Provider
 from tooldeck.text import encodable
 
@@ -25,7 +25,7 @@ class Completion:
         self._refusal = ""
         self._finish_reason: str | None = None
         self._is_streamed = False
-        self._calls = Calls()
+        self._calls = StreamedCalls()
 
     def add(self, piece: JsonObject) -> None:
         """Take in the next piece."""

@@ -21,7 +21,7 @@ from tooldeck.programs import reading, values
 from tooldeck.programs.functions import ASK, Functions
 from tooldeck.programs.limits import Limits
 from tooldeck.programs.program import Program
-from tooldeck.programs.workers import Pool, Worker
+from tooldeck.programs.workers import Worker, WorkerPool
 from tooldeck.text import shortened
 
 How = Literal["finished", "handed_over", "failed"]
@@ -72,6 +72,7 @@ class Ending:
     value: Json = None
     why: str = ""
     printed: str = ""
+    lacks_a_module: bool = False  # it imports one that the sandbox does not have
 
 
 class Sandbox:
@@ -79,7 +80,7 @@ class Sandbox:
 
     def __init__(self, limits: Limits | None = None) -> None:
         self.limits = limits or Limits.from_environment()
-        self.pool = Resource(Pool, Pool.close)
+        self.pool = Resource(WorkerPool, WorkerPool.close)
 
     async def run(
         self,
@@ -90,14 +91,14 @@ class Sandbox:
         check: bool = False,
     ) -> Ending:
         """From start to end, with one request answered at a time."""
-        with contextlib.closing(Execution(self, program, functions)) as execution:
-            await execution.start(check=check)
-            while execution.ending is None:
-                await execution.go_on([await answer(request) for request in execution.requests])
-            return execution.ending
+        with contextlib.closing(Interpreter(self, program, functions)) as interpreter:
+            await interpreter.start(check=check)
+            while interpreter.ending is None:
+                await interpreter.go_on([await answer(request) for request in interpreter.requests])
+            return interpreter.ending
 
 
-class Execution:
+class Interpreter:
     """One program on its way. After each step it has an `ending`, or `requests`: all of them asks, or all calls."""
 
     def __init__(self, sandbox: Sandbox, program: Program, functions: Functions) -> None:
@@ -131,9 +132,12 @@ class Execution:
             del self._unanswered[call_id]
         await loop.in_thread(self._step, lambda: stopped_at.resume(settled))
 
-    def stop(self, how: How, why: str = "", value: Json = None) -> None:
+    def stop(self, how: How, why: str = "", value: Json = None, *, lacks_a_module: bool = False) -> None:
         """End it in a way that it cannot catch."""
-        self.requests, self.ending = [], Ending(how, value, shortened(why, _LONGEST_ERROR), self._printed)
+        self.requests, self.ending = (
+            [],
+            Ending(how, value, shortened(why, _LONGEST_ERROR), self._printed, lacks_a_module),
+        )
 
     def close(self) -> None:
         """Give its worker back. From any thread."""
@@ -175,7 +179,10 @@ class Execution:
                 while snapshot is not None and not (closing.is_set() or self._since_hand_over):
                     snapshot = self._attend_to(snapshot)
             except monty.MontyError as error:
-                self.stop("failed", self._explained(error))
+                is_import = isinstance(error, monty.MontyRuntimeError) and isinstance(
+                    error.exception(), ModuleNotFoundError
+                )
+                self.stop("failed", self._explained(error), lacks_a_module=is_import)
             if self._since_hand_over:
                 self.stop("handed_over", self._since_hand_over.split(_AROUND_WHY)[1].strip())
             if closing.is_set():

@@ -57,7 +57,7 @@ class Worker:
             self._at_work.release()
 
 
-class Pool:
+class WorkerPool:
     """Processes start when they are needed, and are used again. Making one blocks, and raises ConfigError."""
 
     def __init__(self) -> None:

@@ -3,12 +3,12 @@
 from fastapi import Depends, FastAPI
 from fastapi.security import HTTPBearer
 
-from tooldeck import __version__
 from tooldeck.serve import errors
 from tooldeck.serve.access import Access
 from tooldeck.serve.guards import Guards
 from tooldeck.serve.routes import catalogue, openai, public, runs, tasks, threads
 from tooldeck.serve.service import Service
+from tooldeck.version import __version__
 
 
 def create_app(service: Service, access: Access) -> Guards:

@@ -66,7 +66,7 @@ class RunBody(_Body):
     """Whether the model may write code that calls tools. Only the server or its template can allow that."""
 
 
-class Chat(RunBody):
+class ChatBody(RunBody):
     model_config = ConfigDict(json_schema_extra={"examples": [{"message": "What is 201 * 419?"}]})
 
     message: str = Field(min_length=1)
@@ -76,7 +76,7 @@ class Chat(RunBody):
     """Without it, a new thread is started."""
 
 
-class Task(RunBody):
+class TaskBody(RunBody):
     model_config = ConfigDict(json_schema_extra={"examples": [{"task": "What is 201 * 419?"}]})
 
     task: str | None = None
@@ -93,7 +93,7 @@ class Task(RunBody):
     """Without it, nothing is stored unless the run pauses."""
 
 
-class Verdict(_Body):
+class CallDecision(_Body):
     approved: bool
     arguments: ShallowObject | None = None
     """The call runs with these in place of its own."""
@@ -101,9 +101,9 @@ class Verdict(_Body):
     """The `approval` of the call as its turn showed it. If that call no longer waits, nothing is run."""
 
 
-class Decision(RunBody):
+class ResumeBody(RunBody):
     thread_id: ThreadId
-    approve: bool | dict[str, bool | Verdict]
+    approve: bool | dict[str, bool | CallDecision]
     """Decisions by call id; calls left out go on waiting. At a turn's first pause, one decision for all will do."""
     reason: str = ""
     """What the model is told about a denial."""
@@ -121,7 +121,7 @@ class Decision(RunBody):
         }
 
 
-Order = Chat | Task | Decision
+Order = ChatBody | TaskBody | ResumeBody
 
 
 class NewRun(_Body):
@@ -129,9 +129,9 @@ class NewRun(_Body):
 
     id: str = Field(pattern=RUN_ID)
     """Make a new one for each run, and send the same again if you got no reply."""
-    chat: Chat | None = None
-    run: Task | None = None
-    resume: Decision | None = None
+    chat: ChatBody | None = None
+    run: TaskBody | None = None
+    resume: ResumeBody | None = None
 
     @property
     def order(self) -> Order:
@@ -152,7 +152,7 @@ class Renaming(_Body):
     """Its first 80 characters are kept, on one line."""
 
 
-class Answer(_Body):
+class AnswerBody(_Body):
     answer: ShallowObject | None
     """Values that fit the question's schema, or null to decline."""
 

@@ -9,7 +9,7 @@ from starlette.types import ASGIApp
 from tooldeck.errors import ConfigError
 
 
-class Host(uvicorn.Server):
+class Hosting(uvicorn.Server):
     """A uvicorn that leaves the process's logging alone."""
 
     def __init__(self, app: ASGIApp) -> None:

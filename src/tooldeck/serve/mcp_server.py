@@ -15,7 +15,6 @@ from mcp.server.lowlevel import Server
 from mcp.server.session import ServerSession
 from mcp.shared.context import RequestContext
 
-from tooldeck import __version__
 from tooldeck.agent.agent import Agent
 from tooldeck.agent.failures import Stopped, classify
 from tooldeck.agent.options import RunOptions, UserOptions
@@ -26,6 +25,7 @@ from tooldeck.prompts.template import Template
 from tooldeck.serve.guards import requester_of
 from tooldeck.toolbox.listener import Question
 from tooldeck.toolbox.names import alias
+from tooldeck.version import __version__
 
 RUN_TASK = "run_task"
 _LEGAL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")

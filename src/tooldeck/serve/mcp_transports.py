@@ -16,13 +16,13 @@ from starlette.types import Receive, Scope, Send
 from tooldeck import loop
 from tooldeck.serve.access import Access
 from tooldeck.serve.guards import Guards, requester_of
-from tooldeck.serve.hosting import Host
+from tooldeck.serve.hosting import Hosting
 from tooldeck.serve.refusal import Refusal
 
 PATH = "/mcp"
 
 
-class Stdio:
+class StdioFront:
     """Takes over stdin and stdout, so that whatever else prints lands on stderr and not among the messages."""
 
     def __init__(self) -> None:
@@ -55,12 +55,12 @@ class Stdio:
             self._output.flush()
 
 
-class Http:
+class HttpFront:
     """Streamable HTTP, behind the guards."""
 
     def __init__(self, server: Server, access: Access) -> None:
         self._sessions = StreamableHTTPSessionManager(server)
-        self._host = Host(Guards(self._route, access))
+        self._host = Hosting(Guards(self._route, access))
 
     async def serve(self, listener: socket.socket) -> None:
         """Until `stop`."""

@@ -16,9 +16,9 @@ from tooldeck.toolbox.listener import Elicit
 
 async def starter_for(order: bodies.Order, service: Service) -> Starter:
     """Raises Refusal or ConfigError."""
-    if isinstance(order, bodies.Chat):
+    if isinstance(order, bodies.ChatBody):
         return starter_for_task(order.message, await _options_of_chat(order, service), service)
-    if isinstance(order, bodies.Task):
+    if isinstance(order, bodies.TaskBody):
         return starter_for_task(order.task, await _options_of_run(order, service), service)
     return _starter_for_decision(order, service)
 
@@ -33,7 +33,7 @@ def starter_for_task(task: str | None, options: RunOptions, service: Service) ->
     return start
 
 
-def _starter_for_decision(order: bodies.Decision, service: Service) -> Starter:
+def _starter_for_decision(order: bodies.ResumeBody, service: Service) -> Starter:
     code = _code(order.code, service.agent.settings.code)
     options = cast("ResumeOptions", {**_options_in(order, service), **service.requester.options, "code": code})
     decided = (order.thread_id, order.decisions, order.reason, order.output_schema)
@@ -48,13 +48,13 @@ def _starter_for_decision(order: bodies.Decision, service: Service) -> Starter:
     return resume
 
 
-async def _options_of_chat(body: bodies.Chat, service: Service) -> RunOptions:
+async def _options_of_chat(body: bodies.ChatBody, service: Service) -> RunOptions:
     options: RunOptions = {**_options_in(body, service), "thread_id": body.thread_id or new_id()}
     options["files"], options["code"] = await _files_in(body), _code(body.code, service.agent.settings.code)
     return options
 
 
-async def _options_of_run(body: bodies.Task, service: Service) -> RunOptions:
+async def _options_of_run(body: bodies.TaskBody, service: Service) -> RunOptions:
     options: RunOptions = {
         **_options_in(body, service),
         "variables": body.variables,
@@ -73,7 +73,7 @@ async def _options_of_run(body: bodies.Task, service: Service) -> RunOptions:
     return options
 
 
-async def _files_in(body: bodies.Chat | bodies.Task) -> list[tuple[str, bytes]] | None:
+async def _files_in(body: bodies.ChatBody | bodies.TaskBody) -> list[tuple[str, bytes]] | None:
     return await loop.in_thread(contents_of, body.files) if body.files else None
 
 

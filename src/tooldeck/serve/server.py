@@ -10,7 +10,7 @@ from tooldeck.config.dotenv import LoadedDotenv
 from tooldeck.serve.access import Access
 from tooldeck.serve.app import create_app
 from tooldeck.serve.detached.registry import Registry
-from tooldeck.serve.hosting import Host
+from tooldeck.serve.hosting import Hosting
 from tooldeck.serve.questions import Questions
 from tooldeck.serve.reloading import Reloader
 from tooldeck.serve.runs import Runs
@@ -34,7 +34,7 @@ class WebServer:
     ) -> None:
         runs, questions = Runs(max_runs), Questions()
         self.service = Service(agent, runs, questions, Registry(runs, questions), Reloader(agent.toolbox, runs, dotenv))
-        self._host = Host(create_app(self.service, access))
+        self._host = Hosting(create_app(self.service, access))
         self.serving = loop.submit(self._host.serve([listener]))
 
     async def stop(self, drain_seconds: float = DRAIN_SECONDS) -> None:

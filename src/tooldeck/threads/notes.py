@@ -200,7 +200,7 @@ _NOTE_DEFAULTS = {known.name: known.default for known in fields(Note)}
 def upgraded_result(stored: Mapping[str, Json], text: object, *, is_error: bool) -> JsonObject:
     """Give a `state` to a result that has none: one of format 1 or 2, or one that tooldeck did not make."""
     failure = stored.get("failure")
-    if is_error and failure is None and isinstance(text, str):  # format 1 has only its words
+    if is_error and failure is None and "tool" in stored and isinstance(text, str):  # format 1 has only its words
         if text.startswith("Interrupted: the user sent a new message"):
             failure = "interrupted"
         elif text.startswith("The user denied this call"):

@@ -73,6 +73,7 @@ async def _with_result_recorded(call: Call, response: Part) -> Part:
 async def _record(call: Call, response: ToolMessage) -> ToolMessage:
     run, began, noted = call.run, call.begin(), note(response)
     facts = Note(
+        state=noted.state,
         server=call.server,
         tool=noted.tool or call.tool_name,
         effect=call.effect if call.tool else None,

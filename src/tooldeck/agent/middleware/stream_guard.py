@@ -16,7 +16,7 @@ from tooldeck.agent.failures import Stopped
 from tooldeck.agent.middleware import reply_faults
 from tooldeck.errors import describe
 from tooldeck.models import causes
-from tooldeck.models.calls import Calls
+from tooldeck.models.calls import StreamedCalls
 from tooldeck.secrets import mask
 from tooldeck.threads import thoughts
 
@@ -31,7 +31,7 @@ class _Stream:
     """Of one model call."""
 
     def __init__(self) -> None:
-        self.calls = Calls()
+        self.calls = StreamedCalls()
         self._size = self._checked = 0
         self._latest: list[str] = []
 

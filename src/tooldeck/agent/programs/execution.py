@@ -15,10 +15,10 @@ from tooldeck.agent.failures import Stopped
 from tooldeck.agent.programs import journal
 from tooldeck.agent.run import Run
 from tooldeck.jsontypes import Json
-from tooldeck.programs import sandbox, values
+from tooldeck.programs import values
 from tooldeck.programs.functions import Functions
 from tooldeck.programs.program import Program
-from tooldeck.programs.sandbox import Ending, Reply, Request
+from tooldeck.programs.sandbox import Ending, Interpreter, Reply, Request
 from tooldeck.text import digest_of
 from tooldeck.threads.messages import note, results_after, with_note
 from tooldeck.threads.notes import Note
@@ -33,23 +33,23 @@ class Execution:
         self.program = program
         self.reply_id: str | None = None  # of the round that it waits at
         self._run = run
-        self._execution = sandbox.Execution(run.resources.sandbox, program, functions)
+        self._interpreter = Interpreter(run.resources.sandbox, program, functions)
         self._round = 0
         self._unsure: list[Request] = []  # those whose outcome is unknown
 
     async def begin(self, rounds: Sequence[BaseMessage]) -> None:
         """Start it, and take it through the rounds that it has had."""
-        execution = self._execution
+        interpreter = self._interpreter
         replies = [position for position, message in enumerate(rounds) if journal.is_round(message)]
-        execution.is_replaying = bool(replies)
-        await self._in_time(execution.start(check=not (self.program.has_template or replies)))
+        interpreter.is_replaying = bool(replies)
+        await self._in_time(interpreter.start(check=not (self.program.has_template or replies)))
         for position in replies:
             noted = note(rounds[position])
             for answers in json.loads(noted.answers or "[]"):
                 self._check(answers["digest"])
-                await self._in_time(execution.go_on([Reply(**answer) for answer in answers["replies"]]))
+                await self._in_time(interpreter.go_on([Reply(**answer) for answer in answers["replies"]]))
             self._check(noted.digest if noted.round == self._round else None)
-            execution.is_replaying = position != replies[-1]
+            interpreter.is_replaying = position != replies[-1]
             # Up to format 2, a program went on after an edit.
             await self.take(results_after(rounds, position), stops_at_edit=position == replies[-1])
 
@@ -59,39 +59,39 @@ class Execution:
         An edited call ends it, since it would go on as if its own arguments had been used.
         """
         replies = []
-        for index, request in enumerate(self._execution.requests):
+        for index, request in enumerate(self._interpreter.requests):
             result = results.get(self._call_id(index))
             edited = note(result).edited if result and stops_at_edit else None
             if edited is not None:
-                self._execution.stop("handed_over", f'Its call of "{request.tool}" was edited. {remark_on(edited)}')
+                self._interpreter.stop("handed_over", f'Its call of "{request.tool}" was edited. {remark_on(edited)}')
                 return
             if result is None or note(result).state == "unknown":
                 self._unsure.append(request)
             replies.append(await _reply_from(result))
         self._round += 1
-        await self._in_time(self._execution.go_on(replies))
+        await self._in_time(self._interpreter.go_on(replies))
 
     async def next(self, ask_all: AskAll) -> AIMessage | Ending:
         """Return its next round or its ending, once the model has answered whatever it asks first."""
-        execution, answers = self._execution, []
-        while execution.requests and execution.requests[0].tool is None:
-            replies = await ask_all(execution.requests)
-            answers.append({"digest": _digest(execution.requests), "replies": [asdict(reply) for reply in replies]})
-            await self._in_time(execution.go_on(replies))
-        again = next((request for request in execution.requests if request in self._unsure), None)
+        interpreter, answers = self._interpreter, []
+        while interpreter.requests and interpreter.requests[0].tool is None:
+            replies = await ask_all(interpreter.requests)
+            answers.append({"digest": _digest(interpreter.requests), "replies": [asdict(reply) for reply in replies]})
+            await self._in_time(interpreter.go_on(replies))
+        again = next((request for request in interpreter.requests if request in self._unsure), None)
         if again:
-            execution.stop("failed", f'It was about to repeat a call of "{again.tool}" whose outcome is unknown.')
-        if execution.ending:
-            return execution.ending
+            interpreter.stop("failed", f'It was about to repeat a call of "{again.tool}" whose outcome is unknown.')
+        if interpreter.ending:
+            return interpreter.ending
         calls = [
             tool_call(id=self._call_id(index), name=str(request.tool), args=request.arguments)
-            for index, request in enumerate(execution.requests)
+            for index, request in enumerate(interpreter.requests)
         ]
         is_template = self.program.has_template
         facts = Note(
             program=self.program.id,
             round=self._round,
-            digest=_digest(execution.requests),  # a person or a middleware may edit the calls themselves
+            digest=_digest(interpreter.requests),  # a person or a middleware may edit the calls themselves
             model="program",  # so that any model is sent these calls under ids that it accepts
             answers=json.dumps(answers, ensure_ascii=False) if answers else None,
             ran_by="program" if is_template else None,
@@ -102,14 +102,14 @@ class Execution:
 
     def close(self) -> None:
         """Give its sandbox back. Any thread may call it."""
-        self._execution.close()
+        self._interpreter.close()
 
     def _call_id(self, index: int) -> str:
         return f"program_{self.program.id}_{self._round}_{index}"
 
     def _check(self, digest: str | None) -> None:
-        if digest != _digest(self._execution.requests):
-            ending = self._execution.ending
+        if digest != _digest(self._interpreter.requests):
+            ending = self._interpreter.ending
             raise diverged(f"It did not make its earlier calls again. {ending.why if ending else ''}")
 
     async def _in_time(self, step: Coroutine[object, object, None]) -> None:

@@ -132,7 +132,7 @@ async def _end_template(run: Run, program: Program, ending: Ending) -> AIMessage
 
 def _was_no_program(run: Run, program: Program, ending: Ending) -> bool:
     """A module or a script may have its template's name. That it ran to its end does not make the task done."""
-    did_nothing = ending.value is None if ending.how == "finished" else "ModuleNotFoundError" in ending.why
+    did_nothing = ending.value is None if ending.how == "finished" else ending.lacks_a_module
     return did_nothing and not run.work and reading.is_ordinary_python(program.source)
 
 

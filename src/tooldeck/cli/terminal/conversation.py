@@ -36,7 +36,7 @@ _TURNS_REPLAYED = 3
 class Conversation:
     """Messages and commands, in one thread at a time."""
 
-    def __init__(self, agent: Agent, front: turns.Pipe | turns.Terminal, thread_id: str | None) -> None:
+    def __init__(self, agent: Agent, front: turns.PipedOutput | turns.Terminal, thread_id: str | None) -> None:
         self._agent, self._front, self._store = agent, front, agent.store.of(front.behalf.user)
         self._store.open()
         self._thread_id = new_id() if thread_id is None else check_id(thread_id)

@@ -25,11 +25,11 @@ class _Asked:
 
 def front_end(
     flags: AgentFlags, behalf: OnBehalf, *, as_json: bool = False, show_text: bool = True
-) -> "Pipe | Terminal":
+) -> "PipedOutput | Terminal":
     """Whichever suits the output. The flags' model is repeated in the commands that resume a paused run."""
     if sys.stdout.isatty() and sys.stderr.isatty():
         return Terminal(as_json, flags.model, behalf, yes=flags.yes, show_text=show_text and not as_json)
-    return Pipe(as_json, flags.model, behalf)
+    return PipedOutput(as_json, flags.model, behalf)
 
 
 def how_to_resume(thread_id: str | None, model: str | None, behalf: OnBehalf) -> list[str]:
@@ -41,7 +41,7 @@ def how_to_resume(thread_id: str | None, model: str | None, behalf: OnBehalf) ->
 
 
 @dataclass
-class Pipe:
+class PipedOutput:
     """Prints only the ending."""
 
     as_json: bool

@@ -30,7 +30,7 @@ class Tool(BaseModel):
     description: str
 
 
-class Template(BaseModel):
+class TemplateInfo(BaseModel):
     name: str
     title: str
     description: str
@@ -67,7 +67,7 @@ async def reload_servers(service: Shared) -> None:
     await service.reloader.reload()
 
 
-@router.get("/templates", response_model=list[Template])
+@router.get("/templates", response_model=list[TemplateInfo])
 async def list_templates(
     service: Shared,
     *,
@@ -95,4 +95,4 @@ async def _inventory(service: Service, *, wait: bool) -> "Inventory":
 
 
 def _described(template: Prompt, problem: str | None) -> JsonObject:
-    return {name: problem if name == "problem" else getattr(template, name) for name in Template.model_fields}
+    return {name: problem if name == "problem" else getattr(template, name) for name in TemplateInfo.model_fields}

@@ -41,25 +41,25 @@ async def _respond(order: bodies.Order, request: Request, service: Service, form
 
 
 @_with_stream("/chat", bodies.ChatResult)
-async def chat(body: bodies.Chat, request: Request, service: Shared) -> Response:
+async def chat(body: bodies.ChatBody, request: Request, service: Shared) -> Response:
     """One turn of a conversation."""
     return await _respond(body, request, service, _WithContent())
 
 
 @_with_stream("/run", bodies.RunResult)
-async def run(body: bodies.Task, request: Request, service: Shared) -> Response:
+async def run(body: bodies.TaskBody, request: Request, service: Shared) -> Response:
     """One task or template."""
     return await _respond(body, request, service, Format())
 
 
 @_with_stream("/resume", bodies.ChatResult)
-async def resume(body: bodies.Decision, request: Request, service: Shared) -> Response:
+async def resume(body: bodies.ResumeBody, request: Request, service: Shared) -> Response:
     """Approve or deny the calls that a paused thread waits on, and go on with its run. Give its credentials again."""
     return await _respond(body, request, service, _WithContent())
 
 
 @router.post("/questions/{question_id}", status_code=204)
-async def answer_question(question_id: str, body: bodies.Answer, service: Shared) -> None:
+async def answer_question(question_id: str, body: bodies.AnswerBody, service: Shared) -> None:
     """Answer a `question` event of a detached run, or of a stream that is still open."""
     run_id, _, own_id = question_id.rpartition(".")
     if re.fullmatch(bodies.RUN_ID, run_id):

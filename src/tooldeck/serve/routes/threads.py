@@ -44,11 +44,11 @@ class Going(BaseModel):
     after: int = Field(description="`turns` hold its events up to this one, so follow it from there.")
 
 
-class Caller(BaseModel):
+class WhoAmI(BaseModel):
     user: str | None
 
 
-class WholeThread(ThreadSummary):
+class ThreadDetails(ThreadSummary):
     pending: list[PendingCall]
     messages: list[Message]
     turns: list[Turn] = Field(description="One for each message of the user's, in their order.")
@@ -57,9 +57,9 @@ class WholeThread(ThreadSummary):
 
 
 @router.get("/whoami")
-async def whoami(service: Shared) -> Caller:
+async def whoami(service: Shared) -> WhoAmI:
     """The user whose threads and runs this request would reach."""
-    return Caller(user=service.requester.user)
+    return WhoAmI(user=service.requester.user)
 
 
 @router.get("/threads", response_model=list[ThreadSummary])
@@ -74,7 +74,7 @@ def list_threads(
     return json_response([_summary(thread, is_running=thread.id in running) for thread in threads])
 
 
-@router.get("/threads/{thread_id:path}", response_model=WholeThread)
+@router.get("/threads/{thread_id:path}", response_model=ThreadDetails)
 async def read_thread(
     thread_id: str,
     service: Shared,

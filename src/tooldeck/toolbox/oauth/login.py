@@ -10,7 +10,6 @@ import httpx
 from mcp.client.auth import OAuthRegistrationError
 from mcp.types import LATEST_PROTOCOL_VERSION
 
-from tooldeck import __version__
 from tooldeck.config.entry import ServerEntry
 from tooldeck.errors import ConfigError, describe
 from tooldeck.net import new_client
@@ -18,6 +17,7 @@ from tooldeck.toolbox import diagnosis
 from tooldeck.toolbox.oauth import grants
 from tooldeck.toolbox.oauth.signing import scope_for
 from tooldeck.toolbox.oauth.store import Login, LoginFile, Machine
+from tooldeck.version import __version__
 
 _WAIT_MINUTES = 10
 _HELLO = {

@@ -20,7 +20,7 @@ class _Sender:
         return self.owner() is listener.owner or (self.thread is not None and self.thread == listener.thread)
 
 
-class Calls:
+class CallsInFlight:
     """Ties what a server sends of its own accord to the calls that may have caused it."""
 
     def __init__(self) -> None:

@@ -8,7 +8,6 @@ from langchain_mcp_adapters.callbacks import CallbackContext, Callbacks
 from mcp import ClientSession, types
 from mcp.shared.context import RequestContext
 
-from tooldeck import __version__
 from tooldeck.config.entry import ServerEntry
 from tooldeck.errors import describe, report_unexpected
 from tooldeck.jsontypes import JsonObject
@@ -16,7 +15,8 @@ from tooldeck.secrets import mask
 from tooldeck.toolbox.hiding import about_hidden, secrets_of
 from tooldeck.toolbox.listener import Answer, Question
 from tooldeck.toolbox.results import to_outcome
-from tooldeck.toolbox.supervision.calls import Calls
+from tooldeck.toolbox.supervision.calls import CallsInFlight
+from tooldeck.version import __version__
 
 Context = RequestContext[ClientSession, object]
 
@@ -28,7 +28,9 @@ log = logging.getLogger("tooldeck.traffic")
 class Requests:
     """The callbacks of one session. `given` are those of the user's own MultiServerMCPClient."""
 
-    def __init__(self, entry: ServerEntry, calls: Calls, given: Callbacks, on_list_changed: Callable[[], None]) -> None:
+    def __init__(
+        self, entry: ServerEntry, calls: CallsInFlight, given: Callbacks, on_list_changed: Callable[[], None]
+    ) -> None:
         self._entry, self._calls, self._on_list_changed = entry, calls, on_list_changed
         self._given = given.to_mcp_format(context=CallbackContext(entry.name))
 

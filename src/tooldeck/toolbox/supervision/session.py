@@ -20,7 +20,7 @@ from tooldeck.toolbox import diagnosis
 from tooldeck.toolbox.diagnosis import HttpRefusal, NotDelivered, Rejected, ServerError
 from tooldeck.toolbox.hiding import secrets_of
 from tooldeck.toolbox.listener import Listener, OnProgress
-from tooldeck.toolbox.supervision.calls import Calls
+from tooldeck.toolbox.supervision.calls import CallsInFlight
 from tooldeck.toolbox.transports.interface import Transport
 from tooldeck.toolbox.transports.stdio import Stdio
 
@@ -47,7 +47,7 @@ class Session:
         self.checkup: asyncio.Task[object] | None = None
         self._transport: Transport | None = None
         self._peer: Peer | None = None
-        self._calls = Calls()
+        self._calls = CallsInFlight()
         self._last_reply_at, self._replied = time.monotonic(), asyncio.Event()
         # When each run may next call a tool that was refused with Retry-After.
         self._not_before: weakref.WeakKeyDictionary[object, dict[str, float]] = weakref.WeakKeyDictionary()
