@@ -5,7 +5,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import pytest
-from support import ROOT
+from support import ROOT, cli_reference
 from support.model import call, error
 from support.servers import lab, lines, write_config
 
@@ -88,6 +88,11 @@ def test_every_setting_is_in_the_example_file_and_in_the_manual():
     read = set(re.findall(r"TOOLDECK_[A-Z_]*[A-Z]\b", "".join(file.read_text(encoding="utf-8") for file in sources)))
     for listing in (".env.example", "docs/configuration.md"):
         assert read - set(re.findall(r"\w+", (ROOT / listing).read_text(encoding="utf-8"))) == set(), listing
+
+
+def test_the_command_reference_is_current():
+    written = cli_reference.PAGE.read_text(encoding="utf-8")
+    assert written == cli_reference.reference(), "Run: python tests/support/cli_reference.py"
 
 
 def test_the_pages_have_examples_of_each_kind():
