@@ -1,8 +1,13 @@
 import contextlib
+import gc
+import os
+import signal
+import sys
 
 import pytest
 from hypothesis import settings
 from support import developers_settings, set_variables
+from support.forking import fork_servers
 from support.model import ScriptedModel
 from support.servers import lab
 
@@ -10,6 +15,40 @@ from tooldeck import Agent, Toolbox
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-fork-server", action="store_true", help="Start every Python process in the ordinary way.")
+
+
+def pytest_configure():
+    # A shell's background job ignores Ctrl-C, and so would the processes that the tests send it to.
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Use more workers than cores, since the tests spend a good part of their time waiting."""
+    return min(6, (os.cpu_count() or 1) + 1)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the collector away from the imported libraries, which would take most of a second to go through."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_starts(pytestconfig):
+    is_wanted = sys.platform == "linux" and not pytestconfig.getoption("--no-fork-server")
+    with fork_servers() if is_wanted else contextlib.nullcontext():
+        yield
 
 
 @pytest.fixture(autouse=True)

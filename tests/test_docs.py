@@ -35,7 +35,7 @@ def python(*args):
 
 def run_example(code, model):
     """What it prints, how each of its runs ends, and the tools' results that reach the model."""
-    printed = python("-P", ROOT / "tests/support/example.py", code)
+    printed = python(ROOT / "tests/support/example.py", code)
     assert model.refusals == []
     messages = [message for request in model.requests for message in request["messages"]]
     return printed, lines("endings.txt"), {message["content"] for message in messages if message["role"] == "tool"}

@@ -74,4 +74,5 @@ def watched(function):
 for owner, names in RUNNERS.items():
     for name in names:
         setattr(owner, name, watched(getattr(owner, name)))
+del sys.path[0]  # an example must not be able to import the modules beside this one
 exec(sys.argv[1], {"__name__": "__main__"})
