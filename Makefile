@@ -1,5 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+# Where PYTHONDONTWRITEBYTECODE is set, each process that a test starts would compile every edited file again.
+COMPILE := $(BIN)/python -m compileall -q src servers
+PYTEST := $(BIN)/pytest --numprocesses auto --dist worksteal
 TASK ?= What is 201 * 419?
 PICK_MODEL := import tooldeck; from tooldeck.models.providers import is_configured; \
 	tooldeck.load_dotenv(); print("" if is_configured() else "--model=local")
@@ -12,7 +15,7 @@ setup: .venv/ready
 	test -d .venv || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
 	$(BIN)/uv pip install --python $(BIN)/python --compile-bytecode --constraint constraints.txt --editable ".[all,dev]"
-	$(BIN)/python -m compileall -q src servers
+	$(COMPILE)
 	touch $@
 
 # Other people's servers, for the tests to drive. Without Node, those tests are skipped.
@@ -23,11 +26,13 @@ demo: setup
 	$(BIN)/tooldeck run "$(TASK)" $$($(BIN)/python -c '$(PICK_MODEL)')
 
 test: setup node_modules
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(COMPILE)
+	$(PYTEST)
 
 # Needs no Postgres, browser or Node.
 test-core: setup
-	$(BIN)/pytest @tests/core.txt
+	$(COMPILE)
+	$(PYTEST) @tests/core.txt
 
 test-live: setup
 	$(BIN)/pytest -m live

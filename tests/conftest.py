@@ -6,9 +6,10 @@ import sys
 
 import pytest
 from hypothesis import settings
-from support import developers_settings, set_variables
+from support import developers_settings, needs, set_variables
 from support.forking import fork_servers
 from support.model import ScriptedModel
+from support.postgres import cluster
 from support.servers import lab
 
 from tooldeck import Agent, Toolbox
@@ -18,10 +19,12 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
+    parser.addoption("--core", action="store_true", help="Skip the tests that need Postgres, a browser or Node.")
     parser.addoption("--no-fork-server", action="store_true", help="Start every Python process in the ordinary way.")
 
 
-def pytest_configure():
+def pytest_configure(config):
+    needs.core_only = config.getoption("--core")
     # A shell's background job ignores Ctrl-C, and so would the processes that the tests send it to.
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -89,8 +92,6 @@ def start_host(monkeypatch):
 
 @pytest.fixture(scope="session")
 def new_database():
-    from support.postgres import cluster  # the core's tests run without the postgres extra
-
     with cluster() as make:
         yield make
 

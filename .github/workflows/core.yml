@@ -37,5 +37,8 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
-      - run: python -m pip install --constraint constraints.txt --editable . pytest pytest-timeout hypothesis langgraph-checkpoint-sqlite
+      # No extras, and only those tools of `dev` that these tests import.
+      - run: >-
+          python -m pip install --constraint constraints.txt --editable .
+          hypothesis langgraph-checkpoint-sqlite pexpect "psycopg[binary]" pyte pytest pytest-timeout
       - run: python -m pytest @tests/core.txt

@@ -26,6 +26,7 @@ AGENT_LIBRARIES = (
     *SERVER_LIBRARIES,
     "chardet",
     "filelock",
+    "httpcore",
     "jsonschema",
     "langchain.agents",
     "langchain_mcp_adapters.client",
@@ -140,7 +141,7 @@ def _libraries_for(request):
         # `tooldeck mcp` reads its own command line from the system, where a forked process has its server's.
         return None if "mcp" in arguments[2:3] else AGENT_LIBRARIES
     script = request["cwd"] / arguments[0]
-    if script.parent in _SCRIPT_FOLDERS and script.suffix == ".py" and script.is_file():
+    if any(map(script.is_relative_to, _SCRIPT_FOLDERS)) and script.suffix == ".py" and script.is_file():
         return SERVER_LIBRARIES if script.stem.endswith("_server") else AGENT_LIBRARIES
     return None
 

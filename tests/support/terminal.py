@@ -8,6 +8,7 @@ import time
 
 import pexpect
 import pyte
+import pytest
 
 COMMAND = [sys.executable, "-m", "tooldeck"]
 
@@ -31,6 +32,8 @@ class Terminal:
     """`text` is what an emulator shows, with what has scrolled away; `raw` is all that was sent to it."""
 
     def __init__(self, *args, rows=40, columns=100, command=COMMAND):
+        if sys.platform == "win32":
+            pytest.skip("Windows has no pseudo-terminals.")
         environment = {**os.environ, "TERM": "xterm-256color", "LANG": "C.UTF-8"}
         for name in ("COLUMNS", "LINES", "NO_COLOR"):
             environment.pop(name, None)

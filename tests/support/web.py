@@ -12,11 +12,9 @@ from pathlib import Path
 
 import httpx
 
+from support.needs import need_extra
 from support.servers import wait_until
 from tooldeck import Agent, loop
-from tooldeck.serve.access import Access
-from tooldeck.serve.hosting import address, listen
-from tooldeck.serve.server import WebServer
 
 API_KEY = "web-key-0123456789"
 
@@ -77,6 +75,11 @@ class Client(httpx.Client):
 @contextlib.contextmanager
 def serving(config, *, api_key=None, issuer=None, max_runs=256, **settings):
     """Yields a Client, whose `server` is the WebServer."""
+    need_extra("web")
+    from tooldeck.serve.access import Access
+    from tooldeck.serve.hosting import address, listen
+    from tooldeck.serve.server import WebServer
+
     with Agent(config, **settings) as agent, listen("127.0.0.1", 0) as listener:
         server = WebServer(agent, listener, access=Access(api_key, issuer), max_runs=max_runs)
         try:
@@ -90,6 +93,7 @@ def serving(config, *, api_key=None, issuer=None, max_runs=256, **settings):
 @contextlib.contextmanager
 def serve_command(*flags, environment=None):
     """Yields a Client, with the `process` and a function `stderr` that gives its output so far."""
+    need_extra("web")
     environment = {**os.environ, **(environment or {})}
     command = [sys.executable, "-m", "tooldeck", "serve", "--port", "0", *map(str, flags)]
     with tempfile.TemporaryDirectory() as folder, Path(folder, "stderr").open("wb") as log:
