@@ -216,6 +216,8 @@ def _policy(fields: Fields, variables: Variables) -> _EntryFields:
         "roots": tuple(_path(root, variables) for root in fields.texts("roots")),
         "sampling": fields.flag("sampling", False),
         "parallel": fields.flag("parallel", False),
+        "is_guarded": fields.flag("guard", True),
+        "protocol": fields.text("protocol"),
     }
 
 

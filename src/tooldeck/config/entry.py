@@ -97,6 +97,8 @@ class ServerEntry:
     roots: tuple[Path, ...] = ()
     sampling: bool = False
     parallel: bool = False  # if so, the calls of one reply need not keep their order
+    is_guarded: bool = True  # if not, its results count as the user's own words
+    protocol: str = ""  # the revision of MCP to speak, if the config names one
 
     session: SessionKind = "shared"
     user_variables: tuple[str, ...] = ()  # the NAME of each ${user.NAME}
