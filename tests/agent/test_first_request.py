@@ -7,6 +7,7 @@ from langgraph.graph import START, StateGraph
 from support.batches import records, workers, write_rows
 from support.command import tooldeck
 from support.model import call, script
+from support.needs import need_extra
 from support.servers import raw, write_config
 
 from tooldeck import Agent, Toolbox
@@ -149,6 +150,7 @@ def test_a_definition_is_given_once_even_with_no_room_to_keep_it(model):
 
 
 def test_code_calls_any_tool_with_no_definition_first(model):
+    need_extra("code")
     model.steps = [[call("run_code", code=f"await {NAMED}(account=3)")]]
     with Agent(servers(annotations={"destructiveHint": False})) as agent:
         result = agent.run("ledger", code=True)
