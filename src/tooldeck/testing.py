@@ -21,7 +21,7 @@ from tooldeck.errors import ScriptError, did_you_mean
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.models.calls import new_id
 from tooldeck.text import count_tokens, shortened
-from tooldeck.threads.messages import start_of_turn
+from tooldeck.threads.messages import note, start_of_turn
 from tooldeck.toolbox.coercion import fit
 from tooldeck.validation import Schema
 
@@ -148,6 +148,8 @@ class ScriptedModel(BaseChatModel):
             tool["function"]["name"]: tool["function"].get("parameters", {}) for tool in tools if "function" in tool
         }
         self.raise_failure()
+        if note(messages[-1]).asks_opinion:  # the guard's question is no step, and gets no opinion
+            return AIMessage("", response_metadata={"finish_reason": "stop"})
         try:
             with self._playing:
                 self._requests.append(_Request(list(messages), list(offered)))

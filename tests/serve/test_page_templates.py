@@ -85,7 +85,7 @@ def test_a_double_click_leaves_the_form_open(page, model):
     page.keyboard.press("Escape")
     page.locator("#pick").click()
     page.locator("dialog .template", has_text="Note").dblclick()
-    expect(page.locator("dialog h2")).to_have_text("Note")
+    expect(page.locator("dialog h2")).to_have_text(["Note"])  # as a list, which waits for the picker to be gone
     page.get_by_role("dialog").get_by_label("Name").fill("Ann")
     button(page, "Run").dblclick()
     expect(page.locator(".reply")).to_have_text(["Hello, Ann"])

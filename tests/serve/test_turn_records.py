@@ -178,7 +178,8 @@ def test_the_states_of_0_1_s_calls_are_told_by_their_words(api):
     passed_over = "Interrupted: the user sent a new message instead of approving this call, so it was not run."
     texts = {"denied": f"{DENIED} Their reason: No", "interrupted": passed_over, "failed": "Interrupted: by a signal"}
     calls = [{"id": state, "name": "lab__erase", "args": {}} for state in texts]
-    results = [("tool", {"content": text, "tool_call_id": state, "status": "error"}) for state, text in texts.items()]
+    failed = {"status": "error", "response_metadata": {"tooldeck": {"server": "lab", "tool": "erase"}}}
+    results = [("tool", {"content": text, "tool_call_id": state, **failed}) for state, text in texts.items()]
     (turn,) = turns_of_rows(api, ("human", {"content": "Go"}), ("ai", {"content": "", "tool_calls": calls}), *results)
     assert [item["state"] for item in turn["items"]] == list(texts)
 

@@ -13,11 +13,13 @@ from tooldeck.agent.long_results import LongResults
 from tooldeck.agent.options import (
     Answers,
     Approve,
+    Check,
     Emit,
     ResumeOptions,
     RunOptions,
     SharedOptions,
     check_names,
+    checks_in,
     code_allowed,
     positive,
     switch,
@@ -70,6 +72,8 @@ class Agent:
         max_total_tokens: int | None = None,
         approve: Approve | None = None,
         elicit: Elicit | None = None,
+        check: Check | None = None,
+        guard: bool = True,
         tools: "Sequence[UserTool]" = (),
         middleware: "Sequence[Middleware]" = (),
         temperature: float | None = None,
@@ -97,6 +101,7 @@ class Agent:
         self._tools, self._middleware = list(tools), list(middleware)
         self._graph: AgentGraph | None = None
         switch("program", program)
+        switch("guard", guard)
         expects_programs = self.templates.has_programs() if program is None else program
         whole_number("max_steps", 0 if max_steps is None else max_steps)
         positive("timeout", timeout)
@@ -118,6 +123,8 @@ class Agent:
             max_total_tokens=whole_number("max_total_tokens", max_total_tokens),
             approve=approve,
             elicit=elicit or self.toolbox.elicit,
+            is_guarded=guard is not False,
+            checks=checks_in(check),
             scope=scope,
             code=code_allowed(code),
             uses_programs=program is not False,
@@ -148,6 +155,8 @@ class Agent:
             history: The conversation so far, for a run that has no thread.
             approve: True, False, or a function that decides each PendingCall. Without it, such a call pauses the run.
             elicit: A function that answers a server's Question. Without it, questions are declined.
+            check: A function that is given the Result before it is final. If it returns text, the model is told that
+                and goes on. The Agent's own check runs too.
             only: Servers' names, or globs over `server__tool`. The run can use no other tool.
             read_only: Use only the tools that are marked as reads.
             max_steps: The most model calls.
@@ -161,7 +170,7 @@ class Agent:
             config: LangChain's config, for callbacks, tags and metadata.
             context: LangGraph's runtime context, for your own tools and middleware. It is never stored.
 
-        `only`, `read_only`, `max_total_tokens` and `code` can only narrow the Agent's own. The rest replace them.
+        `check`, `only`, `read_only`, `max_total_tokens` and `code` only narrow the Agent's own. The rest replace them.
         """
         return loop.run(self.arun(task, **options))
 

@@ -93,9 +93,13 @@ class Budget:
         self._steps = max(0, self._steps - 1)
 
     @contextlib.contextmanager
-    def branch(self) -> Iterator[Self]:
+    def branch(self, *, is_step: bool) -> Iterator[Self]:
         """Yield the budget of one among several questions asked at once. It shares the clock and the meter."""
         own = copy.copy(self)
+        if not is_step:
+            own._steps = 0  # noqa: SLF001 (a copy of this one)
+            yield own
+            return
         self._steps += 1  # counted now, so that the questions cannot all take the last step
         counted = self._steps
         try:

@@ -13,6 +13,7 @@ from tooldeck.toolbox.view import View
 
 SERVER = "tooldeck"
 FIND_TOOLS = "find_tools"  # DashScope refuses a tool named "search"
+READ_SKILL = "read_skill"
 RESOURCE_TOOLS = ("list_resources", "read_resource")
 _FOUND = 5
 

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from tooldeck.agent.output import OutputType
-from tooldeck.agent.result import Event, PendingCall
+from tooldeck.agent.result import Event, PendingCall, Result
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.extras import require_extra
 from tooldeck.media.attached import Files
@@ -21,9 +21,9 @@ if TYPE_CHECKING:
 
 GivenDecision = bool | str | Mapping[str, object] | None  # yes, no, the reason for a no, or a form that has more
 Approve = bool | Callable[[PendingCall], GivenDecision | Awaitable[GivenDecision]]
-Answers = (
-    bool | str | Mapping[str, object]
-)  # for every waiting call, or decisions by call id, or LangChain's `decisions`
+Answers = bool | str | Mapping[str, object]  # one for every waiting call, or by call id, or LangChain's `decisions`
+Finding = str | bool | None  # what is missing, if anything
+Check = Callable[[Result], Finding | Awaitable[Finding]]
 Emit = Callable[[Event], None]
 
 
@@ -45,6 +45,7 @@ class SharedOptions(UserOptions, total=False):
     only: Only | None  # servers' names, or globs over server__tool
     read_only: bool | None
     code: bool | None  # offers run_code, unless the Agent or the template says False
+    check: Check | None  # is given the Result before that is final
     # These replace the Agent's own for this run.
     prompt: str | os.PathLike[str] | None
     max_steps: int | None
@@ -89,6 +90,13 @@ def switch(name: str, value: object) -> None:
     """Raises ConfigError unless it is True, False or None."""
     if not isinstance(value, bool | None):
         raise ConfigError(f"{name} must be True or False.")
+
+
+def checks_in(check: Check | None) -> tuple[Check, ...]:
+    """Return the option `check` as a tuple. Raises ConfigError unless it is a function or None."""
+    if not (check is None or callable(check)):
+        raise ConfigError("check must be a function that takes the Result, and returns None or what is missing.")
+    return () if check is None else (check,)
 
 
 def code_allowed(*choices: bool | None) -> bool | None:

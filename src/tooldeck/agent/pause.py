@@ -9,7 +9,7 @@ from pathlib import Path
 from tooldeck import loop
 from tooldeck.agent import approvals
 from tooldeck.agent.approvals import BadDecision, Decision
-from tooldeck.agent.options import Answers, RunOptions, code_allowed, lowest
+from tooldeck.agent.options import Answers, Check, RunOptions, code_allowed, lowest
 from tooldeck.agent.output import OutputSpec
 from tooldeck.agent.result import PendingCall, Result
 from tooldeck.agent.run import Run
@@ -47,6 +47,8 @@ def pause_of(run: Run, thread_id: str, result: Result) -> StoredPause:
         scope=asdict(settings.scope),
         max_total_tokens=settings.max_total_tokens,
         code=settings.code,
+        must_call=settings.must_call,
+        has_check=bool(settings.checks),
         is_recorded=settings.is_recorded,
         in_program=result.ran_by == "program",
     )
@@ -59,9 +61,16 @@ class Pause:
         self._stored, self._transcript, self._thread_id = stored, transcript, transcript.thread.id
         self._unchanged = f'Nothing was run, and thread "{self._thread_id}" still waits.'
 
-    async def settings(self, given: Settings, options: RunOptions) -> Settings:
-        """Return the settings that the run paused with, but for those that the options name again."""
+    async def settings(self, given: Settings, options: RunOptions, remembered: tuple[Check, ...]) -> Settings:
+        """Return the settings that the run paused with, but for those that the options name again.
+
+        `remembered` are its checks, if it paused in this process. Raises ConfigError if it had one that is missing now.
+        """
         stored = self._stored
+        checks = given.checks if options.get("check") else remembered or given.checks
+        if stored.has_check and not checks:
+            advice = "Resume it from Python, and give check= again."
+            raise ConfigError(f"This run has a check, which could not be stored. {self._unchanged} {advice}")
         needs_schema = given.output is None and stored.schema is not None
         return replace(
             given,
@@ -70,6 +79,8 @@ class Pause:
             timeout=options.get("timeout") or stored.timeout,
             max_total_tokens=lowest(given.max_total_tokens, stored.max_total_tokens),
             code=code_allowed(given.code, stored.code),
+            checks=checks,
+            must_call=tuple(stored.must_call),
             is_recorded=stored.is_recorded,
             output=await loop.in_thread(OutputSpec, stored.schema or {}) if needs_schema else given.output,
             subject=stored.subject,

@@ -1,12 +1,12 @@
 """What an Agent's runs share, and how a caller's options become one run's settings."""
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from tooldeck import loop
 from tooldeck.agent.long_results import LongResults
-from tooldeck.agent.options import RunOptions, check_names
+from tooldeck.agent.options import Check, RunOptions, check_names
 from tooldeck.agent.settings import Filled, Settings
 from tooldeck.errors import ConfigError
 from tooldeck.media.attached import NO_TASK
@@ -17,6 +17,8 @@ from tooldeck.toolbox.toolbox import Toolbox
 
 if TYPE_CHECKING:
     from tooldeck.programs.sandbox import Sandbox
+
+_MOST_PAUSED_CHECKS = 1000
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -31,6 +33,8 @@ class Resources:
     has_middleware: bool  # of the user's
     reviewed_tools: frozenset[str]  # those that LangChain's human-in-the-loop middleware asks a person about
     expects_programs: bool  # if so, a model is needed only by a run that comes to use one
+    # The checks of the latest runs that paused, by user and thread, since no store can hold a function.
+    paused_checks: dict[tuple[str | None, str], tuple[Check, ...]] = field(default_factory=dict)
 
     @functools.cached_property
     def sandbox(self) -> "Sandbox":
@@ -43,6 +47,12 @@ class Resources:
     def has_sandbox(self) -> bool:
         """Whether any run has needed one."""
         return "sandbox" in vars(self)
+
+    def keep_checks(self, thread_id: str, settings: Settings) -> None:
+        """Remember a paused run's checks, for a resume in this process."""
+        self.paused_checks[settings.user, thread_id] = settings.checks
+        while len(self.paused_checks) > _MOST_PAUSED_CHECKS:
+            del self.paused_checks[next(iter(self.paused_checks))]
 
     def templates_for(self, options: RunOptions, template: Template | None = None) -> Library:
         """Return the library as a run with these options sees it. Raises ConfigError."""

@@ -31,6 +31,8 @@ ErrorCode = Literal[
     "endless_reply",
     "filtered",
     "model_failed",
+    "write_failed",
+    "check_failed",
     "diverged",
     "bad_setup",
     "thread_busy",

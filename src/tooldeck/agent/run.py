@@ -14,7 +14,7 @@ from langgraph.config import get_config, get_stream_writer
 from langgraph.types import Interrupt
 
 from tooldeck import loop
-from tooldeck.agent import failures, history
+from tooldeck.agent import failures, history, verdict
 from tooldeck.agent.approvals import Approvals, call_in_interrupt
 from tooldeck.agent.budget import Budget, counters_read_off
 from tooldeck.agent.builtins import Builtins
@@ -151,9 +151,9 @@ class Run:
         self.budget.give_step_back()
 
     @contextlib.contextmanager
-    def aside(self, output: OutputSpec | None) -> Iterator[Self]:
+    def aside(self, output: OutputSpec | None, *, is_step: bool = True) -> Iterator[Self]:
         """Yield a run for one question with no tools. It shares this run's limits and warnings, but no message."""
-        with self.budget.branch() as budget:
+        with self.budget.branch(is_step=is_step) as budget:
             asker = copy.copy(self)
             asker.settings, asker.budget = replace(self.settings, output=output), budget
             asker.transcript = Transcript()
@@ -262,7 +262,12 @@ class Run:
         self.observe(state["messages"])
         if state.get("__interrupt__"):
             return self._with_work(Result(status="paused", pending=self._pending(state["__interrupt__"])))
-        answer = answer_in(state["messages"][-1])
+        result = await self.answered(answer_in(state["messages"][-1]))
+        why = verdict.about_failed_writes(self.work)
+        return result if why is None else replace(result, status="error", error=why, error_code="write_failed")
+
+    async def answered(self, answer: str) -> Result:
+        """Make the Result of a run that has this answer."""
         output = await loop.in_thread(self.settings.output.parse, answer) if self.settings.output else None
         return self._with_work(Result(status="ok", answer=answer, output=output))
 

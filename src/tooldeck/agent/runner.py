@@ -79,7 +79,8 @@ class Runner:
                 pause.require_first()
             if not stored.in_program:
                 await self.settings.model.connect()
-            settings = await pause.settings(self.settings, self.options)
+            remembered = self.graph.resources.paused_checks.get((self.settings.user, thread_id), ())
+            settings = await pause.settings(self.settings, self.options, remembered)
             run = Run(self.graph.resources, settings, transcript, thread_id=thread_id)
             await run.view.insist()
             run.approvals.give(await pause.decide(run.view, answers, reason))
@@ -102,7 +103,7 @@ class Runner:
             if is_begun:
                 run.resume()
                 counters = turn_record.counters_of(transcript, are_limits_new=before is not None)
-                return await self._stored_turn(run, transcript, [], counters)
+                return await self._stored_turn(run, transcript, turn_record.sending_back(transcript), counters)
             retry.inherit(run, before)
             run.add_warnings(turn_record.warnings_left_by(transcript, unless_told=True))
             added = paging.with_whole_texts(run, await task_message(run, task))
@@ -233,5 +234,9 @@ async def _store_in_new_thread(run: Run, result: Result) -> Result:
 
 async def _store_ending(run: Run, transcript: StoredTranscript, result: Result) -> None:
     pause = await loop.in_thread(pause_of, run, transcript.thread.id, result) if result.pending else None
+    if pause and pause.has_check:
+        run.resources.keep_checks(transcript.thread.id, run.settings)
+    else:
+        run.resources.paused_checks.pop((run.settings.user, transcript.thread.id), None)
     turn_record.end(run, transcript, result, pause)
     await transcript.save(run.counters)

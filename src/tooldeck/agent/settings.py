@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 from tooldeck.agent.context_shares import ContextShares
 from tooldeck.agent.options import (
     Approve,
+    Check,
     RunOptions,
+    checks_in,
     code_allowed,
     lowest,
     positive,
@@ -77,6 +79,9 @@ class Settings:
     approve: Approve | None
     elicit: Elicit | None
     max_total_tokens: int | None = None
+    is_guarded: bool = True
+    checks: tuple[Check, ...] = ()  # the Agent's, then the run's
+    must_call: tuple[str, ...] = ()  # its template's
     output: OutputSpec | None = None
     files: tuple[Attached, ...] = ()
     subject: str = ""  # chooses the tools and the prompt's language in place of the task, so that rows share them
@@ -105,6 +110,8 @@ class Settings:
             whole_number("max_total_tokens", given.get("max_total_tokens")),
         )
         changes["code"] = code_allowed(self.code, template.code if template else None, given.get("code"))
+        changes["checks"] = (*self.checks, *checks_in(given.get("check")))
+        changes["must_call"] = template.must_call if template else ()
         changes["is_recorded"] = bool(template and template.is_recorded)
         if "prompt" in given:
             changes["prompt"] = library.system_prompt(given["prompt"])

@@ -38,7 +38,7 @@ class Call:
     tool: BaseTool | None = None
     began: float | None = None
     is_edited: bool = False  # whoever approved it changed its arguments
-    follows_failure_of: str | None = None  # the name of a write ahead of it that was not done
+    undone_ahead: tuple[str, ToolMessage] | None = None  # the name and result of a write ahead that was not done
     outcomes: list[Outcome] = field(default_factory=list)  # its server's, before any middleware saw them
 
     @property

@@ -122,7 +122,7 @@ def _with_its_answer(turn: Turn, *, has_record: bool) -> Turn:
     last = turn.items[-1] if turn.items else None
     if not isinstance(last, TextItem) or last.type != "text":
         return turn
-    if turn.error_code == "no_answer":
+    if turn.error_code in ("no_answer", "check_failed"):
         return replace(turn, items=[*turn.items[:-1], replace(last, cut=False)])
     if turn.output is not None:
         return replace(turn, items=[*turn.items[:-1], as_output(turn.output)])

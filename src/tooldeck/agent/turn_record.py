@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
-from langchain_core.messages import AIMessage, ToolCall, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
 
 from tooldeck.agent import ledger
 from tooldeck.agent.budget import counters_read_off
 from tooldeck.agent.partial_reply import PartialReply
 from tooldeck.agent.result import Result
 from tooldeck.agent.run import Run
-from tooldeck.threads.messages import current_turn, is_task, note, open_calls, with_note
+from tooldeck.threads.messages import current_turn, is_answer, is_task, note, open_calls, with_note
 from tooldeck.threads.notes import Counters, Note, StoredPause
 from tooldeck.threads.transcript import StoredTranscript
 
@@ -77,6 +77,15 @@ def counters_of(transcript: StoredTranscript, *, are_limits_new: bool) -> Counte
         if transcript.record.recorded:
             counters["usage"] = transcript.record.usage
     return {**counters, "steps": 0, "seconds": 0} if are_limits_new else counters
+
+
+def sending_back(transcript: StoredTranscript) -> list[BaseMessage]:
+    """Return the messages that send the model back to a turn whose write failed, when that is taken up again."""
+    record, last = transcript.record, transcript.messages[-1]
+    if record.error_code != "write_failed" or not is_answer(last):
+        return []
+    told = HumanMessage(f"{record.error}\nFinish it now if you can, without repeating what has been done.")
+    return [with_note(last, Note(rejected=True)), with_note(told, Note(correction=True, refusal=True))]
 
 
 def loose_ends(transcript: StoredTranscript) -> list[ToolMessage]:

@@ -69,6 +69,8 @@ class Job:
     def of(cls, entry: Entry, template: Template, batch_id: str, user: str | None = None) -> Self:
         """Make a job of a plan's row."""
         limits = {name: getattr(template, name) for name in _LIMITS if getattr(template, name) not in (None, False)}
+        if template.must_call:
+            limits["must_call"] = template.must_call
         if template.code is not None:
             limits["code"] = template.code
         program = None

@@ -19,6 +19,7 @@ _KEYS = (
     "only",
     "read_only",
     "max_total_tokens",
+    "must_call",
 )
 _SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _TRANSLATED_KEYS = ("title", "description", "questions", "labels", "variables", "text")
@@ -60,6 +61,7 @@ def read_front_matter(text: str, path: Path, first_line: int) -> JsonObject:
         "questions": _texts(as_typed, "questions", path),
         "servers": _names(as_typed, "servers", path),
         "only": _names(as_typed, "only", path) if "only" in as_typed else None,
+        "must_call": _names(as_typed, "must_call", path),
         "read_only": parsed.get("read_only", False),
         "defaults": _defaults(as_typed, parsed, path),
         "output": parsed.get("output"),

@@ -48,6 +48,7 @@ class Template:
     max_total_tokens: int | None = None
     only: tuple[str, ...] | None = None
     read_only: bool = False
+    must_call: tuple[str, ...] = ()  # the task is not done without a successful call of each
     code: bool | None = None
     program: str = ""  # the source in NAME.py, if that is beside NAME.md
     is_recorded: bool = False  # its run keeps whole results, for `tooldeck compile`

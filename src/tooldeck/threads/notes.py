@@ -4,8 +4,9 @@ A `Note` goes with a message, a `TurnRecord` with a task, and the rest in the th
 stored, so that a parent graph's checkpointer can keep them too.
 """
 
+import dataclasses
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Literal, NotRequired, Self, TypedDict
 
 from tooldeck.config.entry import Effect
@@ -129,6 +130,8 @@ class Note:
 
     # On what tooldeck itself says to the model:
     correction: bool = False  # it tells the model what was wrong with a reply
+    refusal: bool = False  # it sends the model back to work, after an answer that was not accepted
+    asks_opinion: bool = False  # it is the guard's request for a second opinion, which is never stored
     filler: bool = False  # it is there only because providers want the user and the model to take turns
 
     # On a reply:
@@ -139,6 +142,7 @@ class Note:
     refused_call: str | None = None  # the host's words, if it refused the model's own call
     written_call: Literal["meant", "perhaps"] | None = None  # its text looks like a tool call
     guessed: Sequence[str] = ()  # the tools that it called wrongly without having seen their definitions
+    held: dict[str, str] | None = None  # by call id, why the guard wants a person to see that call
     replaced_ids: Sequence[str | None] = ()  # the ids that its calls came with, where those were taken
     follows: str | None = None  # a digest of the request, to which Claude ties its thoughts
     thought: str = ""  # what was streamed of its reasoning, if it never ended
@@ -153,6 +157,8 @@ class Note:
     tool: str | None = None  # its server's name for it
     edited: JsonObject | None = None  # the arguments that it ran with, if whoever approved it changed them
     interrupted: bool = False  # the turn ended before any result came, so its text is tooldeck's
+    follows_denial: bool = False  # it was not sent because a write ahead of it was denied
+    fields: Sequence[str] = ()  # for the guard, the short values of its structured content, if its text is not JSON
     seconds: float = 0  # up to format 2, on replies as well
     session: str | None = None  # the id of the session that it went to, by which a restart is noticed
     question_declined: bool = False  # its server asked something meanwhile, while another run was using it
@@ -194,7 +200,7 @@ class Note:
         return {name: value for name, value in vars(self).items() if value != _NOTE_DEFAULTS.get(name, value)}
 
 
-_NOTE_DEFAULTS = {known.name: known.default for known in fields(Note)}
+_NOTE_DEFAULTS = {known.name: known.default for known in dataclasses.fields(Note)}
 
 
 def upgraded_result(stored: Mapping[str, Json], text: object, *, is_error: bool) -> JsonObject:
@@ -232,7 +238,7 @@ class TurnRecord:
     @classmethod
     def from_stored(cls, stored: Mapping[str, Json]) -> Self:
         """Read a record, without any key that it does not know."""
-        return cls(**{known.name: stored[known.name] for known in fields(cls) if known.name in stored})
+        return cls(**{known.name: stored[known.name] for known in dataclasses.fields(cls) if known.name in stored})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -252,6 +258,8 @@ class StoredPause:
     scope: JsonObject = field(default_factory=dict)
     max_total_tokens: int | None = None
     code: bool | None = None
+    must_call: Sequence[str] = ()  # since format 3
+    has_check: bool = False  # of the caller's, which cannot be stored; since format 3
     is_recorded: bool = False
     in_program: bool = False  # a template's program made the calls, so going on may need no model
 
@@ -286,7 +294,9 @@ class Thread:
             setattr(self, name, stored.get(name))
         self.counters = self.counters or stored.get("spent")
         if self.status == "paused":
-            given = {known.name: stored[known.name] for known in fields(StoredPause) if known.name in stored}
+            given = {
+                known.name: stored[known.name] for known in dataclasses.fields(StoredPause) if known.name in stored
+            }
             self.pause = StoredPause(**given)
 
 

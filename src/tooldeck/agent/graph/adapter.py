@@ -1,6 +1,7 @@
 """Presents our whole chain to LangChain as one middleware, since LangChain traces each of its own."""
 
 from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass
 from typing import Annotated, Any, NotRequired
 
 from langchain.agents.middleware import AgentMiddleware, AgentState, ToolCallRequest, TracePolicy, omit_payload
@@ -9,8 +10,10 @@ from langgraph.types import Command
 
 from tooldeck.agent.graph.sync_async import wrap_blocking
 from tooldeck.agent.middleware import chain
+from tooldeck.agent.result import RunError
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import AskModel, Call, ModelRequest, ModelResponse, ToolResponse
+from tooldeck.threads.messages import is_answer
 from tooldeck.threads.notes import Counters
 
 PRIVATE_KEYS = ("tooldeck_spent", "tooldeck_unknown")
@@ -21,6 +24,13 @@ class GraphState(AgentState[Any]):
 
     tooldeck_spent: NotRequired[Annotated[Counters, PrivateStateAttr]]
     tooldeck_unknown: NotRequired[Annotated[list[str], PrivateStateAttr]]  # the ledger's `unknown`
+
+
+@dataclass
+class ResultReading:
+    """Whether a run's caller will read its Result."""
+
+    is_unread: bool = False  # nobody will ask for its Result, so the graph itself must raise if that is not ok
 
 
 class Tooldeck(AgentMiddleware[GraphState, Any]):
@@ -63,6 +73,10 @@ class Tooldeck(AgentMiddleware[GraphState, Any]):
         if run.parent_state:
             request = request.override(state=_with_parents(run, request.state))
         response = await chain.model_step(run, request, handler)
+        if run.state(ResultReading).is_unread and response.result and is_answer(response.result[-1]):
+            result = await run.result({"messages": response.result})
+            if not result.ok:
+                raise RunError(result)
         kept = {"tooldeck_spent": run.counters, "tooldeck_unknown": run.ledger.unknown}
         return ExtendedModelResponse(response, Command(update=kept))
 

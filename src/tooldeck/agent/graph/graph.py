@@ -17,7 +17,7 @@ from langgraph.types import Command, Interrupt
 from tooldeck.agent import approvals
 from tooldeck.agent import langgraph_internals as internals
 from tooldeck.agent.graph import parent, retries
-from tooldeck.agent.graph.adapter import PRIVATE_KEYS, Tooldeck
+from tooldeck.agent.graph.adapter import PRIVATE_KEYS, ResultReading, Tooldeck
 from tooldeck.agent.graph.sync_async import Middleware, UserTool, adopt_middleware, adopt_tool
 from tooldeck.agent.programs import hooks as programs
 from tooldeck.agent.resources import Resources
@@ -64,12 +64,16 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
     def _invocation(
         self, run: Run | None, state: object, config: RunnableConfig | None, options: dict[str, Any]
     ) -> Iterator[tuple[object, RunnableConfig]]:
-        if self.checkpointer or internals.checkpointer_in(ensure_config(config)) is not None:
+        is_kept = self.checkpointer or internals.checkpointer_in(ensure_config(config)) is not None
+        if is_kept:
             # A reply is stored before its calls are sent. Lost in a kill, it would be asked for and carried out again.
             options["durability"] = options.get("durability") or "sync"
         if run is None:
             context = options.get("context") or internals.runtime_in(config).context
             run = _new_run(self.resources, context, None if isinstance(state, Command) else state)
+            # With a checkpointer of its own it is a chat, as under `langgraph dev`, and a person reads the answer.
+            is_chat = is_kept and not internals.enclosing_tasks(config)
+            run.state(ResultReading).is_unread = not is_chat
         elif run.settings.context is not None:
             options["context"] = run.settings.context
         most_steps = programs.recursion_limit(run) or (config or {}).get("recursion_limit")

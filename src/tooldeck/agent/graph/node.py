@@ -32,7 +32,7 @@ Task = str | OfState | None
 _OWN_STEPS: RunnableConfig = {"recursion_limit": 9999}  # the parent's limit is for its nodes; max_steps bounds these
 _OF_THREADS = ("thread_id", "idempotent")
 _FROM_DISK = ("prompt", "files")  # an earlier node may write them
-_CALLABLE_OPTIONS = ("approve", "elicit", "output_type", "context")  # in any other, a function is one of the state
+_CALLABLE_OPTIONS = ("approve", "elicit", "check", "output_type", "context")  # any other function is one of the state
 _JOINS_LISTS = (operator.add, operator.iadd, operator.concat, operator.iconcat)
 
 

@@ -13,7 +13,8 @@ from tooldeck.agent.result import PendingCall
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import AskModel, Call, CallTool, ModelRequest, ModelResponse, ToolResponse
 from tooldeck.jsontypes import JsonObject
-from tooldeck.threads.messages import as_it_ran, note, results_after, with_text_added
+from tooldeck.threads.messages import as_it_ran, note, results_after, with_note, with_text_added
+from tooldeck.threads.notes import Note
 from tooldeck.toolbox.effects import needs_approval
 
 _WAS_UNKNOWN = "An earlier turn made this same call, and its outcome is unknown. Approve it only to send it again."
@@ -35,11 +36,13 @@ async def around_tool(call: Call, send: CallTool) -> ToolResponse:
     assert call.tool
     pending = pending_for(call, call.tool, call.arguments)
     needs_decision = given is not None or must_ask(run, call.tool, pending)
-    if call.follows_failure_of and not _is_for_a_person(call, needs_decision=needs_decision):
-        return call.refused(
-            f'Not run: it was to follow the call of "{call.follows_failure_of}", which was not done. '
+    if call.undone_ahead and not _is_for_a_person(call, needs_decision=needs_decision):
+        name, result = call.undone_ahead
+        refusal = call.refused(
+            f'Not run: it was to follow the call of "{name}", which was not done. '
             "Make it again only if it is still right without that."
         )
+        return with_note(refusal, Note(follows_denial=note(result).state == "denied"))
     if not needs_decision:
         return await send(call)
     try:
@@ -61,7 +64,8 @@ def pending_for(call: Call, tool: BaseTool, arguments: JsonObject) -> PendingCal
     known = tool.metadata or {}
     server, name = known.get("server", ""), known.get("tool", tool.name)
     is_repeat = call.run.ledger.was_unknown_before(fingerprint_of(server, name, arguments))
-    reason = _WAS_UNKNOWN if is_repeat else ""
+    held = (note(call.reply).held or {}).get(call.id) if call.reply else None
+    reason = " ".join(filter(None, [_WAS_UNKNOWN if is_repeat else None, held]))
     return PendingCall(id=call.id, server=server, tool=name, arguments=arguments, reason=reason)
 
 

@@ -110,12 +110,14 @@ async def _wait_for_turn(call: Call, progress: _Progress) -> None:
         if ending != "finished":  # after an answer that was refused, none is kept, since all will be given again
             raise GraphInterrupt
     if ahead and own.effect != "read":
-        call.follows_failure_of = _first_undone(ahead, results | results_of_last_reply(call.run.transcript.messages))
+        call.undone_ahead = _first_undone(ahead, results | results_of_last_reply(call.run.transcript.messages))
 
 
-def _first_undone(ahead: Sequence[_Planned], results: Mapping[str, ToolMessage]) -> str | None:
-    writes = (earlier for earlier in ahead if earlier.effect != "read" and earlier.id in results)
-    return next((write.name for write in writes if note(results[write.id]).state not in ("done", "duplicate")), None)
+def _first_undone(ahead: Sequence[_Planned], results: Mapping[str, ToolMessage]) -> tuple[str, ToolMessage] | None:
+    writes = (
+        (earlier.name, results[earlier.id]) for earlier in ahead if earlier.effect != "read" and earlier.id in results
+    )
+    return next((write for write in writes if note(write[1]).state not in ("done", "duplicate")), None)
 
 
 def _plan(made: ToolCall, call: Call, inventory: Inventory) -> _Planned:

@@ -15,6 +15,7 @@ from tooldeck.agent.middleware import (
     call_ids,
     call_order,
     context_window,
+    guard,
     limits,
     loop_detection,
     model_call,
@@ -25,6 +26,7 @@ from tooldeck.agent.middleware import (
     tool_definitions,
     tool_selection,
     validation,
+    verification,
     vision,
 )
 from tooldeck.agent.programs import hooks as programs
@@ -44,9 +46,10 @@ from tooldeck.agent.steps import (
 Given = TypeVar("Given")
 Got = TypeVar("Got")
 
-# `model_step` puts two more before these: persistence, to store whatever replies and catch whatever fails, and then
-# programs, since a program may reply so that the model is not asked at all.
+# `model_step` puts three more before these: persistence, to store whatever replies and catch whatever fails; the guard,
+# to see the calls of the model and of its code alike; and programs, which may reply so that the model is not asked.
 AROUND_MODEL: tuple[AroundModel, ...] = (
+    verification.around_model,  # only a valid reply can be an answer to check
     validation.around_model,  # it asks again after a bad reply, and each try must pass through all the rest
     call_ids.around_model,  # inside validation, which gives results to some calls by their ids
     limits.around_model,  # each try is a step, but the retries of a provider's failure, further in, are not
@@ -75,15 +78,17 @@ AROUND_TOOL: tuple[AroundTool, ...] = (
     tool_selection.around_tool,  # it finds the tool, which all the rest need
     tool_definitions.around_tool,  # nobody is asked to approve a guess
     repair.around_tool,  # what is compared, shown and written down must be what is sent
-    programs.around_tool,  # it refuses a repeat of a program's write before anyone is asked
-    recording.around_tool,  # it notes the result as a program would get it
+    verification.around_tool,  # it refuses a repeat before anyone is asked
+    programs.around_tool,  # like the next two, it notes something of a result while that is whole
+    guard.around_tool,
+    recording.around_tool,
     at_most_once.before_approval,  # nobody is asked about a call that may have run
     approval.around_tool,  # it may change the arguments
     at_most_once.before_sending,  # so the call is written down only now, as it will be sent
     server_events.around_tool,  # it listens for just as long as the call is out
 )
 # A program's question has no tools. Its calls are neither cut nor the model's repeats.
-_NOT_FOR_QUESTIONS = (tool_selection.around_model, run_code.around_model)
+_NOT_FOR_QUESTIONS = (verification.around_model, tool_selection.around_model, run_code.around_model)
 _NOT_FOR_PROGRAMS_CALLS = (loop_detection.around_tool, context_window.around_tool)
 _AROUND_QUESTION = tuple(piece for piece in AROUND_MODEL if piece not in _NOT_FOR_QUESTIONS)
 _AROUND_PROGRAMS_CALL = tuple(piece for piece in AROUND_TOOL if piece not in _NOT_FOR_PROGRAMS_CALLS)
@@ -96,7 +101,9 @@ async def model_step(run: Run, request: ModelRequest, handler: AskModel) -> Mode
         return _through(_AROUND_QUESTION, asker, handler)(question)
 
     program: AroundModel = functools.partial(programs.around_model, ask_as=ask_as)
-    return await _through([persistence.around_model, program, *AROUND_MODEL], run, handler)(request)
+    ask_aside = _through([model_call.around_model, repair.around_model], run, handler)
+    guarded: AroundModel = functools.partial(guard.around_model, ask_aside=ask_aside)
+    return await _through([persistence.around_model, guarded, program, *AROUND_MODEL], run, handler)(request)
 
 
 async def tool_step(first: Call, handler: Callable[[ToolCallRequest], Awaitable[ToolResponse]]) -> ToolResponse:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from langchain_core.messages import BaseMessage, ToolMessage
 
 from tooldeck import loop
-from tooldeck.agent.ledger import writes_in
 from tooldeck.agent.programs import compaction, journal
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import (
@@ -54,10 +53,7 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel, *, ask_as
 
 
 async def around_tool(call: Call, send: CallTool) -> ToolResponse:
-    """Note what a program gets of a result. After a hand-over, neither the model nor its code repeats a write."""
-    earlier = _same_by_the_program(call)
-    if earlier is not None:
-        return call.refused(f"Not run: the program had made this same call. Its result was:\n{earlier}", "duplicate")
+    """Note what a program gets of a result."""
     result = await send(call)
     if not (call.program or call.run.settings.code) or not isinstance(result, ToolMessage) or result.status == "error":
         return result
@@ -107,17 +103,3 @@ def _with_value(call: Call, result: ToolMessage) -> ToolMessage:
         return result
     # As text, since a checkpointer cannot store every number.
     return result if value == plain else with_note(result, Note(value=json.dumps(value)))
-
-
-def _same_by_the_program(call: Call) -> str | None:
-    """Return the result of the same call, if a program made it before handing over and it may have had an effect."""
-    reply, tool = call.reply, call.tool
-    if tool is None or call.effect == "read" or (reply and note(reply).ran_by):  # it has not handed over
-        return None
-    program_id = journal.handed_over_in(call.run.work)
-    if program_id is None:
-        return None
-    for write in writes_in(journal.rounds_of(program_id, call.run.work)):
-        if write.fingerprint == call.fingerprint:
-            return str(write.result.text)
-    return None

@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.tools import BaseTool
 
 from tooldeck import loop
-from tooldeck.agent import history, paging
+from tooldeck.agent import checks, history, paging
 from tooldeck.agent.programs import asking, compaction, journal
 from tooldeck.agent.programs.execution import Execution, Running, diverged
 from tooldeck.agent.result import Event
@@ -38,10 +38,11 @@ async def take_step(run: Run, request: ModelRequest, ask_as: AskAs) -> tuple[AIM
         if isinstance(step, AIMessage):
             return step, has_ended
         run.state(Running).clear()
-        run.credit("agent")
         has_ended = True
         if program.has_template:
-            return await _end_template(run, program, step), True
+            answer = await _end_template(run, program, step)
+            run.credit("program" if answer else "agent")
+            return answer, True
         await _end_code(run, program, step)
 
 
@@ -121,9 +122,13 @@ async def _end_template(run: Run, program: Program, ending: Ending) -> AIMessage
     if ending.how == "finished":
         try:
             answer = await loop.in_thread(spec.from_value, ending.value) if spec else _answer(run, program, ending)
-            return with_note(AIMessage(answer), Note(program=program.id, ran_by="program"))
         except ValueError as error:
             why = f"Its value does not fit the output schema: {error}"
+        else:
+            refusal = await checks.refusal_of(run, answer)
+            if refusal is None:
+                return with_note(AIMessage(answer), Note(program=program.id, ran_by="program"))
+            why = f"Its answer was refused by the task's check: {refusal}"
     why = why or "It gave no reason."
     run.warn(f"The program {program.name}.py handed over to the agent: {why}")
     run.transcript.merge([journal.hand_over(program.id, why)])

@@ -1,0 +1,98 @@
+"""Decides, with no model, whether a task that has an answer was done: by its writes, and by the caller's checks."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
+
+from tooldeck.agent.ledger import fingerprint_of
+from tooldeck.jsontypes import values_in
+from tooldeck.text import shortened
+from tooldeck.threads.messages import calls_with_results, note, results_after
+from tooldeck.threads.notes import CallState
+from tooldeck.toolbox.effects import effect_by_name
+
+Made = tuple[ToolCall, ToolMessage]
+
+_FATES: dict[CallState | None, str] = {
+    "failed": "failed",
+    "unsent": "was not sent",
+    "unknown": "has an unknown outcome",
+}
+_MOST_NAMED = 3
+_LONGEST_CAUSE = 200
+
+
+def about_failed_writes(work: Sequence[BaseMessage]) -> str | None:
+    """Describe the writes that were neither done nor made up for, or return None if there are none."""
+    failed = _failed_writes(work)
+    if not failed:
+        return None
+    named = [_in_words(made) for made in failed[:_MOST_NAMED]]
+    others = f", and so on for {len(failed) - _MOST_NAMED} more" if len(failed) > _MOST_NAMED else ""
+    return f"The task may not be done, whatever the answer says: a call of {'; '.join(named)}{others}."
+
+
+def uncalled(patterns: Sequence[str], work: Sequence[BaseMessage], state: CallState = "done") -> list[str]:
+    """Return those of `must_call`'s patterns that no call in that state matches."""
+    made = [(call, result) for call, result in calls_with_results(work) if result and note(result).state == state]
+    names = {(note(result).server, _name_of((call, result))) for call, result in made}
+    return [pattern for pattern in patterns if not any(matches(pattern, *name) for name in names)]
+
+
+def matches(pattern: str, server: str, tool: str) -> bool:
+    """Return whether a name or a glob means this tool, as `tool` or as `server__tool`."""
+    return any(fnmatchcase(name, pattern) for name in (tool, f"{server}__{tool}"))
+
+
+def _failed_writes(work: Sequence[BaseMessage]) -> list[Made]:
+    """Return the failed writes that no later call has made up for."""
+    failed: list[list[Made]] = []  # for each reply that had any
+    done_last: dict[str, int] = {}  # for each distinct call, how many replies had failed writes when it was last done
+    for position, reply in enumerate(work):
+        if not isinstance(reply, AIMessage):
+            continue
+        results = results_after(work, position).values()
+        ended = [(call, result) for call, result in calls_with_results([reply, *results]) if result]
+        for done in ended if failed else ():
+            noted = note(done[1])
+            if noted.state == "done" and noted.effect != "read":
+                done_last[_identity_of(done)] = len(failed)
+                if noted.program is None:  # a program does not correct itself, so only the very same call counts
+                    for writes in failed:
+                        _make_up_for(writes, done)
+        if writes := list(filter(_is_failed_write, ended)):
+            failed.append(writes)
+    numbered = ((number, made) for number, writes in enumerate(failed) for made in writes)
+    return [made for number, made in numbered if done_last.get(_identity_of(made), 0) <= number]
+
+
+def _make_up_for(failed: list[Made], done: Made) -> None:
+    """Remove, from one reply's failed writes, the one that is most like a call that was done, if any is like it."""
+    alike = [made for made in failed if _name_of(made) == _name_of(done) or _share_of_values(made, done) > 0.5]
+    if alike:
+        failed.remove(max(alike, key=lambda made: _share_of_values(made, done)))
+
+
+def _in_words(made: Made) -> str:
+    cause = shortened(" ".join(made[1].text.split()), _LONGEST_CAUSE)
+    return f'"{_name_of(made)}" {_FATES[note(made[1]).state]} ({cause})'
+
+
+def _identity_of(made: Made) -> str:
+    return fingerprint_of(note(made[1]).server, _name_of(made), made[0]["args"])
+
+
+def _is_failed_write(made: Made) -> bool:
+    noted = note(made[1])
+    effect = noted.effect or effect_by_name(made[0]["name"])
+    return effect in ("write", "destructive") and noted.state in _FATES and not noted.follows_denial
+
+
+def _share_of_values(one: Made, other: Made) -> float:
+    ours, theirs = (set(values_in(call["args"])) for call, _ in (one, other))
+    return len(ours & theirs) / max(len(ours), len(theirs), 1)
+
+
+def _name_of(made: Made) -> str:
+    return note(made[1]).tool or made[0]["name"]
