@@ -34,7 +34,7 @@ class Model(ScriptedModel):
             )
 
 
-def play(agent, model, task, steps):
+def play(agent, model, task, steps, must_succeed=False):
     """Return the calls that waited, each with its position among the task's calls, and how many opinions were asked."""
     model.steps, model.opinions, waited = [*steps, "Done."], 0, []
     result = agent.run(task)
@@ -42,5 +42,6 @@ def play(agent, model, task, steps):
         waited += [(len(result.tool_calls), call) for call in result.pending]
         result = agent.resume(result.thread_id)
     assert result.answer == "Done." and len(result.tool_calls) == sum(map(len, steps)), (task, result)
+    assert not (must_succeed and any(call.is_error for call in result.tool_calls)), (task, result)
     model.has_destructive_call = any(call.effect == "destructive" for call in result.tool_calls)
     return waited, model.opinions

@@ -52,7 +52,7 @@ class _Texts:
         if not (words and self._words.issuperset(words)):  # which spares most searches
             return None
         phrase = _phrase(words)
-        return next((source for text, source in reversed(self._texts) if phrase in text), None)
+        return next((source for text, source in self._texts if phrase in text), None)  # later ones may echo it
 
 
 class Evidence:
