@@ -35,6 +35,7 @@ from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.lifetime import closed
 from tooldeck.models.choice import ModelChoice
 from tooldeck.prompts.library import Library
+from tooldeck.prompts.skills import SkillFolders, Skills
 from tooldeck.prompts.template import Template
 from tooldeck.threads.store import Store
 from tooldeck.toolbox.listener import Elicit
@@ -67,6 +68,7 @@ class Agent:
         model: "str | BaseChatModel | None" = None,
         fallback_model: "str | BaseChatModel | None" = None,
         prompt: str | os.PathLike[str] | None = None,
+        skills: SkillFolders | None = None,
         max_steps: int = 25,
         timeout: float | None = None,
         max_total_tokens: int | None = None,
@@ -118,6 +120,7 @@ class Agent:
             context_tokens=positive("context_tokens", context_tokens, "TOOLDECK_CONTEXT_TOKENS"),
             tool_tokens=positive("tool_tokens", tool_tokens, "TOOLDECK_TOOL_TOKENS"),
             prompt=self.templates.system_prompt(prompt),
+            skills=Skills.find(skills, self.templates.project),
             max_steps=max_steps,
             timeout=timeout,
             max_total_tokens=whole_number("max_total_tokens", max_total_tokens),

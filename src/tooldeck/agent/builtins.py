@@ -8,7 +8,9 @@ from langchain_core.tools import BaseTool
 
 from tooldeck import loop
 from tooldeck.agent.long_results import LongResults
+from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import Json, JsonObject
+from tooldeck.prompts.skills import Skills
 from tooldeck.toolbox.view import View
 
 SERVER = "tooldeck"
@@ -34,8 +36,8 @@ class _Builtin(BaseTool):
 class Builtins:
     """One run's, by name. They see only what it may."""
 
-    def __init__(self, view: View, long_results: LongResults) -> None:
-        self._view, self._long_results = view, long_results
+    def __init__(self, view: View, long_results: LongResults, skills: Skills) -> None:
+        self._view, self._long_results, self._skills = view, long_results, skills
         tools = [
             make_tool(
                 self.find_tools,
@@ -59,6 +61,9 @@ class Builtins:
                 required={"server": "string", "uri": "string"},
             ),
         ]
+        if skills.by_name:
+            about = "Read a skill's instructions, or with `file` one of its files, by its path in the skill."
+            tools.append(make_tool(self.read_skill, about, required={"name": "string"}, optional={"file": "string"}))
         self.by_name = {tool.name: tool for tool in tools}
 
     async def find_tools(self, query: str) -> TextAndArtifact:
@@ -71,6 +76,12 @@ class Builtins:
     async def read_result(self, id: str, offset: int = 0, search: str = "") -> TextAndArtifact:
         """A page of a long result, or the matches in it."""
         return await loop.in_thread(self._long_results.read, id, int(offset), str(search)), None
+
+    async def read_skill(self, /, name: str = "", file: str = "", **others: Json) -> TextAndArtifact:
+        """Return a skill's text. Python's error for another argument would quote it, and the guard trusts this tool."""
+        if others:
+            raise ConfigError(f'{READ_SKILL} takes only "name" and "file".')
+        return await loop.in_thread(self._skills.read, str(name), str(file)), None
 
     async def list_resources(self, server: str = "") -> TextAndArtifact:
         """One JSON object a line."""

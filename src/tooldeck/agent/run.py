@@ -83,7 +83,7 @@ class Run:
     @functools.cached_property
     def builtins(self) -> Builtins:
         """The agent's own tools."""
-        return Builtins(self.view, self.resources.long_results)
+        return Builtins(self.view, self.resources.long_results, self.settings.skills)
 
     @property
     def work(self) -> Sequence[BaseMessage]:

@@ -22,6 +22,7 @@ from tooldeck.errors import ConfigError
 from tooldeck.media.attached import Attached, read_files
 from tooldeck.models.choice import ModelChoice
 from tooldeck.prompts.library import Library
+from tooldeck.prompts.skills import Skills
 from tooldeck.prompts.template import Template
 from tooldeck.threads.notes import FilledTemplate
 from tooldeck.threads.store import check_user
@@ -88,6 +89,7 @@ class Settings:
     servers: tuple[str, ...] = ()  # their tools are offered first when not all fit
     rate_limiter: "BaseRateLimiter | None" = None
     scope: Scope = field(default_factory=Scope)
+    skills: Skills = field(default_factory=Skills)
     code: bool | None = None
     uses_programs: bool = True
     program: "Program | None" = None  # its template's

@@ -23,7 +23,7 @@ Save = Annotated[bool, typer.Option("--yes", "-y", help="Save a program that pas
 Replace = Annotated[bool, typer.Option("--replace", help="Replace a program that was written or edited by hand.")]
 
 
-@with_agent_flags(without=["max_steps", "only", "read_only", "code", "program", "yes"])
+@with_agent_flags(without=["skills", "max_steps", "only", "read_only", "code", "program", "yes"])
 def compile_template(
     *,
     template: TemplateArgument,
@@ -67,7 +67,7 @@ def compile_template(
     for line in recordings.about_left_out():
         tell(line)
 
-    with contextlib.closing(replace(flags, prompt=system_prompt).make_agent({"mcpServers": {}})) as agent:
+    with contextlib.closing(replace(flags, prompt=system_prompt, skills=[]).make_agent({"mcpServers": {}})) as agent:
         rules = "" if system_prompt == library.default_system_prompt() else system_prompt
         brief = loop.run(compiler.brief_for(recordings, inventory, agent, rules, options.names_in(reads or [])))
         drafting = Drafting(agent, recordings, brief)

@@ -95,6 +95,9 @@ class AgentFlags:
     model: Model = None
     fallback_model: Annotated[str | None, _option(help="The model to use when that one fails.")] = None
     prompt: Annotated[str | None, _option(help="The system prompt: a name in prompts/, a file or text.")] = None
+    skills: Annotated[
+        list[str] | None, _option(metavar="FOLDER", help="A skill, or a folder of skills. Default: skills/.")
+    ] = None
     max_steps: Annotated[int | None, _option(help="The most model calls for a task. Default: 25.", min=1)] = None
     timeout: Annotated[float | None, _option(help="The most seconds for a task.")] = None
     max_total_tokens: Annotated[int | None, _option(help="Stop a task that has used so many tokens.", min=1)] = None

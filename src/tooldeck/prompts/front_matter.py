@@ -1,4 +1,4 @@
-"""The YAML at the top of a template."""
+"""The YAML at the top of a template or a skill."""
 
 import re
 from pathlib import Path
@@ -8,6 +8,7 @@ from tooldeck.jsontypes import JsonObject
 
 LANGUAGE = re.compile(r"[a-z]{2,3}(?:[-_][a-z0-9]{2,8})*", re.ASCII | re.IGNORECASE)
 
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$\n?", re.DOTALL | re.MULTILINE)
 _MAX_FRONT_MATTER = 32 * 1024
 _KEYS = (
     "description",
@@ -25,8 +26,18 @@ _SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False,
 _TRANSLATED_KEYS = ("title", "description", "questions", "labels", "variables", "text")
 
 
-def read_front_matter(text: str, path: Path, first_line: int) -> JsonObject:
-    """As the fields of a Template. Raises ConfigError."""
+def split_front_matter(text: str, path: Path) -> tuple[str | None, int, str]:
+    """Return a file's front matter or None, the number of its first line, and the body. Raises ConfigError."""
+    found = _FRONT_MATTER.match(text)
+    if found:
+        return found[1], text[: found.start(1)].count("\n") + 1, text[found.end() :].strip()
+    if re.match(r"\s*---[ \t]*\n\w+:", text):
+        raise ConfigError(f"{path}: the front matter is never closed. End it with a line of ---.")
+    return None, 0, text.strip()
+
+
+def load_front_matter(text: str, path: Path, first_line: int) -> tuple[JsonObject, JsonObject]:
+    """Return its keys twice: with every value as the text that was typed, and with YAML's types. Raises ConfigError."""
     import yaml  # slow to load, and most tasks have no front matter
 
     text = re.sub(r"(?m)^[ \t]+", lambda indent: indent[0].expandtabs(4), text.replace("\u00a0", " "))
@@ -48,6 +59,12 @@ def read_front_matter(text: str, path: Path, first_line: int) -> JsonObject:
         raise ConfigError(f"{path}, line {line}: {problem}. Put text that has : ? or {{ in quotes.") from None
     if not isinstance(as_typed, dict):
         raise ConfigError(f"{path}: front matter is lines of `key: value`, with a plain colon and a space.")
+    return as_typed, parsed
+
+
+def read_front_matter(text: str, path: Path, first_line: int) -> JsonObject:
+    """Return it as the fields of a Template. Raises ConfigError."""
+    as_typed, parsed = load_front_matter(text, path, first_line)
     for key in as_typed.keys() - _KEYS:
         hint = did_you_mean(key, _KEYS, cutoff=0.8)
         if hint:
@@ -68,11 +85,16 @@ def read_front_matter(text: str, path: Path, first_line: int) -> JsonObject:
         "kind": "system" if as_typed.get("kind") == "system" else "task",
         "max_total_tokens": _token_limit(as_typed, path),
         # Other programs use these keys too, so a shape that is not ours is passed over.
-        "code": _SWITCHES.get(str(as_typed.get("code")).lower()),
+        "code": is_on(as_typed.get("code")),
         "title": as_typed["title"].strip() if isinstance(as_typed.get("title"), str) else "",
         "labels": as_typed["labels"] if _maps_to_texts(as_typed.get("labels")) else {},
         "translations": _translations(as_typed, path) if isinstance(as_typed.get("translations"), dict) else {},
     }
+
+
+def is_on(as_typed: object) -> bool | None:
+    """Return what a switch says, or None if it is not one."""
+    return _SWITCHES.get(str(as_typed).lower())
 
 
 def language_tag(language: str) -> str:

@@ -31,7 +31,8 @@ class Library:
     def __init__(self, view: View) -> None:
         self._view = view
         workspace = view.config.workspace
-        self._folders = [(Path.cwd() if workspace == bundled() else workspace) / "prompts", bundled() / "prompts"]
+        self.project = Path.cwd() if workspace == bundled() else workspace  # the folder that has prompts/
+        self._folders = [self.project / "prompts", bundled() / "prompts"]
         self.problems: dict[str, str] = {}  # by name, for the files that the last listing could not read
 
     def local(self, name: str | os.PathLike[str]) -> Template | None:

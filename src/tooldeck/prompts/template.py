@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Self, TypeGuard
 
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.jsontypes import JsonObject
-from tooldeck.prompts.front_matter import language_tag, read_front_matter
+from tooldeck.prompts.front_matter import language_tag, read_front_matter, split_front_matter
 from tooldeck.prompts.messages import message
 from tooldeck.search import phrasing
 from tooldeck.text import encodable, read_text
@@ -25,7 +25,6 @@ log = logging.getLogger("tooldeck")
 
 MAX_BYTES = 256 * 1024
 MAX_TASK_CHARACTERS = 2_000_000
-_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$\n?", re.DOTALL | re.MULTILINE)
 _FIELD = re.compile(r"\{(\{[^{}\n\"]{1,80}\})\}|\{([^{}\n\"]{1,80})\}")
 # Other text in braces, such as JSON or code, is left as it is unless a value has that very name.
 _NAME = re.compile(r"[^\W\d]\w*(?:[ -]\w+)*")
@@ -61,15 +60,10 @@ class Template:
     @classmethod
     def read(cls, path: Path) -> Self:
         """From a file. Raises ConfigError."""
-        text = read_text(path, max_bytes=MAX_BYTES)
-        found = _FRONT_MATTER.match(text)
-        if not found and re.match(r"\s*---[ \t]*\n\w+:", text):
-            raise ConfigError(f"{path}: the front matter is never closed. End it with a line of ---.")
-        body = text[found.end() if found else 0 :].strip()
+        written, first_line, body = split_front_matter(read_text(path, max_bytes=MAX_BYTES), path)
         if not body:
             raise ConfigError(f"{path} has no text. Write the prompt after the front matter.")
-        first_line = text[: found.start(1)].count("\n") + 1 if found else 0
-        matter = read_front_matter(found[1], path, first_line) if found else {}
+        matter = {} if written is None else read_front_matter(written, path, first_line)
         template = cls(body, path.stem, **matter, program=_read_program(path))
         for language in template.translations:
             _check_translation(template, language, path)

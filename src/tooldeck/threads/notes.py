@@ -259,6 +259,7 @@ class StoredPause:
     max_total_tokens: int | None = None
     code: bool | None = None
     must_call: Sequence[str] = ()  # since format 3
+    skills: Sequence[str] = ()  # the path of each SKILL.md; since format 3
     has_check: bool = False  # of the caller's, which cannot be stored; since format 3
     is_recorded: bool = False
     in_program: bool = False  # a template's program made the calls, so going on may need no model

@@ -23,6 +23,7 @@ from tooldeck.agent.middleware import (
     reasoning,
     repair,
     server_events,
+    skills,
     tool_definitions,
     tool_selection,
     validation,
@@ -54,7 +55,8 @@ AROUND_MODEL: tuple[AroundModel, ...] = (
     call_ids.around_model,  # inside validation, which gives results to some calls by their ids
     limits.around_model,  # each try is a step, but the retries of a provider's failure, further in, are not
     loop_detection.around_model,  # before any work is spent on the request
-    tool_selection.around_model,  # it sets the tools and the system prompt, which the next three read or add to
+    tool_selection.around_model,  # it sets the tools and the system prompt, which the next four read or add to
+    skills.around_model,  # it adds a tool, and a list to the system prompt
     run_code.around_model,  # it describes the tools that were selected
     at_most_once.around_model,  # it adds to the system prompt
     tool_definitions.around_model,  # it must see the tools exactly as the model does
@@ -88,7 +90,12 @@ AROUND_TOOL: tuple[AroundTool, ...] = (
     server_events.around_tool,  # it listens for just as long as the call is out
 )
 # A program's question has no tools. Its calls are neither cut nor the model's repeats.
-_NOT_FOR_QUESTIONS = (verification.around_model, tool_selection.around_model, run_code.around_model)
+_NOT_FOR_QUESTIONS = (
+    verification.around_model,
+    tool_selection.around_model,
+    skills.around_model,
+    run_code.around_model,
+)
 _NOT_FOR_PROGRAMS_CALLS = (loop_detection.around_tool, context_window.around_tool)
 _AROUND_QUESTION = tuple(piece for piece in AROUND_MODEL if piece not in _NOT_FOR_QUESTIONS)
 _AROUND_PROGRAMS_CALL = tuple(piece for piece in AROUND_TOOL if piece not in _NOT_FOR_PROGRAMS_CALLS)
