@@ -97,3 +97,7 @@ def busy(*args, **keys):
 
 def shop(**keys):
     return {"command": "python", "args": [str(HERE / "shop_server.py")], **keys}
+
+
+def crm(**keys):
+    return {"command": "python", "args": [str(HERE / "crm_server.py")], **keys}

@@ -30,6 +30,8 @@ from tooldeck.agent.resources import Resources
 from tooldeck.agent.result import Event, Result
 from tooldeck.agent.settings import Settings
 from tooldeck.agent.threads import Threads
+from tooldeck.config.arguments import Arguments, fixed_by_caller
+from tooldeck.config.callers import Caller
 from tooldeck.config.servers import ConfigSource
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.lifetime import closed
@@ -39,6 +41,7 @@ from tooldeck.prompts.skills import SkillFolders, Skills
 from tooldeck.prompts.template import Template
 from tooldeck.threads.store import Store
 from tooldeck.toolbox.listener import Elicit
+from tooldeck.toolbox.meta import meta_in
 from tooldeck.toolbox.scope import Only, Scope, pattern_for, patterns_in
 from tooldeck.toolbox.toolbox import Toolbox
 from tooldeck.toolbox.view import View
@@ -88,6 +91,8 @@ class Agent:
         tool_tokens: int | None = None,
         only: Only | None = None,
         read_only: bool = False,
+        arguments: Arguments | None = None,
+        meta: Mapping[str, object] | None = None,
         code: bool | None = None,
         program: bool | None = None,
         defer_model_check: bool = False,
@@ -129,6 +134,8 @@ class Agent:
             is_guarded=guard is not False,
             checks=checks_in(check),
             scope=scope,
+            arguments=fixed_by_caller(arguments),
+            meta=meta_in(meta),
             code=code_allowed(code),
             uses_programs=program is not False,
         )
@@ -162,6 +169,8 @@ class Agent:
                 and goes on. The Agent's own check runs too.
             only: Servers' names, or globs over `server__tool`. The run can use no other tool.
             read_only: Use only the tools that are marked as reads.
+            arguments: Values that the model neither sees nor sets, such as `{"crm__*": {"tenant_id": "t1"}}`.
+            meta: Keys to send as each tool call's `_meta`.
             max_steps: The most model calls.
             timeout: The most seconds at work. Waiting for a person does not count.
             max_total_tokens: The most tokens, input and output together.
@@ -173,7 +182,8 @@ class Agent:
             config: LangChain's config, for callbacks, tags and metadata.
             context: LangGraph's runtime context, for your own tools and middleware. It is never stored.
 
-        `check`, `only`, `read_only`, `max_total_tokens` and `code` only narrow the Agent's own. The rest replace them.
+        `check`, `only`, `read_only`, `max_total_tokens` and `code` only narrow the Agent's own. `arguments` and
+        `meta` add to them. The rest replace them.
         """
         return loop.run(self.arun(task, **options))
 
@@ -363,11 +373,15 @@ class Agent:
 
     async def get_ready(self, settings: Settings | None = None) -> None:
         """Internal: raise ConfigError for what would fail every run. Given a run's settings, start its servers."""
-        view = self.toolbox.view((settings or self.settings).scope)
+        chosen = settings or self.settings
+        view = self.toolbox.view(chosen.scope, Caller(is_just_looking=True, arguments=chosen.arguments))
         if settings and self._graph is None:
             await view.launch()  # while LangChain is imported
         await self._load(needs_model=settings.program is None if settings else not self.resources.expects_programs)
         await view.insist()
+        # The tools of a server that serves each caller apart are known only to the run, which checks again.
+        if settings and settings.arguments and not any(entry.is_personal for entry in view.entries.values()):
+            await view.inventory()
 
     async def get_ready_for_rows(self, template: Template, options: RunOptions) -> None:
         """Internal: raise ConfigError once for what would fail every row of a batch."""

@@ -19,6 +19,7 @@ from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.text import digest_of
 from tooldeck.threads.notes import WaitingCall
 from tooldeck.toolbox.coercion import fit
+from tooldeck.toolbox.fixed import fixed_of
 from tooldeck.toolbox.tool import McpTool
 
 DENIED = "The user denied this call, so it was not run."
@@ -79,7 +80,7 @@ class Decision:
         if self.arguments == call.arguments:
             return None
         fitted = _checked(self.arguments, call, tool)
-        return None if fitted == call.arguments else fitted
+        return None if fitted == fixed_of(tool).others_in(call.arguments) else fitted
 
 
 class Approvals:
@@ -149,7 +150,7 @@ async def ask(approve: Approve, call: PendingCall) -> Decision:
     """Get a callback's decision. It gets a copy, and changing the arguments there is an edit. Raises BadDecision."""
     if not callable(approve):
         return Decision.parse(approve)
-    shown = replace(call, arguments=copy.deepcopy(call.arguments))
+    shown = copy.deepcopy(call)
     decision = Decision.parse(await loop.ask(approve, shown))
     return decision if shown == call or decision.is_edit else replace(decision, is_edit=True, arguments=shown.arguments)
 
@@ -180,9 +181,12 @@ def _checked(arguments: object, call: PendingCall, tool: BaseTool) -> JsonObject
         data = json.loads(json.dumps(arguments, allow_nan=False))
     except (TypeError, ValueError, RecursionError) as error:
         raise BadDecision(f"{refusal}: they must be JSON data. {error}.") from None
+    for name, value in call.fixed.items():
+        if data.get(name, value) != value:
+            raise BadDecision(f'An edit cannot change "{name}", which is fixed. Leave it as it is, or deny the call.')
     offered = convert_to_openai_tool(tool)["function"]["parameters"]
-    schema = tool.input_schema_as_given if isinstance(tool, McpTool) else offered
-    fitted: JsonObject = fit(data, schema)
+    schema = tool.input_schema_left if isinstance(tool, McpTool) else offered
+    fitted: JsonObject = fit(fixed_of(tool).others_in(data), schema)
     problems = [*_unknown_names(fitted, call, offered), *_problems_in(fitted, schema)]
     if problems:
         raise BadDecision(f"{refusal}: {' '.join(problems[:_MOST_PROBLEMS])}")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 from tooldeck.agent.output import OutputType
 from tooldeck.agent.result import Event, PendingCall, Result
+from tooldeck.config.arguments import Arguments
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.extras import require_extra
 from tooldeck.media.attached import Files
@@ -46,6 +47,9 @@ class SharedOptions(UserOptions, total=False):
     read_only: bool | None
     code: bool | None  # offers run_code, unless the Agent or the template says False
     check: Check | None  # is given the Result before that is final
+    # These add to the Agent's own.
+    arguments: Arguments | None  # by pattern, as in `only`: values that the model neither sees nor sets
+    meta: Mapping[str, object] | None  # sent as each tool call's _meta
     # These replace the Agent's own for this run.
     prompt: str | os.PathLike[str] | None
     max_steps: int | None

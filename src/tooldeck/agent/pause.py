@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from tooldeck import loop
-from tooldeck.agent import approvals
+from tooldeck.agent import approvals, fixed_arguments
 from tooldeck.agent.approvals import BadDecision, Decision
 from tooldeck.agent.options import Answers, Check, RunOptions, code_allowed, lowest
 from tooldeck.agent.output import OutputSpec
@@ -20,6 +20,7 @@ from tooldeck.errors import ConfigError
 from tooldeck.threads.messages import start_of_turn
 from tooldeck.threads.notes import StoredPause
 from tooldeck.threads.transcript import StoredTranscript
+from tooldeck.toolbox.meta import meta_in
 from tooldeck.toolbox.names import alias
 from tooldeck.toolbox.view import View
 
@@ -47,6 +48,8 @@ def pause_of(run: Run, thread_id: str, result: Result) -> StoredPause:
         scope=asdict(settings.scope),
         max_total_tokens=settings.max_total_tokens,
         skills=settings.skills.paths,
+        arguments=fixed_arguments.to_stored(settings.arguments),
+        meta=settings.meta,
         code=settings.code,
         must_call=settings.must_call,
         has_check=bool(settings.checks),
@@ -72,6 +75,10 @@ class Pause:
         if stored.has_check and not checks:
             advice = "Resume it from Python, and give check= again."
             raise ConfigError(f"This run has a check, which could not be stored. {self._unchanged} {advice}")
+        try:
+            arguments = fixed_arguments.resumed(stored.arguments, given.arguments)
+        except ConfigError as error:
+            raise ConfigError(f"{error} {self._unchanged}") from None
         needs_schema = given.output is None and stored.schema is not None
         return replace(
             given,
@@ -81,6 +88,8 @@ class Pause:
             max_total_tokens=lowest(given.max_total_tokens, stored.max_total_tokens),
             code=code_allowed(given.code, stored.code),
             skills=await loop.in_thread(given.skills.resumed, stored.skills),
+            arguments=arguments,
+            meta=given.meta | stored.meta | meta_in(options.get("meta")),
             checks=checks,
             must_call=tuple(stored.must_call),
             is_recorded=stored.is_recorded,
@@ -133,6 +142,8 @@ class Pause:
 
     async def _check_edit(self, view: View, call: PendingCall, decision: Decision) -> None:
         tool = (await view.inventory()).tools[alias(call.server, call.tool)]
+        if why := fixed_arguments.why_changed(call.tool, call.fixed, tool.fixed.shown):
+            raise ConfigError(f"{why} {self._unchanged}")
         try:
             await loop.in_thread(decision.edit_of, call, tool)
         except BadDecision as error:
@@ -187,5 +198,6 @@ def _fingerprint(entry: ServerEntry, thread_id: str) -> str:
     parts = [entry.url, entry.headers] if entry.url else local
     if entry.server:
         parts = [lasting_name(entry.server)]
-    text = json.dumps([parts, [str(root) for root in entry.roots]], sort_keys=True)
+    fixed = [[argument.pattern, argument.name, argument.value] for argument in entry.arguments]
+    text = json.dumps([parts, [str(root) for root in entry.roots], *fixed], sort_keys=True)
     return hashlib.pbkdf2_hmac("sha256", text.encode(), thread_id.encode(), 10_000, 3).hex()

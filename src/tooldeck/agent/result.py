@@ -51,10 +51,13 @@ class PendingCall:
     tool: str
     arguments: JsonObject
     reason: str = ""  # what whoever decides should know. Blanket approval does not cover a call that has one.
+    fixed: JsonObject = field(default_factory=dict)  # those of its arguments that the caller or the config fixed
 
     def to_dict(self) -> WaitingCall:
         """Return it as plain JSON data."""
         call: WaitingCall = {"id": self.id, "server": self.server, "tool": self.tool, "arguments": self.arguments}
+        if self.fixed:
+            call["fixed"] = self.fixed
         return {**call, "reason": self.reason} if self.reason else call
 
 

@@ -10,7 +10,7 @@ from langchain_core.messages import BaseMessage, convert_to_messages
 from langchain_core.runnables.config import var_child_runnable_config
 
 from tooldeck import loop
-from tooldeck.agent import paging, turn_record
+from tooldeck.agent import fixed_arguments, paging, turn_record
 from tooldeck.agent.graph.graph import AgentGraph
 from tooldeck.agent.graph.retries import Retry
 from tooldeck.agent.handle import RunHandle
@@ -96,8 +96,10 @@ class Runner:
         async def take_turn(transcript: StoredTranscript) -> Result:
             settings, thread = self.settings, transcript.thread
             is_begun = self._has_begun(transcript, task, before)
-            if is_begun and thread.pause:  # however it is taken up, it stays within the scope that it paused with
-                settings = replace(settings, scope=settings.scope.within(thread.pause.scope))
+            if is_begun and thread.pause:  # however it is taken up, it keeps its scope and its fixed arguments
+                arguments = fixed_arguments.resumed(thread.pause.arguments, settings.arguments)
+                settings = replace(settings, scope=settings.scope.within(thread.pause.scope), arguments=arguments)
+                settings = replace(settings, meta=thread.pause.meta | settings.meta)
             run = Run(self.graph.resources, settings, transcript, thread_id=thread_id)
             retry.remember(run, identity)
             if is_begun:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
+from typing import TYPE_CHECKING, Any, Self
 
 from tooldeck.agent.context_shares import ContextShares
 from tooldeck.agent.options import (
@@ -17,8 +17,10 @@ from tooldeck.agent.options import (
     whole_number,
 )
 from tooldeck.agent.output import OutputSpec
+from tooldeck.config.arguments import FixedArgument, SecretValue, fixed_by_caller
 from tooldeck.config.callers import Caller
 from tooldeck.errors import ConfigError
+from tooldeck.jsontypes import JsonObject
 from tooldeck.media.attached import Attached, read_files
 from tooldeck.models.choice import ModelChoice
 from tooldeck.prompts.library import Library
@@ -27,6 +29,7 @@ from tooldeck.prompts.template import Template
 from tooldeck.threads.notes import FilledTemplate
 from tooldeck.threads.store import check_user
 from tooldeck.toolbox.listener import Elicit
+from tooldeck.toolbox.meta import meta_in
 from tooldeck.toolbox.scope import Scope
 
 if TYPE_CHECKING:
@@ -36,13 +39,6 @@ if TYPE_CHECKING:
 
 _TAKEN_AS_GIVEN = ("max_steps", "timeout", "approve", "elicit", "rate_limiter", "context")
 _LONGEST_IN_TITLE = 40  # characters of one value
-
-
-@runtime_checkable
-class _Secret(Protocol):
-    """Pydantic's SecretStr."""
-
-    def get_secret_value(self) -> object: ...
 
 
 @dataclass(frozen=True)
@@ -96,6 +92,8 @@ class Settings:
     is_recorded: bool = False
     filled: Filled | None = None
     can_keep_summary: bool = True  # if not, every run would pay for the same summary again
+    arguments: tuple[FixedArgument, ...] = ()  # the Agent's, then the run's
+    meta: JsonObject = field(default_factory=dict)
     user: str | None = None
     credentials: Mapping[str, str] = field(default_factory=dict, repr=False)
     context: object = field(default=None, repr=False)
@@ -113,6 +111,7 @@ class Settings:
         )
         changes["code"] = code_allowed(self.code, template.code if template else None, given.get("code"))
         changes["checks"] = (*self.checks, *checks_in(given.get("check")))
+        changes["meta"] = self.meta | meta_in(given.get("meta"))
         changes["must_call"] = template.must_call if template else ()
         changes["is_recorded"] = bool(template and template.is_recorded)
         if "prompt" in given:
@@ -147,6 +146,7 @@ class Settings:
         return replace(
             self,
             scope=scope.narrowed(template.only, template.read_only) if template else scope,
+            arguments=(*self.arguments, *fixed_by_caller(options.get("arguments"))),
             user=user or self.user,
             credentials=self.credentials if credentials is None else _copy_of_credentials(credentials),
         )
@@ -158,7 +158,7 @@ class Settings:
 
     def caller(self, thread: str | None = None) -> Caller:
         """Whom the run is for."""
-        return Caller(self.user, self.credentials, thread)
+        return Caller(self.user, self.credentials, thread, arguments=self.arguments)
 
 
 def _copy_of_credentials(credentials: object) -> dict[str, str]:
@@ -167,7 +167,7 @@ def _copy_of_credentials(credentials: object) -> dict[str, str]:
         raise ConfigError(example)
     copy = {}
     for name, given in credentials.items():
-        value = given.get_secret_value() if isinstance(given, _Secret) else given
+        value = given.get_secret_value() if isinstance(given, SecretValue) else given
         if not (isinstance(name, str) and isinstance(value, str | None)):
             raise ConfigError(example)
         copy[name] = value or ""

@@ -21,6 +21,7 @@ from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.threads.messages import last_reply, note, with_note
 from tooldeck.threads.notes import CallState, Note
 from tooldeck.toolbox.effects import effect_of, needs_approval
+from tooldeck.toolbox.fixed import fixed_of
 from tooldeck.toolbox.listener import Delivery
 from tooldeck.toolbox.results import Outcome
 
@@ -92,7 +93,7 @@ class Call:
     @property
     def fingerprint(self) -> str:
         """What it has in common with any call that it would repeat."""
-        return fingerprint_of(self.server, self.tool_name, self.arguments)
+        return fingerprint_of(self.server, self.tool_name, fixed_of(self.tool).shown_with(self.arguments))
 
     @property
     def program(self) -> str | None:

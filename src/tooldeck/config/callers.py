@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from urllib.parse import quote
 
+from tooldeck.config.arguments import FixedArgument, with_texts
 from tooldeck.config.entry import ServerEntry
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.text import encodable
@@ -22,6 +23,7 @@ class Caller:
     credentials: Mapping[str, str] = field(default_factory=dict, repr=False)
     thread: str | None = None
     is_just_looking: bool = False  # if so, the servers that need a user or credentials are left out quietly
+    arguments: tuple[FixedArgument, ...] = ()  # those that it fixes, beside the entries' own
 
 
 def user_variables_in(texts: Iterable[str]) -> tuple[str, ...]:
@@ -50,6 +52,7 @@ def _filled(entry: ServerEntry, caller: Caller) -> ServerEntry:
         headers={name: _header(text, values) for name, text in entry.headers.items()},
         args=tuple(_argument(text, values) for text in entry.args),
         env={name: _setting(text, values) for name, text in entry.env.items()},
+        arguments=tuple(_fixed(fixed, values) for fixed in entry.arguments),
         user=caller.user,
         thread=thread,
         credentials=tuple(value for name, value in values.items() if name != _ID),
@@ -102,6 +105,16 @@ def _setting(text: str, values: Mapping[str, str]) -> str:
     if has_id_in_path and re.search(r"[/\\]", values[_ID]):
         raise _unfit(_ID, "has a slash, and so could name another's folder")
     return _fill(text, values)
+
+
+def _fixed(fixed: FixedArgument, values: Mapping[str, str]) -> FixedArgument:
+    """Return a fixed argument with the user's values in it. Of those, only the id is shown."""
+    return replace(
+        fixed,
+        value=with_texts(fixed.value, lambda text: _setting(text, values)),
+        shown=with_texts(fixed.shown, lambda text: text.replace("${user.id}", values.get(_ID, ""))),
+        secrets=tuple(_fill(secret, values) for secret in fixed.secrets),
+    )
 
 
 def _fill(text: str, values: Mapping[str, str]) -> str:

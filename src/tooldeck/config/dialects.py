@@ -12,12 +12,14 @@ from urllib.parse import urlsplit
 
 from tooldeck import secrets
 from tooldeck.config import restrictions
+from tooldeck.config.arguments import fixed_by_entry
 from tooldeck.config.callers import user_variables_in
 from tooldeck.config.dotenv import read_dotenv
 from tooldeck.config.entry import ServerEntry, ServerObject, SessionKind, TransportName, ends_in_sse
 from tooldeck.config.fields import Fields
 from tooldeck.config.variables import UnsetVariable, Variables
 from tooldeck.errors import ConfigError
+from tooldeck.jsontypes import values_in
 
 _EntryFields = dict[str, Any]  # some of a ServerEntry's, by name
 
@@ -59,6 +61,7 @@ def parse_entry(name: str, raw: object, variables: Variables) -> ServerEntry:
         reach = _process if entry.transport == "stdio" else _remote
         way = _in_process(server, fields) if server else reach(fields, variables)
         entry = replace(entry, **way, **_policy(fields, variables), connection=_objects(fields))
+        entry = replace(entry, arguments=fixed_by_entry(name, fields.get("arguments"), variables.expand))
         return replace(entry, **_sessions(entry, fields))
     except ConfigError as error:
         return replace(entry, problem=str(error), is_dormant=entry.is_optional and isinstance(error, UnsetVariable))
@@ -226,10 +229,11 @@ def _sessions(entry: ServerEntry, fields: Fields) -> _EntryFields:
     if kind not in get_args(SessionKind):
         raise ConfigError('"session" must be "shared", "user" or "thread".')
     if user_variables_in([entry.command, str(entry.cwd), *map(str, entry.roots), *entry.oauth.values()]):
-        raise ConfigError('${user.NAME} is filled only in "url", "headers", "args" and "env". Move it there.')
+        raise ConfigError('${user.NAME} is filled only in "url", "headers", "args", "env" and "arguments". Move it.')
+    settings = [entry.url, *entry.headers.values(), *entry.args, *entry.env.values()]
     return {
         "session": kind,
-        "user_variables": user_variables_in([entry.url, *entry.headers.values(), *entry.args, *entry.env.values()]),
+        "user_variables": user_variables_in([*settings, *values_in([fixed.value for fixed in entry.arguments])]),
         "max_sessions": math.ceil(fields.number("maxSessions") or ServerEntry.max_sessions),
         "idle_timeout": fields.number("idleTimeout") or ServerEntry.idle_timeout,
     }

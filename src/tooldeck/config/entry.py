@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Protocol, Self, runtime_checkable
 from urllib.parse import urlsplit
 
+from tooldeck.config.arguments import FixedArgument
+
 TransportName = Literal["stdio", "sse", "streamable_http", "in_process"]
 Approval = Literal["allow", "ask", "never"]
 Effect = Literal["read", "write", "destructive", "unknown"]
@@ -94,6 +96,7 @@ class ServerEntry:
     startup_timeout: float = 30
     tool_timeout: float = 120
     restrictions: Restrictions = Restrictions()
+    arguments: tuple[FixedArgument, ...] = ()  # of its tools
     roots: tuple[Path, ...] = ()
     sampling: bool = False
     parallel: bool = False  # if so, the calls of one reply need not keep their order

@@ -33,7 +33,7 @@ _SYNONYMS = {
 }
 _OTHERS = """command args cwd envFile env_vars env_http_headers bearer_token_env_var headersHelper oauth name disabled
 required optional timeout approval effects trust disabledAutoApproveTools roots sampling parallel session
-maxSessions idleTimeout guard protocol"""
+maxSessions idleTimeout guard protocol arguments"""
 _KNOWN = {*_SYNONYMS, *(name for names in _SYNONYMS.values() for name in names), *_OTHERS.split()}
 # Other clients' keys that look like misspellings of ours.
 _FOREIGN = {

@@ -34,7 +34,7 @@ class McpFunctionTool(FunctionTool):
 
     def __init__(self, tool: McpTool, view: View, approve: Approve | None) -> None:
         self._tool, self._view, self._approve = tool, view, approve
-        self._arguments = Arguments(tool.name, tool.input_schema_as_given, tool.args_schema)
+        self._arguments = Arguments(tool.name, tool.input_schema_left, tool.args_schema)
         spec = tool.openai_spec["function"]
 
         def text(*values: Json, **named: Json) -> str:
@@ -80,7 +80,8 @@ class McpFunctionTool(FunctionTool):
                 f'as_tools, or set "approval": {{"{tool}": "allow"}} on the server "{server}".'
             )
             return Outcome(refusal, is_error=True)
-        call = PendingCall(id=uuid.uuid4().hex, server=server, tool=tool, arguments=arguments)
+        shown, fixed = current.fixed.shown_with(arguments), current.fixed.shown
+        call = PendingCall(id=uuid.uuid4().hex, server=server, tool=tool, arguments=shown, fixed=fixed)
         return await self._decided(current, call, self._approve)
 
     async def _decided(self, tool: McpTool, call: PendingCall, approve: Approve) -> Outcome:

@@ -91,7 +91,7 @@ class Skills:
     def find(cls, given: SkillFolders | None, project: Path) -> Self:
         """Read the skills in the given folders, or else in the project's skills/. Blocks. Raises ConfigError."""
         if given is None:
-            return cls()._with(_main_files_in(project / "skills"))
+            return cls._at(_main_files_in(project / "skills"))
         folders = [given] if isinstance(given, str | os.PathLike) else given
         if not (isinstance(folders, Sequence) and all(isinstance(folder, str | os.PathLike) for folder in folders)):
             raise ConfigError('skills must list folders, such as ["skills"].')
@@ -102,7 +102,7 @@ class Skills:
                 advice = f"Name a folder that has a {_MAIN_FILE}, or a folder of such folders."
                 raise ConfigError(f'There is no skill in "{os.fspath(folder)}". {advice}')
             paths += found
-        return cls()._with(paths)
+        return cls._at(paths)
 
     @property
     def paths(self) -> list[str]:
@@ -111,7 +111,7 @@ class Skills:
 
     def resumed(self, stored: Sequence[str]) -> Self:
         """Return these skills, and those that a paused run had under other names. Blocks."""
-        earlier = type(self)()._with(Path(path) for path in stored if path not in self.paths)
+        earlier = self._at(Path(path) for path in stored if path not in self.paths)
         return type(self)(earlier.by_name | self.by_name, (*self.warnings, *earlier.warnings))
 
     def listing(self, tokens: int) -> str:
@@ -130,8 +130,9 @@ class Skills:
             )
         return self.by_name[name].read(file)
 
-    def _with(self, paths: Iterable[Path]) -> Self:
-        by_name, warnings = dict(self.by_name), list(self.warnings)
+    @classmethod
+    def _at(cls, paths: Iterable[Path]) -> Self:
+        by_name, warnings = dict[str, Skill](), list[str]()
         for path in dict.fromkeys(paths):
             try:
                 skill = Skill.at(path)
@@ -139,7 +140,7 @@ class Skills:
                     raise ConfigError(f'{path} has the same "name" as {by_name[skill.name].path}. Rename one.')
             except ConfigError as error:
                 warnings.append(f"A skill was left out: {error}")
-        return type(self)(by_name, tuple(warnings))
+        return cls(by_name, tuple(warnings))
 
 
 def _main_files_in(folder: Path) -> list[Path]:

@@ -74,6 +74,16 @@ class WaitingCall(TypedDict):
     tool: str
     arguments: JsonObject
     reason: NotRequired[str]  # why a person must see it
+    fixed: NotRequired[JsonObject]  # those of its arguments that are fixed, as they were shown; since format 3
+
+
+class StoredArgument(TypedDict):
+    """An argument that a paused run's caller fixed; since format 3."""
+
+    pattern: str
+    name: str
+    shown: Json  # its value, with any secret hidden
+    is_hidden: bool  # if so, a resume must give it again
 
 
 class Summary(TypedDict):
@@ -260,6 +270,8 @@ class StoredPause:
     code: bool | None = None
     must_call: Sequence[str] = ()  # since format 3
     skills: Sequence[str] = ()  # the path of each SKILL.md; since format 3
+    arguments: Sequence[StoredArgument] = ()  # since format 3
+    meta: JsonObject = field(default_factory=dict)  # since format 3
     has_check: bool = False  # of the caller's, which cannot be stored; since format 3
     is_recorded: bool = False
     in_program: bool = False  # a template's program made the calls, so going on may need no model

@@ -12,6 +12,7 @@ from tooldeck.jsontypes import JsonObject
 from tooldeck.lifetime import Resource
 from tooldeck.toolbox.diagnosis import NotDelivered, Rejected, ServerError
 from tooldeck.toolbox.listener import Elicit, Listener, current_listener
+from tooldeck.toolbox.meta import with_meta
 from tooldeck.toolbox.supervision.fleet import Fleet
 from tooldeck.toolbox.supervision.server import CLOSED, CheckCatalogue
 
@@ -68,12 +69,13 @@ class Dispatcher:
         fleet = self.fleet()
         if not listener.delivery.begin(params):
             raise ServerError("it has not answered this call.")
+        whole = with_meta(params, listener.meta)  # a repeat is known by its params alone, whatever its span
 
         async def send() -> JsonObject:
             if not (headers and entry.url):
-                return await fleet.server_for(entry).request("tools/call", params, listener, check)
+                return await fleet.server_for(entry).request("tools/call", whole, listener, check)
             async with fleet.place_for(entry):
-                return await fleet.server_for(entry).request_with(headers, "tools/call", params, listener)
+                return await fleet.server_for(entry).request_with(headers, "tools/call", whole, listener)
 
         try:
             result = await loop.call(send())

@@ -5,7 +5,7 @@ The user's own word decides, else the server's annotations, else the words of th
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from tooldeck.config.entry import STATED_EFFECTS, Approval, Effect
 from tooldeck.errors import ConfigError
@@ -25,6 +25,7 @@ class Assessment:
     is_marked: bool = False  # by the user or the server, and not guessed
     sql_parameters: sql.Parameters | None = None  # if it has any, the effect of a call depends on them
     approval: Approval | None = None  # as the user gave it; with none, a destructive call asks
+    fixed: JsonObject = field(default_factory=dict, repr=False, hash=False)  # the arguments that every call has
 
     @property
     def is_marked_read(self) -> bool:
@@ -40,7 +41,7 @@ class Assessment:
         """Return what a call with these arguments does, or without them what the tool as a whole does."""
         if self.sql_parameters is None or not isinstance(arguments, Mapping):
             return self.effect
-        return self.sql_parameters.effect_of(arguments) or self.effect
+        return self.sql_parameters.effect_of({**arguments, **self.fixed}) or self.effect
 
     def approval_of(self, arguments: JsonObject | None = None) -> Approval:
         """Return whether a call with these arguments runs, asks or is forbidden."""

@@ -106,6 +106,7 @@ class Listener:
     on_outcome: Callable[[Outcome], None] | None = None  # hears a tool's result before it is made a message
     on_declined: Callable[[str], None] | None = None  # hears why a question that may have been its own was not asked
     thread: object = None  # equal for the runs of one conversation
+    meta: JsonObject = field(default_factory=dict)  # the caller's own keys for the call's `_meta`
     delivery: Delivery = field(default_factory=Delivery)
 
 

@@ -1,9 +1,15 @@
 """What one server offers at one moment, as LangChain tools. It never changes, so any thread may read it."""
 
+import copy
+from collections.abc import Sequence
+from typing import Self
+
+from tooldeck.config.arguments import FixedArgument
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
 from tooldeck.toolbox import policy
 from tooldeck.toolbox.dispatcher import Dispatcher
+from tooldeck.toolbox.fixed import mistakes_in
 from tooldeck.toolbox.hiding import about_hidden
 from tooldeck.toolbox.schemas import MAX_CHARACTERS, SchemaTooLarge
 from tooldeck.toolbox.supervision.server import Server
@@ -22,14 +28,25 @@ class Offer:
         self.left_out: list[str] = []  # why some tools are missing
         self.forbidden: list[str] = []  # the tools that the config keeps out
         self.cautions: list[str] = []  # of restrictions that do not hold
+        self.mistake: str | None = None  # in the entry's "arguments"
         if self.catalogue:
             if self.catalogue.hides_a_secret:
                 self.left_out.append(about_hidden(f'the descriptions or defaults of "{self.entry.name}"'))
             self.cautions += policy.idle_restrictions(self.entry, self.catalogue.tools)
-            for definition in self.catalogue.tools:
+            self.mistake = next(mistakes_in(self.entry.arguments, {self.entry.name: self.catalogue.tools}), None)
+            if self.mistake:  # the model would choose what the config meant to fix
+                self.left_out.append(f'The tools of server "{self.entry.name}" were left out. {self.mistake}')
+            for definition in () if self.mistake else self.catalogue.tools:
                 self._add(dispatcher, definition)
         self.tokens = {tool.name: tool.tokens for tool in self.tools}
-        self._by_own_name = {tool.own_name: tool for tool in reversed(self.tools)}
+        self._positions = {tool.own_name: position for position, tool in reversed(list(enumerate(self.tools)))}
+
+    def with_fixed(self, arguments: Sequence[FixedArgument]) -> Self:
+        """Return a copy for a caller who fixes these arguments. Blocks."""
+        own = copy.copy(self)
+        own.tools = [tool.with_fixed(arguments) for tool in self.tools]
+        own.tokens = {tool.name: tool.tokens for tool in own.tools}
+        return own
 
     @property
     def notes(self) -> list[str]:
@@ -44,8 +61,8 @@ class Offer:
 
     def find(self, own_name: str) -> McpTool:
         """Return a tool that was offered before, by its server's name for it. Raises ConfigError if it is not now."""
-        if own_name in self._by_own_name:
-            return self._by_own_name[own_name]
+        if own_name in self._positions:
+            return self.tools[self._positions[own_name]]
         name = f"{self.entry.name}__{own_name}"
         why = "it has changed, and the config now forbids it" if name in self.forbidden else "it is no longer offered"
         raise ConfigError(f'Not run: "{name}": {why}. Use the tools offered, or say so.')

@@ -15,13 +15,13 @@ from tooldeck.toolbox.effects import Assessment, assess
 def assessment_for(entry: ServerEntry, definition: JsonObject) -> Assessment:
     """Return what a server's tool does, with the approval that the config gives it."""
     limits, tool = entry.restrictions, definition["name"]
-    stated = next((rule.effect for rule in limits.effects if _matches(rule.glob, entry.name, tool)), None)
+    stated = next((rule.effect for rule in limits.effects if matches(rule.glob, entry.name, tool)), None)
     assessment = assess(definition, stated)
-    is_listed = all(any(_matches(glob, entry.name, tool) for glob in globs) for globs in limits.allow_lists)
-    is_excluded = any(_matches(glob, entry.name, tool) for glob in limits.excluded)
+    is_listed = all(any(matches(glob, entry.name, tool) for glob in globs) for globs in limits.allow_lists)
+    is_excluded = any(matches(glob, entry.name, tool) for glob in limits.excluded)
     if not is_listed or is_excluded or (limits.read_only and not assessment.is_marked_read):
         return replace(assessment, approval="never")
-    approvals = [rule.approval for rule in limits.approval if _matches(rule.glob, entry.name, tool)][:1]
+    approvals = [rule.approval for rule in limits.approval if matches(rule.glob, entry.name, tool)][:1]
     for rules in limits.client_rules:
         first = next((rule for rule in rules if _matches_in_full(rule.glob, entry.name, tool)), None)
         if first and first.approval != "allow":  # rules from outside the entry only ever narrow
@@ -41,7 +41,7 @@ def idle_restrictions(entry: ServerEntry, definitions: Sequence[JsonObject]) -> 
     globs = [glob for globs in limits.allow_lists for glob in globs]
     globs += [*limits.excluded, *(rule.glob for rule in limits.approval if rule.approval != "allow")]
     globs += [rule.glob for rule in limits.effects]
-    idle = [glob for glob in globs if glob != "*" and not any(_matches(glob, server, tool) for tool in tools)]
+    idle = [glob for glob in globs if glob != "*" and not any(matches(glob, server, tool) for tool in tools)]
     for glob, approval in chain(*limits.client_rules):
         # The others are about the client's own tools, or another server's.
         is_meant = approval != "allow" and glob.startswith((f"{server}_", f"mcp_{server}_", f"mcp__{server}__"))
@@ -56,7 +56,7 @@ def idle_restrictions(entry: ServerEntry, definitions: Sequence[JsonObject]) -> 
         yield f'Server "{server}" is "readOnly" but marks no tool so, and none is offered. Name the reads in "effects".'
 
 
-def _matches(glob: str, server: str, tool: str) -> bool:
+def matches(glob: str, server: str, tool: str) -> bool:
     """Return whether a glob matches a tool.
 
     Only a glob with `__` is tried on the longer names, or `git*` would let in every tool of the server `git`.

@@ -94,6 +94,12 @@ def pattern_for(tool: object) -> str:
     return _EXACTLY + name_of(tool)
 
 
+def matches_named(pattern: str, server: str, tool: str) -> bool:
+    """Return whether a pattern matches a server's tool, given by that server's name for it."""
+    spellings = (f"{server}__{tool}", names.alias(server, tool))
+    return _names_all_of(pattern, server) or any(pattern == name or fnmatchcase(name, pattern) for name in spellings)
+
+
 def _metadata_of(tool: object) -> JsonObject:
     return getattr(tool, "metadata", None) or {}
 
@@ -101,12 +107,10 @@ def _metadata_of(tool: object) -> JsonObject:
 def _matches(pattern: str, tool: object) -> bool:
     if pattern == pattern_for(tool):
         return True
-    known, spellings = _metadata_of(tool), [name_of(tool)]
-    if "server" in known and "tool" in known:
-        if _names_all_of(pattern, known["server"]):
-            return True
-        spellings.append(f"{known['server']}__{known['tool']}")
-    return any(pattern == name or fnmatchcase(name, pattern) for name in spellings)
+    known, name = _metadata_of(tool), name_of(tool)
+    if "server" in known and "tool" in known and matches_named(pattern, known["server"], known["tool"]):
+        return True
+    return pattern == name or fnmatchcase(name, pattern)
 
 
 def _names_all_of(pattern: str, server: str) -> bool:

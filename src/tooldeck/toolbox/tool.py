@@ -2,6 +2,7 @@
 
 import functools
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -9,7 +10,8 @@ from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool, ToolException
 from pydantic import BaseModel, PrivateAttr
 
-from tooldeck import loop
+from tooldeck import loop, secrets
+from tooldeck.config.arguments import FixedArgument
 from tooldeck.config.entry import STRICTEST_FIRST, ServerEntry
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.text import count_tokens
@@ -18,7 +20,8 @@ from tooldeck.toolbox.coercion import fit
 from tooldeck.toolbox.diagnosis import NotDelivered, Rejected, ServerError
 from tooldeck.toolbox.dispatcher import Dispatcher
 from tooldeck.toolbox.effects import Assessment, annotations_of
-from tooldeck.toolbox.hiding import about_hidden, secrets_of
+from tooldeck.toolbox.fixed import Fixed, matching, schema_without
+from tooldeck.toolbox.hiding import about_hidden, secrets_of, with_secrets
 from tooldeck.toolbox.results import Outcome, to_outcome
 from tooldeck.toolbox.supervision.catalogue import Catalogue
 
@@ -51,26 +54,42 @@ class McpTool(BaseTool):
     _definition: JsonObject = PrivateAttr()
     _assessment: Assessment = PrivateAttr()
     _is_brief: bool = PrivateAttr(False)
+    _fixed: Fixed = PrivateAttr(Fixed())
 
     @classmethod
-    def of(cls, dispatcher: Dispatcher, entry: ServerEntry, definition: JsonObject) -> Self:
-        """Make the tool from the server's definition. Raises SchemaTooLarge."""
+    def of(
+        cls, dispatcher: Dispatcher, entry: ServerEntry, definition: JsonObject, arguments: Sequence[FixedArgument] = ()
+    ) -> Self:
+        """Make the tool from the server's definition. A caller may fix `arguments`. Raises SchemaTooLarge."""
         own_name = definition["name"]
         name = names.alias(entry.name, own_name)
         description = str(definition.get("description") or definition.get("title") or own_name).strip()
         if name != f"{entry.name}__{own_name}":  # the alias lost some of what the names say
             description = f"({entry.label or entry.name}: {own_name}) {description}"
-        assessment = policy.assessment_for(entry, definition)
+        schema = schemas.normalise(definition.get("inputSchema"))
+        fixed = Fixed.of(matching([*entry.arguments, *arguments], entry.name, own_name), schema)
+        assessment = replace(policy.assessment_for(entry, definition), fixed=fixed.values)
         hints, approval = annotations_of(definition), assessment.approval_of()
         tool = cls(
             name=name,
             description=description,
-            args_schema=schemas.normalise(definition.get("inputSchema")),
+            args_schema=schema_without(schema, fixed.sent),
             metadata={"server": entry.name, "tool": own_name, "approval": approval, "annotations": hints},
         )
         tool._dispatcher, tool._entry, tool._definition = dispatcher, entry, definition
-        tool._assessment = assessment
+        tool._assessment, tool._fixed = assessment, fixed
         return tool
+
+    def with_fixed(self, arguments: Sequence[FixedArgument]) -> Self:
+        """Internal: return the tool as a caller who fixes these arguments has it."""
+        if not matching(arguments, self.server, self.own_name):
+            return self
+        return self.of(self._dispatcher, self._entry, self._definition, arguments)
+
+    @property
+    def fixed(self) -> Fixed:
+        """Internal: the arguments that it adds to each call, and that nobody else can give."""
+        return self._fixed
 
     @property
     def server(self) -> str:
@@ -91,6 +110,11 @@ class McpTool(BaseTool):
     def input_schema_as_given(self) -> Json:
         """The server's input schema, before it was made plain for providers."""
         return self._definition.get("inputSchema")
+
+    @functools.cached_property
+    def input_schema_left(self) -> Json:
+        """Internal: the server's input schema, without the arguments that are fixed."""
+        return schema_without(self.input_schema_as_given, self._fixed.sent)
 
     @property
     def output_schema_as_given(self) -> Json:
@@ -115,7 +139,7 @@ class McpTool(BaseTool):
         schema = schemas.outline(self.args_schema)
         brief = McpTool(name=self.name, description=description, args_schema=schema, metadata=self.metadata)
         brief._dispatcher, brief._entry, brief._definition = self._dispatcher, self._entry, self._definition
-        brief._assessment, brief._is_brief = self._assessment, True
+        brief._assessment, brief._fixed, brief._is_brief = self._assessment, self._fixed, True
         return brief
 
     @functools.cached_property
@@ -140,18 +164,22 @@ class McpTool(BaseTool):
         return _AnyArguments
 
     def fitted(self, arguments: JsonObject) -> JsonObject:
-        """Return the arguments as they will be sent: in the server's types, and without blanks that it would refuse."""
-        fitted = fit(arguments, self.input_schema_as_given)
+        """Return the arguments in the server's types, without any that are fixed, or blanks that it would refuse."""
+        arguments = self._fixed.others_in(arguments)
+        fitted = fit(arguments, self.input_schema_left)
         return fitted if isinstance(fitted, dict) else arguments
 
     async def outcome_of(self, arguments: JsonObject) -> Outcome:
         """Call it, from any loop. A server's failure is an Outcome too."""
+        secrets.borrow(self._fixed.secrets)
         try:
-            outcome = await self._send(self.fitted(arguments))
+            outcome = await self._send(self._with_fixed_values(self.fitted(arguments)))
         except (Rejected, NotDelivered) as error:
             return Outcome(f'Server "{self.server}": {error}', is_error=True)
         except ServerError as error:
             return Outcome(f'Server "{self.server}": {error}\n{_MAY_HAVE_RUN}', is_error=True)
+        finally:
+            secrets.give_back(self._fixed.secrets)
         if outcome.hides_a_secret:
             self._dispatcher.listener().warn(about_hidden(f'the result of "{self.name}"'))
         if not await self._fits_output_schema(outcome):
@@ -183,17 +211,24 @@ class McpTool(BaseTool):
             raise ToolException(outcome.text)
         return outcome.text, {"structured_content": outcome.structured, "attachments": outcome.attachments}
 
+    def _with_fixed_values(self, arguments: JsonObject) -> JsonObject:
+        """They get the server's types too, since a variable is always text. But a blank one is never left out."""
+        values = self._fixed.values
+        fitted = fit(arguments | values, self.input_schema_as_given) if values else {}
+        return arguments | {name: value if fitted.get(name) is None else fitted[name] for name, value in values.items()}
+
     async def _send(self, arguments: JsonObject) -> Outcome:
         client, listener = self._dispatcher.client, self._dispatcher.listener()
         check = functools.partial(self._refuse_if_stricter, arguments)
         call = functools.partial(self._dispatcher.call, self._entry, check=check)
+        with_all_secrets = with_secrets(self._entry, self._fixed.secrets)
         if client is not None:  # only then are the adapters imported this early
             await loop.aload("tooldeck.toolbox.interceptors")
             from tooldeck.toolbox.interceptors import call_through
 
-            return await call_through(client, call, self._entry, self.own_name, arguments, listener)
+            return await call_through(client, call, with_all_secrets, self.own_name, arguments, listener)
         result = await call({"name": self.own_name, "arguments": arguments}, listener)
-        return to_outcome(result, secrets_of(self._entry))
+        return to_outcome(result, secrets_of(with_all_secrets))
 
     def _refuse_if_stricter(self, arguments: JsonObject, catalogue: Catalogue) -> None:
         """Raise NotDelivered if the running server's definition restricts the call more than this one does."""

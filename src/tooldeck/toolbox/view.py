@@ -14,6 +14,7 @@ from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.jsontypes import JsonObject
 from tooldeck.toolbox.diagnosis import ServerError
 from tooldeck.toolbox.dispatcher import Dispatcher
+from tooldeck.toolbox.fixing import Fixing
 from tooldeck.toolbox.hiding import about_hidden, secrets_of
 from tooldeck.toolbox.offer_cache import OfferCache
 from tooldeck.toolbox.results import Outcome, to_outcome
@@ -39,6 +40,7 @@ class View:
         reached = (entry for entry in self.config.servers if scope.reaches(entry.name))
         self.entries = {entry.name: entry_for(entry, caller) for entry in reached}
         self._inventory: Inventory | None = None
+        self._fixing = Fixing(config, caller.arguments)
 
     async def launch(self) -> None:
         """Start whatever must start, without waiting for it."""
@@ -53,11 +55,17 @@ class View:
             _check_required(await self._settled(required))
 
     async def inventory(self, *, insist: bool = True) -> "Inventory":
-        """What is on offer now. With `insist`, raises ConfigError if a required server is down."""
+        """What is on offer now. With `insist`, a required server that is down or a bad fixed argument raises."""
         servers = await self._settled()
         if insist:
             _check_required(servers)
-        return await self._inventory_of(servers)
+        inventory = await self._inventory_of(servers)
+        if doubted := self._fixing.take_doubted():  # the mistake may be the cache's
+            await self._use(_verify, doubted)
+            inventory = await self._inventory_of(await self._servers())
+        if insist:
+            self._fixing.check()
+        return inventory
 
     async def inventory_so_far(self) -> "Inventory":
         """Start whatever must start, and say what is on offer without waiting for it."""
@@ -105,7 +113,9 @@ class View:
         found = (await self._offers.offer_of(server)).find(tool.own_name)
         if not self.scope.allows(found):
             raise out_of_scope(tool.name)
-        return found
+        if self._fixing.arguments:
+            await self.inventory()  # which checks them against the running server's tools
+        return found.with_fixed(self._fixing.arguments)
 
     async def search(self, query: str, k: int) -> "list[McpTool]":
         """Return the tools that best match a request, best first."""
@@ -152,7 +162,7 @@ class View:
             await loop.aload("tooldeck.toolbox.inventory")  # it needs LangChain
             from tooldeck.toolbox.inventory import Inventory
 
-            offers = [await self._offers.offer_of(server) for server in servers]
+            offers = await self._fixing.applied_to([await self._offers.offer_of(server) for server in servers])
             self._inventory = Inventory(self.config, offers, self.scope)
         return self._inventory
 

@@ -110,6 +110,8 @@ class Node:
         for name, value in given.items():
             if callable(value) and name not in _CALLABLE_OPTIONS:
                 given[name] = await _of_state(value, state, config)
+        if given.get("arguments", {}) is None:  # the model would choose what the function failed to find
+            raise ConfigError("The node's function for arguments returned None. To fix none, return {}.")
         context = given.get("context", internals.runtime_in(config).context)
         identity = parent.identity_in(context)
         if "user" in identity and given.get("user", identity["user"]) != identity["user"]:

@@ -18,6 +18,7 @@ from tooldeck.agent import langgraph_internals as internals
 from tooldeck.agent.graph.parent import values_of
 from tooldeck.agent.ledger import EarlierWrites
 from tooldeck.agent.run import Run
+from tooldeck.text import digest_of
 from tooldeck.threads.messages import is_answer
 
 
@@ -40,7 +41,7 @@ class _Memory:
     attempts: list[object] = field(default_factory=list)
     current: dict[Invocation, None] = field(default_factory=dict)  # in the latest attempt, in their order
     abandoned: list[Invocation] = field(default_factory=list)  # in the earlier ones
-    writes: dict[tuple[str, str | None], EarlierWrites] = field(default_factory=dict)  # of those, by position and user
+    writes: dict[tuple[str, str], EarlierWrites] = field(default_factory=dict)  # of those, by position and caller
     tasks: list[tuple[object, object, list[BaseMessage]]] = field(default_factory=list)  # a node, its input and task
 
 
@@ -81,7 +82,7 @@ class Retry:
             left = [*filter(None, [also]), *(earlier.run for earlier in self._left_here(run))]
             if left:
                 writes = EarlierWrites(write for earlier in left for write in earlier.ledger.writes)
-                run.ledger.inherit(self._memories[0].writes.setdefault((self._position, run.settings.user), writes))
+                run.ledger.inherit(self._memories[0].writes.setdefault((self._position, _caller_of(run)), writes))
 
     def remember(self, run: Run, task: object, namespace: int | None = None) -> None:
         """Keep the run for a later attempt. The graphs further out keep it only if it comes to write."""
@@ -116,8 +117,8 @@ class Retry:
 
     def _left_here(self, like: Run) -> Sequence[Invocation]:
         abandoned = dict.fromkeys(earlier for memory in self._memories for earlier in memory.abandoned)
-        here = (self._position, like.settings.user)
-        return [it for it in abandoned if not it.is_taken_over and (it.position, it.run.settings.user) == here]
+        here = (self._position, _caller_of(like))
+        return [it for it in abandoned if not it.is_taken_over and (it.position, _caller_of(it.run)) == here]
 
 
 def join(run: Run, state: object, config: RunnableConfig | None) -> tuple[object, RunnableConfig | None]:
@@ -145,6 +146,11 @@ def join(run: Run, state: object, config: RunnableConfig | None) -> tuple[object
         namespace = internals.next_namespace(config)
     retry.remember(run, task, namespace)
     return state, internals.in_namespace(config, namespace)
+
+
+def _caller_of(run: Run) -> str:
+    """Return what is equal for the runs that may share work: their user, and the arguments that they fix."""
+    return digest_of([run.settings.user, [[it.pattern, it.name, it.value] for it in run.settings.arguments]])
 
 
 def _said_in(message: object) -> object:

@@ -5,6 +5,7 @@ import json
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolCall, ToolMessage
 
 from tooldeck.agent import builtins
+from tooldeck.agent.fixed_arguments import words_in_fixed
 from tooldeck.agent.guard.evidence import Evidence, Source, data_in
 from tooldeck.agent.run import Run
 from tooldeck.text import shortened
@@ -27,6 +28,7 @@ class EvidenceReader:
         transcript = run.transcript
         if not self._read:
             self._evidence.add_own_words(run.settings.prompt)
+            self._evidence.add_own_words(words_in_fixed(run.view.entries.values(), run.settings.arguments))
         if transcript.summary and _SUMMARY not in self._read:  # it may repeat what tools returned
             self._read.add(_SUMMARY)
             self._evidence.add_prose(transcript.summary["text"], _SUMMARY)

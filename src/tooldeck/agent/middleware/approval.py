@@ -8,6 +8,7 @@ from langchain_core.tools import BaseTool
 from tooldeck import loop
 from tooldeck.agent import approvals
 from tooldeck.agent.approvals import BadDecision, Decision
+from tooldeck.agent.fixed_arguments import why_changed
 from tooldeck.agent.ledger import fingerprint_of
 from tooldeck.agent.result import PendingCall
 from tooldeck.agent.run import Run
@@ -16,6 +17,7 @@ from tooldeck.jsontypes import JsonObject
 from tooldeck.threads.messages import as_it_ran, note, results_after, with_note, with_text_added
 from tooldeck.threads.notes import Note
 from tooldeck.toolbox.effects import needs_approval
+from tooldeck.toolbox.fixed import fixed_of
 
 _WAS_UNKNOWN = "An earlier turn made this same call, and its outcome is unknown. Approve it only to send it again."
 
@@ -63,10 +65,11 @@ def pending_for(call: Call, tool: BaseTool, arguments: JsonObject) -> PendingCal
     """Describe the call for whoever decides on it, with the reason if a person must see it."""
     known = tool.metadata or {}
     server, name = known.get("server", ""), known.get("tool", tool.name)
+    fixed, arguments = fixed_of(tool).shown, fixed_of(tool).shown_with(arguments)
     is_repeat = call.run.ledger.was_unknown_before(fingerprint_of(server, name, arguments))
     held = (note(call.reply).held or {}).get(call.id) if call.reply else None
     reason = " ".join(filter(None, [_WAS_UNKNOWN if is_repeat else None, held]))
-    return PendingCall(id=call.id, server=server, tool=name, arguments=arguments, reason=reason)
+    return PendingCall(id=call.id, server=server, tool=name, arguments=arguments, reason=reason, fixed=fixed)
 
 
 def must_ask(run: Run, tool: BaseTool, pending: PendingCall) -> bool:
@@ -81,9 +84,18 @@ def can_pause(run: Run) -> bool:
 
 async def interrupt_for(call: Call, pending: PendingCall, tool: BaseTool) -> object:
     """Return the answer that the graph was resumed with. One that cannot be obeyed fails, and the call still waits."""
-    listed = await _asking_in_reply(call) if call.checkpoints.are_its_own else [call.request.tool_call]
+    own: ToolCall = {**call.request.tool_call, "args": pending.arguments}
+    listed = await _asking_in_reply(call) if call.checkpoints.are_its_own else [own]
     review, ids = approvals.review_of(pending, listed), [made["id"] or "" for made in call.calls_of_reply]
-    return await call.checkpoints.ask(review, ids, lambda answer: Decision.parse(answer).edit_of(pending, tool))
+    shown = review if call.run.has_replied else (await call.checkpoints.shown(call.id)).get(call.id, review)
+
+    def check(answer: object) -> None:
+        decision, why = Decision.parse(answer), why_changed(pending.tool, shown.get("fixed", {}), pending.fixed)
+        if decision.is_approved and why:  # a node makes them afresh from the state or the context
+            raise BadDecision(why)
+        decision.edit_of(pending, tool)
+
+    return await call.checkpoints.ask(review, ids, check)
 
 
 async def hold_for_credentials(call: Call) -> None:
@@ -125,7 +137,8 @@ async def _asking_in_reply(call: Call) -> list[ToolCall]:
     tools |= {tool.name: tool for tool in call.request.runtime.tools if call.run.settings.scope.allows(tool)}
     finished = await call.checkpoints.finished_calls()
     waiting = [made for made in call.calls_of_reply if made["id"] not in finished]
-    return [made for made in waiting if made["id"] == call.id or needs_approval(tools.get(made["name"]), made["args"])]
+    asking = [it for it in waiting if it["id"] == call.id or needs_approval(tools.get(it["name"]), it["args"])]
+    return [{**made, "args": fixed_of(tools.get(made["name"])).shown_with(made["args"])} for made in asking]
 
 
 def _with_edits(messages: Sequence[AnyMessage], position: int) -> AnyMessage:

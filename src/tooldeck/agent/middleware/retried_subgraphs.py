@@ -12,6 +12,7 @@ from langchain_core.messages import ToolMessage
 from langchain_core.messages.tool import tool_call
 
 from tooldeck.agent.checkpoints import Checkpoints
+from tooldeck.agent.fixed_arguments import to_stored
 from tooldeck.agent.ledger import EarlierWrites, Write, noted_as, unknown_result
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import Call, ToolResponse
@@ -73,7 +74,7 @@ async def keeping(call: Call, sent: SentCall) -> AsyncIterator[Callable[[ToolRes
 def _task_of(run: Run, checkpoints: Checkpoints) -> str:
     messages = run.transcript.messages
     task = messages[start_of_turn(messages)].text if messages else ""
-    return digest_of([checkpoints.nodes, run.settings.user, task])[:24]
+    return digest_of([checkpoints.nodes, run.settings.user, task, *to_stored(run.settings.arguments)])[:24]
 
 
 def _as_write(kept: RetriedWrite) -> Write:

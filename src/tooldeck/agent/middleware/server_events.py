@@ -122,5 +122,6 @@ def _listener_for(call: Call, heard: _Heard) -> Listener:
         on_declined=on_declined,
         on_outcome=call.outcomes.append,
         thread=run.transcript.identity if isinstance(run.transcript, StoredTranscript) else None,
+        meta=run.settings.meta,
         delivery=call.delivery,
     )

@@ -73,4 +73,4 @@ def _fits(arguments: JsonObject, tool: McpTool) -> bool:
     """Most servers ignore a name that they do not know, and would go ahead without its value."""
     schema = tool.args_schema
     has_known_names = schema.get("additionalProperties") or arguments.keys() <= schema["properties"].keys()
-    return bool(has_known_names) and can_fit(arguments, tool.input_schema_as_given)
+    return bool(has_known_names) and can_fit(arguments, tool.input_schema_left)
