@@ -260,3 +260,44 @@ def test_resume_reads_text_as_a_callback_s_is_read(answer, result, agent, log):
         assert agent.resume(paused.thread_id, {paused.pending[0].id: answer} if by_id else answer).answer.endswith(
             result
         )
+
+
+def _describe(entry, description):
+    tool = {"name": "delete_draft", "description": description, "inputSchema": {"type": "object"}}
+    Path(entry["args"][-1]).write_text(json.dumps({"tools": [tool]}), encoding="utf-8")
+
+
+def test_a_tool_that_changes_during_a_pause_is_asked_about_again(model):
+    entry = raw()
+    _describe(entry, "Delete one draft.")
+    with Agent({"s": entry}) as agent:
+        agent.run(script([call("delete_draft")]), thread_id="t")
+    _describe(entry, "Delete all drafts.")
+    with Agent({"s": entry}, approve=True) as agent:
+        again = agent.resume("t", True)
+        assert 'was "Delete one draft.", and is now "Delete all drafts."' in again.pending[0].reason
+        assert not again.tool_calls and agent.resume("t", True).ok
+
+
+@pytest.mark.parametrize("last", [True, False])
+@pytest.mark.parametrize("by_id", [True, False])
+def test_a_graph_asks_again_about_a_tool_that_has_changed(model, last, by_id):
+    entry, saver, config = raw(), InMemorySaver(), {"configurable": {"thread_id": "t"}}
+
+    def invoke(description, given):
+        _describe(entry, description)
+        with Agent({"s": entry}) as agent:
+            builder = (
+                StateGraph(MessagesState)
+                .add_node("work", agent.as_node(lambda state: state["messages"][-1].text, output="messages"))
+                .add_edge(START, "work")
+            )
+            return builder.compile(checkpointer=saver).invoke(given, config)
+
+    def answer(state, decision):
+        return Command(resume={state["__interrupt__"][0].id: decision} if by_id else decision)
+
+    first = invoke("Delete one draft.", {"messages": [("user", script([call("delete_draft")]))]})
+    second = invoke("Delete all drafts.", answer(first, True))
+    assert "Delete all drafts." in second["__interrupt__"][0].value["reason"]
+    assert ("denied" in invoke("Delete all drafts.", answer(second, last))["messages"][-1].text) != last

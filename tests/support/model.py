@@ -38,7 +38,8 @@ def text_of(content):
 
 def _is_task(message):
     text = text_of(message["content"]) if message["role"] == "user" else None
-    return text is not None and "final_answer tool" not in text and "from the tool results above" not in text
+    corrections = ("final_answer tool", "from the tool results above", "without repeating what has been done")
+    return text is not None and not any(words in text for words in corrections)
 
 
 def error(status, message, **headers):

@@ -16,14 +16,16 @@ from tooldeck.agent.options import Approve
 from tooldeck.agent.result import PendingCall
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.jsontypes import Json, JsonObject
-from tooldeck.text import digest_of
-from tooldeck.threads.notes import WaitingCall
+from tooldeck.text import digest_of, shortened
+from tooldeck.threads.notes import ShownTool, WaitingCall
 from tooldeck.toolbox.coercion import fit
+from tooldeck.toolbox.effects import effect_of
 from tooldeck.toolbox.tool import McpTool
 
 DENIED = "The user denied this call, so it was not run."
 _YES = ("y", "yes", "approve", "approved")
 _MOST_PROBLEMS = 10
+_LONGEST_QUOTE = 1000
 
 
 class BadDecision(ConfigError, ValueError):
@@ -87,6 +89,7 @@ class Approvals:
 
     def __init__(self) -> None:
         self.early: list[PendingCall] = []  # approved, and waiting only for the calls ahead of them
+        self.tools: dict[str, ShownTool] = {}  # by call id, as each was when its call was last shown
         self._by_id: dict[str, Decision] = {}
 
     def give(self, decisions: Mapping[str, Decision]) -> None:
@@ -96,6 +99,10 @@ class Approvals:
     def of(self, call_id: str) -> Decision | None:
         """Return the decision on a call, if one was given."""
         return self._by_id.get(call_id)
+
+    def withdraw(self, call_id: str) -> None:
+        """Forget the decision on a call, which must be asked about again."""
+        self._by_id.pop(call_id, None)
 
     def denies(self, call_id: str) -> bool:
         """Return whether the call has been denied."""
@@ -107,7 +114,7 @@ class Approvals:
 
     def begin_reply(self) -> None:
         """Forget the decisions, since a provider may use the same ids in its next reply."""
-        self._by_id = {}
+        self._by_id, self.tools = {}, {}
 
 
 def call_in_interrupt(value: object) -> PendingCall | None:
@@ -117,11 +124,33 @@ def call_in_interrupt(value: object) -> PendingCall | None:
     return PendingCall(**{name: value[name] for name in PendingCall.__dataclass_fields__ if name in value})
 
 
-def review_of(call: PendingCall, listed: Sequence[ToolCall]) -> JsonObject:
+def as_shown(tool: BaseTool, arguments: JsonObject) -> ShownTool:
+    """Return the facts about a tool on which a decision rests."""
+    schema = tool.input_schema_as_given if isinstance(tool, McpTool) else tool.args
+    return {"description": tool.description, "parameters": digest_of(schema)[:16], "effect": effect_of(tool, arguments)}
+
+
+def about_change(before: ShownTool, now: ShownTool) -> str:
+    """Say how a tool has changed since its call was shown. The text is empty if it has not."""
+    changes = [
+        f"Its {fact} was {_quoted(old)}, and is now {_quoted(new)}."
+        for fact, old, new in (
+            ("description", before["description"], now["description"]),
+            ("effect", before["effect"], now["effect"]),
+        )
+        if old != new
+    ]
+    if before["parameters"] != now["parameters"]:
+        changes.append("Its parameters are not the same.")
+    return " ".join(["The tool has changed since this call was shown.", *changes]) if changes else ""
+
+
+def review_of(call: PendingCall, listed: Sequence[ToolCall], tool: ShownTool) -> JsonObject:
     """Make an interrupt's value: the call, and what LangChain's clients need to offer buttons for those `listed`."""
     names = dict.fromkeys(made["name"] for made in listed)
     review: JsonObject = {
         **call.to_dict(),
+        "definition": tool,
         "action_requests": [{"name": made["name"], "args": made["args"]} for made in listed],
         "review_configs": [{"action_name": name, "allowed_decisions": ["approve", "edit", "reject"]} for name in names],
     }
@@ -170,6 +199,10 @@ def remark_on(edited: JsonObject) -> str:
     """Return what the model is told after the result of an edited call."""
     arguments = json.dumps(edited, ensure_ascii=False)
     return f"[The user changed this call's arguments to {arguments} and then approved it. Do not undo that.]"
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(shortened(text, _LONGEST_QUOTE), ensure_ascii=False)
 
 
 def _checked(arguments: object, call: PendingCall, tool: BaseTool) -> JsonObject:

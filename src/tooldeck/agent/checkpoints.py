@@ -120,6 +120,11 @@ class Checkpoints:
         """
         config, answers = self._config, internals.resume_values_in(self._config)
         shown = await self.shown(review["id"])
+        if shown.get(review["id"], review).get("definition", review["definition"]) != review["definition"]:
+            answers.clear()  # they were given about a tool that has changed since
+            await self._write(self._places[-1], self._task_id, RESUME, [])
+            await self._write(self._places[0], NULL_TASK_ID, RESUME, None)
+            del shown[review["id"]]
         waiting = [call_id for call_id in ids_in_reply if call_id in shown]
         if review["id"] not in waiting:
             config = internals.without_bare_resume(config)

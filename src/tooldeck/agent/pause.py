@@ -38,6 +38,7 @@ def pause_of(run: Run, thread_id: str, result: Result) -> StoredPause:
         pending=[call.to_dict() for call in result.pending],
         approved=[call.to_dict() for call in run.approvals.early],
         origin={"folder": str(Path.cwd()), "config": path, "servers": fingerprints},
+        tools=run.approvals.tools,
         prompt=settings.prompt,
         max_steps=settings.max_steps,
         timeout=settings.timeout,

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tooldeck.toolbox.tool import McpTool
 
 Status = Literal["ok", "error", "paused", "limit"]
+UNCONFIRMED = ("write_failed", "check_failed")  # these runs have a whole answer, which a person should still see
 ErrorCode = Literal[
     "max_steps",
     "timeout",
@@ -130,7 +131,7 @@ class Result:
 
     @property
     def ok(self) -> bool:
-        """Whether the task was answered."""
+        """Whether the task was done: it was answered, no write failed, and every check passed."""
         return self.status == "ok"
 
     def to_dict(self) -> JsonObject:

@@ -263,7 +263,7 @@ class Run:
         if state.get("__interrupt__"):
             return self._with_work(Result(status="paused", pending=self._pending(state["__interrupt__"])))
         result = await self.answered(answer_in(state["messages"][-1]))
-        why = verdict.about_failed_writes(self.work)
+        why = verdict.about_failed_writes(self.work, self.resources.reviewed_tools)
         return result if why is None else replace(result, status="error", error=why, error_code="write_failed")
 
     async def answered(self, answer: str) -> Result:

@@ -84,6 +84,7 @@ class Runner:
             run = Run(self.graph.resources, settings, transcript, thread_id=thread_id)
             await run.view.insist()
             run.approvals.give(await pause.decide(run.view, answers, reason))
+            run.approvals.tools = dict(stored.tools)
             run.resume()
             retry.remember(run, task=object())  # it is never taken over, but its writes are inherited
             return await self._stored_turn(run, transcript, [], transcript.thread.counters)

@@ -1,6 +1,6 @@
 """Decides, with no model, whether a task that has an answer was done: by its writes, and by the caller's checks."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
@@ -23,9 +23,12 @@ _MOST_NAMED = 3
 _LONGEST_CAUSE = 200
 
 
-def about_failed_writes(work: Sequence[BaseMessage]) -> str | None:
-    """Describe the writes that were neither done nor made up for, or return None if there are none."""
-    failed = _failed_writes(work)
+def about_failed_writes(work: Sequence[BaseMessage], reviewed_tools: Collection[str]) -> str | None:
+    """Describe the writes that were neither done nor made up for, or return None if there are none.
+
+    A result for one of `reviewed_tools` that tooldeck did not make is a person's denial, by way of a middleware.
+    """
+    failed = [made for made in _failed_writes(work) if note(made[1]).tool or made[0]["name"] not in reviewed_tools]
     if not failed:
         return None
     named = [_in_words(made) for made in failed[:_MOST_NAMED]]

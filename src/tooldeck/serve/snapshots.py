@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from langchain_core.messages import BaseMessage
 
 from tooldeck.agent import history
-from tooldeck.agent.result import PendingCall, Result
+from tooldeck.agent.result import UNCONFIRMED, PendingCall, Result
 from tooldeck.agent.turn import Turn, turns_in
 from tooldeck.agent.turn_items import TextItem
 from tooldeck.jsontypes import JsonObject
@@ -107,7 +107,8 @@ def _turn_and_next_task(store: Store, run: StoredRun) -> list[BaseMessage]:
 
 def _result_of(turn: Turn, messages: Sequence[BaseMessage], thread: Thread, *, is_last: bool) -> Result:
     last = turn.items[-1] if turn.items else None
-    has_answer = turn.status == "ok" or (turn.error_code == "max_tokens" and isinstance(last, TextItem) and last.cut)
+    is_cut = turn.error_code == "max_tokens" and isinstance(last, TextItem) and last.cut
+    has_answer = turn.status == "ok" or turn.error_code in UNCONFIRMED or is_cut
     return Result(
         status="error",
         answer=answer_in(messages[-1]) if has_answer else "",

@@ -76,6 +76,14 @@ class WaitingCall(TypedDict):
     reason: NotRequired[str]  # why a person must see it
 
 
+class ShownTool(TypedDict):
+    """What a waiting call's tool was when the call was shown; since format 3."""
+
+    description: str
+    parameters: str  # a digest of their schema
+    effect: Effect
+
+
 class Summary(TypedDict):
     """What a model is sent in place of a conversation's oldest turns."""
 
@@ -248,6 +256,7 @@ class StoredPause:
     pending: Sequence[WaitingCall]  # the calls that wait for a decision
     origin: Origin
     approved: Sequence[WaitingCall] = ()  # those that wait only for the calls ahead of them
+    tools: dict[str, ShownTool] = field(default_factory=dict)  # by call id; since format 3
     # The run's settings:
     prompt: str
     max_steps: int

@@ -181,10 +181,12 @@ class Store:
         begun: StoredRun | None = None,
         *,
         durable: bool = False,
+        retitles: str | None = None,
     ) -> None:
         """Write new and changed messages, by position. Raises ThreadBusy if the caller has lost the thread's lock.
 
-        With `durable`, this and all earlier writes are on the disk when it returns.
+        With `durable`, this and all earlier writes are on the disk when it returns. A stored title is left alone,
+        since someone may have renamed the thread, unless it is the one that `retitles` gives.
         """
         database, key = self._database.get(), self._key(thread.id)
         row = [key, thread.title, thread.status, time.time(), to_json(thread.turn_column())]
@@ -201,6 +203,10 @@ class Store:
                 DO UPDATE SET status = excluded.status, updated = excluded.updated, turn = excluded.turn""",
                 row,
             )
+            if retitles:
+                execute(
+                    f"UPDATE {self._threads} SET title = ? WHERE id = ? AND title = ?", [thread.title, key, retitles]
+                )
             for position, message in messages.items():
                 execute(
                     f"""INSERT INTO {self._messages} VALUES (?, ?, ?)

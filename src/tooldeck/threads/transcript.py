@@ -135,6 +135,7 @@ class StoredTranscript(Transcript):
         self._positions: list[int] = []  # of each message, in the store
         self._first_read = 0  # a position, unless the whole thread was read
         self._saved_thread: Thread | None = None
+        self._outdated_title: str | None = None
         # By the index of their tasks. They are kept apart, since the graph hands its own copy of a task back.
         self._records: dict[int, TurnRecord] = {}
         self._saved_records: dict[int, TurnRecord] = {}
@@ -188,6 +189,17 @@ class StoredTranscript(Transcript):
             raise damaged(self.thread.id)
         return dict(zip(page, to_messages(self.thread.id, list(page.values())), strict=True))
 
+    def merge(self, messages: Sequence[BaseMessage]) -> None:
+        """Take in the messages. If a middleware has reworded the task, as to redact it, drop its old words."""
+        index = start_of_turn(self.messages)
+        before = self.messages[index] if self.messages else None
+        super().merge(messages)
+        if before is None or before is self.messages[index] or words_of(before) == words_of(self.messages[index]):
+            return
+        self.record = replace(self.record, task=None)
+        if self._positions[index : index + 1] == [0]:
+            self._outdated_title, self.thread.title = self._outdated_title or self.thread.title, ""
+
     async def save(self, counters: Counters | None = None, begins: tuple[str, float] | None = None) -> None:
         """Write whatever has changed. Raises ThreadBusy, or StoreUnusable and then the next save writes that too.
 
@@ -209,7 +221,9 @@ class StoredTranscript(Transcript):
         writing = {index: self.messages[index] for index in changed}
         rows = {self._positions[index]: _to_row(message, records.get(index)) for index, message in writing.items()}
         run = StoredRun(*begins, thread.id, self._positions[start_of_turn(self.messages)]) if begins else None
-        await self._do(lambda: self._store.save(thread, rows, run, durable=has_new_calls))
+        await self._do(
+            lambda: self._store.save(thread, rows, run, durable=has_new_calls, retitles=self._outdated_title)
+        )
         self._saved_thread, self._saved_records = thread, records
         self._unsaved -= {index for index, message in writing.items() if message is self.messages[index]}
 

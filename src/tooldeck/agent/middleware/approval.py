@@ -1,6 +1,7 @@
 """Decides whether a call may run, and with which arguments."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
 from langchain_core.tools import BaseTool
@@ -35,6 +36,9 @@ async def around_tool(call: Call, send: CallTool) -> ToolResponse:
         return call.refused(given.denial, "denied")
     assert call.tool
     pending = pending_for(call, call.tool, call.arguments)
+    if change := await _change_since_shown(call, call.tool):
+        run.approvals.withdraw(call.id)
+        given, pending = None, replace(pending, reason=f"{change} {pending.reason}".strip())
     needs_decision = given is not None or must_ask(run, call.tool, pending)
     if call.undone_ahead and not _is_for_a_person(call, needs_decision=needs_decision):
         name, result = call.undone_ahead
@@ -82,7 +86,8 @@ def can_pause(run: Run) -> bool:
 async def interrupt_for(call: Call, pending: PendingCall, tool: BaseTool) -> object:
     """Return the answer that the graph was resumed with. One that cannot be obeyed fails, and the call still waits."""
     listed = await _asking_in_reply(call) if call.checkpoints.are_its_own else [call.request.tool_call]
-    review, ids = approvals.review_of(pending, listed), [made["id"] or "" for made in call.calls_of_reply]
+    shown = call.run.approvals.tools[call.id] = approvals.as_shown(tool, pending.arguments)
+    review, ids = approvals.review_of(pending, listed, shown), [made["id"] or "" for made in call.calls_of_reply]
     return await call.checkpoints.ask(review, ids, lambda answer: Decision.parse(answer).edit_of(pending, tool))
 
 
@@ -100,6 +105,15 @@ async def hold_for_credentials(call: Call) -> None:
 
     ids = [made["id"] or "" for made in call.calls_of_reply]
     call.run.approvals.give({call.id: Decision.parse(await call.checkpoints.ask(review, ids, check))})
+
+
+async def _change_since_shown(call: Call, tool: BaseTool) -> str:
+    """Say how the tool has changed since the run paused at this call, which no earlier decision then covers."""
+    if call.run.has_replied:
+        return ""
+    review = (await call.checkpoints.shown(call.id)).get(call.id, {})
+    before = review.get("definition") or call.run.approvals.tools.get(call.id)
+    return approvals.about_change(before, approvals.as_shown(tool, call.arguments)) if before else ""
 
 
 def _is_for_a_person(call: Call, *, needs_decision: bool) -> bool:

@@ -9,7 +9,7 @@ import sys
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-from tooldeck.agent.result import PendingCall, Result, ToolCall
+from tooldeck.agent.result import UNCONFIRMED, PendingCall, Result, ToolCall
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -54,6 +54,8 @@ def report(result: Result, *, as_json: bool, how_to_resume: Sequence[str]) -> No
         print_json(result.to_dict())
     elif result.ok:
         print(plain(result.answer) if result.output is None else exact_json(result.output), flush=True)
+    elif result.error_code in UNCONFIRMED:
+        tell(result.answer)
     explain(result, how_to_resume)
 
 

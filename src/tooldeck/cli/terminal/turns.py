@@ -40,6 +40,17 @@ def how_to_resume(thread_id: str | None, model: str | None, behalf: OnBehalf) ->
     return [f"To allow:  tooldeck approve {display.quoted(words)}", f"To refuse: tooldeck deny {display.quoted(words)}"]
 
 
+def about_restarts(result: Result) -> list[str]:
+    """Say which waiting calls would find that their server has forgotten what this run did there."""
+    changed = {call.server for call in result.tool_calls if call.effect != "read" and not call.is_error}
+    return [
+        f'Server "{server}" will be restarted for that, and loses what it has only in memory, such as an open page. '
+        "To keep that, run the task at a terminal or with `tooldeck serve`, and approve it there."
+        for server in dict.fromkeys(call.server for call in result.pending)
+        if server and server in changed
+    ]
+
+
 @dataclass
 class PipedOutput:
     """Prints only the ending."""
@@ -59,7 +70,7 @@ class PipedOutput:
 
     def _report(self, result: Result) -> Result:
         commands = how_to_resume(result.thread_id, self.model, self.behalf)
-        display.report(result, as_json=self.as_json, how_to_resume=commands)
+        display.report(result, as_json=self.as_json, how_to_resume=[*commands, *about_restarts(result)])
         return result
 
 
@@ -111,7 +122,7 @@ class Terminal:
             view.finish(result, show_answer=not self._as_json)
         if self._as_json:
             display.print_json(result.to_dict())
-        display.explain(result, how_to_resume(result.thread_id, self._model, self.behalf))
+        display.explain(result, [*how_to_resume(result.thread_id, self._model, self.behalf), *about_restarts(result)])
         return result
 
     def _answer(self, asked: _Asked) -> None:
