@@ -97,12 +97,15 @@ def test_tool_search_and_definitions_do_not_show_them(model):
 
 def test_neither_can_code_or_a_program(agent, model):
     need_extra("code")
-    source = "[(await search(text='a'))['tenant_id'], (await search(text='b', tenant_id='other'))['tenant_id']]"
+    source = "[(await search(**json.loads(it)))['tenant_id'] for it in GIVEN]"
+    given = [json.dumps({"text": "a"}), json.dumps({"text": "b", "tenant_id": "other"})]
+    source = f"import json\n{source.replace('GIVEN', repr(given))}"
     result = agent.run(script([call("run_code", code=source)]), code=True, arguments=tenant())
     assert result.tool_calls[0].result == '["t1", "t1"]'
     assert "async def crm__search(*, text: str, limit: int = ...)" in model.requests[0]["messages"][0]["content"]
     result = agent.run(template=write_program(source), variables={"name": "x"}, arguments=tenant("t2"))
     assert (result.ran_by, json.loads(result.answer)) == ("program", ["t2", "t2"])
+    assert [made.arguments for made in result.tool_calls] == [{"text": "a"}, {"text": "b"}]
 
 
 @pytest.mark.anyio
@@ -270,6 +273,20 @@ def test_a_node_is_approved_only_with_the_context_that_was_shown(agent, log):
         with pytest.raises(ValidationError, match="not fixed as it was"):
             graph.invoke(Command(resume=True), CONFIG, context={"fixed": fixed})
     graph.invoke(Command(resume=True), CONFIG, context={"fixed": tenant()})
+    assert lines(log) == ["t1 a"]
+
+
+def test_an_approval_that_waits_its_turn_keeps_to_the_tenant_that_was_shown(model, log):
+    with Agent({"files": raw("delete_file"), "crm": crm()}) as agent:
+        graph = graph_of(agent.as_node("{task}", arguments=lambda state, runtime: tenant(runtime.context["tenant"])))
+        task = script([call("delete_file"), *deleting(log, "a")])
+        paused = graph.invoke({"task": task}, CONFIG, context={"tenant": "t1"})
+        ids = {asked.value["server"]: asked.id for asked in paused["__interrupt__"]}
+        graph.invoke(Command(resume={ids["crm"]: True}), CONFIG, context={"tenant": "t1"})
+        with pytest.raises(ValidationError, match="not fixed as it was"):
+            graph.invoke(Command(resume={ids["files"]: True}), CONFIG, context={"tenant": "t2"})
+        assert lines(log) == []
+        graph.invoke(Command(resume=dict.fromkeys(ids.values(), True)), CONFIG, context={"tenant": "t1"})
     assert lines(log) == ["t1 a"]
 
 

@@ -8,7 +8,7 @@ from llama_index.core.tools import FunctionTool
 from llama_index.core.tools.calling import acall_tool, call_tool
 from llama_index.llms.openai_like import OpenAILike
 from support.model import KEY, call, script
-from support.servers import lab, lines, raw
+from support.servers import crm, lab, lines, raw
 
 from tooldeck import ConfigError, Toolbox
 from tooldeck.llamaindex import as_tools
@@ -81,6 +81,16 @@ def test_an_edited_approval(lab_box, tmp_path):
     assert erase_with(text="no log").is_error
     assert "The user changed" in erase_with(log=log, text="edited").content
     assert lines(log) == ["edited"]
+
+
+def test_an_entrys_fixed_arguments_are_hidden_shown_for_approval_and_sent(tmp_path):
+    log, asked = str(tmp_path / "log"), []
+    with Toolbox({"crm": crm(arguments={"*": {"tenant_id": "t1"}})}) as box:
+        tools = by_name(box, approve=lambda pending: asked.append(pending.fixed) or True)
+        assert "tenant_id" not in json.dumps(tools["search"].metadata.to_openai_tool())
+        assert json.loads(tools["search"](text="a").content)["tenant_id"] == "t1"
+        tools["delete_customer"](log=log, name="a")
+    assert (asked, lines(log)) == ([{"tenant_id": "t1"}], ["t1 a"])
 
 
 def test_forbidden_tools_are_absent():

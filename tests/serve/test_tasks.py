@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 from support.model import call, error, script
-from support.servers import lines, raw, write_config
+from support.servers import crm, lines, raw, write_config
 
 from tooldeck import Result
 
@@ -33,6 +33,18 @@ def test_a_stream_has_every_kind_of_event_and_ends_with_the_result(api, path, fi
     assert kinds == ["tool_call", "progress", "log", "tool_result", "token", "result"]
     assert "".join(it["text"] for it in events if it["type"] == "token") == "One\u2028line, 完成"
     assert events[-1]["result"]["answer"] == "One\u2028line, 完成"
+
+
+def test_a_client_cannot_change_what_the_config_fixes(serve, tmp_path):
+    api, log = serve({"crm": crm(arguments={"*": {"tenant_id": "${user.id}"}})}), str(tmp_path / "log")
+    body = {"task": script([call("delete_customer", log=log, name="a", tenant_id="bob")]), "user": "ann"}
+    assert api.post("/run", json=body | {"arguments": {"crm": {"tenant_id": "bob"}}}).is_client_error
+    paused = api.ok("/run", **body, credentials={"id": "bob"})
+    (pending,), where = paused["pending"], {"thread_id": paused["thread_id"], "user": "ann"}
+    edit = {pending["id"]: {"approved": True, "arguments": pending["arguments"] | {"tenant_id": "bob"}}}
+    assert pending["fixed"] == {"tenant_id": "ann"}
+    assert "which is fixed" in api.post("/resume", json=where | {"approve": edit}).json()["error"]
+    assert api.ok("/resume", **where, approve=True)["status"] == "ok" and lines(log) == ["ann a"]
 
 
 def test_a_failed_run_is_a_result(api, model):

@@ -18,7 +18,7 @@ def describe_call(call: langchain.ToolCall, result: ToolMessage) -> ToolCall:
     return ToolCall(
         server=noted.server,
         tool=noted.tool or call["name"],
-        arguments=as_it_ran(call, result)["args"],
+        arguments={name: it for name, it in as_it_ran(call, result)["args"].items() if name not in noted.dropped},
         result=str(result.text),
         is_error=result.status == "error",
         seconds=noted.seconds,

@@ -96,6 +96,13 @@ class Call:
         return fingerprint_of(self.server, self.tool_name, fixed_of(self.tool).shown_with(self.arguments))
 
     @property
+    def dropped(self) -> tuple[str, ...]:
+        """The arguments that its reply gave it although they are fixed."""
+        fixed = fixed_of(self.tool)
+        made = (made["args"] for made in self.calls_of_reply if fixed.barred and made["id"] == self.id)
+        return tuple(name for arguments in made for name in arguments if name not in fixed.others_in(arguments))
+
+    @property
     def program(self) -> str | None:
         """The id of the program that made it, if the model did not."""
         return note(self.reply).program if self.reply else None

@@ -86,6 +86,14 @@ class StoredArgument(TypedDict):
     is_hidden: bool  # if so, a resume must give it again
 
 
+class ShownTool(TypedDict):
+    """What a waiting call's tool was when the call was shown; since format 3."""
+
+    description: str
+    parameters: str  # a digest of their schema
+    effect: Effect
+
+
 class Summary(TypedDict):
     """What a model is sent in place of a conversation's oldest turns."""
 
@@ -165,6 +173,7 @@ class Note:
     fingerprint: str | None = None  # of the tool and arguments of a call that was sent; since format 3
     server: str = ""  # empty for the user's own tool
     tool: str | None = None  # its server's name for it
+    dropped: Sequence[str] = ()  # the fixed arguments that its call gave, which were not sent; since format 3
     edited: JsonObject | None = None  # the arguments that it ran with, if whoever approved it changed them
     interrupted: bool = False  # the turn ended before any result came, so its text is tooldeck's
     follows_denial: bool = False  # it was not sent because a write ahead of it was denied
@@ -258,6 +267,7 @@ class StoredPause:
     pending: Sequence[WaitingCall]  # the calls that wait for a decision
     origin: Origin
     approved: Sequence[WaitingCall] = ()  # those that wait only for the calls ahead of them
+    tools: dict[str, ShownTool] = field(default_factory=dict)  # by call id; since format 3
     # The run's settings:
     prompt: str
     max_steps: int

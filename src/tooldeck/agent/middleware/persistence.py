@@ -78,6 +78,7 @@ async def _record(call: Call, response: ToolMessage) -> ToolMessage:
         tool=noted.tool or call.tool_name,
         effect=call.effect if call.tool else None,
         edited=call.arguments if call.is_edited else None,
+        dropped=call.dropped,
         program=call.program,
         seconds=round(time.monotonic() - began, 3),
     )
