@@ -41,8 +41,9 @@ def _trace_context() -> dict[str, str]:
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
     # OpenInference makes a span for each LangChain run, but never makes one the current span.
-    span_of_run = getattr(sys.modules.get("openinference.instrumentation.langchain"), "get_current_span", None)
-    span = span_of_run() if span_of_run else None
+    tracing = sys.modules.get("openinference.instrumentation.langchain")
+    is_on = tracing and tracing.LangChainInstrumentor().is_instrumented_by_opentelemetry
+    span = tracing.get_current_span() if tracing and is_on else None
     headers: dict[str, str] = {}
     TraceContextTextMapPropagator().inject(headers, set_span_in_context(span) if span else None)
     return headers

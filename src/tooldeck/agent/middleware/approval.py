@@ -95,12 +95,14 @@ async def interrupt_for(call: Call, pending: PendingCall, tool: BaseTool) -> obj
     before = review if call.run.has_replied else (await call.checkpoints.shown(call.id)).get(call.id, review)
 
     def check(answer: object) -> None:
-        decision, why = Decision.parse(answer), why_changed(pending.tool, before.get("fixed", {}), pending.fixed)
+        seen = answer if isinstance(answer, dict) and "fixed" in answer and before is review else before
+        decision, why = Decision.parse(answer), why_changed(pending.tool, seen.get("fixed", {}), pending.fixed)
         if decision.is_approved and why:  # a node makes them afresh from the state or the context
             raise BadDecision(why)
         decision.edit_of(pending, tool)
 
-    return await call.checkpoints.ask(review, ids, check)
+    # An answer that is kept until its call's turn outlasts its interrupt, so it must say what it was about.
+    return {"decisions": approvals.list_in(await call.checkpoints.ask(review, ids, check)), "fixed": pending.fixed}
 
 
 async def hold_for_credentials(call: Call) -> None:
