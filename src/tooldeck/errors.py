@@ -45,7 +45,7 @@ def describe(error: BaseException) -> str:
 
 
 def printable(text: str) -> str:
-    """Without secrets, and without the images that a provider quotes from a request that it refuses."""
+    """Return the text without secrets, and without the images that a provider quotes from a refused request."""
     return mask(_BASE64.sub("...", text))
 
 

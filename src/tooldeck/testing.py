@@ -97,7 +97,7 @@ class ScriptedModel(BaseChatModel):
         return list(self._requests)
 
     def check(self) -> None:
-        """Raises ScriptError if steps are left over, or if something caught an earlier one."""
+        """Raise ScriptError if steps are left over, or if something caught an earlier one."""
         self.raise_failure()
         for script in self._scripts:
             left = script.steps[script.played :]
@@ -124,7 +124,7 @@ class ScriptedModel(BaseChatModel):
             self.check()
 
     def bind_tools(self, tools: Sequence[Any], **options: Any) -> Runnable[LanguageModelInput, AIMessage]:
-        """As any chat model's."""
+        """Return the model with these tools offered, as any chat model does."""
         return self.bind(tools=[convert_to_openai_tool(tool) for tool in tools])
 
     @property

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from support.model import call, script
 from support.servers import lab, lines
 
-from tooldeck import Agent, ConfigError
+from tooldeck import Agent, ConfigError, RunError
 
 CONFIG = {"configurable": {"thread_id": "parent"}}
 APPROVE, REJECT = {"type": "approve"}, {"type": "reject", "message": "not that one"}
@@ -230,7 +230,8 @@ class TestInAGraph:
             await asyncio.to_thread(is_paying.wait)
             paying.cancel()
             await asyncio.wait([paying])
-            await graph.ainvoke(Command(resume=ours(amount=20)), CONFIG)
+            with pytest.raises(RunError, match="has an unknown outcome"):
+                await graph.ainvoke(Command(resume=ours(amount=20)), CONFIG)
 
         pay.metadata = {"approval": "ask"}
         with Agent({}, tools=[pay]) as agent:

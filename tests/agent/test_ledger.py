@@ -217,8 +217,10 @@ def test_a_parent_that_is_resumed_several_times_at_once(agent, log):
     with SqliteSaver.from_conn_string("parent.sqlite") as saver, ThreadPoolExecutor() as pool:
         graph = parent_of(agent.graph, saver)
         (shown,) = graph.invoke({"messages": [script([call("erase", log=log)])]}, THREAD)["__interrupt__"]
-        list(pool.map(lambda _: graph.invoke(Command(resume={shown.id: True}), THREAD), range(4)))
-    assert lines(log) == ["erased"]
+        resumes = [pool.submit(graph.invoke, Command(resume={shown.id: True}), THREAD) for _ in range(4)]
+    errors = [resume.exception() for resume in resumes]  # those that lost cannot know how the call ended
+    assert all(error is None or error.result.error_code == "write_failed" for error in errors)
+    assert lines(log) == ["erased"] and None in errors
 
 
 def test_a_tool_that_interrupts_the_graph_itself_is_called_again(box, model):

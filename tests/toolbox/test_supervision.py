@@ -145,8 +145,8 @@ async def test_closing_from_another_task_ends_calls_and_processes():
 HOST = """
 import sys, tooldeck
 tools = {tool.metadata["tool"]: tool for tool in tooldeck.Toolbox().tools()}
-print(tools["pid"].invoke({}), tools["spawn"].invoke({}), flush=True)
 try:
+    print(tools["pid"].invoke({}), tools["spawn"].invoke({}), flush=True)
     sys.argv[1] == "None" or tools["block"].invoke({"seconds": 600})
 except KeyboardInterrupt:
     pass

@@ -81,7 +81,7 @@ class ToolCall:
 
 @dataclass(frozen=True, kw_only=True)
 class Usage:
-    """Of every model call that was made for a run."""
+    """The tokens and cost of every model call that was made for a run."""
 
     input_tokens: int = 0
     output_tokens: int = 0

@@ -52,7 +52,7 @@ class Threads:
         return await loop.in_thread(lambda: self.list(user=user, limit=limit))
 
     def get(self, thread_id: str, *, user: str | None = None) -> WholeThread:
-        """Raises NoSuchThread, for another's thread too."""
+        """Return a thread with its messages and turns. Raises NoSuchThread, for another's thread too."""
         loop.load("tooldeck.agent.turn")  # it needs LangChain, which is slow to import
         from tooldeck.agent.turn import turns_in
         from tooldeck.threads.messages import without_corrections
@@ -68,7 +68,7 @@ class Threads:
         return await loop.in_thread(lambda: self.get(thread_id, user=user))
 
     def delete(self, thread_id: str, *, user: str | None = None) -> None:
-        """For good. Raises NoSuchThread, or ThreadBusy while a turn is going on in it."""
+        """Delete a thread for good. Raises NoSuchThread, or ThreadBusy while a turn is going on in it."""
         self._store.of(user).delete(thread_id)
 
     async def adelete(self, thread_id: str, *, user: str | None = None) -> None:

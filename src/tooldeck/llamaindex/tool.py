@@ -30,7 +30,7 @@ class _Metadata(ToolMetadata):
 
 
 class McpFunctionTool(FunctionTool):
-    """A failure is an output with `is_error`, which the model reads. `raw_output` is a ToolCall."""
+    """A server's tool, for LlamaIndex. A failure is an output with `is_error`, and `raw_output` is a ToolCall."""
 
     def __init__(self, tool: McpTool, view: View, approve: Approve | None) -> None:
         self._tool, self._view, self._approve = tool, view, approve

@@ -45,7 +45,7 @@ def id_in(key: str) -> str:
 
 
 def to_json(value: object) -> str:
-    """As a column holds it."""
+    """Return the value as a column holds it."""
     return encodable(json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=str))
 
 

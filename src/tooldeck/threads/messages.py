@@ -96,13 +96,13 @@ def ran_by(turn: Sequence[BaseMessage]) -> RanBy:
 
 
 def without_corrections(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
-    """Without what tooldeck said to the model, and the replies that it did not accept."""
+    """Return the messages without what tooldeck said to the model, and the replies that it did not accept."""
     said = [message for message in messages if is_task(message) or not isinstance(message, HumanMessage)]
     return [message for message in said if not note(message).rejected]
 
 
 def answer_in(message: BaseMessage) -> str:
-    """Its text, without the model's thoughts."""
+    """Return a reply's text, without the model's thoughts."""
     return thoughts.split(message.text)[1]
 
 
@@ -148,7 +148,7 @@ def calls_with_results(messages: Sequence[BaseMessage]) -> Iterator[tuple[ToolCa
 
 
 def as_it_ran(call: ToolCall, result: ToolMessage | None) -> ToolCall:
-    """With the arguments that it was approved with, if those were not the model's."""
+    """Return the call with the arguments that it was approved with, if those were not the model's."""
     edited = note(result).edited if result else None
     return call if edited is None else {**call, "args": edited}
 

@@ -49,7 +49,7 @@ class SentCall(TypedDict):
 
 
 class Claim(TypedDict):
-    """That note, as a parent graph's checkpointer keeps it."""
+    """A SentCall, as a parent graph's checkpointer keeps it."""
 
     token: str  # tells the process that wrote it from another that resumed the graph at the same time
     call: SentCall

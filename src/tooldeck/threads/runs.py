@@ -32,7 +32,7 @@ class RunTable:
         self._database, self._user = database, user
 
     def add(self, run: StoredRun, execute: Execute) -> None:
-        """With its task, so that no crash can leave one without the other."""
+        """Store a run together with its task, so that no crash can leave one without the other."""
         execute(
             "INSERT INTO tooldeck_runs (id, started, thread_id, position) VALUES (?, ?, ?, ?)",
             [self._key(run.id), run.started, self._key(run.thread_id), run.position],
@@ -43,11 +43,11 @@ class RunTable:
         execute("DELETE FROM tooldeck_runs WHERE thread_id = ?", [self._key(thread_id)])
 
     def find(self, run_id: str) -> StoredRun | None:
-        """None for another user's too."""
+        """Return the run, or None if there is none or it is another user's."""
         return next(iter(self._where("id = ?", self._key(run_id))), None)
 
     def of_turn(self, thread_id: str, position: int) -> list[StoredRun]:
-        """Those of the turn whose task is there: one, and another for each pause."""
+        """Return the runs of the turn whose task is there: one, and another for each pause."""
         return self._where("thread_id = ? AND position = ?", self._key(thread_id), position)
 
     def ask_to_stop(self, run_id: str) -> None:
@@ -55,7 +55,7 @@ class RunTable:
         self._change("UPDATE tooldeck_runs SET stop = 1 WHERE id = ?", self._key(run_id))
 
     def leave_answer(self, run_id: str, answer: JsonObject) -> bool:
-        """For the process that has the run. False while another is there."""
+        """Leave an answer for the process that has the run. Return False while another is there."""
         query = "UPDATE tooldeck_runs SET answer = ? WHERE id = ? AND answer IS NULL"
         return self._change(query, to_json(answer), self._key(run_id))
 

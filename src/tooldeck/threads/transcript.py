@@ -71,11 +71,11 @@ class Transcript:
         self.is_squeezed = True
 
     def position_of(self, message_id: str | None) -> int | None:
-        """In the whole conversation. None for a message that is not here."""
+        """Return a message's position in the whole conversation, or None if it is not here."""
         return self._index_by_id.get(message_id)
 
     def before(self, position: int) -> Sequence[BaseMessage]:
-        """Those of its messages that come before that position."""
+        """Return the messages that come before that position."""
         return self.messages[:position]
 
     async def page_from(self, position: int) -> dict[int, BaseMessage]:
@@ -95,7 +95,7 @@ class Transcript:
                 self._unsaved.add(index)
 
     def insert(self, messages: Sequence[BaseMessage], *, before: BaseMessage) -> None:
-        """For those that a parent graph's state had lost. A thread loses none."""
+        """Put back messages that a parent graph's state had lost. A thread loses none."""
         position = self._index_by_id[before.id]
         self.messages[position:position] = messages
         self._index_by_id = {message.id: index for index, message in enumerate(self.messages)}
@@ -174,16 +174,16 @@ class StoredTranscript(Transcript):
         return self._first_read > self.summarised_until
 
     def position_of(self, message_id: str | None) -> int | None:
-        """In the store, once it is saved."""
+        """Return a message's position in the store, once it is saved."""
         index = self._index_by_id.get(message_id)
         return None if index is None else self._positions[index]
 
     def before(self, position: int) -> Sequence[BaseMessage]:
-        """Those of its messages that come before that position."""
+        """Return the messages that come before that position."""
         return self.messages[: bisect_left(self._positions, position)]
 
     async def page_from(self, position: int) -> dict[int, BaseMessage]:
-        """From the store, which also has the turns that were not read."""
+        """Read a page from the store, which also has the turns that were not read."""
         page = await loop.in_thread(lambda: next(filter(None, self._store.pages(self.thread.id, position)), None))
         if page is None:
             raise damaged(self.thread.id)
