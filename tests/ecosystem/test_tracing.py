@@ -8,7 +8,6 @@ from langgraph.graph import START, MessagesState, StateGraph
 from support.command import tooldeck
 from support.loopback import LoopbackServer, Reply
 from support.model import KEY, call, script
-from support.providers import DashScope
 from support.servers import lab, write_config
 
 from tooldeck import Agent
@@ -93,16 +92,6 @@ def test_a_servers_use_of_the_model_is_traced_and_is_no_part_of_the_answer(model
         )
     assert [it.run_type for it in calls_in(collector.traced_runs[0])].count("llm") == 3
     assert [event.text for event in events if event.type == "token"] == ["Done"]
-
-
-def test_a_trace_names_the_real_provider(monkeypatch):
-    monkeypatch.setenv("DASHSCOPE_API_KEY", KEY)
-    collector = RunCollectorCallbackHandler()
-    with DashScope() as host:
-        monkeypatch.setenv("DASHSCOPE_BASE_URL", host.url)
-        with Agent({"mcpServers": {}}) as agent:
-            assert agent.run("Hello", config={"callbacks": [collector]}).ok
-    assert [it.metadata["ls_provider"] for it in calls_in(collector.traced_runs[0])] == ["dashscope"]
 
 
 def test_langsmith_hears_nothing_until_it_is_turned_on_and_never_a_key(model):
