@@ -14,7 +14,7 @@ from tooldeck.toolbox.schemas import follow, listed
 
 _MOST_STEPS = 200_000  # alternatives within alternatives multiply
 _NEVER_EMPTY = ("date", "date-time", "time", "duration", "email", "uri", "url", "uuid", "hostname", "ipv4", "ipv6")
-_WORDS = {"true": True, "false": False, "null": None, "none": None}
+_WORDS = {"true": True, "false": False, "null": None}
 _KINDS = {
     type(None): "null",
     bool: "boolean",
@@ -110,7 +110,7 @@ class _Fitter:
             member, fits = self.fit(given, properties.get(name, others))
             fits = fits and (name in properties or others is not False)
             is_unwanted = not fits or (member is None and given is not None)
-            if is_unwanted and name not in required and _is_nothing(given):
+            if is_unwanted and name not in required and given in (None, ""):
                 continue
             fitted[name], all_fit = member, all_fit and fits
         is_same = len(fitted) == len(value) and all(fitted[name] is value[name] for name in value)
@@ -169,10 +169,6 @@ def _may_be_empty(schema: JsonObject) -> bool:
     # Other people's patterns are not run here. One that starts with a character it needs is enough to tell by.
     needs_a_character = r"\^?(\\[dw]|\[[^\]]+\]|[\w#@/-])(?![*?]|\{0|\{,)[^|]*"
     return not (isinstance(pattern, str) and re.fullmatch(needs_a_character, pattern.replace("\\]", "")))
-
-
-def _is_nothing(value: Json) -> bool:
-    return value is None or (isinstance(value, str) and value.strip().lower() in ("", "null", "none"))
 
 
 def _both(first: Json, second: JsonObject) -> JsonObject:
