@@ -31,7 +31,7 @@ def test_whatever_was_stored_the_strictest_provider_accepts_it(stored):
     assert len({one["id"] for one in made}) == len(made)
     assert all(re.fullmatch(r"[\w-]{1,40}", one["id"]) and " " not in one["name"] for one in made)
     assert not any(getattr(message, "invalid_tool_calls", None) for message in sent)
-    assert conversation([*stored, HumanMessage("next"), AIMessage("more")], "m")[:-1] == sent
+    assert conversation([*stored, HumanMessage("next"), AIMessage("more")], "m")[:-2] == sent
 
 
 def test_a_model_gets_its_own_ids_back_and_another_gets_plain_ones(model, lab_box, monkeypatch):

@@ -63,6 +63,7 @@ def rig(request, model, lab_box):
         ("<think>Hm, and never closed", "stop", "empty_reply"),
         ("", "MALFORMED_FUNCTION_CALL", "malformed_reply"),
         ("Half an", "error", "broken_reply"),
+        ("Half an", "a_reason_of_next_year", "broken_reply"),
         ("Half an", "insufficient_system_resource", "broken_reply"),
         (f"Let me add them.\n<tool_call>{ADD}</tool_call>", "stop", "malformed_reply"),
         ('Here it is:\n{"name": "lab__invented", "arguments": {}}', "stop", "malformed_reply"),

@@ -74,10 +74,25 @@ def test_an_error_beside_half_an_answer_is_the_cause(model):
     assert "Upstream died" in run().error
 
 
-def test_an_answer_with_no_ending_gets_a_warning(model):
+def test_an_answer_with_no_ending_is_asked_for_again_unstreamed(model):
     model.replies = [event_stream(delta(role="assistant", content="Half an"))]
-    assert "may be incomplete" in run(True, model=client(is_ours=False)).warnings[0]
-    assert run(True, model=client(is_ours=False)).warnings == []
+    assert run(True, model=client(is_ours=False)).answer == "go"
+    assert [body.get("stream") for body in model.requests] == [True, False]
+
+
+@pytest.mark.parametrize("reason", ["eos", "END_TURN", "stop_sequence"])
+def test_other_words_for_a_good_ending(reason, model):
+    model.replies = [event_stream(delta("null", content="Whole"), delta(reason), delta(reason), "[DONE]")]
+    assert run(True).answer == "Whole"
+
+
+@ours_or_theirs
+def test_calls_that_are_streamed_as_one_are_asked_for_again_unstreamed(is_ours, model):
+    functions = [{"name": "add", "arguments": '{"a": 1}'}, {"name": "", "arguments": '{"a": 2}'}]
+    pieces = [delta(role="assistant", tool_calls=[{"index": 0, "id": "", "function": it}]) for it in functions]
+    model.replies = [event_stream(*pieces, delta("stop"), "[DONE]")]
+    result = run(True, script([], [call("add", a=1), call("add", a=2)]), model=client(is_ours), tools=[add])
+    assert [made.result for made in result.tool_calls[1:]] == ["2", "3"] and not model.requests[1].get("stream")
 
 
 def test_a_stream_of_claude_that_stops_is_asked_for_again(start_host):

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import re
 import uuid
 
 from support.loopback import Reply
@@ -18,6 +19,22 @@ def events(items):
 
 def _said(role, text):
     return {"role": role, "content": text}
+
+
+def _nodes(schema):
+    """A schema, and every schema inside it."""
+    yield schema
+    inner = [*schema.get("properties", {}).values(), *schema.get("anyOf", schema.get("any_of", []))]
+    for node in [*inner, *filter(None, [schema.get("items")])]:
+        yield from _nodes(node)
+
+
+def _claudes_objections(schemas):
+    for position, schema in enumerate(schemas):
+        if not all(re.fullmatch(r"[a-zA-Z0-9_.-]{1,64}", name) for name in schema.get("properties", {})):
+            yield f"tools.{position}.custom.input_schema.properties: Property keys should match pattern"
+        if schema.keys() & {"anyOf", "oneOf", "allOf"}:
+            yield f"tools.{position}.custom.input_schema: does not support oneOf, allOf, or anyOf at the top level"
 
 
 class _Native(ScriptedModel):
@@ -148,6 +165,9 @@ class Anthropic(_Native):
         return sum(b["type"] == "thinking" for message in self.requests[-1]["messages"] for b in _blocks(message))
 
     def faults(self, body):
+        yield from _claudes_objections(tool["input_schema"] for tool in body.get("tools", []))
+        if body["messages"][-1]["role"] == "assistant":
+            yield "This model does not support assistant message prefill."
         waiting = set()
         for position, message in enumerate(body["messages"]):
             blocks = _blocks(message)
@@ -227,7 +247,17 @@ class Bedrock(_Native):
     def tool_names(self, body):
         return [tool["toolSpec"]["name"] for tool in body.get("toolConfig", {}).get("tools", []) if "toolSpec" in tool]
 
+    def failure(self, status, kind, words):
+        return Reply({"message": words}, status, {"x-amzn-errortype": kind})
+
+    def refusal(self, why):
+        return self.failure(400, "ValidationException", why)
+
     def faults(self, body):
+        tools = [tool["toolSpec"] for tool in body.get("toolConfig", {}).get("tools", []) if "toolSpec" in tool]
+        yield from _claudes_objections(tool["inputSchema"]["json"] for tool in tools)
+        if not tools and any("toolUse" in block for message in body["messages"] for block in message["content"]):
+            yield "The toolConfig field must be defined when using toolUse and toolResult content blocks."
         if any(
             block.get("text") == "" or "reasoningContent" in block for m in body["messages"] for block in m["content"]
         ):
@@ -269,7 +299,23 @@ class Google(_Native):
     def tool_names(self, body):
         return [function["name"] for tool in body.get("tools", []) for function in tool["functionDeclarations"]]
 
+    def failure(self, status, words, *details):
+        return Reply({"error": {"code": status, "message": words, "status": "FAILED", "details": details}}, status)
+
+    def refusal(self, why):
+        return self.failure(400, why)
+
     def faults(self, body):
+        functions = [function for tool in body.get("tools", []) for function in tool["functionDeclarations"]]
+        for position, function in enumerate(functions):
+            where = f"* GenerateContentRequest.tools[0].function_declarations[{position}].parameters"
+            for node in _nodes(function.get("parameters") or {}):
+                if node.get("type") == "ARRAY" and not node.get("items"):
+                    yield f"{where}.items: missing field."
+                if "enum" in node and (node.get("type") != "STRING" or "" in node["enum"]):
+                    yield f"{where}.enum: only allowed for STRING type, and cannot be empty"
+                if set(node.get("required", ())) - node.get("properties", {}).keys():
+                    yield f"{where}.required[0]: property is not defined"
         for message in body["contents"]:
             calls = [part for part in message["parts"] if "functionCall" in part]
             if calls and message is body["contents"][-2] and calls[0].get("thoughtSignature") != self.SIGNATURE:

@@ -56,6 +56,8 @@ class RagEndpoint(LoopbackServer):
         self.embeds = True
         self.terse = False  # leaves `index` and `usage` out of its embeddings
         self.dimensions = 256
+        self.refuses_to_embed = lambda texts: None  # or a Reply
+        self.finish_reasons = {}  # by part
         self.overrides = {}  # part -> a Reply, the text of one, or a function of the prompt that gives either or None
         self.reached, self.go_on, self.pause_at = threading.Event(), threading.Event(), None
 
@@ -80,6 +82,8 @@ class RagEndpoint(LoopbackServer):
             return refuse(f"The model {body['model']} does not exist", 404, "model_not_found")
         if len(texts) > 10 or not all(isinstance(text, str) and text for text in texts):
             return refuse("batch size is invalid, it should not be larger than 10")
+        if refusal := self.refuses_to_embed(texts):
+            return refusal
         self.calls.append(("embed", body))
         data = []
         for index, text in enumerate(texts):
@@ -121,7 +125,7 @@ class RagEndpoint(LoopbackServer):
         if not isinstance(text, str):
             text = json.dumps(text, ensure_ascii=False)
             text = text if kind else f"Here it is:\n```json\n{text}\n```"
-        return _completion(body, text)
+        return _completion(body, text, self.finish_reasons.get(part, "stop"))
 
 
 class _Script:
@@ -187,14 +191,14 @@ class _Script:
         return [row for row, text in zip(cells[1::2], cells[2::2], strict=True) if self.words & set(tokenize(text))]
 
 
-def _completion(body, text):
+def _completion(body, text, reason):
     common = {"id": "chatcmpl-1", "created": 1, "model": body["model"]}
     if not body.get("stream"):
-        choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": text}}
+        choice = {"index": 0, "finish_reason": reason, "message": {"role": "assistant", "content": text}}
         usage = {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}
         return Reply(common | {"object": "chat.completion", "choices": [choice], "usage": usage})
     deltas = [[{"index": 0, "delta": {"content": text[start : start + 7]}}] for start in range(0, len(text), 7)]
     # Azure opens with a chunk that has no choices.
-    choices = [[], *deltas, [{"index": 0, "delta": {}, "finish_reason": "stop"}]]
+    choices = [[], *deltas, [{"index": 0, "delta": {}, "finish_reason": reason}]]
     events = [json.dumps(common | {"object": "chat.completion.chunk", "choices": each}) for each in choices]
     return Reply((f"data: {event}\n\n" for event in [*events, "[DONE]"]), headers={"content-type": "text/event-stream"})

@@ -11,6 +11,7 @@ from langchain_core.messages.tool import invalid_tool_call, tool_call
 
 from tooldeck.jsontypes import Json, JsonObject
 
+RUN_TOGETHER = "(several calls)"  # the arguments of an invalid call that holds those of several
 _DEEPEST = 100  # much deeper, and the message could not be stored
 _DECODER = json.JSONDecoder(strict=False)
 
@@ -30,6 +31,14 @@ class _Call:
         if whole is None and all(later.startswith(earlier) for earlier, later in itertools.pairwise(self.pieces)):
             return parse_arguments(self.pieces[-1])
         return whole
+
+    @property
+    def holds_several(self) -> bool:
+        """Whether later calls came under its index with no name, so that their tools are not known."""
+        try:
+            return sum(isinstance(value, dict) for value in _values_in("".join(self.pieces))) > 1
+        except (ValueError, RecursionError):
+            return False
 
     @property
     def is_complete(self) -> bool:
@@ -81,7 +90,8 @@ class StreamedCalls:
             arguments = call.arguments
             may_be_cut = not has_finished and not call.pieces and call is self._calls[-1]
             if arguments is None or may_be_cut:
-                invalid.append(invalid_tool_call(id=call_id, name=call.name, args="".join(call.pieces)))
+                text = RUN_TOGETHER if call.holds_several else "".join(call.pieces)
+                invalid.append(invalid_tool_call(id=call_id, name=call.name, args=text))
             else:
                 valid.append(tool_call(id=call_id, name=call.name, args=arguments))
         return valid, invalid, signatures

@@ -80,11 +80,19 @@ class ModelChoice:
         self.on_agent_exit = getattr(model, "on_agent_exit", lambda: None)
         self.thinks_unopened = False  # its last streamed reply began with thoughts that had no opening tag
         self.sees_images = _vision_setting()  # None until it is known; then the model's profile decides
+        self.schema_forms: dict[str, int] = {}  # by tool, for those that it takes only in a plainer form
+        self._chat_id: int | None = None
         self._connected = Resource(connect, Connected.close)
 
     async def connect(self) -> Connected:
         """The first call may download and start a local model. Raises ConfigError."""
-        return await self._connected.aget()
+        connected = await self._connected.aget()
+        self._chat_id = id(connected.chat)
+        return connected
+
+    def is_connected_as(self, chat: "BaseChatModel") -> bool:
+        """Return whether that is the chat model which `connect` last gave."""
+        return id(chat) == self._chat_id
 
     def close(self) -> Future[None]:
         """Start closing it. It connects again if it is used."""

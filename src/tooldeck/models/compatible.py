@@ -5,7 +5,7 @@ import functools
 from collections.abc import AsyncGenerator, Callable, Sequence
 from typing import Any, Self
 
-from langchain_core.language_models import LanguageModelInput
+from langchain_core.language_models import LangSmithParams, LanguageModelInput
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_core.runnables import Runnable
@@ -65,6 +65,10 @@ class ChatModel(BridgedModel, BaseChatOpenAI):
         if self.provider.name in ("ollama", "local") or ":11434/" in self.provider.base_url:
             specs = [_with_whole_description(spec) for spec in specs]
         return super().bind_tools(specs, **options)
+
+    def _get_ls_params(self, stop: list[str] | None = None, **options: Any) -> LangSmithParams:
+        """Name the real provider in traces, where the base class says "openai" for every host."""
+        return super()._get_ls_params(stop, **options) | LangSmithParams(ls_provider=self.provider.operator)
 
     def _get_request_payload(self, input_: LanguageModelInput, **options: Any) -> JsonObject:
         messages = images.after_results(self._convert_input(input_).to_messages())

@@ -6,7 +6,8 @@ from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.messages.tool import tool_call_chunk
 
 from tooldeck.jsontypes import Json, JsonObject
-from tooldeck.models.calls import StreamedCalls
+from tooldeck.models.calls import RUN_TOGETHER, StreamedCalls
+from tooldeck.models.endings import NO_REASON, ending_of
 from tooldeck.models.providers import Provider
 from tooldeck.text import encodable
 
@@ -31,8 +32,8 @@ class Completion:
         """Take in the next piece."""
         self.usage = piece.get("usage") or self.usage
         choice, delta = choice_in(piece), delta_in(piece)
-        if self._finish_reason in (None, "stop", "tool_calls"):  # a gateway may add its own "stop" after the true one
-            self._finish_reason = choice.get("finish_reason") or self._finish_reason
+        if ending_of(self._finish_reason or "") == "whole":  # a gateway may add its own "stop" after the true one
+            self._finish_reason = finish_reason_in(piece) or self._finish_reason
         is_whole = not choice.get("delta")
         if is_whole and self._is_streamed and (self._texts or self._calls):  # the stream, summed up again at its end
             return
@@ -75,7 +76,8 @@ def as_last_chunk(message: BaseMessage, text: str) -> AIMessageChunk:
     """What a stream has yet to say of the message. Invalid arguments are withheld, or LangChain would complete them."""
     assert isinstance(message, AIMessage)
     calls = [(call["id"], call["name"], json.dumps(call["args"])) for call in message.tool_calls]
-    calls += [(call["id"], call["name"] or "", "(invalid)") for call in message.invalid_tool_calls]
+    for call in message.invalid_tool_calls:
+        calls.append((call["id"], call["name"] or "", RUN_TOGETHER if call["args"] == RUN_TOGETHER else "(invalid)"))
     return AIMessageChunk(
         content=text,
         tool_call_chunks=[
@@ -93,6 +95,12 @@ def choice_in(piece: JsonObject) -> JsonObject:
     """Only one is ever asked for. A piece may have none, or null in its place."""
     choices: list[JsonObject] = piece.get("choices") or [{}]
     return choices[0] or {}
+
+
+def finish_reason_in(piece: JsonObject) -> str | None:
+    """Return why the reply ended, if this piece says."""
+    reason = str(choice_in(piece).get("finish_reason") or "")
+    return None if reason.lower() in NO_REASON else reason
 
 
 def delta_in(piece: JsonObject) -> JsonObject:

@@ -15,7 +15,7 @@ from tooldeck import net
 from tooldeck.errors import printable
 from tooldeck.jsontypes import JsonObject
 from tooldeck.models import refusals, responses
-from tooldeck.models.completion import choice_in
+from tooldeck.models.completion import choice_in, finish_reason_in
 from tooldeck.models.learned_quirks import LearnedQuirks
 from tooldeck.models.providers import Api, Provider
 
@@ -58,7 +58,7 @@ class Host:
                         choice = choice_in(piece)
                         if choice.get("error"):  # OpenRouter puts it beside the part of the reply that came before
                             raise refusals.failure(self.provider, choice["error"])
-                        has_finished = has_finished or bool(choice.get("finish_reason"))
+                        has_finished = has_finished or bool(finish_reason_in(piece))
                         yield piece
                         characters += len((choice.get("delta") or {}).get("content") or "")
                         if characters > MOST_CHARACTERS:
@@ -67,7 +67,7 @@ class Host:
                     yield {"choices": [{"delta": {}, "finish_reason": "length"}]}
                     return
             if _is_streamed(response) and not (has_finished or (events.is_done and api == "chat")):
-                raise errors.ModelConnectionError(f"The {self.provider.name} provider's reply was cut off. Try again.")
+                raise refusals.no_reply(self.provider, "sent a reply that was cut off.")
 
     async def _read(self, response: httpx.Response, events: "_Events") -> AsyncIterator[JsonObject]:
         """Hosts do not always answer in the form that was asked for."""
@@ -90,14 +90,17 @@ class Host:
         return await self._settle_on(last, payload_for(last), stream=stream)
 
     async def _settle_on(self, api: Api, payload: JsonObject, *, stream: bool) -> tuple[Api, httpx.Response]:
+        """Send the request, changed after each refusal that names a quirk. Only changes that worked are kept."""
+        trial = self.learned_quirks.copy()
         while True:
-            body = self.learned_quirks.apply(payload, stream=stream)
+            body = trial.apply(payload, stream=stream)
             try:
                 response = await self._post(api, body)
             except errors.ModelInvalidRequestError as error:
-                if not self.learned_quirks.learn(str(error), body):
+                if not trial.learn(str(error), body):
                     raise
             else:
+                self.learned_quirks.adopt(trial)
                 self._apis = (api,)
                 return api, response
 

@@ -1,14 +1,14 @@
 """Models of one provider differ in what they accept, so their refusals are read rather than a table kept."""
 
+import copy
 import re
+from typing import Self
 
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.models import causes, replay
 
-# Each with the words that a refusal of it has. The user is told when one of the first three is left out.
-_CHOSEN = {"temperature": r"\btemperature\b", "top_p": r"\btop_p\b", "reasoning_effort": r"reasoning.effort"}
+# Our own settings, each with the words that a refusal of it has.
 _DISPENSABLE = {
-    **_CHOSEN,
     "stream_options": "stream_options",
     "parallel_tool_calls": "parallel_tool_calls",
     "reasoning_summary": r"reasoning.summar",
@@ -34,6 +34,20 @@ class LearnedQuirks:
         self._needs_thoughts = False
         self._needs_reasoning_off = False
 
+    def copy(self) -> Self:
+        """Return a copy to try changes on."""
+        return copy.deepcopy(self)
+
+    def adopt(self, trial: Self) -> None:
+        """Keep what a copy has learned, beside what other requests have taught meanwhile."""
+        self.warnings += [warning for warning in dict.fromkeys(trial.warnings) if warning not in self.warnings]
+        self._refused += [setting for setting in trial._refused if setting not in self._refused]
+        self._only_streams |= trial._only_streams
+        self._renames_max_tokens |= trial._renames_max_tokens
+        self._refuses_thoughts |= trial._refuses_thoughts
+        self._needs_thoughts |= trial._needs_thoughts
+        self._needs_reasoning_off |= trial._needs_reasoning_off
+
     def apply(self, payload: JsonObject, *, stream: bool) -> JsonObject:
         """The request's body, as this model takes it."""
         body = dict(payload)
@@ -47,7 +61,7 @@ class LearnedQuirks:
 
     def learn(self, complaint: str, body: JsonObject) -> bool:
         """Whether the request would now be sent in another form."""
-        if causes.is_bad_call(complaint):  # its words are the model's, and may be any
+        if causes.quotes_a_tool(complaint):
             return False
         wants_reasoning_off = "reasoning_effort" in complaint and "none" in complaint and "tools" in complaint
         if wants_reasoning_off and "messages" in body and "tools" in body and body.get("reasoning_effort") != "none":
@@ -55,14 +69,14 @@ class LearnedQuirks:
             self.warnings.append(_NO_EFFORT)
             return not (was_known and ("reasoning_effort", "none") in self._refused)
         refused = [key for key, words in _DISPENSABLE.items() if key in body and re.search(words, complaint, re.I)]
+        if chosen := causes.refused_setting(complaint, body):
+            refused.append(chosen)
+            self.warnings.append(left_out(chosen, body[chosen]))
         renames = "max_tokens" in body and "max_completion_tokens" in complaint
-        # Thinking Qwen models answer only in a stream.
-        names_streaming = "stream" in complaint.replace("upstream", "") or "enable_thinking" in complaint
-        only_streams = "stream" not in body and names_streaming
+        only_streams = "stream" not in body and causes.wants_streaming(complaint)
         refuses_thoughts = _refuses_thoughts(complaint, body.get("messages", []))
         needs_thoughts = _needs_thoughts(complaint, body.get("messages", [])) and not self._needs_thoughts
         self._refused += [(key, body[key]) for key in refused]
-        self.warnings += [left_out(key, body[key]) for key in refused if key in _CHOSEN]
         self._renames_max_tokens |= renames
         self._only_streams |= only_streams
         self._refuses_thoughts |= refuses_thoughts

@@ -1,8 +1,6 @@
 """A model from its provider's own LangChain package, with its connections kept on our loop."""
 
-import contextlib
-import re
-from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from typing import Any, Self
 
 from langchain.chat_models import init_chat_model
@@ -16,7 +14,7 @@ from pydantic import Field
 
 from tooldeck.errors import ConfigError, describe
 from tooldeck.jsontypes import JsonObject
-from tooldeck.models import causes, claude
+from tooldeck.models import causes, claude, model_errors
 from tooldeck.models.bridge import BridgedModel
 from tooldeck.models.learned_quirks import left_out
 from tooldeck.models.providers import Provider
@@ -28,19 +26,6 @@ _CLIENT_SETTINGS: dict[str, JsonObject] = {
     "anthropic": {"max_retries": 0, "timeout": 600},
     "bedrock_converse": {"max_retries": 0, "timeout": 600},
     "google_genai": {"max_retries": 1, "timeout": 600, "include_thoughts": True},
-}
-_CHECK_KEY = "Check its key, in the environment or in a .env file."
-# The first that fits.
-_ADVICE: dict[type[errors.ModelError], str] = {
-    errors.ContextOverflowError: causes.SHORTEN,
-    errors.ModelAuthenticationError: _CHECK_KEY,
-    errors.ModelPermissionDeniedError: _CHECK_KEY,
-    errors.ModelNotFoundError: "Check the model (--model or TOOLDECK_MODEL).",
-    errors.ModelRateLimitError: causes.SLOW_DOWN,
-    errors.ModelConnectionError: "Check its address, the network and any proxy.",
-    errors.ModelTimeoutError: causes.TRY_LATER,
-    errors.ModelAPIError: causes.TRY_LATER,
-    errors.ModelInvalidRequestError: "",
 }
 
 
@@ -91,17 +76,28 @@ class PackagedModel(BridgedModel):
         return self.inner._get_ls_params(stop, **options)
 
     async def _complete(self, messages: list[BaseMessage], stop: list[str] | None, options: JsonObject) -> ChatResult:
+        refused: list[str] = []
         while True:
-            with self._learning():
-                return await self.inner._agenerate(messages, stop, **self._for_package(options))
+            try:
+                result = await self._without(refused)._agenerate(messages, stop, **self._for_package(options))
+            except Exception as error:
+                refused.append(self._setting_refused_by(error, refused))
+            else:
+                self._leave_out(refused)
+                return result
 
     async def _chunks(
         self, messages: list[BaseMessage], stop: list[str] | None, options: JsonObject
     ) -> AsyncGenerator[ChatGenerationChunk, None]:
+        refused: list[str] = []
         while True:
-            with self._learning():
-                async for chunk in self.inner._astream(messages, stop, **self._for_package(options)):
+            try:
+                async for chunk in self._without(refused)._astream(messages, stop, **self._for_package(options)):
                     yield chunk
+            except Exception as error:
+                refused.append(self._setting_refused_by(error, refused))
+            else:
+                self._leave_out(refused)
                 return
 
     def _for_package(self, options: JsonObject) -> JsonObject:
@@ -110,35 +106,27 @@ class PackagedModel(BridgedModel):
             options["max_output_tokens"] = options.pop("max_tokens")
         return options
 
-    @contextlib.contextmanager
-    def _learning(self) -> Iterator[None]:
-        """Swallows the refusal of a setting that can be left out. Other failures are put in our words."""
-        sent = [name for name in _SAMPLING if getattr(self.inner, name, None) is not None]
-        try:
-            yield
-        except Exception as error:
-            refused = [name for name in sent if re.search(rf"\b{name}\b", str(error))]
-            if not (refused and isinstance(error, errors.ModelInvalidRequestError)):
-                raise _explained(error, self.provider) from None
-            self._leave_out(refused)
+    def _without(self, settings: list[str]) -> BaseChatModel:
+        """Return the model to try. It is a copy, since a setting is left out for good only once that has helped."""
+        return self.inner.model_copy(update=dict.fromkeys(settings)) if settings else self.inner
+
+    def _setting_refused_by(self, error: Exception, already: list[str]) -> str:
+        """Return a setting that was refused and can be left out. Any other failure is raised in our words."""
+        who = f"The {self.provider} provider"
+        explained = model_errors.explained(error, who)
+        if explained is None:
+            raise errors.ModelError(f"{who} failed: {model_errors.in_one_line(describe(error))}") from None
+        sent = {name for name in causes.CHOSEN_SETTINGS if getattr(self.inner, name, None) is not None}
+        setting = causes.refused_setting(str(error), sent.difference(already))
+        if not (setting and isinstance(explained, errors.ModelInvalidRequestError)) or causes.quotes_a_tool(str(error)):
+            raise explained from None
+        return setting
 
     def _leave_out(self, names: Sequence[str]) -> None:
         for name in names:
             if getattr(self.inner, name, None) is not None:
                 self.warnings.append(left_out(name, getattr(self.inner, name)))
                 setattr(self.inner, name, None)
-
-
-def _explained(error: Exception, provider: str) -> errors.ModelError:
-    """The original may hold a key, so it is not chained."""
-    kind = next((kind for kind in _ADVICE if isinstance(error, kind)), errors.ModelError)
-    response = getattr(error, "response", None)
-    if kind is errors.ModelError and getattr(response, "status_code", None) == 200:  # in the middle of a stream
-        kind = errors.ModelAPIError
-    said = " ".join(describe(error).split())[:600].rstrip(".")
-    explained = kind(f"The {provider} provider failed: {said}. {_ADVICE.get(kind, '')}".strip())
-    explained.response = response  # type: ignore[attr-defined]  # for Retry-After
-    return explained
 
 
 def _arguments(provider: Provider, settings: JsonObject) -> JsonObject:

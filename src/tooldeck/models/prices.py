@@ -3,8 +3,10 @@
 import contextlib
 import functools
 import hashlib
+import ipaddress
 import json
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -18,6 +20,9 @@ _SETTING = "TOOLDECK_PRICES"
 _EXAMPLE = '{"qwen-plus": {"input": 0.4, "output": 1.2, "cached": 0.08}}'
 # These run other makers' models, at prices that are not the makers'.
 _UNLISTED = ("local", "ollama", "dashscope")
+# Nobody else can run these, so a host of the user's own that serves one is a gateway to its maker.
+_CLOSED_WEIGHTS = re.compile(r"(\w+/)?(ft:)?(gpt-\d|chatgpt|o\d|claude|gemini|grok)", re.IGNORECASE)
+_SIZE_TAG = re.compile(r":(latest|[\dx.]+b)", re.IGNORECASE)  # Ollama's, as in deepseek-r1:8b
 _SELLERS = {"azure": "azure", "bedrock": "aws", "bedrock_converse": "aws", "google_genai": "google", "groq": "groq"}
 
 
@@ -57,9 +62,21 @@ def cost_of(tokens: Tokens, model: str, provider: str = "", host: str = "") -> f
     if price:
         fresh = (tokens.input - tokens.cache_read) * price["input"]
         return (fresh + tokens.cache_read * price.get("cached", price["input"]) + tokens.output * price["output"]) / 1e6
-    if provider in _UNLISTED or not _is_listed(model):
+    if provider in _UNLISTED or not _is_listed(model) or _may_be_self_hosted(model, provider, host):
         return None
     return _listed_cost(tokens, model, provider, host)
+
+
+def _may_be_self_hosted(model: str, provider: str, host: str) -> bool:
+    """Return whether the user may run the model, so that no seller's price applies. A model object names no host."""
+    if _SIZE_TAG.search(model):
+        return True
+    if provider != "openai" or _CLOSED_WEIGHTS.match(model):
+        return False
+    try:
+        return not ipaddress.ip_address(host).is_global
+    except ValueError:
+        return "." not in host or host.endswith((".local", ".internal", ".lan", ".svc"))
 
 
 def _is_price(price: Mapping[str, object]) -> bool:

@@ -40,6 +40,16 @@ class Provider:
         return urlsplit(self.base_url).hostname or ""
 
     @property
+    def operator(self) -> str:
+        """The provider that runs its host, which OPENAI_BASE_URL may have made another than the one named."""
+        if self.host.endswith(".aliyuncs.com"):  # it has a host for each region and workspace
+            return "dashscope"
+        known = (
+            provider.name for provider in _PROVIDERS.values() if provider.key_setting and provider.host == self.host
+        )
+        return next(known, self.name) if self.name == "openai" else self.name
+
+    @property
     def responses_url(self) -> str:
         """Azure's classic API has it outside the deployment's path."""
         root = self.base_url.partition("/deployments/")[0] if self.api_version else self.base_url
@@ -187,19 +197,20 @@ def _openai(provider: Provider) -> Provider:
 
 
 def _azure(provider: Provider) -> Provider:
-    """Use the classic API when a version is set, else the v1 API, which needs none."""
+    """Use the classic API when a dated version is set, else the v1 API, which needs none."""
     deployment = provider.model or _setting("AZURE_OPENAI_DEPLOYMENT", "AZURE_OPENAI_DEPLOYMENT_NAME")
     if not deployment:
         raise ConfigError("Azure OpenAI needs the deployment's name. Set AZURE_OPENAI_DEPLOYMENT.")
     parts = urlsplit(provider.base_url)
     root = f"{parts.scheme}://{parts.netloc}{parts.path.split('/openai')[0]}/openai"
-    version = _setting("AZURE_OPENAI_API_VERSION", "OPENAI_API_VERSION") or None
-    path = f"deployments/{deployment}" if version else "v1"
+    version = _setting("AZURE_OPENAI_API_VERSION", "OPENAI_API_VERSION")
+    dated = version if version[:4].isdecimal() else None  # "v1" and "preview" name the v1 API
+    path = f"deployments/{deployment}" if dated else "v1"
     return replace(
         provider,
         model=deployment,
         base_url=f"{root}/{path}",
-        api_version=version,
-        apis=_apis(has_responses=version is None or version >= _FIRST_AZURE_RESPONSES),
+        api_version=dated,
+        apis=_apis(has_responses=dated is None or dated >= _FIRST_AZURE_RESPONSES),
         headers={"api-key": provider.api_key} if provider.key_setting == "AZURE_OPENAI_API_KEY" else {},
     )

@@ -11,11 +11,11 @@ from langchain_core import exceptions as errors
 
 from tooldeck.errors import describe, printable
 from tooldeck.jsontypes import Json, JsonObject
-from tooldeck.models import causes
+from tooldeck.models import failures, model_errors
+from tooldeck.models.model_errors import MOST_CHARACTERS
 from tooldeck.models.providers import Provider
 from tooldeck.secrets import mask
 
-_MOST_CHARACTERS = 600
 _KEEP_ALIVE = re.compile(r"\A(\s|:.*|\ufeff)+")  # blank lines and comments
 
 
@@ -25,14 +25,13 @@ def explained(provider: Provider) -> Iterator[None]:
     try:
         yield
     except openai.APIStatusError as error:
-        refusal = _refusal(provider, error.status_code, error.response.text)
-        refusal.response = error.response  # type: ignore[attr-defined]  # as every SDK's errors have, for Retry-After
-        raise refusal from None
+        raise _refusal(provider, error.status_code, error.response.text, error.response) from None
     except (openai.APIConnectionError, httpx.RequestError) as error:
-        raise errors.ModelConnectionError(
-            f"The {provider.name} provider at {mask(provider.base_url)} did not answer "
-            f"({describe(error.__cause__ or error)}). "
-            f"Check {provider.url_setting or 'the model'}, the network and any proxy."
+        why = describe(error.__cause__ or error)
+        raise model_errors.error_for(
+            failures.Failure("connection"),
+            f"The {provider.name} provider at {mask(provider.base_url)} did not answer ({why}).",
+            f"Check {provider.url_setting or 'the model'}, the network and any proxy.",
         ) from None
     except openai.APIError as error:  # a failure in the middle of a stream
         raise failure(provider, error.body) from None
@@ -44,14 +43,14 @@ def reply_in(provider: Provider, status: int, body: str) -> JsonObject:
     """The reply in a whole response. Raises for a login page, or an error sent with the status 200."""
     reply = _KEEP_ALIVE.sub("", body)
     if not reply:
-        raise errors.ModelConnectionError(f"The {provider.name} provider kept the line open, but sent no reply.")
+        raise no_reply(provider, "kept the line open, but sent no reply.")
     data = json.loads(reply)
     if isinstance(data, dict) and data.get("error"):
         raise failure(provider, data["error"])
     if not (isinstance(data, dict) and ("choices" in data or "output" in data)):
         raise _refusal(provider, status, reply)
     if not (data.get("choices") or "output" in data):
-        raise errors.ModelAPIError(f"The {provider.name} provider sent a reply with nothing in it: {_message(reply)}")
+        raise no_reply(provider, f"sent a reply with nothing in it: {_message(reply)}")
     return data
 
 
@@ -59,38 +58,32 @@ def failure(provider: Provider, error: Json) -> errors.ModelError:
     """For an error that came after the status 200. It may hold the status that it would have had."""
     details = error if isinstance(error, dict) else {}
     code = str(details.get("status_code") or details.get("code") or "")
-    status = 500
-    if code.isdecimal() and 400 <= int(code) < 600:
-        status = int(code)
-    elif "rate_limit" in code:
-        status = 429
-    elif code.startswith("invalid") or details.get("type") == "invalid_request_error" or causes.is_filtered(str(error)):
-        status = 400
-    return _refusal(provider, status, json.dumps({"error": error}))
+    status = int(code) if code.isdecimal() and 400 <= int(code) < 600 else None
+    return _refusal(provider, status, json.dumps({"error": error}, ensure_ascii=False))
 
 
-def _refusal(provider: Provider, status: int, body: str) -> errors.ModelError:
-    said = f"The {provider.name} provider answered HTTP {status}: {_message(body)}"
-    if status in (401, 403):
-        return errors.ModelAuthenticationError(f"{said} Check {provider.key_setting or provider.url_setting}.")
-    if status == 402 or causes.is_out_of_credit(body):
-        return errors.ModelPermissionDeniedError(
-            f"{said} Check the credit of the account behind {provider.key_setting}."
-        )
-    if status == 429 and not causes.is_too_large(body):
-        return errors.ModelRateLimitError(f"{said} {causes.SLOW_DOWN}")
-    if status in (413, 429) or causes.is_overflow(body):
-        return errors.ContextOverflowError(f"{said} {causes.SHORTEN}")
-    if status in (404, 405) or status < 400:
-        advice = f'Check the model "{provider.model}" (--model or TOOLDECK_MODEL) and {provider.url_setting}'
-        return errors.ModelNotFoundError(f"{said} {advice}, which usually ends in /v1.")
-    if status >= 500 or status in (408, 409):
-        return errors.ModelAPIError(f"{said} {causes.TRY_LATER}")
-    return errors.ModelInvalidRequestError(said)
+def no_reply(provider: Provider, what_it_did: str) -> errors.ModelError:
+    """Make the error for a host that refused nothing, but gave no whole reply."""
+    return model_errors.error_for(failures.Failure("outage"), f"The {provider.name} provider {what_it_did}")
+
+
+def _refusal(
+    provider: Provider, status: int | None, body: str, response: httpx.Response | None = None
+) -> errors.ModelError:
+    found = failures.of_response(status, f"{_words(body)} {body}", response.headers if response else None)
+    advice = {
+        "key": f"Check {provider.key_setting or provider.url_setting}.",
+        "credit": f"Check the credit and limits of the account behind {provider.key_setting}.",
+        "not_found": f'Check the model "{provider.model}" (--model or TOOLDECK_MODEL) and {provider.url_setting}, '
+        "which usually ends in /v1.",
+    }
+    how = f"answered HTTP {status}" if status else "failed"
+    said = f"The {provider.name} provider {how}: {_message(body)}"
+    return model_errors.error_for(found, said, advice.get(found.cause), response)
 
 
 def _message(body: str) -> str:
-    return " ".join(printable(_words(body)).split())[:_MOST_CHARACTERS].rstrip(".") + "."
+    return model_errors.in_one_line(printable(_words(body)))
 
 
 def _words(body: str) -> str:
@@ -106,5 +99,5 @@ def _words(body: str) -> str:
         if cause:
             words += f": {_words(cause if isinstance(cause, str) else json.dumps(cause))}"
         named = [f"{key}: {error[key]}" for key in ("code", "param") if isinstance(error.get(key), str) and error[key]]
-        return f"{words[: _MOST_CHARACTERS - 100]} ({', '.join(named)})" if named else words
+        return f"{words[: MOST_CHARACTERS - 100]} ({', '.join(named)})" if named else words
     return body

@@ -22,7 +22,7 @@ class Keepsakes:
         """Take in the next piece. Returns the thought in it."""
         self.model = piece.get("model") or self.model
         delta = delta_in(piece)
-        self.extras |= {key: delta[key] for key in ("reasoning_items", "phase") if delta.get(key)}
+        self.extras |= {key: delta[key] for key in ("reasoning_items", "phase", "commentary") if delta.get(key)}
         details = delta.get("reasoning_details") or ()
         for detail in details:
             self._add_detail(detail)
@@ -67,6 +67,8 @@ def for_responses(message: BaseMessage, provider: Provider) -> BaseMessage:
         return message
     extras = _own_extras(message, provider)
     blocks = list(extras.get("reasoning_items", ())) if message.text or message.tool_calls else []
+    if extras.get("commentary"):
+        blocks.append({"type": "text", "text": extras["commentary"], "phase": "commentary"})
     if message.text:
         blocks.append({"type": "text", "text": str(message.text), "phase": extras.get("phase")})
     return AIMessage(blocks, tool_calls=message.tool_calls)

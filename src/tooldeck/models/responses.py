@@ -3,6 +3,8 @@
 A reply is handed on as the pieces of a chat completion, so a thread holds one form of message whichever API made it.
 """
 
+import itertools
+
 from langchain_core.messages import BaseMessage
 from langchain_openai.chat_models.base import (
     _construct_lc_result_from_responses_api,
@@ -49,10 +51,17 @@ class Reader:
     def __init__(self, provider: Provider) -> None:
         self._provider = provider
         self._streamed: set[str] = set()
+        self._is_commentary = False  # of the message that is being streamed
 
     def piece_of(self, event: JsonObject) -> JsonObject:
         """Raises a ModelError for a response that failed."""
         kind = event.get("type")
+        if kind == "response.output_item.added" and event["item"].get("type") == "message":
+            self._is_commentary = event["item"].get("phase") == "commentary"
+            if "content" in self._streamed and not self._is_commentary:
+                return {"choices": [{"delta": {"content": "\n\n"}}]}
+        if kind == "response.output_text.delta" and self._is_commentary:
+            return {}  # only the whole response shows whether an answer follows it
         if kind in _DELTAS:
             self._streamed.add(_DELTAS[kind])
             return {"choices": [{"delta": {_DELTAS[kind]: event.get("delta")}}]}
@@ -72,23 +81,34 @@ class Reader:
         blocks = [block for block in reply.content if isinstance(block, dict)]
         thoughts = [block for block in blocks if block["type"] == "reasoning"]
         parts = [part for block in thoughts for part in block.get("summary") or block.get("content") or ()]
+        calls = [block for block in blocks if block["type"] == "function_call"]
+        texts = [block for block in blocks if block["type"] == "text"]
+        commentary = [block for block in texts if block.get("phase") == "commentary"]
+        answer = [block for block in texts if block.get("phase") != "commentary"]
+        if calls and not answer:  # what it says as it calls a tool is shown, as any model's is
+            answer, commentary = commentary, []
         said = {
-            "content": str(reply.text),
+            "content": _joined(answer),
             "refusal": "".join(block.get("refusal", "") for block in blocks),
             "reasoning_content": "\n\n".join(part["text"] for part in parts),
         }
         message: JsonObject = {key: text for key, text in said.items() if text and key not in self._streamed}
         message["reasoning_items"] = [block for block in thoughts if block.get("encrypted_content")]
-        message["phase"] = next((block["phase"] for block in reversed(blocks) if "phase" in block), None)
-        message["tool_calls"] = [
-            {"id": block.get("call_id"), "function": block} for block in blocks if block["type"] == "function_call"
-        ]
+        message["phase"] = answer[-1].get("phase") if answer else None
+        message["commentary"] = _joined(commentary)
+        message["tool_calls"] = [{"id": block.get("call_id"), "function": block} for block in calls]
         why_incomplete = (response.get("incomplete_details") or {}).get("reason")
         finish_reason = (
             why_incomplete or reply.response_metadata.get("finish_reason") or response.get("status") or "stop"
         )
         choice = {"message": message, "finish_reason": finish_reason}
         return {"model": response.get("model"), "choices": [choice], "usage": _usage(response.get("usage") or {})}
+
+
+def _joined(texts: list[JsonObject]) -> str:
+    """Join blocks of text, with a blank line between those of different messages."""
+    messages = itertools.groupby(texts, lambda block: block.get("id"))
+    return "\n\n".join("".join(block["text"] for block in blocks) for _, blocks in messages)
 
 
 def _usage(counts: JsonObject) -> JsonObject:

@@ -2,10 +2,10 @@
 
 import threading
 from dataclasses import dataclass
-from urllib.parse import urlsplit
 
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
+from tooldeck.models.failures import Failure
 from tooldeck.models.local import LocalModel, start_local_model
 from tooldeck.models.providers import Provider, choose_provider, is_configured
 from tooldeck.rag.settings import Project
@@ -30,9 +30,11 @@ _IN_LITELLM = {
 class ProviderError(Exception):
     """The model's provider failed, or its replies were unusable. This is never "nothing relevant"."""
 
-    def __init__(self, message: str, status: int | None = None) -> None:
+    def __init__(self, message: str, failure: Failure | None = None, complaint: str = "") -> None:
         super().__init__(mask(message))
-        self.status = status
+        self.status = failure.status if failure else None
+        self.complaint = complaint  # in the provider's own words
+        self.cause = failure.cause if failure else None
 
 
 @dataclass(frozen=True)
@@ -124,5 +126,5 @@ def provider_embedding(spec: str | None) -> str | None:
         provider = choose_provider(spec)
     except ConfigError:
         return None
-    family = "dashscope" if (urlsplit(provider.base_url).hostname or "").endswith(".aliyuncs.com") else provider.name
+    family = "dashscope" if provider.operator == "dashscope" else provider.name
     return f"{provider.name}:{_EMBEDDING_MODELS[family]}" if family in _EMBEDDING_MODELS else None

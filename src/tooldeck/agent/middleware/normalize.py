@@ -18,6 +18,7 @@ from tooldeck.threads.notes import Note
 
 INTERRUPTED = "Interrupted: this call was never completed, and may or may not have had effects."
 _NO_REPLY, _NO_MESSAGE, _NO_RESULT = "(no reply)", "(no message)", "(no output)"
+_GO_ON = "Go on with the task."
 _PLAIN_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
 
@@ -54,12 +55,14 @@ def conversation(messages: Sequence[AnyMessage], model: str) -> list[AnyMessage]
         last = sent[-1] if sent else None
         if isinstance(message, AIMessage):
             if last is None or isinstance(last, AIMessage):
-                sent.append(with_note(HumanMessage(_NO_MESSAGE), Note(filler=True)))
+                sent.append(with_note(HumanMessage(_GO_ON if last else _NO_MESSAGE), Note(filler=True)))
             sent += _step(message, results_after(messages, position), model, used_ids)
         elif not isinstance(message, SystemMessage | ToolMessage):
             if last is not None and not isinstance(last, AIMessage):
                 sent.append(AIMessage(_NO_REPLY))
             sent.append(message.model_copy(update={"content": _NO_MESSAGE}) if _is_blank(message) else message)
+    if sent and isinstance(sent[-1], AIMessage):  # another agent spoke last, and Claude refuses to continue a reply
+        sent.append(with_note(HumanMessage(_GO_ON), Note(filler=True)))
     return sent
 
 

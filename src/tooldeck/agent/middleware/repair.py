@@ -6,16 +6,17 @@ from collections.abc import Mapping, Sequence
 from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
 from langchain_core.messages.tool import invalid_tool_call, tool_call
 from langchain_core.tools import BaseTool
-from langchain_core.utils.function_calling import convert_to_openai_tool
 
 from tooldeck.agent.middleware.normalize import name_of
+from tooldeck.agent.middleware.schema_fallback import Redeclared, declaration_of
 from tooldeck.agent.middleware.stream_guard import StreamGuard
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import AskModel, Call, CallTool, ModelRequest, ModelResponse, ToolResponse
 from tooldeck.errors import describe
 from tooldeck.jsontypes import JsonObject
-from tooldeck.models import causes, written_calls
+from tooldeck.models import written_calls
 from tooldeck.models.calls import can_be_kept, new_id
+from tooldeck.models.model_errors import CallRefused, RequestFiltered
 from tooldeck.text import encodable
 from tooldeck.threads import thoughts
 from tooldeck.threads.messages import answer_in, with_note
@@ -37,7 +38,7 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
         failure = guard.as_model_error(error)
         if failure is None:
             raise
-        if causes.is_bad_call(str(failure)):
+        if isinstance(failure, CallRefused):
             return ModelResponse([with_note(AIMessage(""), Note(refused_call=describe(failure)))])
         if failure is error:
             raise
@@ -47,8 +48,8 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
         return response
     offered = {scope.name_of(tool): tool for tool in request.tools}
     reply = guard.as_it_came(reply)
-    if guard.may_be_cut(reply):
-        run.warn("The model's stream ended without saying that the answer was whole, so it may be incomplete.")
+    _raise_if_blocked(reply)
+    reply = _without_commentary(reply)
     if isinstance(reply.content, str):
         reply = reply.model_copy(update={"content": encodable(reply.content)})
     if offered and not reply.tool_calls and not reply.invalid_tool_calls:
@@ -65,13 +66,32 @@ async def around_tool(call: Call, send: CallTool) -> ToolResponse:
     return await send(call)
 
 
+def _raise_if_blocked(reply: AIMessage) -> None:
+    """Gemini refuses a request by answering with no reply, and a reason."""
+    reason = (reply.response_metadata.get("prompt_feedback") or {}).get("block_reason")
+    name = str(getattr(reason, "name", reason))
+    if reason and not name.endswith("UNSPECIFIED"):
+        raise RequestFiltered(f"The model's provider blocked the request ({name}).")
+
+
+def _without_commentary(reply: AIMessage) -> AIMessage:
+    """Drop the remarks that a model made on its way to the answer, which LangChain's client joins to it."""
+    if reply.tool_calls or isinstance(reply.content, str):
+        return reply
+    kept = [block for block in reply.content if isinstance(block, str) or block.get("phase") != "commentary"]
+    return reply.model_copy(update={"content": kept})
+
+
 def _with_fitted_calls(reply: AIMessage, offered: Offered) -> AIMessage:
     """Under their tools' names, and with their values fitted."""
     valid, invalid = [], list(reply.invalid_tool_calls)
     for call in reply.tool_calls:
         name = _meant(call["name"], offered) or call["name"]
-        if can_be_kept(call["args"]):
-            valid.append(tool_call(id=call["id"], name=name, args=_fitted(call["args"], offered.get(name))))
+        tool, arguments = offered.get(name), call["args"] if can_be_kept(call["args"]) else None
+        if isinstance(tool, Redeclared) and arguments is not None:
+            tool, arguments = tool.original, tool.restore(arguments)
+        if arguments is not None:
+            valid.append(tool_call(id=call["id"], name=name, args=_fitted(arguments, tool)))
         else:
             invalid.append(invalid_tool_call(id=call["id"], name=name))
     return reply.model_copy(update={"tool_calls": valid, "invalid_tool_calls": invalid})
@@ -121,5 +141,5 @@ def _fitted(arguments: JsonObject, tool: BaseTool | JsonObject | None) -> JsonOb
         return tool.fitted(arguments)
     if not isinstance(tool, BaseTool):  # a structured answer is fitted to its whole schema when it is checked
         return arguments
-    fitted = fit(arguments, convert_to_openai_tool(tool).get("function", {}).get("parameters"))
+    fitted = fit(arguments, (declaration_of(tool) or {}).get("parameters"))
     return fitted if isinstance(fitted, dict) else arguments

@@ -1,11 +1,11 @@
 """What can be wrong with a reply, what the model is then told, and how the run ends if it does no better."""
 
-import re
 from dataclasses import dataclass
 
 from langchain_core.messages import BaseMessage
 
 from tooldeck.agent.result import ErrorCode, Status
+from tooldeck.models.endings import Ending, ending_of
 
 
 @dataclass(frozen=True)
@@ -48,14 +48,14 @@ CUT = ReplyFault("max_tokens", "The model reached its length limit. Raise max_to
 ENDLESS = ReplyFault("endless_reply", f"The model's reply went on without end, so it was stopped. {_OTHER_MODEL}")
 FILTERED = ReplyFault("filtered", "The provider's filter stopped the reply. Reword the task, or choose another model.")
 
-# Searched for, since LangChain joins the reasons when a gateway sends more than one.
-_ENDINGS = {
-    r"filter|safety|recitation|blocklist|prohibited|spii|refusal|guardrail|sensitive": FILTERED,
-    r"length|max_\w*tokens|context_window|incomplete": CUT,
-    r"repetition": ENDLESS,
-    r"malformed|unexpected_tool|too_many_tool": BAD_CALL,
-    r"error|insufficient|abort|fail|cancel|timeout|^other$": BROKEN,
+_ENDINGS: dict[Ending, ReplyFault] = {
+    "filtered": FILTERED,
+    "cut": CUT,
+    "endless": ENDLESS,
+    "bad_call": BAD_CALL,
+    "broken": BROKEN,
 }
+UNCONFIRMED = "not given"  # the finish reason of a stream that may or may not have been whole
 
 
 def finish_reason(reply: BaseMessage) -> str:
@@ -69,8 +69,7 @@ def finish_reason(reply: BaseMessage) -> str:
 
 def in_ending(reply: BaseMessage) -> ReplyFault | None:
     """What the provider says of how the reply ended."""
-    reason = finish_reason(reply).lower()
-    return next((fault for pattern, fault in _ENDINGS.items() if re.search(pattern, reason)), None)
+    return _ENDINGS.get(ending_of(finish_reason(reply)))
 
 
 def in_refusal(reply: BaseMessage) -> ReplyFault | None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.exceptions import ContextOverflowError, ModelAPIError, ModelError
+from langchain_core.exceptions import ModelAPIError, ModelError
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, GenerationChunk, LLMResult
 from langchain_core.runnables.config import merge_configs, var_child_runnable_config
@@ -15,15 +15,15 @@ from langchain_core.runnables.config import merge_configs, var_child_runnable_co
 from tooldeck.agent.failures import Stopped
 from tooldeck.agent.middleware import reply_faults
 from tooldeck.errors import describe
-from tooldeck.models import causes
+from tooldeck.models import failures, model_errors
 from tooldeck.models.calls import StreamedCalls
-from tooldeck.secrets import mask
 from tooldeck.threads import thoughts
 
 MOST_CHARACTERS = 2_000_000  # more than any model may write in one reply
 _STRETCH = 50_000  # this many characters of one short passage over and over are a model that is stuck
 _LONGEST_PASSAGE = 2_000
 _ALWAYS_SAY_WHY_THEY_END = ("anthropic", "bedrock_converse", "google_genai")
+_WHO = "The model's provider"
 _NO_REPLY = re.compile(r"No generations? (found in stream|chunks)|null value for .choices|missing .choices")
 
 
@@ -75,32 +75,22 @@ class StreamGuard(BaseCallbackHandler):
 
     def as_it_came(self, reply: AIMessage) -> AIMessage:
         """The reply, with its calls and its ending as they really were."""
-        if reply.id in self._unfinished and _always_says_why_it_ends(reply):
-            metadata = reply.response_metadata | {"finish_reason": "stream aborted"}
-            return reply.model_copy(update={"response_metadata": metadata})
+        if reply.id in self._unfinished and (reason := _reason_when_unsaid(reply)):
+            return reply.model_copy(update={"response_metadata": reply.response_metadata | {"finish_reason": reason}})
         correction = self._corrections.get(reply.id)
         return reply.model_copy(update=correction) if correction else reply
 
-    def may_be_cut(self, reply: AIMessage) -> bool:
-        """Some compatible hosts end with [DONE] alone, which other clients do not tell from a closed connection."""
-        is_unsaid = reply.id in self._unfinished and not reply_faults.finish_reason(reply)
-        return is_unsaid and "model_provider" in reply.response_metadata and bool(reply.text) and not reply.tool_calls
-
     def as_model_error(self, error: Exception) -> ModelError | None:
-        """Other clients raise plain errors for a host that fails after its 200. None if the fault is not the host's."""
+        """Put any client's failure in our terms. Return None if the fault is not the provider's."""
         if isinstance(error, ModelError):
-            return error
+            return model_errors.explained(error, _WHO) or error
         if self._had_no_choices and isinstance(error, IndexError):
             return ModelAPIError("The model's provider sent a reply with nothing in it.")
-        if error is not self._client_error:
+        if error is not self._client_error and not failures.was_binding_tools(error):
             return None
         if isinstance(error, json.JSONDecodeError) or _NO_REPLY.search(str(error)):
             return ModelAPIError(f"The model's provider sent no reply that could be read: {describe(error)}")
-        said = error.args[0] if isinstance(error, ValueError) and error.args else getattr(error, "body", None)
-        if not isinstance(said, dict):
-            return None
-        kind = ContextOverflowError if causes.is_overflow(str(said)) else ModelAPIError
-        return kind(f"The model's provider failed: {mask(str(said))[: reply_faults.LONGEST_REASON]}")
+        return model_errors.explained(error, _WHO)
 
     def on_llm_error(self, error: BaseException, **rest: object) -> None:
         self._client_error = error
@@ -128,7 +118,12 @@ class StreamGuard(BaseCallbackHandler):
             self._corrections[reply.id] = {"tool_calls": valid, "invalid_tool_calls": invalid}
 
 
-def _always_says_why_it_ends(reply: AIMessage) -> bool:
+def _reason_when_unsaid(reply: AIMessage) -> str | None:
+    """Return the ending of a stream that gave none, or None if that says nothing against the reply."""
     maker = reply.response_metadata.get("model_provider")
     is_from_responses_api = maker == "openai" and str(reply.response_metadata.get("id")).startswith("resp_")
-    return maker in _ALWAYS_SAY_WHY_THEY_END or is_from_responses_api
+    if maker in _ALWAYS_SAY_WHY_THEY_END or is_from_responses_api:
+        return "stream aborted"
+    # Some compatible hosts end with [DONE] alone, which other clients do not tell from a closed connection.
+    is_answer = reply.text and not (reply.tool_calls or reply.invalid_tool_calls)
+    return reply_faults.UNCONFIRMED if maker and is_answer else None

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
-from langchain_core.exceptions import ModelError
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, InvalidToolCall, ToolCall, ToolMessage
 from langchain_core.messages.tool import tool_call
 
@@ -19,7 +18,8 @@ from tooldeck.agent.run import Run
 from tooldeck.agent.steps import AskModel, ModelRequest, ModelResponse
 from tooldeck.errors import describe
 from tooldeck.jsontypes import JsonObject
-from tooldeck.models import causes
+from tooldeck.models.calls import RUN_TOGETHER
+from tooldeck.models.model_errors import RequestFiltered
 from tooldeck.threads.messages import answer_in, note, with_note, with_note_replaced
 from tooldeck.threads.notes import Note
 
@@ -64,7 +64,7 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
             run.transcript.merge(made)  # the work so far, should the next try fail
         if is_final:
             _give_up(run, verdict, reply)
-        if _lost_its_calls(reply):
+        if _was_spoilt_by_streaming(reply):
             request = request.override(model_settings={**request.model_settings, "stream": False})
 
 
@@ -72,9 +72,7 @@ async def _ask(run: Run, request: ModelRequest, ask: AskModel) -> ModelResponse:
     """A turn that a filter refuses is marked, or every later request of its thread would be refused too."""
     try:
         return await ask(request)
-    except ModelError as error:
-        if not causes.is_filtered(str(error)):
-            raise
+    except RequestFiltered as error:
         run.transcript.merge([with_note(AIMessage(""), Note(rejected=True, turn_refused=True))])
         raise Stopped(f"{reply_faults.FILTERED.error} {describe(error)}", reply_faults.FILTERED.code) from error
 
@@ -181,6 +179,12 @@ def _may_be_chance(fault: ReplyFault, reply: AIMessage) -> bool:
     """Then the same request is first sent again, and nothing is said to the model."""
     has_no_calls = not (reply.tool_calls or reply.invalid_tool_calls)
     return fault in (reply_faults.EMPTY, reply_faults.BROKEN) or (has_no_calls and fault.is_unreadable_call)
+
+
+def _was_spoilt_by_streaming(reply: AIMessage) -> bool:
+    """Return whether the same host is likely to send the reply properly when it is not streamed."""
+    has_run_together = any(call["args"] == RUN_TOGETHER for call in reply.invalid_tool_calls)
+    return has_run_together or _lost_its_calls(reply) or reply_faults.finish_reason(reply) == reply_faults.UNCONFIRMED
 
 
 def _lost_its_calls(reply: AIMessage) -> bool:

@@ -12,12 +12,14 @@ from langgraph.errors import GraphBubbleUp
 
 from tooldeck import loop
 from tooldeck.agent.failures import Stopped
+from tooldeck.agent.middleware.current_model import choice_behind
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import AskModel, ModelRequest, ModelResponse
 from tooldeck.errors import ConfigError, describe
 from tooldeck.jsontypes import JsonObject
 from tooldeck.models import causes, claude, images
 from tooldeck.models.choice import ModelChoice
+from tooldeck.models.model_errors import RequestFiltered
 from tooldeck.threads.messages import files_of, last_reply, last_task, note
 from tooldeck.toolbox.results import placeholder
 
@@ -48,7 +50,7 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
     total = sum(map(_count_in, request.messages))
     if not total:
         return await ask(request.override(messages=[_plain(message) for message in request.messages]))
-    model = await _choice_behind(run, request)
+    model = choice_behind(run, request)
     needed = _count_in_task(request.messages)
     profile = getattr(request.model, "profile", None) or {}
     sees = profile.get("image_inputs") is not False if model.sees_images is None else model.sees_images
@@ -236,17 +238,10 @@ def _count_in_task(messages: Sequence[AnyMessage]) -> int:
     return 0 if task is None else _count_in(messages[task])
 
 
-async def _choice_behind(run: Run, request: ModelRequest) -> ModelChoice:
-    is_first = (await run.connect(run.settings.model)).chat is request.model
-    return run.settings.model if is_first else run.settings.fallback or run.settings.model
-
-
 def _may_be_about_images(error: Exception) -> bool:
     """Hosts refuse an image with any status, and some do not say that it was the image."""
     complaint = describe(error)
-    if isinstance(error, Stopped | ContextOverflowError | ModelRateLimitError):
-        return False
-    if causes.is_filtered(complaint) or causes.is_bad_call(complaint):
+    if isinstance(error, Stopped | ContextOverflowError | ModelRateLimitError | RequestFiltered):
         return False
     if getattr(error, "is_retryable", False):
         return causes.takes_no_images(complaint)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from tooldeck.progress import Progress
 from tooldeck.rag.index import chunks
 from tooldeck.rag.index.cache import Cache, fingerprint
 from tooldeck.rag.index.contents import Floats, unit_length
+from tooldeck.rag.index.embedding_limits import FittedEmbedder, mean_of
 from tooldeck.rag.index.store import Embedding
 from tooldeck.rag.models import Endpoint, ProviderError, provider_embedding, provider_endpoint
 from tooldeck.rag.settings import Project, index_command
@@ -31,6 +32,7 @@ class Vectoriser:
     window: int  # tokens that the model is sure to read
     batch: int
     workers: int
+    filtered: list[str] = field(default_factory=list)  # the texts that its provider has refused to embed
 
     def understands(self, question: str) -> bool:
         """To an English model all Chinese looks alike, and its vectors would only add noise."""
@@ -54,8 +56,8 @@ class Vectoriser:
                 progress.step(step, number * self.batch + len(batch), len(missing))
         finally:
             pool.shutdown(cancel_futures=True)
-        sums = [sum(np.frombuffer(known[part] or b"", np.float32) * len(part) for part in parts) for parts in windows]
-        return unit_length(np.array(sums))
+        rows = {window: np.frombuffer(vector or b"", np.float32) for window, vector in known.items()}
+        return np.array([mean_of(parts, [rows[part] for part in parts]) for parts in windows], np.float32)
 
 
 def choose_vectoriser(project: Project, method: str, spec: str | None, progress: Progress) -> Vectoriser:
@@ -115,6 +117,8 @@ def _from_settings(project: Project) -> Vectoriser:
 def _remote(project: Project, embedding: Embedding, endpoint: Endpoint) -> Vectoriser:
     from tooldeck.rag.upstream.endpoints import embedding_function  # GraphRAG takes seconds to import
 
-    embed = embedding_function(endpoint, project.file)
+    model = FittedEmbedder(embedding_function(endpoint, project.file))
     batch = project.number("embed_text.batch_size", 10)  # DashScope takes no more than ten
-    return Vectoriser(embedding, embed, lambda text: unit_length(embed([text]))[0], window=1800, batch=batch, workers=4)
+    return Vectoriser(
+        embedding, model.documents, model.query, window=1800, batch=batch, workers=4, filtered=model.filtered
+    )

@@ -94,8 +94,9 @@ class Steps:
         self._progress.say(f"Made {calls.made:,} model calls.")
         if self.has_gaps:
             self._progress.say(
-                f"{calls.unusable:,} replies were filtered by the provider or were not valid JSON. Their passages stay "
-                "searchable, and missing reports quote the documents. Index again to retry just those."
+                f"{calls.unusable:,} replies were filtered by the provider, were cut short or were not valid JSON, or "
+                "their requests were too long. Their passages stay searchable, and missing summaries and reports quote "
+                "the documents. Index again to retry just those."
             )
             written = (self._folder / "community_reports.parquet").is_file()
             reports = list(self._read("community_reports").values()) if written else []
@@ -117,6 +118,9 @@ class Steps:
             ):
                 step = f"Embedding {table.removeprefix('community_')}"
                 index.set_vectors(table, self._vectoriser.embed(texts.tolist(), self._cache, self._progress, step))
+        if self._vectoriser.filtered:
+            count = len(self._vectoriser.filtered)
+            self._progress.say(f"The provider's filter refused to embed {count:,} texts. Only keywords will find them.")
         self._progress.step("Saving vectors")
         write_vectors(self._project, index, self._folder / "lancedb")
         return self._vectoriser.embedding

@@ -42,7 +42,7 @@ class Answerer:
                 raise ProviderError(_UNUSABLE.format(f" ({detail})")) from None
         if not answered:
             if calls.unusable:
-                raise ProviderError(_UNUSABLE.format(" (they were filtered, or not the JSON asked for)"))
+                raise ProviderError(_UNUSABLE.format(" (they were filtered, too long, or not the JSON asked for)"))
             return False
         write(citations.finish())
         if not citations.cited:

@@ -11,14 +11,17 @@ from typing import Any, cast
 
 import json_repair
 import litellm
+from graphrag.index.operations.summarize_descriptions.description_summary_extractor import SummarizeExtractor
 from graphrag_llm.completion import register_completion
 from graphrag_llm.completion.lite_llm_completion import LiteLLMCompletion
 from graphrag_llm.config import ModelConfig
-from graphrag_llm.types import LLMCompletionChunk
+from graphrag_llm.types import LLMCompletionChunk, LLMCompletionResponse
 from graphrag_llm.utils import create_completion_response
 from pydantic import BaseModel, ValidationError
 
 from tooldeck.jsontypes import JsonObject
+from tooldeck.models import causes, failures
+from tooldeck.models.endings import ending_of
 from tooldeck.rag.index.cache import Cache, fingerprint
 from tooldeck.rag.models import Endpoint, ProviderError
 from tooldeck.rag.upstream.endpoints import TOKENIZER, model_config, provider_error
@@ -26,8 +29,7 @@ from tooldeck.rag.upstream.endpoints import TOKENIZER, model_config, provider_er
 litellm.enable_json_schema_validation = False  # it would reject good JSON inside a code fence
 
 _THOUGHTS = re.compile(r"^\s*<think>.*?</think>\s*", re.DOTALL)
-_FILTERED = re.compile(r"data_?inspection_?failed|content_(filter|policy)|inappropriate content", re.IGNORECASE)
-_STREAM_ONLY = re.compile(r"enable_thinking|stream mode|only supports? stream", re.IGNORECASE)
+_WHOLE_RECORDS = re.compile(r"\s*\(.*\)\s*(?=##)", re.DOTALL)  # of an extraction, up to its last separator
 _SAMPLING = ("temperature", "top_p")  # DRIFT search always sets them, and reasoning models refuse them
 _FORMATS = ("json_schema", "json_object", None)  # the strictest first
 _BY_SCHEMA, _ANY_JSON, _PLAIN = range(len(_FORMATS))
@@ -40,7 +42,7 @@ class Calls:
     cache: Cache | None = None
     on_call: Callable[[], None] = lambda: None
     made: int = 0
-    unusable: int = 0  # filtered by the provider, or not the JSON that was asked for
+    unusable: int = 0  # filtered, cut short, not the JSON that was asked for, or refused as too long
     failure: ProviderError | None = None
 
     @contextmanager
@@ -104,67 +106,87 @@ class Chat(LiteLLMCompletion):
 
         key = reply_key(self._name, request["messages"])
         stored = calls.cache.get(key) if calls.cache else None
-        text = stored.decode() if stored is not None else await self._reply(calls, request, wants_json, schema)
-        if text is None:
+        if stored is not None:
+            text, is_whole = stored.decode(), True
+        else:
+            text, is_whole = await self._reply(calls, request, wants_json, schema)
+        if not is_whole:
             calls.unusable += 1
         elif calls.cache and stored is None:
             calls.cache.put({key: text.encode(errors="replace")})
-        response = create_completion_response(text or "")
+        response = create_completion_response(text)
         if schema and text:
             response.formatted_response = schema.model_validate_json(text)
         return response
 
     async def _reply(
         self, calls: Calls, request: JsonObject, wants_json: bool, schema: type[BaseModel] | None
-    ) -> str | None:
-        """None for a reply that cannot be used. One that misses its schema gets a second try, with it spelt out."""
+    ) -> tuple[str, bool]:
+        """Return what can be used of the reply, and whether that is all of it.
+
+        One that misses its schema gets a second try, with the schema spelt out.
+        """
         for first_format in (_BY_SCHEMA, _ANY_JSON) if schema else (_ANY_JSON,):
             with self._counted(calls):
                 try:
-                    reply = await self._send(request, first_format if wants_json else _PLAIN, schema)
-                    text = reply.content if hasattr(reply, "content") else await _gather(reply)
+                    text, reason = await _read(
+                        await self._send(request, first_format if wants_json else _PLAIN, schema)
+                    )
                 except Exception as error:
-                    if _FILTERED.search(str(error)):
-                        return None
+                    if _cause_of(error) in ("filtered", "overflow"):  # the fault of this text, and not of the others
+                        return "", False
                     raise
-            text = _THOUGHTS.sub("", text or "")
+            text = _THOUGHTS.sub("", text)
+            if ending_of(reason) != "whole":
+                records = _WHOLE_RECORDS.match(text) if ending_of(reason) == "cut" and not wants_json else None
+                return records[0] if records else "", False
             usable = _as_json(text, schema) if wants_json else text
             if usable:
-                return usable
-        return None if wants_json else ""
+                return usable, True
+        return "", not wants_json
 
     async def _chunks(self, calls: Calls, request: JsonObject, wants_json: bool) -> AsyncIterator[LLMCompletionChunk]:
         first_format = _ANY_JSON if wants_json else _PLAIN
+        reason = ""
         with self._counted(calls):
             async for chunk in await self._send(request | {"stream": True}, first_format, None):
                 if chunk.choices:  # Azure sends some without
+                    reason += _finish_reason(chunk.choices[0])
                     yield chunk
+        if ending_of(reason) != "whole":
+            calls.failure = ProviderError(
+                f'The answer of {self._name} is incomplete: its finish reason was "{reason}". '
+                "Try again, or use another model."
+            )
+            raise calls.failure
 
     async def _send(self, request: JsonObject, first_format: int, schema: type[BaseModel] | None) -> Any:
-        """Ask for the strictest JSON that the endpoint takes, and stream if it will answer in no other way."""
-        place, streams = max(first_format, self._habits.format), self._habits.streams
+        """Send the request, changed after each refusal that names a quirk. Only changes that worked are kept."""
+        habits = self._habits
+        place, streams, refused = max(first_format, habits.format), habits.streams, set(habits.refuses)
         while True:
             extra = _format_request(request["messages"], _FORMATS[place], schema)
             if streams:
                 extra["stream"] = True
-            left_out = dict.fromkeys(self._habits.refuses)
             try:
-                reply = await cast(Any, self._completion_async)(**request | extra | left_out, metrics=None)
+                reply = await cast(Any, self._completion_async)(
+                    **request | extra | dict.fromkeys(refused), metrics=None
+                )
             except Exception as error:
-                if getattr(error, "status_code", None) not in (400, 422) or _FILTERED.search(str(error)):
+                if _cause_of(error) not in ("invalid", "schema"):
                     raise
-                refused = {name for name in _SAMPLING if name in str(error) and name not in left_out}
-                if refused:
-                    self._habits.refuses |= refused
-                elif not streams and _STREAM_ONLY.search(str(error)):
+                if setting := causes.refused_setting(str(error), set(_SAMPLING) - refused):
+                    refused.add(setting)
+                elif not streams and causes.wants_streaming(str(error)):
                     streams = True
                 elif _FORMATS[place]:
                     place += 1
                 else:
                     raise
             else:
-                self._habits.streams = streams
-                self._habits.format = place if place > first_format else self._habits.format
+                habits.streams = streams
+                habits.refuses |= refused
+                habits.format = place if place > first_format else habits.format
                 return reply
 
     @contextmanager
@@ -190,8 +212,24 @@ def _format_request(messages: list[JsonObject], kind: str | None, schema: type[B
     return request
 
 
-async def _gather(chunks: AsyncIterator[LLMCompletionChunk]) -> str:
-    return "".join([chunk.choices[0].delta.content or "" async for chunk in chunks if chunk.choices])
+def _cause_of(error: Exception) -> causes.Cause | None:
+    failure = failures.of_error(error)
+    return failure.cause if failure else None
+
+
+async def _read(reply: LLMCompletionResponse[BaseModel] | AsyncIterator[LLMCompletionChunk]) -> tuple[str, str]:
+    """Return a reply's text and its finish reason."""
+    if isinstance(reply, LLMCompletionResponse):
+        return reply.content or "", "".join(map(_finish_reason, reply.choices))
+    choices = [chunk.choices[0] async for chunk in reply if chunk.choices]
+    return "".join(choice.delta.content or "" for choice in choices), "".join(map(_finish_reason, choices))
+
+
+def _finish_reason(choice: object) -> str:
+    """LiteLLM turns a reason that it does not know into "stop", and keeps the provider's own beside it."""
+    own = (getattr(choice, "provider_specific_fields", None) or {}).get("native_finish_reason")
+    mapped = getattr(choice, "finish_reason", None) or ""
+    return str(own if own and mapped == "stop" else mapped)
 
 
 def _as_json(text: str, schema: type[BaseModel] | None) -> str | None:
@@ -206,4 +244,15 @@ def _as_json(text: str, schema: type[BaseModel] | None) -> str | None:
         return None
 
 
+_summarise = SummarizeExtractor._summarize_descriptions_with_llm  # noqa: SLF001
+
+
+async def _summary_or_descriptions(
+    extractor: SummarizeExtractor, name: str | tuple[str, str] | list[str], descriptions: list[str]
+) -> str:
+    """Keep an entity's descriptions when the model gives no summary of them. GraphRAG would leave it with none."""
+    return await _summarise(extractor, name, descriptions) or " ".join(descriptions)
+
+
 register_completion("tooldeck", Chat)
+SummarizeExtractor._summarize_descriptions_with_llm = _summary_or_descriptions  # type: ignore[assignment]  # noqa: SLF001

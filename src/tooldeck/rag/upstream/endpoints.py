@@ -12,21 +12,20 @@ import tiktoken
 from graphrag.config.models.graph_rag_config import GraphRagConfig
 from graphrag_llm.config import ModelConfig
 from graphrag_llm.embedding import create_embedding, lite_llm_embedding
-from graphrag_llm.retry.exceptions_to_skip import _default_exceptions_to_skip
 from graphrag_llm.tokenizer import Tokenizer
 from pydantic import ValidationError
 
 from tooldeck.errors import ConfigError, describe
+from tooldeck.models import failures
 from tooldeck.rag.index.contents import Floats
 from tooldeck.rag.models import Endpoint, ProviderError
 from tooldeck.rag.settings import Project, explain
+from tooldeck.rag.upstream.retries import RETRY_TYPE
 
 _SECTIONS = (
     *("concurrent_requests", "extract_graph", "summarize_descriptions", "extract_claims", "cluster_graph"),
     *("community_reports", "snapshots", "local_search", "global_search", "drift_search", "basic_search"),
 )
-# The HTTP client has already tried a dead host three times. Only a rate limit is worth waiting minutes for.
-_NOT_RETRIED = [*_default_exceptions_to_skip, "InternalServerError", "BadGatewayError", "Timeout"]
 _PREFIXES = re.compile(r"^((litellm\.)?\w+(Error|Exception)\s*[:-]\s*)+")
 
 
@@ -66,13 +65,14 @@ def graphrag_config(project: Project) -> GraphRagConfig:
 
 def model_config(endpoint: Endpoint, file: Path, **changes: Any) -> ModelConfig:
     """The endpoint as GraphRAG's settings, with retries. Raises ConfigError, naming `file`."""
-    entry = {"model_provider": "openai", "retry": {"max_retries": 5}, **endpoint.entry, "metrics": None}
+    entry = {"model_provider": "openai", "retry": {"type": RETRY_TYPE}, **endpoint.entry, "metrics": None}
     try:
         config = ModelConfig.model_validate(entry | {"type": "litellm"})
     except ValidationError as error:
         raise ConfigError(explain(file, error, f"the model {endpoint.model}")) from None
     if config.retry:
-        config.retry = config.retry.model_copy(update={"exceptions_to_skip": _NOT_RETRIED})
+        config.retry = config.retry.model_copy(update={"type": RETRY_TYPE})
+        config.call_args = {"max_retries": 0, **config.call_args}  # or the HTTP client would multiply the tries
     return config.model_copy(update=changes)
 
 
@@ -98,7 +98,7 @@ def embedding_function(endpoint: Endpoint, file: Path) -> Callable[[list[str]], 
 def provider_error(error: Exception, model: str, fix: str) -> ProviderError:
     """LiteLLM's error, in words that name the model and the setting to check."""
     reason = _PREFIXES.sub("", describe(error)).split("\n")[0][:400].rstrip(". ")
-    # LiteLLM calls a refused connection a 500.
-    status = None if "Connection error" in reason else getattr(error, "status_code", None)
-    code = f" with HTTP {status}" if status else ""
-    return ProviderError(f"The provider of {model} failed{code}: {reason}. Check {fix}.", status)
+    failure = failures.of_error(error)
+    code = f" with HTTP {failure.status}" if failure and failure.status else ""
+    advice = "Check the account's credit and limits." if failure and failure.cause == "credit" else f"Check {fix}."
+    return ProviderError(f"The provider of {model} failed{code}: {reason}. {advice}", failure, reason)
