@@ -89,7 +89,8 @@ def _with_fitted_calls(reply: AIMessage, offered: Offered) -> AIMessage:
         name = _meant(call["name"], offered) or call["name"]
         tool, arguments = offered.get(name), call["args"] if can_be_kept(call["args"]) else None
         if isinstance(tool, Redeclared) and arguments is not None:
-            tool, arguments = tool.original, tool.restore(arguments)
+            arguments = tool.restore(arguments)
+            tool = tool.original
         if arguments is not None:
             valid.append(tool_call(id=call["id"], name=name, args=_fitted(arguments, tool)))
         else:
