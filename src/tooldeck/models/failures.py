@@ -99,7 +99,8 @@ def _headers_of(error: BaseException) -> Mapping[str, str] | None:
 
 
 def _is_connection_error(error: BaseException) -> bool:
-    return any(kind.__name__ in _CONNECTION_ERRORS for kind in type(error).__mro__)
+    """Python's own ConnectionError does not count, since any code in a user's model object may have raised it."""
+    return any(kind.__name__ in _CONNECTION_ERRORS and kind.__module__ != "builtins" for kind in type(error).__mro__)
 
 
 def _was_converting_a_schema(error: BaseException) -> bool:

@@ -16,6 +16,7 @@ from tooldeck.errors import ConfigError, describe
 from tooldeck.jsontypes import JsonObject
 from tooldeck.models import causes, claude, model_errors
 from tooldeck.models.bridge import BridgedModel
+from tooldeck.models.failures import Failure
 from tooldeck.models.learned_quirks import left_out
 from tooldeck.models.providers import Provider
 
@@ -115,7 +116,10 @@ class PackagedModel(BridgedModel):
         who = f"The {self.provider} provider"
         explained = model_errors.explained(error, who)
         if explained is None:
-            raise errors.ModelError(f"{who} failed: {model_errors.in_one_line(describe(error))}") from None
+            said = f"{who} failed: {model_errors.in_one_line(describe(error))}"
+            if isinstance(error, ConnectionError | TimeoutError):  # aiohttp raises Python's own
+                raise model_errors.error_for(Failure("connection"), said) from None
+            raise errors.ModelError(said) from None
         sent = {name for name in causes.CHOSEN_SETTINGS if getattr(self.inner, name, None) is not None}
         setting = causes.refused_setting(str(error), sent.difference(already))
         if not (setting and isinstance(explained, errors.ModelInvalidRequestError)) or causes.quotes_a_tool(str(error)):
