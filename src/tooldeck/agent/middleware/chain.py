@@ -22,6 +22,7 @@ from tooldeck.agent.middleware import (
     persistence,
     reasoning,
     repair,
+    schema_fallback,
     server_events,
     tool_definitions,
     tool_selection,
@@ -64,7 +65,7 @@ AROUND_MODEL: tuple[AroundModel, ...] = (
     vision.around_model,  # it adds the images that this model can see, which take room too
     context_window.around_model,  # once all is added, it fits the messages to the context
     vision.around_request,  # it moves images into messages of their own, which must not be taken for turns
-    model_call.around_request,  # it names a "request too large" an overflow, for context_window to catch
+    schema_fallback.around_model,  # signed thoughts are bound to the tools as they are finally declared
     reasoning.around_model,  # signed thoughts hold only for the request as it is finally sent
     repair.around_model,  # next to the model, to see its stream and its reply as they came
 )

@@ -7,7 +7,6 @@ from langchain_core.exceptions import ModelError
 from langgraph.errors import GraphBubbleUp
 
 from tooldeck.agent.failures import Stopped, classify
-from tooldeck.agent.middleware import schema_fallback
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import AskModel, ModelRequest, ModelResponse
 from tooldeck.errors import describe
@@ -34,11 +33,6 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
             raise
         run.warn(f"The fallback model {fallback.name} was used. {classify(error)}")
     return await _with_retries(run, fallback, request, ask)
-
-
-async def around_request(run: Run, request: ModelRequest, ask: AskModel) -> ModelResponse:
-    """Send the request with its tools in a form that this model takes."""
-    return await schema_fallback.around_model(run, request, ask)
 
 
 async def _with_retries(run: Run, model: ModelChoice, request: ModelRequest, ask: AskModel) -> ModelResponse:
