@@ -1,13 +1,22 @@
 """The chaos test's MCP server. It has no SDK, so it starts at once. Each effect is a line in the file `ledger`."""
 
 import json
+import os
 import sys
 import threading
 import time
 import uuid
 from pathlib import Path
 
-TOOLS = {"pay": {"destructiveHint": True}, "note": {}, "chatter": {}, "long": {}, "look": {"readOnlyHint": True}}
+TOOLS = {
+    "pay": {"destructiveHint": True},
+    "jot": {"destructiveHint": False},
+    "send_mail": {},  # only its name says that it writes
+    "note": {},  # nothing says what it does
+    "look": {"readOnlyHint": True},
+    "chatter": {},
+    "long": {},
+}
 writing = threading.Lock()
 
 
@@ -33,6 +42,8 @@ def run_tool(name, arguments):
     else:
         with writing, Path("ledger").open("a", encoding="utf-8") as ledger:
             print(tag, file=ledger)
+    if arguments.get("crashes"):
+        os._exit(1)
     time.sleep(arguments.get("after", 0))
     return f"done {tag}"
 

@@ -10,7 +10,9 @@ import re
 import sys
 from pathlib import Path
 
+from langchain.agents.middleware import wrap_tool_call
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, RetryPolicy
@@ -20,6 +22,7 @@ from support.servers import lines
 from tooldeck import Agent, Result, RunError, cli
 
 PARENT_THREAD = {"configurable": {"thread_id": "parent"}}
+RETRY = RetryPolicy(initial_interval=0, jitter=False, max_attempts=30, retry_on=RunError)
 REPEAT = "the program had made this same call"
 
 
@@ -36,6 +39,13 @@ def approve(arguments):
     return True
 
 
+@wrap_tool_call
+def in_tags(request, handler):
+    """Rewrites each result as a new message, which keeps neither its status nor its notes."""
+    result = handler(request)
+    return ToolMessage(f"<result>{result.text}</result>", tool_call_id=result.tool_call_id)
+
+
 def finish(calls):
     """`calls` are pairs of a call's tag and its result."""
     Path("listed.draft").write_text(json.dumps(calls), encoding="utf-8")
@@ -50,7 +60,7 @@ def finish_with(results):
 
 
 def task(tasks, timeout):
-    with Agent(approve=lambda pending: approve(pending.arguments), timeout=timeout) as agent:
+    with Agent(approve=lambda pending: approve(pending.arguments), timeout=timeout, middleware=[in_tags]) as agent:
         finish_with([agent.run(tasks[0], thread_id="t", idempotent=True).to_dict()])
     return timeout and not Path("listed").exists()
 
@@ -76,9 +86,8 @@ def code(tasks, timeout):
 
 def through_parent(work, schema, start):
     """The last state of a graph that has that one node. Raises RunError."""
-    retry = RetryPolicy(initial_interval=0, jitter=False, max_attempts=12, retry_on=RunError)
     with SqliteSaver.from_conn_string("parent.sqlite") as saver:
-        graph = StateGraph(schema).add_node("work", work, retry_policy=retry).add_edge(START, "work").compile(saver)
+        graph = StateGraph(schema).add_node("work", work, retry_policy=RETRY).add_edge(START, "work").compile(saver)
         state = graph.get_state(PARENT_THREAD)
         given = None if state.created_at else start
         while given or state.next:
@@ -106,10 +115,38 @@ def program_node(tasks, timeout):
         finish_with([through_parent(retried, dict, {"task": tasks[0]})["result"]])
 
 
-def node(tasks, timeout):
-    with Agent(timeout=timeout) as agent:
+def calling_node(tasks, timeout):
+    """A retried node that calls `agent.run`. Only its thread outlives a kill."""
+    with Agent(approve=lambda pending: approve(pending.arguments), timeout=timeout, middleware=[in_tags]) as agent:
+
+        def work(state):
+            result = agent.run(state["task"], thread_id="t", idempotent=True)
+            if result.status == "error":
+                raise RunError(result)
+            return {**state, "result": result.to_dict()}
+
+        if timeout:  # a graph of its own, since this one ends at the limit
+            state = StateGraph(dict).add_node(work, retry_policy=RETRY).add_edge(START, "work").compile()
+            result = state.invoke({"task": tasks[0]})["result"]
+        else:
+            result = through_parent(work, dict, {"task": tasks[0]})["result"]
+    finish_with([result])
+    return result["status"] == "limit"
+
+
+def outer_node(tasks, timeout):
+    """The retry policy is on a subgraph around the agent's node."""
+    return node(
+        tasks,
+        timeout,
+        lambda inner: StateGraph(MessagesState).add_node("agent", inner).add_edge(START, "agent").compile(),
+    )
+
+
+def node(tasks, timeout, wrapped=lambda inner: inner):
+    with Agent(timeout=timeout, middleware=[in_tags]) as agent:
         try:
-            values = through_parent(agent.graph, MessagesState, {"messages": [tasks[0]]})
+            values = through_parent(wrapped(agent.graph), MessagesState, {"messages": [tasks[0]]})
         except RunError as error:
             return error.result.status == "limit"
     tags, calls = {}, []
@@ -123,13 +160,17 @@ def node(tasks, timeout):
 
 
 def batch(tasks, timeout):
-    Path("rows.jsonl").write_text("".join(json.dumps({"task": text}) + "\n" for text in tasks), encoding="utf-8")
+    """A row that wrote under one wording is held back under the other, and finishes when its own comes back."""
     limit = ["--timeout", str(timeout)] if timeout else []
-    sys.argv = ["tooldeck", "batch", "{task}", "rows.jsonl", "-o", "out.jsonl", "--yes", *limit]
-    with contextlib.suppress(SystemExit):
-        cli.main()
-    records = [json.loads(line) for line in lines("out.jsonl")]
-    if len(records) == len(tasks):
+    commands = json.loads(Path("commands").read_text(encoding="utf-8"))
+    for wording, mark in commands:
+        flags = ["--yes", "--redo", mark, "--redo-changed", *limit]
+        sys.argv = ["tooldeck", "batch", wording, "rows.jsonl", "-o", "out.jsonl", *flags]
+        with contextlib.suppress(SystemExit):
+            cli.main()
+    records = [record for record in map(json.loads, lines("out.jsonl")) if record["input"]["task"] in tasks]
+    if len(commands) > 1 and len(records) == len(tasks):
+        write("marks", "\n".join(mark for record in records for mark in record["tool_marks"]))
         finish_with(records)
     return any(record["status"] == "limit" for record in records)
 
