@@ -23,13 +23,15 @@ READ_ONLY, DESTRUCTIVE = {"readOnlyHint": True}, {"destructiveHint": True}
 
 NAMES = {
     "read": """get_payment list_deleted_items query_weather getUserById issue_list order_get list_merge_requests
+        get_users_and_groups
         get_delete_status web-search look_up_word delete__list_items 查询天气 查询转账记录 列出已删除文件 退款查询""",
     "write": """create_note send_email get_or_create_user mark_as_read check_out checkOut issue_create list_add
         add_comment write_file send_payment_reminder drag_and_drop search__update_index 创建订单 查询并更新库存""",
     "destructive": """drop_table transfer_funds run_command search_and_replace list_delete issue.delete deleteAllItems
         DELETE_USER find_and_remove send_money refund_create execute bash executeJavaScript 删除文件 订单取消
         执行命令""",
-    "unknown": "multiply add add_numbers evaluate run_tests generate_list share_list transfer_history list__frobnicate",
+    "unknown": """multiply add add_numbers evaluate run_tests generate_list share_list transfer_history list__frobnicate
+        read_and_ack get_or_provision_db compare_and_swap 查询并发货""",
 }
 
 
@@ -48,6 +50,10 @@ def test_a_name_tells_an_effect(effect):
         ("write_file", "Create a file or completely overwrite an existing one", "destructive"),
         ("search_packages", "Search for packages to install or remove later", "read"),
         ("get_orders", "Order history of a customer", "read"),
+        ("list_push", "Push a value onto a list", "write"),
+        ("list_transfer", "Transfers a list to another owner", "destructive"),
+        ("search_index_build", "Build the search index", "unknown"),
+        ("email_search_results", "Email the search results", "unknown"),
         ("get_output", "Run a shell command", "destructive"),
         ("query_graph", "Execute a Cypher query", "unknown"),
         ("simulate_query", "Simulates a long job", "unknown"),
@@ -90,8 +96,14 @@ STATEMENTS = {
         "SHOW CREATE TABLE t",
         "EXPLAIN QUERY PLAN SELECT 1",
     ],
-    "unknown": ["SELECT nextval('ids')", "SELECT load_extension('x')"],
+    "unknown": [
+        "SELECT nextval('ids')",
+        "SELECT load_extension('x')",
+        "SELECT ids.nextval FROM dual",
+        "SELECT NEXT VALUE FOR ids",
+    ],
     "write": [
+        "SELECT audit.log('x')",
         "INSERT INTO main.refund (a) VALUES ('delete')",
         "SELECT 1; insert or ignore into t select * from u",
         "INSERT INTO t VALUES (1) ON CONFLICT (a) DO NOTHING",
@@ -164,6 +176,26 @@ def test_sql_decides_only_for_a_tool_that_takes_it(name, description, parameter,
     tool = StructuredTool(name=name, description=description, args_schema=schema)
     arguments = {parameter: text}
     assert (effect_of(tool, arguments), needs_approval(tool, arguments)) == (effect, effect == "destructive")
+
+
+def test_a_query_that_changes_data_is_no_read_though_its_tool_never_mentions_sql():
+    tool = assess({"name": "query", "inputSchema": {"properties": {"query": {}}}})
+    changes = [
+        "COPY t FROM '/rows.csv'",
+        "RENAME TABLE a TO b",
+        "UPSERT INTO t VALUES (1)",
+        "INSERT t VALUES (1)",
+        "DELETE t WHERE a = 1",
+        "DROP FUNCTION f",
+        "DO $$ BEGIN PERFORM f(); END $$",
+        "EXPLAIN ANALYZE DELETE FROM t",
+        "UPDATE public.orders AS o JOIN b ON o.a = b.a SET x = 1",
+        "WITH a AS MATERIALIZED (SELECT 1) DELETE FROM t",
+        "MATCH (n) DETACH DELETE n",
+        "mutation { deleteUser(id: 1) }",
+    ]
+    reads = ["MATCH (n) RETURN n", "{ user(id: 1) { name } }", "explain the drop in sales", "copy of the contract"]
+    assert [text for text in [*changes, *reads] if tool.effect_of({"query": text}) == "read"] == reads
 
 
 def test_a_users_own_tool_is_judged_by_its_metadata_or_else_its_words():

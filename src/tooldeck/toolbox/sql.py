@@ -58,8 +58,13 @@ _MAY_BE_SQL = {"query", "queries", "statement", "statements", "stmt", "sql", "dd
 _SEARCHES = {"search", "find", "搜索"}  # their query is words, even if those are "delete from a list"
 _MENTIONS_SQL = re.compile(r"(?<![a-z])(?i:(my|ms|postgre)?sql(ite)?|postgres|duckdb)(?![a-z])|\bSELECT\b")
 _OPENS_AS_SQL = re.compile(
-    r"(^|; )(\( )*(select\b|with .* as \(|(insert|replace|merge) (\w+ ){0,2}into|delete (\w+ )?from"
-    r"|update (\S+ ){1,5}set|(drop|alter|create) (\w+ ){0,2}(table|database|schema|index|view|user|trigger)\b"
+    r"(^|; )(explain (\w+ |\( [^)]*\) ){0,2})?(\( )*(select\b|with .* as (\w+ ){0,2}\("
+    r"|(insert|replace|merge|upsert) (\w+ ){0,2}into|insert .* values \(|delete ((\w+ )?from|(\S+ ){1,5}where)"
+    r"|update ((\S+ ){1,8}set|.* set \S+ (\. \S+ )?=)|(drop|alter|create|rename|refresh) (\w+ ){0,3}"
+    r"(table|database|schema|index|view|user|trigger|function|procedure|sequence|role|extension)\b"
+    r"|copy .* (from|to) (_|stdin|program)|load data\b|set global\b|do \$"
+    # Cypher and GraphQL are no SQL, but what changes data in them must not pass for a read either.
+    r"|(create|merge) \(|match \(.* (delete|set|remove|create|merge) |mutation (\w+ )?[({]"
     r"|(truncate|pragma|vacuum|attach|grant|revoke|exec)\b|begin (transaction )?;|call (\S+ ){1,3}\()"
 )
 _LONGEST_OPENING = 2000  # characters
@@ -147,6 +152,10 @@ def _effect_of_statement(tokens: Sequence[str]) -> Effect:
 def _effect_of_expressions(tokens: Sequence[str]) -> Effect:
     if _CHANGES.intersection(tokens):
         return "destructive"
-    called = {name for name, after in itertools.pairwise(tokens) if after == "(" and name.isidentifier()}
-    guesses = [wording.guess_from(name).effect for name in called if not _PURE.fullmatch(name)]
+    guesses: list[Effect] = []
+    for before, name, after in zip(["", *tokens], tokens, [*tokens[1:], ""], strict=False):
+        if after == "(" and name.isidentifier() and (before == "." or not _PURE.fullmatch(name)):
+            guesses.append(wording.guess_from(name).effect)
+        elif name == "nextval" or (before, name, after) == ("next", "value", "for"):  # it advances a sequence
+            guesses.append("unknown")
     return strictest(["unknown", *guesses]) if guesses else "read"

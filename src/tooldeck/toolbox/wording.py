@@ -77,11 +77,27 @@ def guesses_from(name: str, description: str) -> list[Guess]:
         return []
     named = [_clause(clause) for clause in _split(words) if _verbs_in(clause)]
     described = list(_in_description(description))
+    if _strictest_of([*named, *described]).effect in ("read", "unknown") and _has_another_verb(words, description):
+        return [Guess(), *named, *described]
     if _strictest_of(named).effect == "unknown":
         return described or named
     if _is_in_doubt(words, named, described):
         return [Guess(), *filter(_is_plain, described)]
-    return named + [guess for guess in described if guess.verb in verbs.RUNS or _is_plain(guess)]
+    is_verb = _opening_verb(description) in words  # as in `list_push`, "Push a value"
+    return named + [guess for guess in described if guess.verb in verbs.RUNS or _is_plain(guess) or is_verb]
+
+
+def _has_another_verb(words: Sequence[str], description: str) -> bool:
+    """Return whether a word of the name that is not among our verbs is used as one, as in `read_and_ack`."""
+    pairs = [(before[-1], after[0]) for before, after in itertools.pairwise(_split(words))]
+    joined = [after for before, after in pairs if before in verbs.EFFECTS and before not in verbs.ALSO_NOUNS]
+    return any(word in words and word not in verbs.EFFECTS for word in [*joined, _opening_verb(description)])
+
+
+def _opening_verb(description: str) -> str:
+    """Return the first word of a description if an article follows it, which shows that it is a verb."""
+    first, second, *_ = [*_opening_words(description), "", ""]
+    return _base_form(first) if second in ("a", "an", "the") else ""
 
 
 def _is_in_doubt(words: Sequence[str], named: Sequence[Guess], described: Sequence[Guess]) -> bool:
@@ -115,11 +131,16 @@ def _clause(words: Sequence[str]) -> Guess:
     return guess
 
 
-def _in_description(description: str) -> Iterator[Guess]:
-    """Yield a guess for the verb that opens the first sentence, and for each that is joined to it."""
+def _opening_words(description: str) -> list[str]:
+    """Return the words of the first sentence, without any label or preamble."""
     opening = re.sub(r"^\s*(\[[^\]]*\]|\([^)]*\)|[\w ]{1,20}\|)", "", description[:_OPENING]).strip()
     words = words_in(re.split(r"[.!?:;](?:\s|$)|[\n。；！]", opening)[0])
-    words = list(itertools.dropwhile(_PREAMBLE.__contains__, words))
+    return list(itertools.dropwhile(_PREAMBLE.__contains__, words))
+
+
+def _in_description(description: str) -> Iterator[Guess]:
+    """Yield a guess for the verb that opens the first sentence, and for each that is joined to it."""
+    words = _opening_words(description)
     clauses = _split([word for word in words if word in verbs.EFFECTS or not word.endswith("ly")])
     follows_a_bare_verb = True
     for position, clause in enumerate(clauses):
