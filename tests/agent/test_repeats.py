@@ -2,16 +2,17 @@
 
 import asyncio
 import itertools
+import operator
 import sqlite3
 from collections import Counter
-from typing import TypedDict
+from typing import Annotated, TypedDict
 
 import pytest
 from langchain.agents.middleware import before_model, wrap_model_call, wrap_tool_call
 from langchain_core.messages import RemoveMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.types import Command, RetryPolicy
+from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.types import Command, RetryPolicy, Send
 from support.model import call, script
 from support.servers import busy, lines
 
@@ -22,13 +23,15 @@ from tooldeck.threads.databases import Sqlite
 pytestmark = pytest.mark.usefixtures("model")
 
 THREAD = {"configurable": {"thread_id": "1"}}
-RETRY = RetryPolicy(initial_interval=0, jitter=False, retry_on=Exception)
+RETRY = RetryPolicy(initial_interval=0, jitter=False, retry_on=Exception, max_attempts=4)
 HANGS = call("work", tag="a", after="never")
 IMPATIENT = {"s": busy(toolTimeout=0.3)}
 
 
 class State(TypedDict, total=False):
     answer: str
+    task: str
+    rounds: Annotated[int, operator.add]
 
 
 def sent():
@@ -53,6 +56,24 @@ def failing_once_after(tag):
         return handler(request)
 
     return [fail_once]
+
+
+def failing_at(*requests):
+    numbers = itertools.count(1)
+
+    @wrap_model_call
+    def fail(request, handler):
+        if next(numbers) in requests:
+            raise ConnectionError
+        return handler(request)
+
+    return [fail]
+
+
+def approve_all(graph, **config):
+    state = graph.invoke({}, THREAD | config)
+    while "__interrupt__" in state:
+        state = graph.invoke(Command(resume={shown.id: True for shown in state["__interrupt__"]}), THREAD | config)
 
 
 def answer_of(result):
@@ -225,3 +246,77 @@ def test_a_pause_in_a_subgraph_s_second_attempt_repeats_none_of_its_writes():
         while "__interrupt__" in state:
             state = graph.invoke(Command(resume=True), THREAD)
     assert sent() == {"a": 1, "b": 1, "c": 1, "pay": 1}
+
+
+class TestASubgraphThatPauses:
+    def test_and_is_then_retried_repeats_no_write_from_before_the_pause(self):
+        with Agent({"s": busy()}, middleware=failing_at(5)) as agent:
+            first, second = (agent.as_node(lambda _, tags=tags: work(*tags)) for tags in (["a"], ["pay", "b"]))
+            inner = graph_of(first).add_node("second", second).add_edge("n", "second").compile()
+            approve_all(graph_of(inner, retry_policy=RETRY).compile(InMemorySaver()))
+        assert sent() == {"a": 1, "pay": 1, "b": 1}
+
+    def test_takes_no_write_of_another_branch_for_its_own(self):
+        with Agent({"s": busy()}, middleware=failing_at(1)) as agent:
+            inner = graph_of(agent.as_node(lambda _: work("a", "pay"))).compile()
+            graph = StateGraph(State).add_node("n", lambda _: inner.invoke({}) and None, retry_policy=RETRY)
+            graph.add_conditional_edges(START, lambda _: [Send("n", {}), Send("n", {})])
+            approve_all(graph.compile(InMemorySaver()), max_concurrency=1)
+        assert sent() == {"a": 2, "pay": 2}
+
+    def test_does_its_work_again_when_its_node_calls_it_again(self):
+        with Agent({"s": busy()}) as agent:
+            inner = graph_of(agent.as_node(lambda _: work("pay", "a"))).compile()
+            approve_all(graph_of(lambda _: [inner.invoke({}), inner.invoke({})][1]).compile(InMemorySaver()))
+        assert sent() == {"pay": 2, "a": 2}
+
+    def test_lets_an_earlier_write_stand_for_one_round_of_a_loop(self):
+        with Agent({"s": busy()}, middleware=failing_at(1)) as agent:
+            inner = graph_of(agent.as_node(lambda _: work("a"))).add_node("count", lambda _: {"rounds": 1})
+            inner.add_node("pay", agent.as_node(lambda _: work("pay"))).add_edge("n", "count").add_edge("pay", "n")
+            inner.add_conditional_edges("count", lambda state: {1: "pay", 2: "n", 3: END}[state["rounds"]])
+            approve_all(graph_of(inner.compile(), retry_policy=RETRY).compile(InMemorySaver()))
+        assert sent() == {"a": 3, "pay": 1}
+
+
+class TestOverSeveralAttempts:
+    def retry(self, node):
+        graph_of(node, retry_policy=RETRY).compile().invoke({})
+
+    def test_a_changed_task_that_failed_at_once_still_has_the_first_one_s_writes(self):
+        titles = iter("ABB")
+        with Agent({"s": busy()}, middleware=failing_at(2, 3)) as agent:
+            node = agent.as_node("{task}")
+            self.retry(lambda _: node.invoke({"task": next(titles) + work("a")}))
+        assert sent() == {"a": 1}
+
+    def test_and_so_has_one_that_goes_on_in_its_thread(self):
+        tasks = iter([work("a"), work("b", "a"), work("b", "a")])
+        with Agent({"s": busy()}, middleware=failing_at(2, 4)) as agent:
+            self.retry(lambda _: answer_of(agent.run(next(tasks), thread_id="t")))
+        assert sent() == {"a": 1, "b": 1}
+
+    def test_two_turns_of_one_thread_each_write_once(self):
+        with Agent({"s": busy()}, middleware=failing_at(4, 7)) as agent:
+            self.retry(lambda _: [answer_of(agent.run(work(tag), thread_id="t")) for tag in "ab"][1])
+        assert sent() == {"a": 1, "b": 1}
+
+    def test_a_task_does_not_take_its_neighbour_s_write_for_its_own(self):
+        with Agent({"s": busy()}, middleware=failing_at(1)) as agent:
+            self.retry(lambda _: [*map(answer_of, [agent.run(title + work("a")) for title in "AB"])][1])
+        assert sent() == {"a": 2}
+
+    def test_tasks_that_are_fanned_out_in_another_order_keep_their_writes(self):
+        orders = iter(["ab", "ba"])
+        with Agent({"s": busy()}, middleware=failing_at(4)) as agent:
+            node = agent.as_node("{task}")
+            inner = StateGraph(State).add_node("n", lambda state: node.invoke(state) and None)
+            inner.add_conditional_edges(START, lambda _: [Send("n", {"task": work(tag)}) for tag in next(orders)])
+            self.retry(inner.compile())
+        assert sent() == {"a": 1, "b": 1}
+
+
+def test_a_node_may_have_a_time_out():
+    with Agent({"s": busy()}) as agent:
+        graph = graph_of(agent.as_node(lambda _: work("a")), timeout=600).compile()
+        assert asyncio.run(graph.ainvoke({}))["answer"] == "a"

@@ -6,7 +6,7 @@ next. Left alone, a graph that was killed during an approved call would send it 
 
 import uuid
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, NotRequired, TypedDict
 
 from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
@@ -21,9 +21,29 @@ from tooldeck.agent import langgraph_internals as internals
 from tooldeck.agent.approvals import call_in_interrupt, list_in
 from tooldeck.agent.langgraph_internals import INTERRUPT, NULL_TASK_ID, RESUME, Place
 from tooldeck.jsontypes import Json, JsonObject
-from tooldeck.threads.notes import Claim, RetriedWrite, SentCall
+from tooldeck.threads.notes import CallState, Claim, SentCall
 
 _SENT, _TAKEN_BACK, _RETRIED = "tooldeck_sent", "tooldeck_taken_back", "tooldeck_retried"
+
+
+class SubgraphCall(TypedDict):
+    """One stage of a write that was made inside a subgraph."""
+
+    id: str  # the same at each stage; for a "duplicate", that of the write which answered it
+    call: JsonObject  # its `id`, `name` and `args`
+    sent: SentCall
+    state: CallState
+    result: str
+
+
+class SubgraphRun(TypedDict):
+    """A run inside a subgraph, or one of its writes, kept with the outermost graph's checkpoint; since format 3."""
+
+    task: str  # a digest of the task and of the node that had it
+    path: list[str]  # outermost first: each task around it, followed by the number of the subgraph that it started
+    execution: str  # another each time that the outermost of those tasks is resumed
+    attempts: list[str]  # tells the attempt that each of those tasks was in
+    made: NotRequired[SubgraphCall]
 
 
 class Checkpoints:
@@ -42,9 +62,14 @@ class Checkpoints:
         return self._saver is not None
 
     @property
-    def subgraph_numbers(self) -> list[int]:
-        """Which attempt each subgraph between the outermost graph and the agent's is in, counted from 0."""
-        return internals.subgraph_numbers(self._config)[:-1] if self.are_kept else []
+    def is_in_subgraph(self) -> bool:
+        """Whether they are kept, and there is a subgraph between the outermost graph and the agent's."""
+        return self.are_kept and len(self.nodes) > 1
+
+    @property
+    def path(self) -> list[str]:
+        """The tasks that lead to the agent's graph, each followed by the number of the subgraph that it started."""
+        return internals.path_in(self._config)[:-2]
 
     @property
     def nodes(self) -> list[str]:
@@ -88,12 +113,12 @@ class Checkpoints:
         claims: list[Claim] = [value for task, _, value in written if task == self._key(_SENT)]
         return next((claim["call"] for claim in claims if claim["token"] != own["token"]), None)
 
-    async def keep_retried(self, write: RetriedWrite) -> None:
-        """Keep a write with the outermost graph's checkpoint, which all attempts of the subgraphs have in common."""
-        await self._write(self._places[0], self._key(f"{_RETRIED} {write['state']}"), _RETRIED, write)
+    async def keep_subgraph_run(self, record: SubgraphRun) -> None:
+        """Keep a record with the outermost graph's checkpoint, which all attempts of the subgraphs have in common."""
+        await self._write(self._places[0], str(uuid.uuid4()), _RETRIED, record)
 
-    async def retried_writes(self) -> list[RetriedWrite]:
-        """Return all that `keep_retried` has kept there."""
+    async def subgraph_runs(self) -> list[SubgraphRun]:
+        """Return all that `keep_subgraph_run` has kept there."""
         return [value for _, channel, value in await self._read(self._places[0]) or () if channel == _RETRIED]
 
     async def take_back(self) -> None:

@@ -60,15 +60,15 @@ def nodes_in(config: RunnableConfig | None) -> list[str]:
     return [segment.partition(":")[0] for segment in segments if not segment.isdecimal()]
 
 
-def position_in(config: RunnableConfig | None) -> str:
-    """Return what tells the calling code's node from others in every attempt, even among those that were fanned out."""
-    return f"{nodes_in(config)} {ensure_config(config)['metadata'].get('langgraph_path')}"
+def branch_in(config: RunnableConfig | None) -> str:
+    """Return what tells the calling code's task from others of its node that were fanned out, by their order."""
+    return str(ensure_config(config)["metadata"].get("langgraph_path"))
 
 
-def subgraph_numbers(config: RunnableConfig | None) -> list[int]:
-    """Return, for each enclosing subgraph, how many times its node had started a subgraph before."""
-    namespace = _known_in(config).get("checkpoint_ns", "")
-    return [int(number or 0) for number in re.findall(r"\|(?:(\d+)\|)?", namespace)]
+def path_in(config: RunnableConfig | None) -> list[str]:
+    """Return each enclosing task, the outermost first, followed by how many subgraphs it had started before."""
+    levels = re.findall(r"([^|]+)(?:\|(\d+)(?=\|))?", _known_in(config).get("checkpoint_ns", ""))
+    return [part for task, number in levels for part in (task, number or "0")]
 
 
 def next_namespace(config: RunnableConfig | None) -> int:
@@ -93,7 +93,10 @@ def channels_written_by(node: object, config: RunnableConfig) -> Channels:
     known = config.get("configurable", {})
     if CONFIG_KEY_CALL not in known:
         return {}
-    steps = getattr(known[CONFIG_KEY_CALL].args[0]().proc, "steps", [])
+    call = known[CONFIG_KEY_CALL]
+    while inspect.isfunction(call):  # a node's time-out puts a guard around it
+        call = inspect.getclosurevars(call).nonlocals["call"]
+    steps = getattr(call.args[0]().proc, "steps", [])
     if not any(step is node and isinstance(after, ChannelWrite) for step, after in itertools.pairwise(steps)):
         return {}
     channels = known[CONFIG_KEY_READ].args[1]

@@ -62,12 +62,17 @@ class EarlierWrites:
         same = self._unclaimed.get(fingerprint)
         return same.popleft() if same else None
 
+    def give_back(self, write: Write) -> None:
+        """Undo `claim`."""
+        self._unclaimed[write.fingerprint].appendleft(write)
+
 
 class CallLedger:
     """The calls of one task. `save` writes the transcript to its thread, if it has one."""
 
     def __init__(self, transcript: Transcript, save: Callable[[], Awaitable[None]]) -> None:
         self.inherited: list[EarlierWrites] = []
+        self._claimed: list[tuple[EarlierWrites, Write]] = []  # those of them that have answered its calls
         self._transcript, self._save = transcript, save
         self._states: dict[str, CallState] = {}  # of the latest reply's calls that this run has dealt with, by id
         self._writes: list[Write] = []  # those that this task sent
@@ -97,12 +102,26 @@ class CallLedger:
 
     def take_over(self, earlier: Self) -> None:
         """Go on from the ledger of an attempt that is being retried, whose transcript this one shares."""
-        self.inherited, self._writes = earlier.inherited, earlier._writes
+        self.follow(earlier)
+        self._writes = earlier._writes
         self._unknown, self._unknown_before = earlier._unknown, earlier._unknown_before
+
+    def follow(self, earlier: Self) -> None:
+        """Inherit what an earlier attempt at the same task had inherited."""
+        self._claimed = earlier._claimed
+        for writes in earlier.inherited:
+            self.inherit(writes)
+
+    def start_again(self) -> None:
+        """Let the inherited writes answer the same calls once more, since the task begins afresh."""
+        while self._claimed:
+            writes, write = self._claimed.pop()
+            writes.give_back(write)
 
     def inherit(self, writes: EarlierWrites) -> None:
         """Answer the calls that would repeat these writes with their results, instead of sending them."""
-        self.inherited.append(writes)
+        if writes.all and writes not in self.inherited:
+            self.inherited.append(writes)
 
     def begin_reply(self) -> None:
         """Forget the last reply's calls, all of which have their results now."""
@@ -118,7 +137,12 @@ class CallLedger:
 
     def inherited_write(self, fingerprint: str) -> Write | None:
         """Return the write of an earlier attempt that a call would repeat, and count it as repeated."""
-        return next(filter(None, (writes.claim(fingerprint) for writes in self.inherited)), None)
+        for writes in self.inherited:
+            write = writes.claim(fingerprint)
+            if write:
+                self._claimed.append((writes, write))
+                return write
+        return None
 
     async def sent_earlier(self, call_id: str, checkpoints: Checkpoints | None) -> SentCall | None:
         """Return what was written down if an earlier run or another process has sent this very call."""

@@ -8,8 +8,9 @@ A run in a later attempt takes over the earlier run that had the same task. Fail
 import threading
 import uuid
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
@@ -21,13 +22,21 @@ from tooldeck.agent.run import Run
 from tooldeck.threads.messages import is_answer
 
 
+class Position(NamedTuple):
+    """Where a run was started, and for whom. It is the same in every attempt."""
+
+    nodes: tuple[str, ...]
+    user: str | None
+    branch: str  # of a node that was fanned out
+
+
 @dataclass(eq=False)
 class Invocation:
     """One run that was started under a parent's task."""
 
     run: Run
     task: object  # equal for the runs that are given the same task
-    position: str  # of its node
+    position: Position
     namespace: int | None = None  # of its checkpoints, if it is a subgraph
     is_last: bool = True  # nothing was started after it in its attempt
     is_taken_over: bool = False
@@ -39,8 +48,9 @@ class _Memory:
 
     attempts: list[object] = field(default_factory=list)
     current: dict[Invocation, None] = field(default_factory=dict)  # in the latest attempt, in their order
-    abandoned: list[Invocation] = field(default_factory=list)  # in the earlier ones
-    writes: dict[tuple[str, str | None], EarlierWrites] = field(default_factory=dict)  # of those, by position and user
+    abandoned: dict[Invocation, int] = field(default_factory=dict)  # in the earlier ones, with that attempt's number
+    writes: dict[Position, EarlierWrites] = field(default_factory=dict)  # of those
+    last_tasks: dict[Position, object] = field(default_factory=dict)  # even of the runs that wrote nothing
     tasks: list[tuple[object, object, list[BaseMessage]]] = field(default_factory=list)  # a node, its input and task
 
 
@@ -55,7 +65,8 @@ class Retry:
     def __init__(self, config: RunnableConfig | None = None) -> None:
         with _lock:
             self._memories = [_memory_of(task) for task in internals.enclosing_tasks(config)]
-        self._position = internals.position_in(config) if self._memories else ""
+        self._nodes, self._branch = tuple(internals.nodes_in(config)), internals.branch_in(config)
+        self._taken: Invocation | None = None
 
     @property
     def is_in_graph(self) -> bool:
@@ -69,25 +80,40 @@ class Retry:
     def take(self, task: object, like: Run) -> Invocation | None:
         """Return the run that an earlier attempt started for the same task and user, and let no other take it."""
         with _lock:
-            same = [earlier for earlier in self._left_here(like) if earlier.task == task]
+            here = self._position_of(like)
+            # The next attempt may fan the same tasks out in another order.
+            may_have_moved = all(memory.last_tasks.get(here) != task for memory in self._memories)
+            left = [earlier for earlier in self._left() if earlier.task == task]
+            same = [earlier for earlier in left if earlier.position == here]
+            if may_have_moved and not same:
+                same = [earlier for earlier in left if earlier.position._replace(branch=here.branch) == here]
             same.sort(key=lambda earlier: earlier.run.resources is not like.resources)  # an attempt may make its Agent
             if same:
-                same[0].is_taken_over = True
-        return same[0] if same else None
+                self._taken = same[0]
+                self._taken.is_taken_over = True
+        return self._taken
 
     def inherit(self, run: Run, also: Run | None = None) -> None:
-        """Give the run the writes of this node's earlier runs that no other has taken over, and those of `also`."""
+        """Give a run that starts afresh the writes of `also`, and those that its task's earlier run had inherited.
+
+        If its task is new, it gets those of this node's earlier runs that no other has taken over.
+        """
         with _lock:
-            left = [*filter(None, [also]), *(earlier.run for earlier in self._left_here(run))]
+            if also:
+                run.ledger.inherit(_writes_of([also]))
+            if self._taken:
+                self._taken.run.ledger.start_again()
+                return
+            here = self._position_of(run)
+            left = [earlier.run for earlier in self._left() if earlier.position == here]
             if left:
-                writes = EarlierWrites(write for earlier in left for write in earlier.ledger.writes)
-                run.ledger.inherit(self._memories[0].writes.setdefault((self._position, run.settings.user), writes))
+                run.ledger.inherit(self._memories[0].writes.setdefault(here, _writes_of(left)))
 
     def remember(self, run: Run, task: object, namespace: int | None = None) -> None:
         """Keep the run for a later attempt. The graphs further out keep it only if it comes to write."""
         if not self._memories:
             return
-        invocation, outer = Invocation(run, task, self._position, namespace), self._memories[1:]
+        invocation, outer = Invocation(run, task, self._position_of(run), namespace), self._memories[1:]
 
         def forget_unless_written() -> None:
             if not run.ledger.writes:
@@ -96,10 +122,14 @@ class Retry:
                         memory.current.pop(invocation, None)
 
         with _lock:
+            if self._taken:
+                run.ledger.follow(self._taken.run.ledger)
+                run.ledger.inherit(_writes_of(self._runs_since(self._taken)))
             if self._memories[0].current:
                 next(reversed(self._memories[0].current)).is_last = False
             for memory in self._memories:
                 memory.current[invocation] = None
+                memory.last_tasks[invocation.position] = task
         if outer:
             run.on_end(forget_unless_written)
 
@@ -114,10 +144,18 @@ class Retry:
         earlier = [made for made_by, made_of, made in memory.tasks if made_by is node and made_of is state]
         return earlier[0] if len(earlier) == 1 else task
 
-    def _left_here(self, like: Run) -> Sequence[Invocation]:
+    def _position_of(self, run: Run) -> Position:
+        return Position(self._nodes, run.settings.user, self._branch)
+
+    def _runs_since(self, taken: Invocation) -> list[Run]:
+        """Return the runs that stood in its place in later attempts. Those of its own attempt had other work."""
+        numbers = [memory.abandoned for memory in self._memories if taken in memory.abandoned]
+        later = (it for it in self._left() if any(number.get(it, 0) > number[taken] for number in numbers))
+        return [it.run for it in later if it.position == taken.position]
+
+    def _left(self) -> list[Invocation]:
         abandoned = dict.fromkeys(earlier for memory in self._memories for earlier in memory.abandoned)
-        here = (self._position, like.settings.user)
-        return [it for it in abandoned if not it.is_taken_over and (it.position, it.run.settings.user) == here]
+        return [earlier for earlier in abandoned if not earlier.is_taken_over]
 
 
 def join(run: Run, state: object, config: RunnableConfig | None) -> tuple[object, RunnableConfig | None]:
@@ -128,11 +166,11 @@ def join(run: Run, state: object, config: RunnableConfig | None) -> tuple[object
     messages = values_of(state).get("messages")
     task = [_said_in(message) for message in (messages if isinstance(messages, list) else [messages])]
     earlier, namespace = retry.take(task, run), None
-    if earlier is None:
+    if earlier is None or not earlier.run.work:
         retry.inherit(run)
-    elif retry.is_of_same_node(earlier):
+    if earlier and retry.is_of_same_node(earlier):
         namespace = earlier.namespace  # after an interrupt, LangGraph resumes the first attempt's
-    else:
+    elif earlier:
         namespace = uuid.uuid4().int >> 96  # a subgraph's new attempt must not find an older one's checkpoints
     if earlier and earlier.run.work:
         run.take_over(earlier.run, keeps_counters=True)
@@ -147,6 +185,10 @@ def join(run: Run, state: object, config: RunnableConfig | None) -> tuple[object
     return state, internals.in_namespace(config, namespace)
 
 
+def _writes_of(runs: Iterable[Run]) -> EarlierWrites:
+    return EarlierWrites(write for run in runs for write in run.ledger.writes)
+
+
 def _said_in(message: object) -> object:
     """A subgraph's new attempt gives the same messages new ids."""
     return (message.type, message.content) if isinstance(message, BaseMessage) else message
@@ -156,6 +198,6 @@ def _memory_of(task: internals.GraphTask) -> _Memory:
     memory = _memories.setdefault(task.key, _Memory())
     if task.attempt not in memory.attempts:
         memory.attempts.append(task.attempt)
-        memory.abandoned += memory.current
+        memory.abandoned |= dict.fromkeys(memory.current, len(memory.attempts))
         memory.current, memory.writes = {}, {}
     return memory

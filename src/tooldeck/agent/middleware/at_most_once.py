@@ -23,6 +23,7 @@ _NOT_AGAIN = (
 )
 _EARLIER_ATTEMPT = "An earlier attempt at this task has made these calls. Do not do their work again:"
 _NOT_SENT_AGAIN = "An earlier attempt made this same call, so it was not sent again. This is its result."
+_NOT_ALL_LISTED = "An earlier attempt had made writes, which the calls of this attempt may not show."
 _MOST_LISTED = 20
 _LONGEST_ARGUMENTS = 200
 
@@ -33,6 +34,7 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
     writes = [write for earlier in run.ledger.inherited for write in earlier.all]
     if not writes:
         return await ask(request)
+    run.warn(_NOT_ALL_LISTED)
     prompt = "\n".join(
         [f"{request.system_prompt or ''}\n\n{_EARLIER_ATTEMPT}", *map(_in_brief, writes[-_MOST_LISTED:])]
     )
@@ -48,7 +50,10 @@ async def before_approval(call: Call, send: CallTool) -> ToolResponse:
         return call.refused(_NOT_AGAIN)
     await retried_subgraphs.inherit(call.run)
     earlier = ledger.inherited_write(call.fingerprint)
-    return _repeated(call, earlier) if earlier else await send(call)
+    if earlier is None:
+        return await send(call)
+    await retried_subgraphs.keep_repeat(call, _note_of(call), earlier)
+    return _repeated(call, earlier)
 
 
 async def before_sending(call: Call, send: CallTool) -> ToolResponse:
