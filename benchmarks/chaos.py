@@ -42,6 +42,7 @@ WARM = ["__main__", "openai.resources.chat", "langchain_openai", "mcp", "jsonsch
 WARM += [f"tooldeck.{name}" for name in ("agent.runner", "agent.graph.node", "agent.programs.step")]
 WARM += [f"tooldeck.{name}" for name in ("models.compatible", "batch.batch")]
 SAYS_UNKNOWN = re.compile(r"outcome (of this call )?is unknown|may have had effects")
+TAG = re.compile(r'"tag": ?"([\w-]+)"')
 WRITES = ("pay", "jot", "send_mail", "note")
 CRASHES = 0.06  # the share of writes whose server exits before it answers
 
@@ -56,6 +57,7 @@ class Model(ScriptedModel):
     def __init__(self):
         super().__init__(keep=False)
         self.asked, self.refused, self.tried_again = Counter(), set(), 0
+        self.told = set()  # the writes of earlier attempts that a system prompt has listed, each with its job
 
     def handle(self, request):
         try:
@@ -65,6 +67,7 @@ class Model(ScriptedModel):
         job = re.search(r"job (\w+) (\d+)", json.dumps(messages))
         if job:
             self.asked[job[0]] += 1
+            self.told.update((job[0], tag) for tag in TAG.findall(messages[0]["content"]))
             if job[1].endswith("node") and (job[0], len(messages)) not in self.refused:
                 self.refused.add((job[0], len(messages)))
                 return error(400, "a hiccup")
@@ -92,9 +95,7 @@ def without_second_tries(messages):
     for message in messages:
         if message["role"] == "assistant":
             calls, unknown = {made["id"]: made for made in message.get("tool_calls", [])}, []
-            tags = set(
-                re.findall(r'"tag": ?"([\w-]+)"', " ".join(it["function"]["arguments"] for it in calls.values()))
-            )
+            tags = {tag for made in calls.values() for tag in TAG.findall(made["function"]["arguments"])}
             is_second_try = bool(tags) and tags <= seen
             seen |= tags
         elif message["role"] == "tool" and not is_second_try and SAYS_UNKNOWN.search(message["content"]):
@@ -220,6 +221,8 @@ class Job:
         listed = self.listed()
         for tag in ledger.keys() | listed.keys():
             result = listed.get(tag, "")
+            if result.endswith("it was not run.") and (self.name, tag) in self.model.told:
+                continue  # an earlier attempt made it, the model was told so, and its repeat ran out of time
             if (result == f"done {tag}") != (tag in ledger) and not SAYS_UNKNOWN.search(result):
                 yield f"rule 2: {tag} ran {ledger[tag]} times, but its result is {result!r}"
         for tags in self.scripts:
