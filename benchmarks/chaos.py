@@ -234,6 +234,7 @@ class Job:
 
     def listed(self):
         pairs = json.loads("".join(self.read("listed")) or "[]")
+        pairs.sort(key=lambda pair: not pair[1].endswith("it was not run."))  # a second try that ran out of time
         return {tag: re.sub("</?result>", "", result) for tag, result in pairs}
 
 

@@ -124,6 +124,12 @@ class TestAfterATimeOut:
             graph.invoke(Command(resume=True), THREAD)
         assert sent() == {"a": 1, "b": 1}
 
+    def test_a_parent_remembers_it_over_a_pause_in_the_same_reply(self):
+        with Agent(IMPATIENT) as agent:
+            graph = graph_of(agent.as_node(lambda _: script([HANGS, call("pay", tag="b")], [HANGS])))
+            approve_all(graph.compile(InMemorySaver()))
+        assert sent()["a"] == 1
+
     def test_a_later_turn_sends_it_again_only_if_a_person_approves_that(self):
         with Agent(IMPATIENT, approve=True) as agent:
             agent.run(script([HANGS]), thread_id="t")

@@ -17,7 +17,7 @@ from tooldeck.agent.checkpoints import Checkpoints
 from tooldeck.jsontypes import JsonObject
 from tooldeck.text import digest_of
 from tooldeck.threads.databases import StoreUnusable
-from tooldeck.threads.messages import calls_with_results, note, open_calls, with_note
+from tooldeck.threads.messages import calls_with_results, current_turn, last_reply, note, open_calls, with_note
 from tooldeck.threads.notes import CallState, Note, SentCall
 from tooldeck.threads.store import ThreadBusy
 from tooldeck.threads.transcript import Transcript
@@ -125,6 +125,14 @@ class CallLedger:
 
     def begin_reply(self) -> None:
         """Forget the last reply's calls, all of which have their results now."""
+        # A resumed graph does not run again a call that had finished, so its result may be news to this run.
+        turn = current_turn(self._transcript.messages)
+        for write in writes_in(turn[last_reply(turn) or 0 :]):
+            call_id = write.call["id"]
+            if call_id not in self._states and all(known.call["id"] != call_id for known in self._writes):
+                self._writes.append(write)
+                if write.is_unknown:
+                    self._unknown.add(write.fingerprint)
         self._states, self._transcript.sent = {}, {}
 
     def is_unknown(self, fingerprint: str) -> bool:
