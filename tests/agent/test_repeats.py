@@ -8,7 +8,7 @@ from collections import Counter
 from typing import Annotated, TypedDict
 
 import pytest
-from langchain.agents.middleware import before_model, wrap_model_call, wrap_tool_call
+from langchain.agents.middleware import ToolRetryMiddleware, before_model, wrap_model_call, wrap_tool_call
 from langchain_core.messages import RemoveMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, MessagesState, StateGraph
@@ -138,7 +138,8 @@ class TestAfterATimeOut:
             assert agent.threads.get("t").turns[-1]["items"][0]["reason"] == waiting.reason
             assert agent.resume("t", {waiting.id: True}).ok and sent() == {"a": 2}
 
-    def test_the_user_s_own_tool_is_not_called_again(self):
+    @pytest.mark.parametrize("middleware", [[], [ToolRetryMiddleware(initial_delay=0)]])
+    def test_the_user_s_own_tool_is_not_called_again(self, middleware):
         calls = []
 
         def post(text: str) -> str:
@@ -146,7 +147,7 @@ class TestAfterATimeOut:
             calls.append(text)
             raise TimeoutError
 
-        result = tooldeck.run(script(*[[call("post", text="a")]] * 2), {}, tools=[post])
+        result = tooldeck.run(script(*[[call("post", text="a")]] * 2), {}, tools=[post], middleware=middleware)
         assert (calls, result.tool_calls[0].outcome_unknown) == (["a"], True)
 
 

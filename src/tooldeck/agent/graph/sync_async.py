@@ -10,14 +10,15 @@ from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from langchain.agents.middleware import AgentMiddleware
+from langchain.agents.middleware import AgentMiddleware, ToolCallRequest
 from langchain_core.tools import BaseTool, StructuredTool, Tool, tool
 
 from tooldeck import loop
 from tooldeck.agent.budget import OutOfTime
+from tooldeck.agent.middleware.at_most_once import send_own_tool
 from tooldeck.agent.result import RunError
 from tooldeck.agent.run import current_run
-from tooldeck.agent.steps import AskModel, ModelRequest, ModelResponse
+from tooldeck.agent.steps import AskModel, ModelRequest, ModelResponse, ToolResponse
 from tooldeck.jsontypes import JsonObject
 from tooldeck.toolbox.effects import assessment_of
 
@@ -44,11 +45,22 @@ class _StepCounter(AgentMiddleware[Any, Any]):
             return await handler(request)
 
 
+class _OwnToolDelivery(AgentMiddleware[Any, Any]):
+    """Follows a call of the user's own tool. It comes last, since a middleware may retry the call or hide its error."""
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[ToolResponse]]
+    ) -> ToolResponse:
+        return await send_own_tool(request, handler)
+
+
 def adopt_middleware(middleware: Sequence[Middleware]) -> list[Middleware]:
     """Return a stand-in for each middleware, in the same order."""
     adopted = [_stand_in(each) for each in middleware]
     if any(_own_hook(each, "wrap_model_call") for each in adopted):
         adopted.append(_stand_in(_StepCounter()))
+    if any(_own_hook(each, "wrap_tool_call") for each in adopted):
+        adopted.append(_stand_in(_OwnToolDelivery()))
     return adopted
 
 

@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+from collections.abc import Awaitable, Callable
 
+from langchain.agents.middleware import ToolCallRequest
 from langchain_core.messages import SystemMessage, ToolMessage
 from langgraph.errors import GraphBubbleUp, is_invalid_resume
 
@@ -16,6 +18,8 @@ from tooldeck.threads.databases import StoreUnusable
 from tooldeck.threads.messages import note, with_note
 from tooldeck.threads.notes import Note, SentCall
 from tooldeck.threads.store import ThreadBusy
+from tooldeck.toolbox.listener import current_listener
+from tooldeck.toolbox.tool import McpTool
 
 _NOT_AGAIN = (
     "Not run: this same call was made earlier in this task, and its outcome is unknown. "
@@ -74,6 +78,25 @@ async def before_sending(call: Call, send: CallTool) -> ToolResponse:
     async with retried_subgraphs.keeping(call, sent) as keep_result:
         response = await _sent(call, send)
         keep_result(response)
+    return response
+
+
+async def send_own_tool(
+    request: ToolCallRequest, send: Callable[[ToolCallRequest], Awaitable[ToolResponse]]
+) -> ToolResponse:
+    """Call the user's own tool, and keep its `Delivery` as the toolbox does for a server's."""
+    listener, made = current_listener.get(), request.tool_call
+    if listener is None or isinstance(request.tool, McpTool):
+        return await send(request)
+    if not (listener.delivery.begin(made["args"]) and listener.delivery.send()):
+        return ToolMessage(_NOT_AGAIN, tool_call_id=made["id"], name=made["name"], status="error")
+    try:
+        response = await send(request)
+    except Exception as error:
+        if not _is_time_out(error):
+            listener.delivery.settle(made["args"])
+        raise
+    listener.delivery.settle(made["args"])
     return response
 
 
