@@ -2,6 +2,7 @@
 
 import datetime
 import os
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -310,3 +311,41 @@ def test_a_fork_after_use_is_told_why_instead_of_hanging():
         "",
         0,
     )
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        r're.sub("a", r"\n\t\\\.", "bab")',
+        r're.sub("(a)(x)?(?P<n>b)", r"\1x\2\g<1>0\g<n>\g<0>\101$1", "bab")',
+        r're.sub("a", lambda found: found.group(0).upper(), "aaa", count=2)',
+        r're.sub("$", "X", "a\n")',
+        r're.sub(r"^\s*", "> ", "  a")',
+        r're.sub(r"\s*", "", "a  b")',
+        r'bool(re.match(r"\d+$", "12\n"))',
+        r're.findall(r"[$]\d|\$x|[]$]y|z$", "$1 $x $y z\n")',
+        r're.findall("a$", "a\na\n", re.M | re.I)',
+        r're.findall("(?m:a$)|b$", "a\nb\nb\n")',
+        r're.findall("(?m)(a)$", "a\na\nb")',
+        r're.compile("(,)").split("a,b,c", maxsplit=1)',
+        r're.search(re.compile("a$"), "北a\n").span()[0]',
+        r're.compile("a$").pattern',
+    ],
+)
+def test_regular_expressions_do_what_pythons_do(sandbox, expression):
+    ending, _ = run(sandbox, f"import json, re  # as usual\n{expression}", check=True)
+    assert (ending.why, ending.value) == ("", eval(expression, {"re": re}))
+
+
+def test_re_is_wrapped_however_it_is_imported(sandbox):
+    source = 'import re as r\ndef f():\n    "北"; from re import (\nsub as s)\n    return s("a$", "b", "a\\n")\n'
+    assert run(sandbox, source + '[f(), r.findall("a$", "a\\n")]')[0].value == ["b\n", ["a"]]
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [r're.sub("a", r"\d", "a")', r're.sub("a", r"\2", "a")', 're.findall("x*", "axb")', r're.match(r"\w", "é", re.A)'],
+)
+def test_a_regular_expression_that_would_differ_fails_at_its_line(sandbox, expression):
+    ending, _ = run(sandbox, f"import re\n\n{expression}")
+    assert ending.how == "failed" and ending.why.startswith("Line 3: ")

@@ -12,7 +12,7 @@ _PYTHONS_OWN = {*dir(builtins), "__file__"}
 @functools.lru_cache(maxsize=64)
 def forgotten_await(source: str) -> str | None:
     """Says where it calls an async function of its own and drops the call, which therefore never runs."""
-    module = _parsed(source)
+    module = parsed(source)
     nodes = list(ast.walk(module)) if module else []
     names = {node.name for node in nodes if isinstance(node, ast.AsyncFunctionDef)}
     names -= {node.name for node in nodes if isinstance(node, ast.FunctionDef)}
@@ -26,7 +26,7 @@ def forgotten_await(source: str) -> str | None:
 @functools.lru_cache(maxsize=64)
 def is_ordinary_python(source: str) -> bool:
     """It ends in a definition, as a module does, or it uses none of the names that only a program is given."""
-    module = _parsed(source)
+    module = parsed(source)
     if module is None:
         return False
     if module.body and isinstance(module.body[-1], _DEFINITIONS):
@@ -40,7 +40,7 @@ def is_ordinary_python(source: str) -> bool:
     return used <= {name.partition(".")[0] for name in own if isinstance(name, str)}
 
 
-def _parsed(source: str) -> ast.Module | None:
+def parsed(source: str) -> ast.Module | None:
     """None if this Python cannot read it. The sandbox may know a later one, or else will say what is wrong."""
     try:
         return ast.parse(re.sub(r"\\[^\r\n]", "__", source))  # Python would print a warning for an escape such as \d

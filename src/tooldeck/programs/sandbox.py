@@ -17,7 +17,7 @@ from tooldeck import loop
 from tooldeck.errors import did_you_mean
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.lifetime import Resource
-from tooldeck.programs import reading, values
+from tooldeck.programs import reading, regex, values
 from tooldeck.programs.functions import ASK, Functions
 from tooldeck.programs.limits import Limits
 from tooldeck.programs.program import Program
@@ -156,19 +156,24 @@ class Interpreter:
             },
             os_policy={"datetime": now, "sleep": "call_host", "random_start": {"seed": program.id}},
             type_check=check,
-            type_check_stubs=self._functions.stubs_for(program.source) + _TEMPLATE_STUBS if check else None,
+            type_check_stubs=self._functions.stubs_for(program.source) + _TEMPLATE_STUBS + regex.STUB
+            if check
+            else None,
             type_check_format="concise",
         )
         session = self._worker.take(checkout)
         if program.has_template:
             inputs["row"] = program.row
             session.feed_run(_HAND_OVER, skip_type_check=True)
+        source = regex.with_wrapper_bound(program.source)
+        if source != program.source:
+            session.feed_run(regex.WRAPPER, skip_type_check=True)
         try:
-            return session.feed_start(program.source, inputs=inputs, print_callback=self._print)
+            return session.feed_start(source, inputs=inputs, print_callback=self._print)
         except monty.MontyTypingError as error:
             if _CERTAIN.search(error.display()):
                 raise
-        return session.feed_start(program.source, inputs=inputs, print_callback=self._print, skip_type_check=True)
+        return session.feed_start(source, inputs=inputs, print_callback=self._print, skip_type_check=True)
 
     def _step(self, first: Callable[[], monty.SyncSnapshot]) -> None:
         """Blocks until it waits or ends."""
@@ -304,7 +309,8 @@ class Interpreter:
             text = f"A program may compute for {self._sandbox.limits.seconds:g} s (TOOLDECK_PROGRAM_SECONDS)."
         elif text.startswith("MemoryError: memory limit"):
             text = f"A program is limited to {self._sandbox.limits.megabytes} MB (TOOLDECK_PROGRAM_MEGABYTES)."
-        return f"Line {frames[-1].line}: {text}" if frames else text
+        own_frames = [frame for frame in frames if frame.filename == frames[0].filename]  # not the wrapper's
+        return f"Line {own_frames[-1].line}: {text}" if frames else text
 
 
 def _settled(reply: Reply) -> monty.ExternalSettledResult:
