@@ -130,18 +130,24 @@ class TestReadingThePipe:
             with process:
                 process.kill()
 
-    def test_a_slow_producer_is_waited_for(self, producer):
+    @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux tells who writes to a pipe")
+    def test_a_pipeline_has_no_deadline(self, producer, monkeypatch, capsys):
+        monkeypatch.setattr(piped, "UNKNOWN_WAIT", 0.02)
         producer("time.sleep(0.5); print('late', flush=True); time.sleep(0.2); print('later')")
         assert piped.read_piped(expected=False) == "late\nlater"
+        assert "Waiting for the piped input" in capsys.readouterr().err
 
-    def test_a_silent_producer_is_given_up_on(self, producer, monkeypatch, capsys):
-        monkeypatch.setattr(piped, "PIPELINE_WAIT", 0.1)
-        producer("time.sleep(600)")
-        assert piped.read_piped(expected=False) == ""
-        assert "add - after the task" in capsys.readouterr().err
+    def test_silence_from_an_unknown_writer_is_an_error(self, monkeypatch):
+        monkeypatch.setattr(piped, "FIRST_WAIT", 0.01)
+        monkeypatch.setattr(piped, "UNKNOWN_WAIT", 0.02)
+        reading, writing = os.pipe()
+        with os.fdopen(reading) as stdin, os.fdopen(writing, "w"):
+            monkeypatch.setattr(sys, "stdin", stdin)
+            with pytest.raises(ConfigError, match=r"not run.*add - after the task"):
+                piped.read_piped(expected=False)
 
     def test_expected_input_has_no_deadline(self, producer, monkeypatch):
-        monkeypatch.setattr(piped, "PIPELINE_WAIT", 0.02)
+        monkeypatch.setattr(piped, "UNKNOWN_WAIT", 0.02)
         producer("time.sleep(0.5); print('late')")
         assert piped.read_piped(expected=True) == "late"
 

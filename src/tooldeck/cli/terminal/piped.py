@@ -2,8 +2,10 @@
 
 import contextlib
 import os
+import stat
 import sys
 import threading
+from collections.abc import Iterable
 from pathlib import Path
 
 from tooldeck.cli.terminal.display import tell
@@ -13,13 +15,14 @@ from tooldeck.text import decode
 
 MAX_BYTES = 1024 * 1024
 FIRST_WAIT = 3  # seconds for the first byte
-PIPELINE_WAIT = 30  # the same, when a program's output may lead here
+UNKNOWN_WAIT = 30  # the same, when it is not known what is at the other end
+_ADVICE = "To wait for it, add - after the task. To run without it, add </dev/null."
 
 
 def read_piped(*, expected: bool) -> str | bytes:
     """Text, or the bytes of an image or a document.
 
-    Once input has begun, or when it is `expected`, it is read to its end however long that takes.
+    Once input has begun, or when it is `expected` or a pipeline's, it is read to its end however long that takes.
     """
     if sys.stdin is None or sys.stdin.isatty():
         return ""
@@ -36,10 +39,14 @@ def read_piped(*, expected: bool) -> str | bytes:
 
     reader = threading.Thread(target=read, daemon=True)  # Windows cannot poll a pipe
     reader.start()
-    if not (expected or _begins(begun, descriptor)):
-        advice = "To wait for it, add - after the task. To skip the wait, add </dev/null."
-        tell(f"warning: No piped input came, so the task runs without it. {advice}")
-        return ""
+    if not (expected or begun.wait(FIRST_WAIT)):
+        if _is_pipeline(descriptor):
+            tell("Waiting for the piped input. To run without it, add </dev/null.")
+        elif _is_left_open(descriptor):
+            tell(f"warning: No piped input came, so the task runs without it. {_ADVICE}")
+            return ""
+        elif not begun.wait(UNKNOWN_WAIT - FIRST_WAIT):
+            raise ConfigError(f"No piped input came in {UNKNOWN_WAIT} s, so the task was not run. {_ADVICE}")
     while reader.is_alive():
         reader.join(0.2)  # on Windows, Ctrl-C cannot end an untimed wait
     if not data:  # decoding loads a detector, which takes a tenth of a second
@@ -51,17 +58,26 @@ def read_piped(*, expected: bool) -> str | bytes:
     return decode(bytes(data), "The piped input").strip("\n").rstrip()
 
 
-def _begins(begun: threading.Event, descriptor: int) -> bool:
-    return begun.wait(FIRST_WAIT) or (_may_be_pipeline(descriptor) and begun.wait(PIPELINE_WAIT - FIRST_WAIT))
+def _is_pipeline(descriptor: int) -> bool:
+    """Return whether this pipe is known to be some program's stdout."""
+    return _is_among(descriptor, (process / "fd" / "1" for process in Path("/proc").glob("[0-9]*")))
 
 
-def _may_be_pipeline(descriptor: int) -> bool:
-    """Whether this pipe is some program's stdout. Only Linux can tell."""
-    if sys.platform != "linux":
+def _is_left_open(descriptor: int) -> bool:
+    """Return whether a program that started this one holds the other end, as many do that have nothing to send."""
+    import psutil
+
+    if stat.S_ISSOCK(os.fstat(descriptor).st_mode):  # as Node gives each of its children
         return True
-    pipe = os.fstat(descriptor)
-    for process in Path("/proc").glob("[0-9]*"):
+    folders = (Path(f"/proc/{parent.pid}/fd") for parent in psutil.Process().parents())
+    return _is_among(descriptor, (link for folder in folders for link in folder.glob("*") if link.name != "0"))
+
+
+def _is_among(descriptor: int, links: Iterable[Path]) -> bool:
+    """Return whether one of these links in /proc leads to this pipe. Only Linux has them."""
+    pipe = f"pipe:[{os.fstat(descriptor).st_ino}]"
+    for link in links:
         with contextlib.suppress(OSError):
-            if str((process / "fd" / "1").readlink()) == f"pipe:[{pipe.st_ino}]":
+            if str(link.readlink()) == pipe:
                 return True
     return False
