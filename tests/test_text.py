@@ -28,7 +28,7 @@ def test_a_guess_is_named_with_a_sample(text, encoding, warning, caplog):
 
 
 def test_settings_with_one_chinese_word_are_gbk_and_their_sample_shows_no_key(caplog):
-    text = "MODEL=qwen-plus\n" * 40 + "KEY=secret密钥secret\n"
+    text = "MODEL=qwen-plus\n" * 40 + "KEY=secret,密钥,secret\n"
     assert decode(text.encode("gbk"), "f", western=False) == text
     assert '"密钥"' in caplog.text
     assert "secret" not in caplog.text
@@ -57,6 +57,38 @@ def test_utf8_is_never_misread(text, western):
     assert decode(text.encode(), "f", western=western) == text
 
 
-@given(st.binary(), st.booleans())
-def test_any_bytes_get_one_of_the_candidates(data, western):
-    assert detect_encoding(data, western=western) in [*UNICODE, "gb18030", "cp1252" if western else "utf-8"]
+@given(st.binary())
+def test_any_bytes_get_one_of_the_candidates(data):
+    assert detect_encoding(data) in [*UNICODE, "gb18030"]
+
+
+def table(*names):
+    return "id,name,email\n" + "".join(f"{i},{name},user{i}@example.com\n" for i, name in enumerate(names))
+
+
+@pytest.mark.parametrize("names", [["北京"], ["张伟", "上海"], ["张伟", "李娜", "王芳"]])
+def test_a_few_chinese_words_among_much_ascii_are_gbk(names):
+    text = table(*["Ann"] * 200, *names)
+    assert decode(text.encode("gbk"), "f") == text
+
+
+@pytest.mark.parametrize(
+    ("encoding", "names"),
+    [
+        ("big5", "臺北 陳大文"),
+        ("shift_jis", "東京 山田太郎"),
+        ("euc_kr", "서울 김민수"),
+        ("cp1251", "Москва Иван"),
+        ("cp1250", "Łódź Dvořák"),
+        ("mac-roman", "Müller José"),
+    ],
+)
+def test_another_encoding_is_refused_with_a_sample(encoding, names):
+    with pytest.raises(ConfigError, match=r'uncertain: as \S+, it has ".+"\. To have it read, save it as UTF-8'):
+        decode(table(*names.split(), *["Ann"] * 50).encode(encoding), "f")
+
+
+def test_western_settings_are_refused_without_showing_a_key():
+    with pytest.raises(ConfigError, match="uncertain") as raised:
+        decode("KEY=secretüsecret\n".encode("cp1252"), "f", western=False)
+    assert "secret" not in str(raised.value)

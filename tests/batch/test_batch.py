@@ -83,12 +83,21 @@ def test_a_signal_leaves_the_table_whole(model, number):
     assert len(lines("out.csv")) == 3
 
 
-def test_a_guessed_encoding_is_shown_and_can_be_overruled():
+def test_an_uncertain_encoding_is_refused_until_it_is_named():
     Path("rows.csv").write_bytes("text\n臺北\n".encode("big5"))
     guessed = tooldeck(*BATCH, "--dry-run")
-    assert "is garbled, name its encoding with --encoding" in guessed.stderr
+    assert guessed.returncode == 2 and "name its encoding with --encoding" in guessed.stderr
     named = tooldeck(*BATCH, "--dry-run", "--encoding", "big5")
     assert (named.stdout, "garbled" in named.stderr) == ("--- 1 ---\n臺北\n", False)
+
+
+def test_a_row_of_totals_stops_the_batch_before_its_first_row(model):
+    Path("sales.csv").write_text("city,n\nOslo,5\nTotal,5\n", encoding="utf-8")
+    command = ("batch", "{city}", "sales.csv", "-o", "out.jsonl")
+    done = tooldeck(*command)
+    assert done.returncode == 2 and "line 3" in done.stderr and not model.requests
+    assert tooldeck(*command, "--odd-rows", "skip").returncode == 0
+    assert [record["answer"] for record in records()] == ["Oslo"]
 
 
 def test_a_dry_run_cannot_drive_the_terminal():

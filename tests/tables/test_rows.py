@@ -12,21 +12,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tooldeck import ConfigError
-from tooldeck.tables import objects, read_rows
+from tooldeck.tables import Choices, objects, read_rows
 
 CLEAN = 'id,city\n007,"北京, 中国"\n1.50,Oslo\n'
 ROWS = [{"id": "007", "city": "北京, 中国"}, {"id": "1.50", "city": "Oslo"}]
 FIRST, SECOND = '{"id": "007", "city": "北京, 中国"}', '{"id": 1.50, "city": "Oslo"}'
 
 
-def read(content, name="rows.csv", wanted=("city",), encoding=None):
+def read(content, name="rows.csv", wanted=("city",), encoding=None, **choices):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, name)
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return [row.cells for row in read_rows(path, wanted, encoding)]
+        return [row.cells for row in read_rows(path, wanted, encoding, Choices(**choices))]
 
 
-def workbook(*sheets, formats=()):
+def workbook(*sheets, formats=(), hidden=(), merged=()):
     book = openpyxl.Workbook()
     for rows in sheets:
         sheet = book.create_sheet()
@@ -34,6 +34,10 @@ def workbook(*sheets, formats=()):
             sheet.append(row)
         for position, style in enumerate(formats):
             sheet.cell(position + 2, 1).number_format = style or sheet.cell(position + 2, 1).number_format
+        for number in hidden:
+            sheet.row_dimensions[number].hidden = True
+        for cells in merged:
+            sheet.merge_cells(cells)
     book.save(file := io.BytesIO())
     return file.getvalue()
 
@@ -65,6 +69,10 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(content):
 @pytest.mark.parametrize(("encoding", "city"), [("utf-8", "上海"), ("cp1252", "São Paulo"), ("utf-16-le", "上海")])
 def test_the_encoding_is_judged_where_the_ascii_ends(encoding, city):
     assert read(("city\n" + "Oslo\n" * 50_000 + f"{city}\n").encode(encoding))[-1] == {"city": city}
+
+
+def test_a_stray_nul_beside_an_accent_is_not_taken_for_utf16():
+    assert read("id,city,amount\n1,José Müller\0,1200.50\n2,Zoë Köln,30.25\n")[0]["city"] == "José Müller"
 
 
 def test_a_character_across_the_end_of_the_sample_does_not_mislead(caplog):
@@ -117,14 +125,8 @@ def test_cells_of_a_workbook_read_as_they_show_but_unrounded():
     ("content", "warning"),
     [
         (f"Sales\n{CLEAN}", "line 2 is taken as the header"),
-        (f"{CLEAN}合计,\n", "line 4 looks like a row of totals"),
-        ("city,mass\n,kg\nOslo,5\n", "line 2 looks like a row of units"),
-        (f"{CLEAN}9\n", "line 4 has fewer values"),
         (CLEAN.encode("gbk"), 'read as GBK. If "北京" is garbled'),
-        ("city\n北京\n".encode() + "上海\n".encode("gbk"), 'read as GBK. If "鍖椾含" is garbled'),
-        ("city\nSão Paulo\n".encode("cp1252"), 'Windows-1252. If "São" is garbled, name its encoding with --encoding'),
-        (workbook([["city"], ["a"]], [["city"], ["b"]]), "has such columns too"),
-        (workbook([["city"], ["#N/A"]]), "has the error #N/A"),
+        ("city\nSão Paulo\n".encode("cp1252"), 'Windows-1252. If "São" is garbled'),
     ],
     ids=lambda it: it if isinstance(it, str) else "bytes",
 )
@@ -141,7 +143,10 @@ def test_what_may_be_misread_is_said(content, warning, caplog):
         ("a.csv", "city,city\na,b\n", 'the column "city" twice'),
         ("a.csv", ("city\n" + "北京\n" * 50_000).encode() + "上海\n".encode("gbk"), "not text in utf-8 throughout"),
         ("a.csv", "city\n" + "x" * 2_000_001, "limited to 2,000,000"),
-        ("a.csv", bytes(range(128, 256)) * 9, "is not text"),
+        ("a.csv", bytes(range(128, 256)) * 9, "encoding is uncertain"),
+        ("a.csv", "city\n臺北\n高雄\n".encode("big5"), "name its encoding with --encoding"),
+        ("a.xlsx", workbook([["city"], ["a"]], [["city"], ["b"]]), '"Sheet1", "Sheet2". Choose one with --sheet'),
+        ("a.xlsx", workbook([["city"], [5], [5]], formats=['"$"0', "0 [$€-407]"]), 'A3 is shown in "€"'),
         ("a.xls", b"\xd0\xcf\x11\xe0", "old .xls"),
         ("a.xlsx", workbook([["city"]])[:-99], "not a whole .xlsx"),
         ("a.xlsx", workbook([["id", "city"], [1, "=A2"]]), "the formula in B2 has no value"),
@@ -160,6 +165,58 @@ def test_a_broken_file_is_refused_with_the_place_and_cause(name, content, messag
     with pytest.raises(ConfigError) as raised:
         read(content, name)
     assert message in str(raised.value)
+
+
+SALES = "city,units,note\nOslo,5,a\nRome,7,b\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [
+        *((f"{SALES}{label},99,\n", "line 4 looks like a row of totals") for label in ("合计", "TOTAL:", "West total")),
+        (f"{SALES},12,\n", "line 4 looks like a row of totals"),
+        (SALES.replace("Rome", "Subtotal,5,\nRome"), "line 3 looks like a row of totals"),
+        (SALES.replace("Oslo", ",kg,\nOslo"), "line 2 looks like a row of units"),
+        (SALES.replace("Oslo", "-,mmol/L,(text)\nOslo"), "line 2 looks like a row of units"),
+        (SALES.replace("Oslo", "---,---,---\nOslo"), "line 2 looks like a note"),
+        (f"{SALES},,\nAsk Ann about these,,\n", "line 5 looks like a note"),
+        (f"{SALES}Paris,1\n", "line 4 has fewer values"),
+        (f"{SALES}#N/A,1,c\n", 'line 4 has the error #N/A in "city"'),
+        (workbook([["city", "n"], ["Oslo", 5], ["Rome", 7], [], ["By Ann"]]), "row 5 looks like a note"),
+    ],
+    ids=lambda it: it[-30:] if isinstance(it, str) else "xlsx",
+)
+def test_a_row_that_is_not_plainly_data_needs_a_choice(content, reason):
+    with pytest.raises(ConfigError, match=f"{reason}.*--odd-rows skip"):
+        read(content)
+    assert [row["city"] for row in read(content, odd_rows="skip")] == ["Oslo", "Rome"]
+    assert len(read(content, odd_rows="run")) == 3
+
+
+@pytest.mark.parametrize("line", ["Totalville,1,", "Total Oil,1,c", "Paris,12,c", "Paris,,", "Paris,1,#N/A", "\nA,1,"])
+def test_a_row_that_only_resembles_an_odd_one_is_data(line):
+    assert len(read(f"{SALES}{line}\n")) == 3
+
+
+def test_hidden_rows_need_a_choice(caplog):
+    content = workbook([["city"], ["Oslo"], ["Rome"], ["Bern"]], hidden=[3, 4])
+    with pytest.raises(ConfigError, match=r"row 3 is hidden.*--hidden-rows skip"):
+        read(content)
+    assert read(content, hidden_rows="skip") == [{"city": "Oslo"}]
+    assert "row 3, 4." in caplog.text
+    assert len(read(content, hidden_rows="run")) == 3
+
+
+def test_a_sheet_can_be_chosen():
+    content = workbook([["city"], ["a"]], [["city"], ["b"]])
+    assert read(content, sheet="Sheet2") == [{"city": "b"}]
+    with pytest.raises(ConfigError, match=r'no sheet "x".*Sheet2'):
+        read(content, sheet="x")
+
+
+def test_a_merged_cell_is_in_each_of_its_rows():
+    content = workbook([["id", "city"], [0, "Oslo"], [False], [3]], merged=["B2:B3"])
+    assert [(row["id"], row["city"]) for row in read(content)] == [("0", "Oslo"), ("FALSE", "Oslo"), ("3", "")]
 
 
 @pytest.mark.parametrize("name", ["rows.csv", "rows.json"])

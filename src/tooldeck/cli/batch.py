@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Coroutine, Generator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -40,6 +40,14 @@ FileColumns = Annotated[
     list[str] | None, typer.Option("--file-column", help="A column of paths: images or documents for each row's task.")
 ]
 Encoding = Annotated[str | None, typer.Option("--encoding", help="The file's, such as gbk or big5. Default: detected.")]
+Sheet = Annotated[str | None, typer.Option("--sheet", help="The workbook's sheet. Default: the one with the columns.")]
+HiddenRows = Annotated[
+    Literal["skip", "run"] | None, typer.Option("--hidden-rows", help="What to do with a sheet's hidden rows.")
+]
+OddRows = Annotated[
+    Literal["skip", "run"] | None,
+    typer.Option("--odd-rows", help="What to do with totals, units, notes, short lines and errors such as #N/A."),
+]
 MaxErrors = Annotated[int | None, typer.Option("--max-errors", min=1, help="Start no row after so many have failed.")]
 MaxBatchTokens = Annotated[
     int | None, typer.Option("--max-batch-tokens", min=1, max=10**18, help="Start no row once so many are used.")
@@ -67,6 +75,9 @@ def batch(
     id_column: IdColumn = None,
     file_column: FileColumns = None,
     encoding: Encoding = None,
+    sheet: Sheet = None,
+    hidden_rows: HiddenRows = None,
+    odd_rows: OddRows = None,
     max_errors: MaxErrors = None,
     max_batch_tokens: MaxBatchTokens = None,
     rpm: Rpm = None,
@@ -96,7 +107,7 @@ def batch(
     from tooldeck.batch.output import Output
     from tooldeck.batch.plan import Plan
     from tooldeck.prompts.library import Library
-    from tooldeck.tables import read_rows
+    from tooldeck.tables import Choices, read_rows
 
     if not (out or dry_run):
         raise ConfigError("Say where the results go, as in: -o results.jsonl")
@@ -116,7 +127,8 @@ def batch(
         system_prompt = flags.prompt and library.system_prompt(flags.prompt)
         plan = Plan(found, id_column=id_column, limit=limit, settings=system_prompt, user=user)
         columns = [*found.names, *filter(None, [id_column]), *(file_column or ())]
-        _fill(stack, plan, read_rows(rows, columns, encoding), rows, library, file_column or ())
+        table = read_rows(rows, columns, encoding, Choices(sheet, hidden_rows, odd_rows))
+        _fill(stack, plan, table, rows, library, file_column or ())
         if dry_run or not out:
             _print_tasks(plan)
             view = toolbox.view(flags.scope().narrowed(found.only, found.read_only), caller)
@@ -180,6 +192,9 @@ def evaluate(
     jobs: Jobs = None,
     limit: Limit = None,
     encoding: Encoding = None,
+    sheet: Sheet = None,
+    hidden_rows: HiddenRows = None,
+    odd_rows: OddRows = None,
     rpm: Rpm = None,
     redo_changed: RedoChanged = False,
     user: options.User = None,
@@ -202,7 +217,7 @@ def evaluate(
     from tooldeck.batch.output import Output
     from tooldeck.batch.plan import Plan
     from tooldeck.prompts.template import Template
-    from tooldeck.tables import read_rows
+    from tooldeck.tables import Choices, read_rows
 
     if limit == 0:
         raise ConfigError("--limit 0 leaves no case to score.")
@@ -219,7 +234,8 @@ def evaluate(
         under_test = dict.fromkeys(_ALWAYS_UNDER_TEST) | settings
         under_test |= {"model": name, "prompt": agent.templates.system_prompt(flags.prompt)}
         plan = Plan(Template("{task}"), id_column="id", limit=limit, settings=under_test, user=user)
-        _fill(stack, plan, checked(read_rows(source, KEYS, encoding)), source, agent.templates)
+        table = read_rows(source, KEYS, encoding, Choices(sheet, hidden_rows, odd_rows))
+        _fill(stack, plan, checked(table), source, agent.templates)
         scores.check_tools(agent.toolbox.view(agent.settings.scope, caller), plan)
         output = stack.enter_context(Output(out or scratch / "eval.jsonl", plan).claimed())
         # A trial is made afresh, so a changed case runs again whatever it wrote.

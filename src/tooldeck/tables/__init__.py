@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import itertools
 import shutil
 import tempfile
 from collections.abc import Generator, Iterator, Sequence
@@ -11,18 +10,21 @@ from typing import IO, TextIO
 
 from tooldeck.errors import ConfigError
 from tooldeck.tables import delimited, objects
-from tooldeck.tables.rows import Row, fold, tidy
-from tooldeck.text import detect_encoding, warn_unless_unicode
+from tooldeck.tables.rows import Choices, Row, fold, tidy
+from tooldeck.text import readable_encoding, telling_words
 
-__all__ = ["Row", "fold", "read_rows", "tidy"]
+__all__ = ["Choices", "Row", "fold", "read_rows", "tidy"]
 
 _WORKBOOK = b"PK\x03\x04"
 _OLD_OR_LOCKED_WORKBOOK = b"\xd0\xcf\x11\xe0"
 _SAMPLE_BYTES = 64 * 1024
 
 
-def read_rows(path: Path, wanted: Sequence[str], encoding: str | None = None) -> Generator[Row, None, None]:
-    """`wanted` names columns that should be there, which tells the header from a title above it."""
+def read_rows(
+    path: Path, wanted: Sequence[str], encoding: str | None = None, choices: Choices | None = None
+) -> Generator[Row, None, None]:
+    """Yield the rows. `wanted` names columns that should be there, which tells the header from a title above it."""
+    choices = choices or Choices()
     with _opened(path) as file:
         mark = file.read(4)
         file.seek(0)
@@ -31,13 +33,13 @@ def read_rows(path: Path, wanted: Sequence[str], encoding: str | None = None) ->
         if mark == _WORKBOOK:
             from tooldeck.tables import workbook  # openpyxl is slow to import
 
-            yield from workbook.read(file, str(path), wanted)
+            yield from workbook.read(file, str(path), wanted, choices)
             return
         with _decoded(file, str(path), encoding or _detected_encoding(file, str(path))) as stream:
             if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or objects.is_json(stream):
                 yield from objects.read(stream, str(path), wanted)
             else:
-                yield from delimited.read(stream, str(path), wanted)
+                yield from delimited.read(stream, str(path), wanted, choices)
 
 
 @contextlib.contextmanager
@@ -55,14 +57,11 @@ def _opened(path: Path) -> Iterator[IO[bytes]]:
 
 
 def _detected_encoding(file: IO[bytes], source: str) -> str:
-    """Judged where the file stops being plain ASCII, which may be far from its start."""
-    blocks = iter(lambda: file.read(_SAMPLE_BYTES), b"")
-    first = next(blocks, b"")
-    telling = next((block for block in itertools.chain([first], blocks) if not block.isascii()), first)
-    sample = telling + next(blocks, b"")  # a block may end within its first wide character
-    encoding = detect_encoding(sample, western=True)
-    warn_unless_unicode(sample.decode(encoding, "ignore"), encoding, source, "name its encoding with --encoding")
-    return encoding
+    """Return the encoding of the words that are not plain ASCII, which may be far from the file's start."""
+    sample = b""
+    while len(sample) < _SAMPLE_BYTES and (block := file.read(_SAMPLE_BYTES) + file.readline(_SAMPLE_BYTES)):
+        sample += telling_words(block)
+    return readable_encoding(sample, source, fix="save it as UTF-8, or name its encoding with --encoding")
 
 
 @contextlib.contextmanager

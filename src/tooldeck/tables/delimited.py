@@ -10,7 +10,17 @@ from dataclasses import dataclass
 from typing import TextIO
 
 from tooldeck.errors import ConfigError
-from tooldeck.tables.rows import HEADER_WITHIN, MAX_ROW_CHARACTERS, Line, Row, filled, header_score, rows_of, too_long
+from tooldeck.tables.rows import (
+    HEADER_WITHIN,
+    MAX_ROW_CHARACTERS,
+    Choices,
+    Line,
+    Row,
+    filled,
+    header_score,
+    rows_of,
+    too_long,
+)
 
 _NO_SEPARATOR = "\x1f"  # in no text: in a file of one column, a comma is part of the value
 _USUAL_SEPARATORS = ",;\t|"
@@ -18,14 +28,14 @@ _EXCEL_HINT = re.compile(r'\ufeff?"?sep=(.)"?[,;]*\s*', re.IGNORECASE)
 _SAMPLE_LINES = 1000
 
 
-def read(stream: TextIO, source: str, wanted: Sequence[str]) -> Iterator[Row]:
+def read(stream: TextIO, source: str, wanted: Sequence[str], choices: Choices) -> Iterator[Row]:
     """The rows under the header. Raises ConfigError where a value could land in the wrong column."""
     table = DelimitedText(stream, source)
     separator = table.separator(wanted)
     # Such files are often written with no quoting at all.
     unquoted = separator in ("\t", _NO_SEPARATOR) and not table.is_well_quoted(separator)
     lines = table.lines(separator, strict=True, quoted=not unquoted)
-    return rows_of(lines, f"{source}, line", wanted, delimited=True)
+    return rows_of(lines, f"{source}, line", wanted, choices, delimited=True)
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,20 @@
-"""Rows, and how lines of cells become them: the header is found, and lines that may not be data are pointed out."""
+"""Rows, and how lines of cells become them: the header is found, and lines that may not be data stop the reading."""
 
 import itertools
 import logging
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeVar
 
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
+from tooldeck.tables.odd_rows import OddRows
 
 Line = tuple[int, list[str]]  # its number in the file, and its cells
+Treatment = Literal["skip", "run"]
 
 T = TypeVar("T")
 
@@ -19,8 +22,7 @@ HEADER_WITHIN = 50
 MAX_ROW_CHARACTERS = 2_000_000
 _NO_BREAK_SPACE = re.compile(r"(?<!\d)\u00a0|\u00a0(?!\d)")  # between digits, it keeps a number whole
 _DECOMPOSED = re.compile(r".?[\u0300-\u036f\u1100-\u11ff\u3099\u309a]+")
-_TOTAL = re.compile(r"((grand |sub-?)?totals?|sum|summe|gesamt|[合总總小共]\s*[计計]|汇总)\s*[:：]?", re.IGNORECASE)
-_UNIT = re.compile(r"[(\[（].{1,12}[)\]）]|[^\d\s]{1,4}")
+_MOST_NAMED = 10
 
 log = logging.getLogger("tooldeck")
 
@@ -30,6 +32,15 @@ class Row(NamedTuple):
 
     where: str  # such as "orders.csv, line 7"
     cells: JsonObject
+
+
+@dataclass(frozen=True)
+class Choices:
+    """Holds what the user has decided about a table. Where one is needed and missing, the table is refused."""
+
+    sheet: str | None = None
+    hidden_rows: Treatment | None = None
+    odd_rows: Treatment | None = None
 
 
 def fold(name: object) -> str:
@@ -65,9 +76,21 @@ def header_score(cells: list[str], wanted: Sequence[str]) -> tuple[int, int]:
     return sum(fold(name) in names for name in wanted), len(names)
 
 
-def rows_of(lines: Iterable[Line], place: str, wanted: Sequence[str], *, delimited: bool) -> Iterator[Row]:
-    """`place` is followed by a line's number. In delimited text, a line of another length has lost its columns."""
-    lines = filled(lines)
+def rows_of(
+    lines: Iterable[Line],
+    place: str,
+    wanted: Sequence[str],
+    choices: Choices,
+    *,
+    delimited: bool,
+    hidden: Container[int] = (),
+) -> Iterator[Row]:
+    """Yield the rows under the header. In messages, `place` is followed by a line's number.
+
+    In delimited text, a line of another length has lost its columns. `hidden` has the numbers of a sheet's hidden rows.
+    """
+    after_blank: set[int] = set()
+    lines = _filled_noting_gaps(lines, after_blank)
     top = list(itertools.islice(lines, HEADER_WITHIN))
     if not top:
         return
@@ -76,13 +99,13 @@ def rows_of(lines: Iterable[Line], place: str, wanted: Sequence[str], *, delimit
     if at:
         log.warning("%s %s is taken as the header, and what is above it is left out.", place, number)
     names = _names(header, f"{place} {number}", wanted)
-    if len(top) > at + 2 and _looks_like_units(top[at + 1][1], top[at + 2][1]):
-        log.warning(
-            "%s %s looks like a row of units. It is run like any other: delete it if so.", place, top[at + 1][0]
-        )
-    warned_of_short = False
-    cells = header
+    used = [position for position, name in enumerate(names) if fold(name) in map(fold, wanted)]
+    odd_rows = OddRows(names, used, [cells for _, cells in top[at + 1 :]], delimited=delimited)
+    if_hidden = _Doubt("--hidden-rows", choices.hidden_rows, place)
+    if_odd = _Doubt("--odd-rows", choices.odd_rows, place)
     for number, cells in itertools.chain(top[at + 1 :], lines):
+        follows_blank = number in after_blank
+        after_blank.discard(number)
         if cells == header and sum(map(bool, names)) > 1:
             log.warning("%s %s repeats the header, and is left out.", place, number)
             continue
@@ -91,14 +114,57 @@ def rows_of(lines: Iterable[Line], place: str, wanted: Sequence[str], *, delimit
                 f"{place} {number} has {len(cells)} values for {len(names)} columns. "
                 "Put a value that has the separator in double quotes."
             )
-        if delimited and not warned_of_short and any(names[len(cells) :]):
-            warned_of_short = True
-            log.warning("%s %s has fewer values than columns. The last are taken as empty.", place, number)
+        oddity = odd_rows.judge(cells, follows_blank=follows_blank)
+        if number in hidden and if_hidden.skips(number, "is hidden, by a filter or by hand"):
+            continue
+        if oddity and if_odd.skips(number, oddity):
+            continue
         pairs = enumerate(itertools.zip_longest(names, cells, fillvalue=""), 1)
         named = {name or f"column {position}": cell for position, (name, cell) in pairs if name or cell.strip()}
         yield Row(f"{place} {number}", named)
-    if cells is not header and _TOTAL.fullmatch(next(cell for cell in cells if cell.strip()).strip()):
-        log.warning("%s %s looks like a row of totals. It is run like any other: delete it if so.", place, number)
+    if_hidden.report()
+    if_odd.report()
+
+
+class _Doubt:
+    """Applies the user's choice to one kind of row that may not be meant to run."""
+
+    def __init__(self, flag: str, treatment: Treatment | None, place: str) -> None:
+        self._flag, self._treatment, self._place = flag, treatment, place
+        self._skipped = 0
+        self._first_skipped: list[str] = []
+
+    def skips(self, number: int, reason: str) -> bool:
+        """Return whether to leave the row out. Raises ConfigError if the user has not said."""
+        if self._treatment is None:
+            raise ConfigError(
+                f"{self._place} {number} {reason}. "
+                f"Add {self._flag} skip to leave such rows out, or {self._flag} run to run them like any other."
+            )
+        if self._treatment == "run":
+            return False
+        self._skipped += 1
+        if self._skipped <= _MOST_NAMED:
+            self._first_skipped.append(str(number))
+        return True
+
+    def report(self) -> None:
+        """Say which rows were left out."""
+        if self._skipped:
+            more = f" and {self._skipped - _MOST_NAMED:,} more" if self._skipped > _MOST_NAMED else ""
+            log.warning("%s skip leaves out %s %s%s.", self._flag, self._place, ", ".join(self._first_skipped), more)
+
+
+def _filled_noting_gaps(lines: Iterable[Line], after_blank: set[int]) -> Iterator[Line]:
+    """Yield the lines that are not blank, and add to `after_blank` the numbers of those that follow a blank one."""
+    follows_blank = False
+    for number, cells in lines:
+        is_blank = not any(cell.strip() for cell in cells)
+        if not is_blank:
+            if follows_blank:
+                after_blank.add(number)
+            yield number, cells
+        follows_blank = is_blank
 
 
 def _header_position(top: list[Line], wanted: Sequence[str]) -> int:
@@ -117,8 +183,3 @@ def _names(header: list[str], where: str, wanted: Sequence[str]) -> list[str]:
             raise ConfigError(f'{where} has the column "{name}" twice. Rename one.')
         names.append(f"{name} ({seen[name]})" if name and seen[name] > 1 else name)
     return names
-
-
-def _looks_like_units(first: list[str], second: list[str]) -> bool:
-    pairs = [(above.strip(), below) for above, below in zip(first, second, strict=False) if above.strip()]
-    return bool(pairs) and all(_UNIT.fullmatch(above) and re.match(r"\s*-?\d", below) for above, below in pairs)

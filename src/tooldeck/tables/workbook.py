@@ -4,7 +4,6 @@ import contextlib
 import datetime
 import io
 import itertools
-import logging
 import re
 import warnings
 import zipfile
@@ -17,16 +16,26 @@ from openpyxl.reader.excel import ExcelReader
 from openpyxl.worksheet._read_only import ReadOnlyWorksheet
 
 from tooldeck.errors import ConfigError, describe
+from tooldeck.tables.layout import Layout, read_layout
 from tooldeck.tables.packed import check_packed
-from tooldeck.tables.rows import HEADER_WITHIN, MAX_ROW_CHARACTERS, Line, Row, filled, header_score, rows_of
+from tooldeck.tables.rows import (
+    HEADER_WITHIN,
+    MAX_ROW_CHARACTERS,
+    Choices,
+    Line,
+    Row,
+    filled,
+    fold,
+    header_score,
+    rows_of,
+)
 
 MAX_UNPACKED_BYTES = 1024**3
 _LONGEST_FORMAT = 255  # as in Excel; a format can pad every number to its own length
 _LITERALS = re.compile(r'"[^"]*"|\[[^\]]*\]|[_*\\].')
+_UNIT_IN_FORMAT = re.compile(r'\[\$([^\]-]*)[^\]]*\]|\[[^\]]*\]|"([^"]*)"|[_*].|([$€£¥￥₹₩])')
 _CONTROL = re.compile(r"_x00([01][0-9A-F])_")  # how Excel stores a carriage return and the like
 _DIGIT_MASK = re.compile(r"0[0 -]*0")  # as for postcodes and phone numbers
-
-log = logging.getLogger("tooldeck")
 
 
 class _Budget:
@@ -36,9 +45,9 @@ class _Budget:
         self._source = source
         self._cells, self._characters = 1.2e6 + 5 * size, 20_000_000 + 500 * size
 
-    def spend(self, cells: Sequence[ReadOnlyCell]) -> None:
-        characters = sum(len(cell.value) for cell in cells if isinstance(cell.value, str))
-        self._cells -= len(cells) or 0.5  # a sheet with a stray cell in its very last row may be read twice
+    def spend(self, values: Sequence[object]) -> None:
+        characters = sum(len(value) for value in values if isinstance(value, str))
+        self._cells -= len(values) or 0.5  # a sheet with a stray cell in its very last row may be read twice
         self._characters -= characters
         if characters > MAX_ROW_CHARACTERS:
             raise ConfigError(f"{self._source}: a row is limited to {MAX_ROW_CHARACTERS:,} characters. Shorten it.")
@@ -47,6 +56,32 @@ class _Budget:
                 f"{self._source} holds far more cells or text than a real file of its size. "
                 "Delete the rows and columns beyond its table, or save it as CSV."
             )
+
+
+class _Units:
+    """A number is read without the currency or unit that its format shows. So a needed column may have only one."""
+
+    def __init__(self, wanted: Sequence[str]) -> None:
+        self._wanted = set(map(fold, wanted))
+        self._units: dict[int, str] = {}  # by the position of each needed column
+
+    def check(self, cells: Sequence[ReadOnlyCell], where: str) -> None:
+        """Raise ConfigError if a number in this row has another unit than those above it."""
+        for position, first in self._units.items():
+            cell = cells[position] if position < len(cells) else None
+            if cell is None or not isinstance(cell.value, int | float):
+                continue
+            style = (cell.number_format or "")[:_LONGEST_FORMAT].split(";")[0]
+            unit = "".join(map("".join, _UNIT_IN_FORMAT.findall(style))).strip()
+            if unit and first and unit != first:
+                raise ConfigError(
+                    f'{where}: {cell.coordinate} is shown in "{unit}", and a number above it in "{first}". '
+                    "Put the unit in a column of its own, or save the sheet as CSV."
+                )
+            self._units[position] = first or unit
+        for position, cell in enumerate(() if self._units else cells):
+            if isinstance(cell.value, str) and fold(cell.value) in self._wanted:
+                self._units[position] = ""
 
 
 class _Reader(ExcelReader):
@@ -58,9 +93,17 @@ class _Reader(ExcelReader):
             raise zipfile.BadZipFile("several sheets are stored as one")
         super().read_worksheets()
 
+    def sheets(self) -> dict[str, ReadOnlyWorksheet]:
+        return {sheet.title: cast(ReadOnlyWorksheet, sheet) for sheet in self.wb.worksheets}
 
-def read(file: IO[bytes], source: str, wanted: Sequence[str]) -> Iterator[Row]:
-    """The rows of the visible sheet that has most of the `wanted` columns."""
+    def layout_of(self, title: str) -> Layout:
+        part = next(relation.target for sheet, relation in self.parser.find_sheets() if sheet.name == title)
+        with self.archive.open(part) as content:
+            return read_layout(content)
+
+
+def read(file: IO[bytes], source: str, wanted: Sequence[str], choices: Choices) -> Iterator[Row]:
+    """Yield the rows of the chosen sheet, or else of the visible one that has most of the `wanted` columns."""
     try:
         with contextlib.ExitStack() as stack:
             stack.enter_context(warnings.catch_warnings())
@@ -68,16 +111,21 @@ def read(file: IO[bytes], source: str, wanted: Sequence[str]) -> Iterator[Row]:
             check_packed(file, source, max_bytes=MAX_UNPACKED_BYTES, fix="Save it as CSV.")
             budget = _Budget(source, file.seek(0, io.SEEK_END))
 
-            def load(*, data_only: bool) -> dict[str, ReadOnlyWorksheet]:
+            def load(*, data_only: bool) -> _Reader:
                 reader = _Reader(file, read_only=True, data_only=data_only, keep_links=False)
                 stack.callback(reader.archive.close)
                 reader.read()
-                return {sheet.title: cast(ReadOnlyWorksheet, sheet) for sheet in reader.wb.worksheets}
+                return reader
 
-            sheet = _choose(load(data_only=True).values(), source, wanted, budget)
-            place = f'{source}, sheet "{sheet.title}", row'
-            lines = _checked(sheet, lambda: load(data_only=False)[sheet.title], place, budget)
-            yield from rows_of(lines, place, wanted, delimited=False)
+            book = load(data_only=True)
+            if choices.sheet is None:
+                sheet = _choose(book.sheets().values(), source, wanted, budget)
+            else:
+                sheet = _named(book.sheets(), choices.sheet, source)
+            place, layout = f'{source}, sheet "{sheet.title}", row', book.layout_of(sheet.title)
+            lines = _checked(sheet, lambda: load(data_only=False).sheets()[sheet.title], place, budget, wanted)
+            lines = layout.with_merged_cells(lines, budget.spend)
+            yield from rows_of(lines, place, wanted, choices, delimited=False, hidden=layout.hidden_rows)
     except ConfigError:
         raise
     except Exception as error:  # openpyxl lets through whatever a damaged part raises
@@ -95,26 +143,39 @@ def _choose(
     best = max(scores.values())
     first, *others = (sheet for sheet, score in scores.items() if score == best)
     if others and scores[first] > 0:
-        titles = ", ".join(f'"{sheet.title}"' for sheet in others)
-        log.warning('%s: only the sheet "%s" is read. %s has such columns too.', source, first.title, titles)
+        titles = ", ".join(f'"{sheet.title}"' for sheet in (first, *others))
+        raise ConfigError(f"{source} has such columns in several sheets: {titles}. Choose one with --sheet.")
     return first
+
+
+def _named(sheets: dict[str, ReadOnlyWorksheet], title: str, source: str) -> ReadOnlyWorksheet:
+    if title not in sheets:
+        raise ConfigError(f'{source} has no sheet "{title}". Give --sheet one of these: {", ".join(sheets)}.')
+    return sheets[title]
 
 
 def _cells(sheet: ReadOnlyWorksheet, budget: _Budget | None = None) -> Iterator[tuple[int, Sequence[ReadOnlyCell]]]:
     sheet.reset_dimensions()  # some programs state a wrong size, which would cut the table
     for number, cells in enumerate(cast(Iterator[Sequence[ReadOnlyCell]], sheet.rows), 1):
         if budget:
-            budget.spend(cells)
+            budget.spend([cell.value for cell in cells])
         if cells:
             yield number, cells
 
 
 def _checked(
-    sheet: ReadOnlyWorksheet, with_formulas: Callable[[], ReadOnlyWorksheet], place: str, budget: _Budget
+    sheet: ReadOnlyWorksheet,
+    with_formulas: Callable[[], ReadOnlyWorksheet],
+    place: str,
+    budget: _Budget,
+    wanted: Sequence[str],
 ) -> Iterator[Line]:
     """A formula that was never calculated reads as an empty cell, so those are looked up among the formulas."""
-    formulas, warned = None, False
+    formulas, previous, units = None, 0, _Units(wanted)
     for number, cells in _cells(sheet, budget):
+        if number > previous + 1:
+            yield number - 1, []  # a blank line sets a note apart from the table
+        previous = number
         stored = ((i, cell) for i, cell in enumerate(cells) if isinstance(cell, ReadOnlyCell))
         blank = [i for i, cell in stored if cell.value is None and cell.data_type == "n"]
         if blank:
@@ -126,10 +187,7 @@ def _checked(
                     f"{place} {number}: the formula in {uncalculated[0]} has no value yet. "
                     "Open the file in a spreadsheet program and save it."
                 )
-        broken = next((cell for cell in cells if cell.data_type == "e"), None)
-        if broken and not warned:
-            warned = True
-            log.warning("%s %s has the error %s, which is passed on as text.", place, number, broken.value)
+        units.check(cells, f"{place} {number}")
         yield number, [*map(_as_text, cells)]
 
 
