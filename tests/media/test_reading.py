@@ -11,7 +11,7 @@ import pypdf
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, PngImagePlugin
 from support.media import BLUE, RED, encoded, image, opened, pdf, saved, word
 
 from tooldeck import ConfigError
@@ -57,6 +57,28 @@ def test_a_photo_is_turned_upright_scaled_and_loses_its_metadata():
     assert picture.size == (1500, 2000) and not picture.getexif()
     assert picture.getpixel((1400, 10)) == pytest.approx(BLUE, abs=8)
     assert read_file("a", data).remark == "scaled from 3000x4000 to 1500x2000"
+
+
+def png_with_text(key, text):
+    chunks = PngImagePlugin.PngInfo()
+    chunks.add_itxt(key, text)
+    return image(pnginfo=chunks)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        image(kind="JPEG", xmp=b"<x GPSLatitude='59,54N'/>"),
+        image(kind="JPEG", comment=b"GPSLatitude"),
+        image(kind="JPEG") + b"a video with GPSLatitude",
+        image(kind="WEBP", xmp=b"<x GPSLatitude='59,54N'/>"),
+        png_with_text("XML:com.adobe.xmp", "<x GPSLatitude='59,54N'/>"),
+    ],
+    ids=range(5),
+)
+def test_a_small_image_loses_its_location(data):
+    assert b"GPSLatitude" in data
+    assert b"GPSLatitude" not in from_base64(read_file("a", data).image["base64"], "It")
 
 
 def test_an_image_that_does_not_compress_is_scaled_until_it_fits():
@@ -115,7 +137,7 @@ def test_a_word_file_is_read_with_its_tracked_changes_and_its_form_fields():
 
 def test_the_scanned_pages_of_a_pdf_are_named():
     file = read_file("deed.pdf", pdf("Cover", None, None))
-    assert "not read: 2, 3" in file.warning and "not read: 2, 3" in file.remark
+    assert file.remark == "not read: scans or drawings on pages 2, 3" and file.remark in file.warning
 
 
 @pytest.mark.parametrize(

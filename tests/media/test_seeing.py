@@ -162,7 +162,7 @@ def test_documents_reach_a_text_only_model_as_one_string(start_host):
         assert agent.store.find("t").title == "Compare them"
     sent = host.requests[-1]["messages"][-1]["content"]
     assert re.fullmatch(r'Compare them.*"a.pdf".*Kestrel.*"b.docx".*Osprey \{x}.*"file 3".*Merlin.*', sent, re.DOTALL)
-    assert result.ok and "were not read: 2" in result.warnings[0]
+    assert result.ok and "not read: scans or drawings on page 2" in result.warnings[0]
 
 
 def test_a_document_longer_than_the_context_can_be_searched(model):

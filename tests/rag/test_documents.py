@@ -10,7 +10,7 @@ from support.media import pdf
 from support.rag_projects import write_project
 
 from tooldeck.errors import ConfigError
-from tooldeck.media import documents
+from tooldeck.media import word
 from tooldeck.rag.index.documents import list_files, read_documents
 from tooldeck.rag.index.records import csv_records, json_records, record_text
 from tooldeck.rag.settings import Project
@@ -85,6 +85,11 @@ def test_pdf(tmp_path):
         read(tmp_path, "locked.pdf", pdf("Secret", password="x"))
 
 
+def test_what_was_not_read_is_named(tmp_path, caplog):
+    assert read(tmp_path, "a.pdf", pdf("Cover", None)) == ["Cover"]
+    assert "a.pdf was not read: scans or drawings on page 2" in caplog.text
+
+
 def test_docx_keeps_headings_and_tables_in_order(tmp_path):
     document = docx.Document()
     document.add_heading("省亲")
@@ -147,7 +152,7 @@ def test_nuls_are_left_out(tmp_path, name, data):
 
 
 def test_a_docx_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(documents, "MAX_UNPACKED_BYTES", 10_000)
+    monkeypatch.setattr(word, "MAX_UNPACKED_BYTES", 10_000)
     with zipfile.ZipFile(tmp_path / "a.docx", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("word/document.xml", " " * 20_000)
     with pytest.raises(ConfigError, match="over the limit"):

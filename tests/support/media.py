@@ -92,3 +92,29 @@ def opened(kind, data):
 
 def colours_in(body):
     return [picture.convert("RGB").getpixel((0, 0)) for picture in pictures_in(body)]
+
+
+HELVETICA = "/Subtype /Type1 /BaseFont /Helvetica"
+
+
+def pdf_stream(content, entries=""):
+    return f"<< {entries} /Length {len(content)} >>\nstream\n{content}\nendstream"
+
+
+def pdf_page(content, *annotations, font=HELVETICA, more=(), catalog=""):
+    """A one-page PDF, written out. It has the font /F and the image /I, and `more` are its objects from 6 on."""
+    annots = " ".join(f"<< /Type /Annot {annotation} >>" for annotation in annotations)
+    resources = f"/Resources << /Font << /F << /Type /Font {font} >> >> /XObject << /I 5 0 R >> >>"
+    objects = [
+        f"<< /Type /Catalog /Pages 2 0 R {catalog} >>",
+        "<< /Type /Pages /Kids [3 0 R] /Count 1 >>",
+        f"<< /Type /Page /Parent 2 0 R /MediaBox [0 0 300 300] /Contents 4 0 R {resources} /Annots [{annots}] >>",
+        pdf_stream(content),
+        pdf_stream("x", "/Subtype /Image /Width 1 /Height 1 /BitsPerComponent 8 /ColorSpace /DeviceGray"),
+        *more,
+    ]
+    text, table = "%PDF-1.7\n", f"xref\n0 {len(objects) + 1}\n0000000000 65535 f \n"
+    for number, body in enumerate(objects, 1):
+        table += f"{len(text):010} 00000 n \n"
+        text += f"{number} 0 obj\n{body}\nendobj\n"
+    return f"{text}{table}trailer\n<< /Size {len(objects) + 1} /Root 1 0 R >>\nstartxref\n{len(text)}\n%%EOF\n".encode()

@@ -10,9 +10,9 @@ from pathlib import Path
 from tooldeck import loop
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
-from tooldeck.media import documents
-from tooldeck.media.formats import IMAGES, MAX_FILE_BYTES, format_of
-from tooldeck.text import decode, encodable, read_bytes
+from tooldeck.media.documents import Document, check_length, clean
+from tooldeck.media.formats import IMAGES, MAX_FILE_BYTES, format_of, is_word
+from tooldeck.text import NotText, decode, encodable, read_bytes
 
 File = str | os.PathLike[str] | bytes | tuple[str, bytes]
 Files = Iterable[File] | File
@@ -62,25 +62,23 @@ def from_base64(text: str, source: str) -> bytes:
 
 def read_file(name: str, data: bytes) -> Attached:
     """By its content, whatever its name says. Raises ConfigError."""
-    name = encodable(documents.clean(" ".join(name.split()))[:_LONGEST_NAME])
+    name = encodable(clean(" ".join(name.split()))[:_LONGEST_NAME])
     source = f'"{name}"'
     if len(data) > MAX_FILE_BYTES:
         raise ConfigError(f"{source} is over the limit of {MAX_FILE_BYTES // 1024**2} MB. Split it, or scale it down.")
     kind = format_of(data)
     if kind in IMAGES:
         return _image(name, data, source)
-    if kind == "PDF":
-        file = _pdf(name, data, source)
-    elif kind == "zip" and documents.is_word(data):
-        file = Attached(name, documents.read_word(data, source))
+    if kind == "PDF" or (kind == "zip" and is_word(data)):
+        document = _document(kind, data, source)
+        file = Attached(name, document.text, remark=document.remark, warning=document.warning(source))
     elif kind is not None:
         raise ConfigError(f"{source} {_REFUSALS[kind]}")
     else:
         file = Attached(name, _text(data, source))
     if not file.text.strip():
         raise ConfigError(f"{source} holds no text. Check that it is the right file.")
-    if len(file.text) > MAX_CHARACTERS:
-        raise ConfigError(f"{source} is over the limit of {MAX_CHARACTERS:,} characters. Split it.")
+    check_length(len(file.text), MAX_CHARACTERS, source)
     return file
 
 
@@ -120,20 +118,21 @@ def _image(name: str, data: bytes, source: str) -> Attached:
     return Attached(name, image=picture.block, remark=picture.remark, warning=warning)
 
 
-def _pdf(name: str, data: bytes, source: str) -> Attached:
-    pdf = documents.read_pdf(data, source)
-    text = "\n\n".join(f"[Page {number}]\n{page}" for number, page in enumerate(pdf.pages, 1) if page)
-    if not pdf.scanned:
-        return Attached(name, text)
-    pages = ", ".join(map(str, pdf.scanned[:20])) + (", ..." if len(pdf.scanned) > 20 else "")
-    remark = f"these pages are scans or pictures, and were not read: {pages}"
-    return Attached(name, text, remark=remark, warning=f"In {source}, {remark}. Run OCR on it, or give them as images.")
+def _document(kind: str, data: bytes, source: str) -> Document:
+    """Read a PDF or a Word file. Their libraries are slow to import, and most runs need neither."""
+    if kind == "PDF":
+        from tooldeck.media.pdf import read_pdf
+
+        return read_pdf(data, source, max_characters=MAX_CHARACTERS, number_pages=True)
+    from tooldeck.media.word import read_word
+
+    return read_word(data, source, max_characters=MAX_CHARACTERS)
 
 
 def _text(data: bytes, source: str) -> str:
     try:
         return decode(data, source).strip("\n").rstrip()
-    except ConfigError:
+    except NotText:
         raise ConfigError(
             f"{source} is binary, or text in an unknown encoding. {_KINDS} Save text as UTF-8, with no NULs."
         ) from None

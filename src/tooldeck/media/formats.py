@@ -1,6 +1,8 @@
 """Tells a file's format from its first bytes. Its name may be missing, or wrong."""
 
+import io
 import re
+import zipfile
 
 MAX_FILE_BYTES = 20 * 1024 * 1024
 IMAGES = ("PNG", "JPEG", "GIF", "WebP", "AVIF", "BMP", "TIFF")
@@ -24,3 +26,12 @@ _SIGNATURES = {
 def format_of(data: bytes) -> str | None:
     """None for text, and for a format that is not known here."""
     return next((name for name, signature in _SIGNATURES.items() if re.match(signature, data[:1024], re.DOTALL)), None)
+
+
+def is_word(data: bytes) -> bool:
+    """Return whether a zip file is a Word document, or is too damaged to tell."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            return any(name.startswith("word/") for name in archive.namelist())
+    except Exception:  # reading it will say what is wrong
+        return True

@@ -42,6 +42,10 @@ _READERS: dict[str | None, type[ImageFile.ImageFile]] = {
 }
 _TAKEN_EVERYWHERE = ("PNG", "JPEG")
 _PLAIN_MODES = ("1", "L", "P", "RGB", "RGBA", "LA")
+# What a file may hold besides its pixels and still be sent as it is: only how to draw them.
+_DRAWING_HINTS = {"dpi", "aspect", "gamma", "srgb", "chromaticity", "icc_profile", "transparency", "interlace"}
+_DRAWING_SEGMENTS = (b"JFIF\0", b"ICC_PROFILE\0", b"Adobe")
+_PNG_END, _JPEG_END = b"IEND\xaeB`\x82", b"\xff\xd9"
 
 
 @dataclass(frozen=True)
@@ -87,8 +91,7 @@ def _picture_of(image: ImageFile.ImageFile, data: bytes) -> Picture:
     image.load()
     is_small = max(width, height) <= LONGEST_SIDE and len(data) <= MAX_SENT_BYTES
     is_plain = image.format in _TAKEN_EVERYWHERE and image.mode in _PLAIN_MODES and not has_more_frames
-    # EXIF may hold a rotation, which providers ignore, and the place where a photo was taken.
-    if is_small and is_plain and not image.getexif() and not _is_see_through(image):
+    if is_small and is_plain and not _has_metadata(image, data) and not _is_see_through(image):
         return Picture(_block(data, image.size), "", has_more_frames)
     ImageOps.exif_transpose(image, in_place=True)
     if (image.width > image.height) != (width > height):
@@ -104,6 +107,18 @@ def _picture_of(image: ImageFile.ImageFile, data: bytes) -> Picture:
     if sent.size != (width, height):  # a model that clicks on a screenshot needs the factor
         remarks.append(f"scaled from {width}x{height} to {sent.width}x{sent.height}")
     return Picture(_block(data, sent.size), ", ".join(remarks), has_more_frames)
+
+
+def _has_metadata(image: ImageFile.ImageFile, data: bytes) -> bool:
+    """Return whether a PNG or a JPEG holds more than its picture, such as a rotation or the place where it was taken.
+
+    That may be in EXIF, XMP, IPTC, a comment, or a video that a phone appends.
+    """
+    if isinstance(image, JpegImagePlugin.JpegImageFile):
+        is_bare = all(content.startswith(_DRAWING_SEGMENTS) for _, content in image.applist)
+        return not (is_bare and data.endswith(_JPEG_END))
+    is_bare = image.info.keys() <= _DRAWING_HINTS and not getattr(image, "private_chunks", None)
+    return not (is_bare and data.endswith(_PNG_END))
 
 
 def _is_see_through(image: Image.Image) -> bool:

@@ -1,19 +1,25 @@
 """Reads the files in input/ as text."""
 
 import hashlib
+import logging
 import re
 from pathlib import Path
 
 from tooldeck.errors import ConfigError
-from tooldeck.media.documents import clean, read_pdf, read_word
+from tooldeck.media.documents import clean
+from tooldeck.media.pdf import read_pdf
+from tooldeck.media.word import read_word
 from tooldeck.rag.index.records import csv_records, json_records, record_text
 from tooldeck.rag.settings import Project
 from tooldeck.text import read_bytes, read_text
 
 MAX_BYTES = 50 * 1024 * 1024
 MAX_PACKED_BYTES = 200 * 1024 * 1024
+MAX_CHARACTERS = 50_000_000
 FORMATS = "txt, md, csv, json, pdf and docx"
 _LITTER = ("thumbs.db", "desktop.ini", "__macosx")
+
+log = logging.getLogger("tooldeck")
 
 
 def list_files(project: Project) -> dict[str, Path]:
@@ -77,5 +83,9 @@ def _printable(name: str) -> str:
 def _unpack(path: Path) -> str:
     data = read_bytes(path, max_bytes=MAX_PACKED_BYTES)
     if path.suffix.lower() == ".pdf":
-        return "\n\n".join(read_pdf(data, str(path)).pages)
-    return read_word(data, str(path))
+        document = read_pdf(data, str(path), max_characters=MAX_CHARACTERS, number_pages=False)
+    else:
+        document = read_word(data, str(path), max_characters=MAX_CHARACTERS)
+    if document.unread:
+        log.warning("%s", document.warning(str(path)))
+    return document.text
