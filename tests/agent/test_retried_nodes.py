@@ -13,7 +13,7 @@ from support import set_variables
 from support.model import ScriptedModel, call, delta, error, event_stream, script
 from support.servers import lines
 
-from tooldeck import Agent
+from tooldeck import Agent, ConfigError
 
 RETRY = RetryPolicy(initial_interval=0, jitter=False)
 THREAD = {"configurable": {"thread_id": "1"}}
@@ -137,3 +137,8 @@ def test_a_node_that_rejects_the_answer_gets_another_and_repeats_no_call(saver, 
 
     state = retrying(picky, saver and saver()).invoke({"task": script([record(tmp_path, "a")])}, THREAD)
     assert (state["answer"], lines("log")) == ("better", ["a"])
+
+
+def test_langchains_own_retry_is_refused(agent):
+    with pytest.raises(ConfigError, match="retry_policy"):
+        agent.as_node("Work.").with_retry()

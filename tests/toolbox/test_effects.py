@@ -28,10 +28,10 @@ NAMES = {
     "write": """create_note send_email get_or_create_user mark_as_read check_out checkOut issue_create list_add
         add_comment write_file send_payment_reminder drag_and_drop search__update_index 创建订单 查询并更新库存""",
     "destructive": """drop_table transfer_funds run_command search_and_replace list_delete issue.delete deleteAllItems
-        DELETE_USER find_and_remove send_money refund_create execute bash executeJavaScript 删除文件 订单取消
+        DELETE_USER find_and_remove send_money refund_create execute bash executeJavaScript 删除文件 订单取消 查询后删除
         执行命令""",
     "unknown": """multiply add add_numbers evaluate run_tests generate_list share_list transfer_history list__frobnicate
-        read_and_ack get_or_provision_db compare_and_swap 查询并发货""",
+        read_and_ack get_or_provision_db compare_and_swap 查询并发货 查询后发货""",
 }
 
 

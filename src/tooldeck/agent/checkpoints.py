@@ -6,7 +6,7 @@ next. Left alone, a graph that was killed during an approved call would send it 
 
 import uuid
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, NotRequired, TypedDict
+from typing import Annotated, Any
 
 from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
@@ -21,29 +21,9 @@ from tooldeck.agent import langgraph_internals as internals
 from tooldeck.agent.approvals import call_in_interrupt, list_in
 from tooldeck.agent.langgraph_internals import INTERRUPT, NULL_TASK_ID, RESUME, Place
 from tooldeck.jsontypes import Json, JsonObject
-from tooldeck.threads.notes import CallState, Claim, SentCall
+from tooldeck.threads.notes import Claim, SentCall, SubgraphRun
 
 _SENT, _TAKEN_BACK, _RETRIED = "tooldeck_sent", "tooldeck_taken_back", "tooldeck_retried"
-
-
-class SubgraphCall(TypedDict):
-    """One stage of a write that was made inside a subgraph."""
-
-    id: str  # the same at each stage; for a "duplicate", that of the write which answered it
-    call: JsonObject  # its `id`, `name` and `args`
-    sent: SentCall
-    state: CallState
-    result: str
-
-
-class SubgraphRun(TypedDict):
-    """A run inside a subgraph, or one of its writes, kept with the outermost graph's checkpoint; since format 3."""
-
-    task: str  # a digest of the task and of the node that had it
-    path: list[str]  # outermost first: each task around it, followed by the number of the subgraph that it started
-    execution: str  # another each time that the outermost of those tasks is resumed
-    attempts: list[str]  # tells the attempt that each of those tasks was in
-    made: NotRequired[SubgraphCall]
 
 
 class Checkpoints:

@@ -55,15 +55,24 @@ class Claim(TypedDict):
     call: SentCall
 
 
-class RetriedWrite(TypedDict):
-    """A write made in a subgraph's later attempt, kept with the outermost graph's checkpoint; since format 3."""
+class SubgraphCall(TypedDict):
+    """One stage of a write that was made inside a subgraph."""
 
-    task: str  # a digest of the task and of the node that had it
-    attempt: list[int]  # the numbers of the subgraphs around it
+    id: str  # the same at each stage; for a "duplicate", that of the write which answered it
     call: JsonObject  # its `id`, `name` and `args`
     sent: SentCall
     state: CallState
     result: str
+
+
+class SubgraphRun(TypedDict):
+    """A run inside a subgraph, or one of its writes, kept with the outermost graph's checkpoint; since format 3."""
+
+    task: str  # a digest of the task and of the node that had it
+    path: list[str]  # outermost first: each task around it, followed by the number of the subgraph that it started
+    execution: str  # another each time that the outermost of those tasks is resumed
+    attempts: list[str]  # tells the attempt that each of those tasks was in
+    made: NotRequired[SubgraphCall]
 
 
 class WaitingCall(TypedDict):
@@ -213,14 +222,15 @@ _NOTE_DEFAULTS = {known.name: known.default for known in dataclasses.fields(Note
 
 def upgraded_result(stored: Mapping[str, Json], text: object, *, is_error: bool) -> JsonObject:
     """Give a `state` to a result that has none: one of format 1 or 2, or one that tooldeck did not make."""
-    failure = stored.get("failure")
+    failure, is_unknown = stored.get("failure"), stored.get("outcome_unknown")
     if is_error and failure is None and "tool" in stored and isinstance(text, str):  # format 1 has only its words
         if text.startswith("Interrupted: the user sent a new message"):
             failure = "interrupted"
         elif text.startswith("The user denied this call"):
             failure = "denied"
+        is_unknown = is_unknown or text.endswith("may have had effects.")
     state: CallState = "failed" if is_error else "done"
-    if stored.get("outcome_unknown"):
+    if is_unknown:
         state = "unknown"
     elif failure in ("denied", "interrupted"):
         state = "denied" if failure == "denied" else "unsent"

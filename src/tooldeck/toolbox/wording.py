@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tooldeck.config.entry import MILDEST_FIRST, Effect
 from tooldeck.toolbox import verbs
 
-_CONJUNCTIONS = {"and", "or", "then", ",", "/", "&", "并", "和", "或", "及", "然后", "、", "，"}
+_CONJUNCTIONS = {"and", "or", "then", ",", "/", "&", "并", "和", "或", "及", "然后", "后", "、", "，"}
 _PARTICLES = {"in", "out", "up", "off", "down", "back"}
 _DETERMINERS = {"a", "an", "the", "it", "them", "all", "its", "their", "this", "that", "any"}
 _PREAMBLE = {"this", "a", "the", "tool", "function", "use", "used", "to", "that", "will", "can", "allows", "you", "is"}

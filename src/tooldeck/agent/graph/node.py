@@ -5,7 +5,7 @@ import inspect
 import operator
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig, RunnableLambda
@@ -46,6 +46,14 @@ class _Start:
     channels: Channels  # the parent's
 
 
+class _NodeRunnable(RunnableLambda[Any, JsonObject]):
+    def with_retry(self, **options: Any) -> NoReturn:  # type: ignore[override]
+        """Refuse, since LangChain would begin the task afresh and repeat its writes."""
+        raise ConfigError(
+            "with_retry would repeat writes. Give add_node a retry_policy=RetryPolicy() instead."
+        )
+
+
 class Node:
     """What `as_node` makes. `output` and `result` are keys of the parent's state. Raises ConfigError for a mistake."""
 
@@ -79,7 +87,7 @@ class Node:
                 return self._failed(error)
             return await self._update(start, final)
 
-        self.runnable: RunnableLambda[Any, JsonObject] = RunnableLambda(invoke, ainvoke, name="tooldeck")
+        self.runnable: RunnableLambda[Any, JsonObject] = _NodeRunnable(invoke, ainvoke, name="tooldeck")
 
     async def _start(self, state: object, config: RunnableConfig) -> _Start:
         channels = internals.channels_written_by(self.runnable, config)

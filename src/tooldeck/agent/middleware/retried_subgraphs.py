@@ -20,13 +20,13 @@ from langchain_core.messages import ToolMessage
 from langchain_core.messages.tool import tool_call
 
 from tooldeck.agent import langgraph_internals as internals
-from tooldeck.agent.checkpoints import Checkpoints, SubgraphCall, SubgraphRun
+from tooldeck.agent.checkpoints import Checkpoints
 from tooldeck.agent.ledger import EarlierWrites, Write, noted_as, unknown_result
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import Call, ToolResponse
 from tooldeck.text import digest_of
 from tooldeck.threads.messages import calls_with_results, start_of_turn
-from tooldeck.threads.notes import CallState, SentCall
+from tooldeck.threads.notes import CallState, SentCall, SubgraphCall, SubgraphRun
 
 
 @dataclass

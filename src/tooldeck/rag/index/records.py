@@ -14,7 +14,7 @@ _TITLE_COLUMNS = ("title", "name", "标题", "名称")
 
 
 def csv_records(text: str, source: str) -> list[dict[str, str]]:
-    """The rows under the header, which is the first row of the usual width. Lines above it become records too."""
+    """The rows under the header, which is the first row of over half the usual width. Lines above it count too."""
     table = DelimitedText(io.StringIO(text), source, longest_row=len(text))
     rows = [[cell.strip() for cell in cells] for _, cells in filled(table.lines(table.separator()))]
     if not rows:
@@ -24,7 +24,7 @@ def csv_records(text: str, source: str) -> list[dict[str, str]]:
     widths = [sum(map(bool, row)) for row in rows]
     usual = Counter(widths).most_common(1)[0][0]
     # A table saved with its row numbers has no name for the first column.
-    start = next(place for place, width in enumerate(widths) if width + (not rows[place][0]) >= usual)
+    start = next(place for place, width in enumerate(widths) if width + (not rows[place][0]) > usual / 2)
     header = rows[start]
     above = rows[:start] if rows[start + 1 :] else rows
     records = [{"": " ".join(filter(None, row))} for row in above]
