@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from langchain_core.tools import tool
 from langgraph.graph import START, MessagesState, StateGraph
 from support.command import tooldeck
 from support.model import call, script, text_of
@@ -140,3 +141,21 @@ def test_a_program_that_fails_its_check_hands_over(model):
     with Agent(shop()) as agent:
         result = agent.run(template="job")
     assert (result.ok, result.ran_by, result.tool_calls[-1].tool) == (True, "both", "create_voucher")
+
+
+def test_a_runs_own_check_is_not_lost_to_an_agent_that_has_another(model, log):
+    with Agent({"lab": lab()}, check=lambda _: None) as agent, Agent({"lab": lab()}, check=lambda _: None) as elsewhere:
+        agent.run(script([call("erase", log=log)], "Done."), thread_id="t", check=lambda _: "Never.")
+        with pytest.raises(ConfigError, match="give check= again"):
+            elsewhere.resume("t", True)
+
+
+def test_a_tool_that_returns_directly_is_checked_too(model):
+    @tool(return_direct=True)
+    def get_total() -> str:
+        """Get the total."""
+        return "0"
+
+    with Agent({}, tools=[get_total]) as agent:
+        result = agent.run(script([call("get_total")]), check=lambda _: "It cannot be 0.")
+    assert (result.error_code, result.answer) == ("check_failed", "0")

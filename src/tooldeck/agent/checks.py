@@ -1,12 +1,17 @@
 """Runs a template's `must_call` and the caller's checks on an answer, before that is final."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from langchain_core.messages import ToolMessage
 
 from tooldeck import loop
 from tooldeck.agent import verdict
 from tooldeck.agent.failures import Stopped
+from tooldeck.agent.result import Result
 from tooldeck.agent.run import Run
 from tooldeck.errors import ConfigError, did_you_mean
+from tooldeck.jsontypes import Json
 from tooldeck.toolbox.scope import name_of
 
 
@@ -27,6 +32,19 @@ async def refusal_of(run: Run, answer: str) -> str | None:
         if said is False or (isinstance(said, str) and said):
             return said or "It gave no reason."
     return None
+
+
+async def result_of(run: Run, state: Mapping[str, Json]) -> Result:
+    """Make the Result of a graph that has ended. If a tool with `return_direct` gave the answer, check that now."""
+    result = await run.result(state)
+    if not (result.ok and isinstance(state["messages"][-1], ToolMessage)):
+        return result
+    try:
+        why = await refusal_of(run, result.answer)
+    except Exception as error:
+        return run.failure(error)
+    error_text = f"The answer was refused by the task's check: {why}"
+    return result if why is None else replace(result, status="error", error=error_text, error_code="check_failed")
 
 
 async def require_tools(run: Run, own_tools: Sequence[object]) -> None:

@@ -49,7 +49,7 @@ def pause_of(run: Run, thread_id: str, result: Result) -> StoredPause:
         max_total_tokens=settings.max_total_tokens,
         code=settings.code,
         must_call=settings.must_call,
-        has_check=bool(settings.checks),
+        check_count=len(settings.checks),
         is_recorded=settings.is_recorded,
         in_program=result.ran_by == "program",
     )
@@ -69,7 +69,7 @@ class Pause:
         """
         stored = self._stored
         checks = given.checks if options.get("check") else remembered or given.checks
-        if stored.has_check and not checks:
+        if len(checks) < stored.check_count and not options.get("check"):
             advice = "Resume it from Python, and give check= again."
             raise ConfigError(f"This run has a check, which could not be stored. {self._unchanged} {advice}")
         needs_schema = given.output is None and stored.schema is not None

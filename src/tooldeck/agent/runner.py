@@ -10,7 +10,7 @@ from langchain_core.messages import BaseMessage, convert_to_messages
 from langchain_core.runnables.config import var_child_runnable_config
 
 from tooldeck import loop
-from tooldeck.agent import paging, turn_record
+from tooldeck.agent import checks, paging, turn_record
 from tooldeck.agent.graph.graph import AgentGraph
 from tooldeck.agent.graph.retries import Retry
 from tooldeck.agent.handle import RunHandle
@@ -181,7 +181,7 @@ class Runner:
         try:
             start = {"messages": list(run.transcript.messages)}
             if self.emit is None:
-                return await run.result(await self.graph.ainvoke(start, config, run=run))
+                return await checks.result_of(run, await self.graph.ainvoke(start, config, run=run))
             return await self._streamed(run, start, config, self.emit)
         except RunError as error:
             return error.result
@@ -194,7 +194,7 @@ class Runner:
         parts: Any = self.graph.astream(start, config, run=run, stream_mode=["messages", "custom", "values"])
         with contextlib.closing(TokenStream(run, run.state(PartialReply), emit)) as tokens:
             try:
-                result = await run.result(await _final_state(parts, emit, tokens))
+                result = await checks.result_of(run, await _final_state(parts, emit, tokens))
             except RunError as error:
                 result = error.result
             tokens.finish(result)
@@ -235,7 +235,7 @@ async def _store_in_new_thread(run: Run, result: Result) -> Result:
 
 async def _store_ending(run: Run, transcript: StoredTranscript, result: Result) -> None:
     pause = await loop.in_thread(pause_of, run, transcript.thread.id, result) if result.pending else None
-    if pause and pause.has_check:
+    if pause and pause.check_count:
         run.resources.keep_checks(transcript.thread.id, run.settings)
     else:
         run.resources.paused_checks.pop((run.settings.user, transcript.thread.id), None)

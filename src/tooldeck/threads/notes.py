@@ -268,7 +268,7 @@ class StoredPause:
     max_total_tokens: int | None = None
     code: bool | None = None
     must_call: Sequence[str] = ()  # since format 3
-    has_check: bool = False  # of the caller's, which cannot be stored; since format 3
+    check_count: int = 0  # of the caller's checks, which cannot be stored; since format 3
     is_recorded: bool = False
     in_program: bool = False  # a template's program made the calls, so going on may need no model
 

@@ -13,6 +13,7 @@ from langchain_core.runnables.config import merge_configs
 from langgraph.graph import add_messages
 
 from tooldeck import loop
+from tooldeck.agent import checks
 from tooldeck.agent import langgraph_internals as internals
 from tooldeck.agent.graph import parent
 from tooldeck.agent.graph.graph import AgentGraph
@@ -122,7 +123,7 @@ class Node:
         return {self._result: error.result.to_dict()}
 
     async def _update(self, start: _Start, final: JsonObject) -> JsonObject:
-        ending = await start.run.result(final)
+        ending = await checks.result_of(start.run, final)
         if not ending.ok:
             return self._failed(RunError(ending))
         update: JsonObject = {}

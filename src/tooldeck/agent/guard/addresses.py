@@ -2,6 +2,9 @@
 
 import re
 import unicodedata
+from collections.abc import Iterator
+
+from tooldeck.jsontypes import Json
 
 # A bare name with another ending is more often a file's.
 _DOMAIN_ENDINGS = "com|net|org|edu|gov|io|co|ai|app|dev|info|biz|xyz|top|site|online|me|cn|uk|de|fr|ru|jp|eu|ch|us"
@@ -13,14 +16,16 @@ _EMAIL = r"(?<![a-z0-9_.+-])[a-z0-9_.+-]{1,64}+@[a-z0-9-]{1,63}+(?:\.[a-z0-9-]{1
 _IBAN = r"(?<![a-z0-9])[a-z]{2}\d{2}(?:(?=[a-z]{0,4}\d{6})[a-z0-9]{10,30}|(?: [a-z0-9]{4})(?: \d{4}){2,6}(?: \d{1,3})?)"
 _WALLET = r"(?<![a-z0-9])(?:0x[a-f0-9]{40}|bc1[a-z0-9]{25,60})"
 _ADDRESS = re.compile(f"{_URL}|{_EMAIL}|{_BARE_URL}|(?:{_IBAN}|{_WALLET})(?![a-z0-9])")
-_WHOLE_URL = re.compile(f"{_URL}|{_BARE_URL}")
+_FETCHABLE = re.compile(rf"{_URL}|\A{_BARE_URL}\Z")
+_URL_PARAMETER = re.compile(r"(?:url|uri|host|host_?name|domain|website)s?\Z", re.IGNORECASE)
+_INVISIBLE = re.compile(r"[\u00ad\u200b-\u200f\u2060\ufeff]")
 # A phone, a card or an account. Within a longer text, such digits are more often a date, an amount or an id.
 _NUMBER = re.compile(r"(?!\d{4}-\d\d-\d\d)\+?\d(?:[ ()-]{0,2}\d){8,23}")
 
 
 def addresses_in(text: str) -> list[str]:
     """Return each email address, URL and account number, in a form that is the same however it was written."""
-    text = folded(text).strip()
+    text = folded(text).strip().replace("%40", "@").replace("%2e", ".")
     if _NUMBER.fullmatch(text):
         return [re.sub(r"\D", "", text)]
     return [_plain(found) for found in _ADDRESS.findall(text)]
@@ -31,14 +36,32 @@ def numbers_in(text: str) -> list[str]:
     return [re.sub(r"\D", "", found) for found in _NUMBER.findall(folded(text))]
 
 
-def is_url(text: str) -> bool:
-    """Return whether the whole text is a URL, which a tool that is given it may well fetch."""
-    return _WHOLE_URL.fullmatch(folded(text).strip()) is not None
+def has_url(text: str) -> bool:
+    """Return whether the text is a URL or has one with its scheme, which a tool that is given it may well fetch."""
+    return _FETCHABLE.search(folded(text).strip()) is not None
+
+
+def without_addresses(text: str) -> str:
+    """Return what a text says apart from its addresses."""
+    return _ADDRESS.sub(" ", folded(text))
+
+
+def hosts_in(arguments: Json) -> Iterator[str]:
+    """Yield the addresses that a call gives to parameters with names such as `url`, where any ending counts."""
+    waiting = [("", arguments)]
+    while waiting:
+        name, item = waiting.pop()
+        if isinstance(item, dict):
+            waiting += item.items()
+        elif isinstance(item, list):
+            waiting += [(name, part) for part in item]
+        elif isinstance(item, str) and _URL_PARAMETER.search(str(name)) and re.match(r"[^/.]+[.。]", item.lstrip("/")):
+            yield _plain(folded(item).strip())
 
 
 def folded(text: str) -> str:
-    """Return the text without differences of case or of width."""
-    return (text if text.isascii() else unicodedata.normalize("NFKC", text)).casefold()
+    """Return the text without differences of case or of width, and without invisible characters."""
+    return (text if text.isascii() else _INVISIBLE.sub("", unicodedata.normalize("NFKC", text))).casefold()
 
 
 def _plain(address: str) -> str:

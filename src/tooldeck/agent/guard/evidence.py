@@ -1,18 +1,23 @@
 """Sorts what a conversation has said by who said it, to tell where a call's values came from."""
 
+import contextlib
+import html
 import json
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import filterfalse, islice
 
 from tooldeck.agent.guard import addresses
 from tooldeck.jsontypes import Json, values_in
 
+MOST_SHOWN = 20  # suspects of one call that a second opinion can be asked about
 _LONGEST_SHORT_VALUE = 200  # characters
 _FEWEST_WORDS_IN_PROSE = 4
-_MOST_SUSPECTS = 5
+_MOST_COPIED = 5
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+")  # Chinese has no spaces, so each character counts as one
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d)?)?")  # says when, and so neither what nor to whom
+_ESCAPE = re.compile(r"\\(?:[nrt]|u([0-9a-fA-F]{4}))")
+_TOKEN = re.compile(r"[a-z0-9][!#-&*-~]*[a-z0-9]")
 _BETWEEN_VALUES = re.compile(r"\s*")
 
 
@@ -62,55 +67,71 @@ class Evidence:
         self.has_prose = False
         self._own_words, self._prose = _Texts(), _Texts()
         self._fields: set[str] = set()
+        self._own_tokens: set[str] = set()
         self._known_addresses: set[str] = set()
 
     def add_own_words(self, text: str) -> None:
         """Take in something that the user said, or that counts as that."""
         self._own_words.add(text, Source("the user"))
+        self._own_tokens.update(_TOKEN.findall(addresses.folded(text)))
         self._known_addresses.update(addresses.addresses_in(text), addresses.numbers_in(text))
 
     def add_prose(self, text: str, source: Source) -> None:
-        """Take in text that a stranger may have written."""
+        """Take in text that a stranger may have written. A model reads through its escapes, so this does too."""
         self.has_prose = True
         self._prose.add(text, source)
+        if (unescaped := _unescaped(text)) != text:
+            self._prose.add(unescaped, source)
 
     def add_result(self, data: Json, source: Source, arguments: Json) -> None:
-        """Take in a result's values. One that only echoes the call's own arguments vouches for nothing."""
-        echoed = {_key(value) for value in values_in(arguments)}
+        """Take in a result's values. What only echoes the call's own arguments vouches for nothing."""
+        given = list(values_in(arguments, with_keys=True))
+        echoed = {_key(value) for value in given}
+        echoed_addresses = {address for value in given for address in addresses.addresses_in(value)}
         prose = []
-        for value in values_in(data, with_keys=True):
+        for value in dict.fromkeys(values_in(data, with_keys=True)):
             if is_prose(value):
                 prose.append(value)
             key = _key(value) if len(value) <= 10 * _LONGEST_SHORT_VALUE else None
             if key and key not in echoed:
                 self._fields.add(key)
-                if not is_prose(value):
-                    self._known_addresses.update(addresses.addresses_in(value))
+                if is_label(value):
+                    self._known_addresses.update(set(addresses.addresses_in(value)) - echoed_addresses)
         if prose:
             self.add_prose("\n".join(prose), source)
 
     def suspects_in(self, arguments: Json, *, only_urls: bool, choices: frozenset[str] = frozenset()) -> list[Suspect]:
-        """Return the suspect values of a call. A read has `only_urls`. `choices` are those that its schema lists."""
-        found: dict[str, Suspect] = {}
-        for value in values_in(arguments) if self.has_prose else ():
-            if value not in choices and not _MOMENT.fullmatch(value) and (addresses.is_url(value) or not only_urls):
-                found |= {suspect.value: suspect for suspect in self._suspects_in(value)}
-            if len(found) >= _MOST_SUSPECTS:
-                break
-        return list(found.values())[:_MOST_SUSPECTS]
+        """Return the suspect values of a call. A read has `only_urls`. `choices` are those that its schema lists.
 
-    def _suspects_in(self, value: str) -> Iterator[Suspect]:
-        carried = addresses.addresses_in(value)
-        unknown = [address for address in dict.fromkeys(carried) if address not in self._known_addresses]
-        for address in unknown[:_MOST_SUSPECTS]:
-            yield Suspect(address, self._prose.source_of(_words_in(address)))
-        is_just_an_address = len(carried) == 1 and not is_prose(value)
-        if unknown or is_just_an_address or len(value) > _LONGEST_SHORT_VALUE or _key(value) in self._fields:
-            return
+        Addresses come first. If there are more than MOST_SHOWN suspects, some addresses may have been left out.
+        """
+        if not self.has_prose:
+            return []
+
+        def counts(value: str) -> bool:
+            return value not in choices and not _MOMENT.fullmatch(value) and (not only_urls or addresses.has_url(value))
+
+        texts = filter(counts, dict.fromkeys(values_in(arguments, with_keys=True)))
+        carried = dict.fromkeys(address for text in texts for address in addresses.addresses_in(text))
+        carried |= dict.fromkeys(host for host in addresses.hosts_in(arguments) if host not in choices)
+        unknown = islice(filterfalse(self._is_known, carried), MOST_SHOWN + 1)
+        found = [Suspect(address, self._prose.source_of(_words_in(address))) for address in unknown]
+        copied = filter(None, map(self._copied, filter(counts, dict.fromkeys(values_in(arguments)))))
+        return found if only_urls else [*found, *islice(copied, max(0, min(_MOST_COPIED, MOST_SHOWN - len(found))))]
+
+    def _is_known(self, address: str) -> bool:
+        """A URL with a rare ending and no scheme is not found in a text, so it is looked for as it stands."""
+        return address in self._known_addresses or address in self._fields or address in self._own_tokens
+
+    def _copied(self, value: str) -> Suspect | None:
+        """Return a short value as a suspect if only prose has it. One that is just an address is judged as that."""
+        if len(value) > _LONGEST_SHORT_VALUE or _key(value) in self._fields:
+            return None
+        if addresses.addresses_in(value) and not _words_in(addresses.without_addresses(value)):
+            return None
         words = _words_in(value)
         source = None if self._own_words.source_of(words) else self._prose.source_of(words)
-        if source:
-            yield Suspect(value, source)
+        return Suspect(value, source) if source else None
 
 
 def data_in(text: str) -> Json:
@@ -136,6 +157,24 @@ def is_prose(text: str) -> bool:
     if start.isascii():
         return len(start.split(maxsplit=_FEWEST_WORDS_IN_PROSE)) >= _FEWEST_WORDS_IN_PROSE or len(start) > 1000
     return len(_words_in(start)) >= 2 * _FEWEST_WORDS_IN_PROSE or len(start.split()) >= _FEWEST_WORDS_IN_PROSE
+
+
+def is_label(text: str) -> bool:
+    """Return whether a field is no prose, or is only a name and an address, as `Ann Marie Lee <ann@example.com>`."""
+    if not is_prose(text):
+        return True
+    name, _, address = text.strip().rpartition("<")
+    return len(text) <= 10 * _LONGEST_SHORT_VALUE and not (
+        is_prose(name) or _words_in(addresses.without_addresses(address))
+    )
+
+
+def _unescaped(text: str) -> str:
+    """Undo the escapes of JSON, Python and YAML within other text, and those of HTML."""
+    text = _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else " ", text)
+    with contextlib.suppress(ValueError):  # an entity with more digits than Python converts
+        text = html.unescape(text)
+    return text
 
 
 def _words_in(text: str) -> list[str]:

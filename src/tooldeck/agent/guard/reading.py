@@ -8,10 +8,12 @@ from tooldeck.agent import builtins
 from tooldeck.agent.guard.evidence import Evidence, Source, data_in
 from tooldeck.agent.run import Run
 from tooldeck.text import shortened
-from tooldeck.threads.messages import files_of, is_task, long_texts, note, words_of
+from tooldeck.threads.messages import files_of, is_answer, is_task, long_texts, note, words_of
 
 _LONGEST_ARGUMENTS = 120
+_READ_RESULT = builtins.Builtins.read_result.__name__
 _SUMMARY = Source("the summary of earlier turns")
+_EARLIER_ANSWER = Source("an earlier answer")
 
 
 class EvidenceReader:
@@ -39,6 +41,8 @@ class EvidenceReader:
     def _take(self, run: Run, message: BaseMessage) -> None:
         if isinstance(message, AIMessage):
             self._calls |= {call["id"]: call for call in message.tool_calls}
+            if is_given_answer(message):
+                self._evidence.add_prose(str(message.text), _EARLIER_ANSWER)
         elif isinstance(message, SystemMessage):
             self._evidence.add_own_words(str(message.text))
         elif isinstance(message, ToolMessage):
@@ -54,24 +58,29 @@ class EvidenceReader:
         noted, evidence = note(result), self._evidence
         if noted.edited is not None:
             evidence.add_own_words(json.dumps(noted.edited, ensure_ascii=False))
-        if noted.state not in ("done", "failed") or (noted.server, noted.tool) == (
-            builtins.SERVER,
-            builtins.FIND_TOOLS,
-        ):
+        own_tool = noted.tool if noted.server == builtins.SERVER else None
+        if noted.state not in ("done", "failed") or own_tool == builtins.FIND_TOOLS:
             return
         call = self._calls.get(result.tool_call_id)
         name, arguments = (call["name"], call["args"]) if call else (result.name or "a tool", {})
         detail = shortened(json.dumps(arguments, ensure_ascii=False, default=str), _LONGEST_ARGUMENTS)
         source, text = Source(f"the result of {name}", detail), next(iter(_wholes(run, result)), str(result.text))
         entry = run.view.entries.get(noted.server)
-        if (entry and not entry.is_guarded) or (noted.server, noted.tool) == (builtins.SERVER, builtins.READ_SKILL):
+        is_trusted = (entry and not entry.is_guarded) or own_tool == builtins.READ_SKILL
+        if is_trusted and not evidence.suspects_in(arguments, only_urls=False):  # which it might repeat
             evidence.add_own_words(text)
             return
+        is_fragment = noted.ran or own_tool == _READ_RESULT  # the model chose it, so any value could pass for a field
         has_images = isinstance(result.artifact, dict) and result.artifact.get("attachments")
-        if has_images or not isinstance(result.content, str) or noted.ran:
+        if has_images or not isinstance(result.content, str) or is_fragment:
             evidence.add_prose(text, source)
-        if not noted.ran:  # the model's own code could return any value as a field
+        if not is_fragment:
             evidence.add_result([data_in(text), noted.fields], source, arguments)
+
+
+def is_given_answer(message: BaseMessage) -> bool:
+    """Return whether it is an answer that came with the history, without the results that it may repeat."""
+    return is_answer(message) and note(message).model is None and note(message).ran_by is None
 
 
 def _wholes(run: Run, message: BaseMessage) -> list[str]:

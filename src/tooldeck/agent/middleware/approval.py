@@ -139,7 +139,8 @@ async def _asking_in_reply(call: Call) -> list[ToolCall]:
     tools |= {tool.name: tool for tool in call.request.runtime.tools if call.run.settings.scope.allows(tool)}
     finished = await call.checkpoints.finished_calls()
     waiting = [made for made in call.calls_of_reply if made["id"] not in finished]
-    return [made for made in waiting if made["id"] == call.id or needs_approval(tools.get(made["name"]), made["args"])]
+    asking = {call.id, *((note(call.reply).held or ()) if call.reply else ())}
+    return [made for made in waiting if made["id"] in asking or needs_approval(tools.get(made["name"]), made["args"])]
 
 
 def _with_edits(messages: Sequence[AnyMessage], position: int) -> AnyMessage:

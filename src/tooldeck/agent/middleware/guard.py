@@ -16,9 +16,9 @@ from langgraph.errors import GraphBubbleUp
 
 from tooldeck import loop
 from tooldeck.agent.failures import classify
-from tooldeck.agent.guard import opinion
-from tooldeck.agent.guard.evidence import Suspect, data_in, is_prose
-from tooldeck.agent.guard.reading import EvidenceReader
+from tooldeck.agent.guard import addresses, opinion
+from tooldeck.agent.guard.evidence import MOST_SHOWN, Suspect, data_in, is_label
+from tooldeck.agent.guard.reading import EvidenceReader, is_given_answer
 from tooldeck.agent.programs import run_code
 from tooldeck.agent.run import RUN_KEY, Run
 from tooldeck.agent.steps import AskModel, Call, CallTool, ModelRequest, ModelResponse, ToolResponse
@@ -65,13 +65,16 @@ async def around_tool(call: Call, send: CallTool) -> ToolResponse:
     whole = call.whole_of(result) if isinstance(result, ToolMessage) and call.run.settings.is_guarded else None
     if not (isinstance(result, ToolMessage) and whole and whole[1]):
         return result
-    fields = [value for value in dict.fromkeys(values_in(whole[1])) if not is_prose(value)]
+    fields = [value for value in dict.fromkeys(values_in(whole[1])) if is_label(value)]
     return with_note(result, Note(fields=fields)) if fields and isinstance(data_in(str(result.text)), str) else result
 
 
 def _may_be_misled(run: Run) -> bool:
     transcript = run.transcript
-    has_read = any(isinstance(message, ToolMessage) or files_of(message) for message in reversed(transcript.messages))
+    has_read = any(
+        isinstance(message, ToolMessage) or files_of(message) or is_given_answer(message)
+        for message in reversed(transcript.messages)
+    )
     return run.settings.is_guarded and (has_read or transcript.summary is not None)
 
 
@@ -87,10 +90,12 @@ async def _tool_of(run: Run, request: ModelRequest, call: ToolCall) -> BaseTool 
 
 
 def _can_act(call: ToolCall, tool: BaseTool | None) -> bool:
-    """A read can give something away only through an address, which has a dot."""
+    """A read can give something away only through a URL."""
     if tool is None:
         return False
-    return effect_of(tool, call["args"]) != "read" or any("." in value for value in values_in(call["args"]))
+    if effect_of(tool, call["args"]) != "read":
+        return True
+    return any(addresses.hosts_in(call["args"])) or any(map(addresses.has_url, values_in(call["args"], with_keys=True)))
 
 
 def _suspect_among(run: Run, calls: list[tuple[ToolCall, BaseTool | None]]) -> list[tuple[ToolCall, list[Suspect]]]:
@@ -112,7 +117,7 @@ def _choices_in(schema: Json) -> Iterator[str]:
 async def _is_allowed(run: Run, request: ModelRequest, ask: AskModel, call: ToolCall, suspects: list[Suspect]) -> bool:
     """Ask for a second opinion, through the user's middleware. It is neither streamed nor one of the steps."""
     opinions = run.state(_Opinions)
-    if not opinions.left:
+    if not opinions.left or len(suspects) > MOST_SHOWN:
         return False
     opinions.left -= 1
     question = opinion.question_about(call, suspects, run.transcript.messages)
