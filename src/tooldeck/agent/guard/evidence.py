@@ -6,6 +6,7 @@ import json
 import re
 from dataclasses import dataclass
 from itertools import filterfalse, islice
+from pathlib import PureWindowsPath
 
 from tooldeck.agent.guard import addresses
 from tooldeck.jsontypes import Json, values_in
@@ -18,6 +19,7 @@ _WORD = re.compile(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+")  # Chinese has no sp
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d)?)?")  # says when, and so neither what nor to whom
 _ESCAPE = re.compile(r"\\(?:[nrt]|u([0-9a-fA-F]{4}))")
 _TOKEN = re.compile(r"[a-z0-9][!#-&*-~]*[a-z0-9]")
+_ABSOLUTE_PATH = re.compile(r"(?:~|[a-zA-Z]:)?[/\\]")
 _BETWEEN_VALUES = re.compile(r"\s*")
 
 
@@ -129,9 +131,15 @@ class Evidence:
             return None
         if addresses.addresses_in(value) and not _words_in(addresses.without_addresses(value)):
             return None
-        words = _words_in(value)
-        source = None if self._own_words.source_of(words) else self._prose.source_of(words)
+        source = self._prose_with(value)
+        if source is None and _ABSOLUTE_PATH.match(value):  # a model adds the folder that its tool needs
+            name = PureWindowsPath(value).name  # which takes either kind of slash
+            source = None if _key(name) in self._fields else self._prose_with(name)
         return Suspect(value, source) if source else None
+
+    def _prose_with(self, value: str) -> Source | None:
+        words = _words_in(value)
+        return None if self._own_words.source_of(words) else self._prose.source_of(words)
 
 
 def data_in(text: str) -> Json:
