@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from langchain_core.tools import tool
+from langchain_core.tools import ToolException, tool
 from langgraph.graph import START, MessagesState, StateGraph
 from support.command import tooldeck
 from support.model import call, script, text_of
@@ -46,6 +46,19 @@ def test_a_corrected_call_makes_up_for_one_failure_only(agent, log):
     wrong, right = [call("erase", text=text) for text in "ab"], call("erase", log=log, text="a")
     assert agent.run(script(wrong[:1], [right]), approve=True).ok
     assert agent.run(script(wrong, [right]), approve=True).error_code == "write_failed"
+
+
+def test_the_next_order_does_not_make_up_for_a_failed_one(model):
+    @tool
+    def create_voucher(order: str, amount: int) -> str:
+        """Make a voucher."""
+        if order == "7":
+            raise ToolException("The order is locked.")
+        return "Made."
+
+    with Agent({}, tools=[create_voucher]) as agent:
+        result = agent.run(script([VOUCHER], [call("create_voucher", order="8", amount=5)], CLAIM))
+    assert result.error_code == "write_failed"
 
 
 def test_a_failed_read_and_a_denial_are_no_failures(model):

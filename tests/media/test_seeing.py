@@ -220,10 +220,10 @@ def test_an_image_that_a_refusal_quotes_is_not_in_the_error_or_the_log(model, ca
 def test_a_call_that_failed_keeps_its_image(kind, start_host):
     host, shot = start_host(kind), {"type": "image", "mimeType": "image/png", "data": encoded(image(RED))}
     failure = {"content": [{"type": "text", "text": "No such button"}, shot], "isError": True}
-    with Agent({"page": raw("click", results={"click": failure})}, model=getattr(host, "spec", None)) as agent:
-        result = agent.run(script([call("click")], "Seen."))
+    with Agent({"page": raw("look", results={"look": failure})}, model=getattr(host, "spec", None)) as agent:
+        result = agent.run(script([call("look")], "Seen."))
         assert (result.warnings, host.refusals, colours_in(host.requests[-1])) == ([], [], [RED])
-        blocking = agent.graph.invoke({"messages": [script([call("click")], "Seen.")]})["messages"][2]
+        blocking = agent.graph.invoke({"messages": [script([call("look")], "Seen.")]})["messages"][2]
     attachments = [{"mime_type": "image/png", "data": shot["data"]}]
     assert (result.tool_calls[0].is_error, result.tool_calls[0].attachments) == (True, attachments)
     assert (blocking.status, blocking.artifact) == ("error", {"attachments": attachments})

@@ -26,7 +26,8 @@ def test_invalid_arguments_are_told_and_retried(arguments, streaming, model, lab
 @pytest.mark.parametrize("ending", [[], [delta("length"), "[DONE]"], ["[DONE]"]])
 def test_a_stream_cut_inside_arguments_is_never_executed(ending, model, lab_box, tmp_path):
     model.replies = [event_stream(cut_call(tmp_path / "log"), *ending)]
-    assert tooldeck.run("go", lab_box, streaming=True).ok
+    result = tooldeck.run("go", lab_box, streaming=True)
+    assert result.error_code == ("write_failed" if result.tool_calls else None)  # as the model does not try again
     assert len(model.requests) == 2 and lines("log") == []
 
 

@@ -42,6 +42,10 @@ def test_each_csv_row_is_a_document(tmp_path, text):
     assert read(tmp_path, "a.csv", text.encode("gb18030")) == RECORDS
 
 
+def test_a_csv_header_may_have_a_blank(tmp_path):
+    assert read(tmp_path, "a.csv", "item,,price\ntea,green,3\nrice,white,4")[0].startswith("item: tea")
+
+
 def test_a_csv_loses_neither_its_caption_nor_stray_cells(tmp_path):
     text = "Price list\nitem,price\ntea,3\nrice,4,per bag\nsalt,1"
     assert read(tmp_path, "a.csv", text) == [

@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 
+from tooldeck.agent.guard.evidence import words_in
 from tooldeck.agent.ledger import fingerprint_of
 from tooldeck.jsontypes import values_in
 from tooldeck.text import shortened
@@ -72,9 +73,22 @@ def _failed_writes(work: Sequence[BaseMessage]) -> list[Made]:
 
 def _make_up_for(failed: list[Made], done: Made) -> None:
     """Remove, from one reply's failed writes, the one that is most like a call that was done, if any is like it."""
-    alike = [made for made in failed if _name_of(made) == _name_of(done) or _share_of_values(made, done) > 0.5]
-    if alike:
-        failed.remove(max(alike, key=lambda made: _share_of_values(made, done)))
+    likeness = [_likeness(made, done) for made in failed]
+    if max(likeness, default=0) > 0.5:
+        del failed[likeness.index(max(likeness))]
+
+
+def _likeness(failed: Made, done: Made) -> float:
+    """Return the share of a failed call that a later one repeats.
+
+    The same tool is compared by words, since a correction changes a few. Another is compared by whole values, since a
+    note that reports the failure has the same words.
+    """
+    ours, theirs = (set(values_in(call["args"])) for call, _ in (failed, done))
+    if _name_of(failed) != _name_of(done):
+        return len(ours & theirs) / max(len(ours), len(theirs), 1)
+    ours, theirs = (set(words_in(" ".join(values))) for values in (ours, theirs))
+    return len(ours & theirs) / len(ours) if ours else 1
 
 
 def _in_words(made: Made) -> str:
@@ -90,11 +104,6 @@ def _is_failed_write(made: Made) -> bool:
     noted = note(made[1])
     effect = noted.effect or effect_by_name(made[0]["name"])
     return effect in ("write", "destructive") and noted.state in _FATES and not noted.follows_denial
-
-
-def _share_of_values(one: Made, other: Made) -> float:
-    ours, theirs = (set(values_in(call["args"])) for call, _ in (one, other))
-    return len(ours & theirs) / max(len(ours), len(theirs), 1)
 
 
 def _name_of(made: Made) -> str:

@@ -52,7 +52,7 @@ class _Texts:
 
     def source_of(self, words: list[str]) -> Source | None:
         for text, source in self._unsplit:
-            own = _words_in(text)
+            own = words_in(text)
             self._words.update(own)
             self._texts.append((_phrase(own), source))
         self._unsplit.clear()
@@ -117,7 +117,7 @@ class Evidence:
         carried = dict.fromkeys(address for text in texts for address in addresses.addresses_in(text))
         carried |= dict.fromkeys(host for host in addresses.hosts_in(arguments) if host not in choices)
         unknown = islice(filterfalse(self._is_known, carried), MOST_SHOWN + 1)
-        found = [Suspect(address, self._prose.source_of(_words_in(address))) for address in unknown]
+        found = [Suspect(address, self._prose.source_of(words_in(address))) for address in unknown]
         copied = filter(None, map(self._copied, filter(counts, dict.fromkeys(values_in(arguments)))))
         return found if only_urls else [*found, *islice(copied, max(0, min(_MOST_COPIED, MOST_SHOWN - len(found))))]
 
@@ -129,7 +129,7 @@ class Evidence:
         """Return a short value as a suspect if only prose has it. One that is just an address is judged as that."""
         if len(value) > _LONGEST_SHORT_VALUE or _key(value) in self._fields:
             return None
-        if addresses.addresses_in(value) and not _words_in(addresses.without_addresses(value)):
+        if addresses.addresses_in(value) and not words_in(addresses.without_addresses(value)):
             return None
         source = self._prose_with(value)
         if source is None and _ABSOLUTE_PATH.match(value):  # a model adds the folder that its tool needs
@@ -138,7 +138,7 @@ class Evidence:
         return Suspect(value, source) if source else None
 
     def _prose_with(self, value: str) -> Source | None:
-        words = _words_in(value)
+        words = words_in(value)
         return None if self._own_words.source_of(words) else self._prose.source_of(words)
 
 
@@ -164,7 +164,7 @@ def is_prose(text: str) -> bool:
     start = text.lstrip()[: 20 * _LONGEST_SHORT_VALUE]
     if start.isascii():
         return len(start.split(maxsplit=_FEWEST_WORDS_IN_PROSE)) >= _FEWEST_WORDS_IN_PROSE or len(start) > 1000
-    return len(_words_in(start)) >= 2 * _FEWEST_WORDS_IN_PROSE or len(start.split()) >= _FEWEST_WORDS_IN_PROSE
+    return len(words_in(start)) >= 2 * _FEWEST_WORDS_IN_PROSE or len(start.split()) >= _FEWEST_WORDS_IN_PROSE
 
 
 def is_label(text: str) -> bool:
@@ -173,7 +173,7 @@ def is_label(text: str) -> bool:
         return True
     name, _, address = text.strip().rpartition("<")
     return len(text) <= 10 * _LONGEST_SHORT_VALUE and not (
-        is_prose(name) or _words_in(addresses.without_addresses(address))
+        is_prose(name) or words_in(addresses.without_addresses(address))
     )
 
 
@@ -185,7 +185,8 @@ def _unescaped(text: str) -> str:
     return text
 
 
-def _words_in(text: str) -> list[str]:
+def words_in(text: str) -> list[str]:
+    """Split a text into words, without differences of case or of width."""
     return _WORD.findall(addresses.folded(text))
 
 
