@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from langchain_core.tools import ToolException, tool
 from langgraph.graph import START, MessagesState, StateGraph
 from support.command import tooldeck
 from support.model import call, script, text_of
@@ -45,6 +46,19 @@ def test_a_corrected_call_makes_up_for_one_failure_only(agent, log):
     wrong, right = [call("erase", text=text) for text in "ab"], call("erase", log=log, text="a")
     assert agent.run(script(wrong[:1], [right]), approve=True).ok
     assert agent.run(script(wrong, [right]), approve=True).error_code == "write_failed"
+
+
+def test_the_next_order_does_not_make_up_for_a_failed_one(model):
+    @tool
+    def create_voucher(order: str, amount: int) -> str:
+        """Make a voucher."""
+        if order == "7":
+            raise ToolException("The order is locked.")
+        return "Made."
+
+    with Agent({}, tools=[create_voucher]) as agent:
+        result = agent.run(script([VOUCHER], [call("create_voucher", order="8", amount=5)], CLAIM))
+    assert result.error_code == "write_failed"
 
 
 def test_a_failed_read_and_a_denial_are_no_failures(model):
@@ -140,3 +154,21 @@ def test_a_program_that_fails_its_check_hands_over(model):
     with Agent(shop()) as agent:
         result = agent.run(template="job")
     assert (result.ok, result.ran_by, result.tool_calls[-1].tool) == (True, "both", "create_voucher")
+
+
+def test_a_runs_own_check_is_not_lost_to_an_agent_that_has_another(model, log):
+    with Agent({"lab": lab()}, check=lambda _: None) as agent, Agent({"lab": lab()}, check=lambda _: None) as elsewhere:
+        agent.run(script([call("erase", log=log)], "Done."), thread_id="t", check=lambda _: "Never.")
+        with pytest.raises(ConfigError, match="give check= again"):
+            elsewhere.resume("t", True)
+
+
+def test_a_tool_that_returns_directly_is_checked_too(model):
+    @tool(return_direct=True)
+    def get_total() -> str:
+        """Get the total."""
+        return "0"
+
+    with Agent({}, tools=[get_total]) as agent:
+        result = agent.run(script([call("get_total")]), check=lambda _: "It cannot be 0.")
+    assert (result.error_code, result.answer) == ("check_failed", "0")

@@ -162,7 +162,7 @@ def test_documents_reach_a_text_only_model_as_one_string(start_host):
         assert agent.store.find("t").title == "Compare them"
     sent = host.requests[-1]["messages"][-1]["content"]
     assert re.fullmatch(r'Compare them.*"a.pdf".*Kestrel.*"b.docx".*Osprey \{x}.*"file 3".*Merlin.*', sent, re.DOTALL)
-    assert result.ok and "were not read: 2" in result.warnings[0]
+    assert result.ok and "not read: scans or drawings on page 2" in result.warnings[0]
 
 
 def test_a_document_longer_than_the_context_can_be_searched(model):
@@ -220,10 +220,10 @@ def test_an_image_that_a_refusal_quotes_is_not_in_the_error_or_the_log(model, ca
 def test_a_call_that_failed_keeps_its_image(kind, start_host):
     host, shot = start_host(kind), {"type": "image", "mimeType": "image/png", "data": encoded(image(RED))}
     failure = {"content": [{"type": "text", "text": "No such button"}, shot], "isError": True}
-    with Agent({"page": raw("click", results={"click": failure})}, model=getattr(host, "spec", None)) as agent:
-        result = agent.run(script([call("click")], "Seen."))
+    with Agent({"page": raw("look", results={"look": failure})}, model=getattr(host, "spec", None)) as agent:
+        result = agent.run(script([call("look")], "Seen."))
         assert (result.warnings, host.refusals, colours_in(host.requests[-1])) == ([], [], [RED])
-        blocking = agent.graph.invoke({"messages": [script([call("click")], "Seen.")]})["messages"][2]
+        blocking = agent.graph.invoke({"messages": [script([call("look")], "Seen.")]})["messages"][2]
     attachments = [{"mime_type": "image/png", "data": shot["data"]}]
     assert (result.tool_calls[0].is_error, result.tool_calls[0].attachments) == (True, attachments)
     assert (blocking.status, blocking.artifact) == ("error", {"attachments": attachments})

@@ -21,7 +21,7 @@ from tooldeck.agent import langgraph_internals as internals
 from tooldeck.agent.approvals import call_in_interrupt, list_in
 from tooldeck.agent.langgraph_internals import INTERRUPT, NULL_TASK_ID, RESUME, Place
 from tooldeck.jsontypes import Json, JsonObject
-from tooldeck.threads.notes import Claim, RetriedWrite, SentCall
+from tooldeck.threads.notes import Claim, SentCall, SubgraphRun
 
 _SENT, _TAKEN_BACK, _RETRIED = "tooldeck_sent", "tooldeck_taken_back", "tooldeck_retried"
 
@@ -42,9 +42,14 @@ class Checkpoints:
         return self._saver is not None
 
     @property
-    def subgraph_numbers(self) -> list[int]:
-        """Which attempt each subgraph between the outermost graph and the agent's is in, counted from 0."""
-        return internals.subgraph_numbers(self._config)[:-1] if self.are_kept else []
+    def is_in_subgraph(self) -> bool:
+        """Whether they are kept, and there is a subgraph between the outermost graph and the agent's."""
+        return self.are_kept and len(self.nodes) > 1
+
+    @property
+    def path(self) -> list[str]:
+        """The tasks that lead to the agent's graph, each followed by the number of the subgraph that it started."""
+        return internals.path_in(self._config)[:-2]
 
     @property
     def nodes(self) -> list[str]:
@@ -88,12 +93,12 @@ class Checkpoints:
         claims: list[Claim] = [value for task, _, value in written if task == self._key(_SENT)]
         return next((claim["call"] for claim in claims if claim["token"] != own["token"]), None)
 
-    async def keep_retried(self, write: RetriedWrite) -> None:
-        """Keep a write with the outermost graph's checkpoint, which all attempts of the subgraphs have in common."""
-        await self._write(self._places[0], self._key(f"{_RETRIED} {write['state']}"), _RETRIED, write)
+    async def keep_subgraph_run(self, record: SubgraphRun) -> None:
+        """Keep a record with the outermost graph's checkpoint, which all attempts of the subgraphs have in common."""
+        await self._write(self._places[0], str(uuid.uuid4()), _RETRIED, record)
 
-    async def retried_writes(self) -> list[RetriedWrite]:
-        """Return all that `keep_retried` has kept there."""
+    async def subgraph_runs(self) -> list[SubgraphRun]:
+        """Return all that `keep_subgraph_run` has kept there."""
         return [value for _, channel, value in await self._read(self._places[0]) or () if channel == _RETRIED]
 
     async def take_back(self) -> None:

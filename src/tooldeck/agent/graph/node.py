@@ -5,7 +5,7 @@ import inspect
 import operator
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 from langchain_core.messages import AIMessage, BaseMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig, RunnableLambda
@@ -13,6 +13,7 @@ from langchain_core.runnables.config import merge_configs
 from langgraph.graph import add_messages
 
 from tooldeck import loop
+from tooldeck.agent import checks
 from tooldeck.agent import langgraph_internals as internals
 from tooldeck.agent.graph import parent
 from tooldeck.agent.graph.graph import AgentGraph
@@ -44,6 +45,12 @@ class _Start:
     state: JsonObject
     config: RunnableConfig
     channels: Channels  # the parent's
+
+
+class _NodeRunnable(RunnableLambda[Any, JsonObject]):
+    def with_retry(self, **options: Any) -> NoReturn:  # type: ignore[override]
+        """Refuse, since LangChain would begin the task afresh and repeat its writes."""
+        raise ConfigError("with_retry would repeat writes. Give add_node a retry_policy=RetryPolicy() instead.")
 
 
 class Node:
@@ -79,7 +86,7 @@ class Node:
                 return self._failed(error)
             return await self._update(start, final)
 
-        self.runnable: RunnableLambda[Any, JsonObject] = RunnableLambda(invoke, ainvoke, name="tooldeck")
+        self.runnable: RunnableLambda[Any, JsonObject] = _NodeRunnable(invoke, ainvoke, name="tooldeck")
 
     async def _start(self, state: object, config: RunnableConfig) -> _Start:
         channels = internals.channels_written_by(self.runnable, config)
@@ -124,7 +131,7 @@ class Node:
         return {self._result: error.result.to_dict()}
 
     async def _update(self, start: _Start, final: JsonObject) -> JsonObject:
-        ending = await start.run.result(final)
+        ending = await checks.result_of(start.run, final)
         if not ending.ok:
             return self._failed(RunError(ending))
         update: JsonObject = {}

@@ -153,8 +153,9 @@ async def _asking_in_reply(call: Call) -> list[ToolCall]:
     tools |= {tool.name: tool for tool in call.request.runtime.tools if call.run.settings.scope.allows(tool)}
     finished = await call.checkpoints.finished_calls()
     waiting = [made for made in call.calls_of_reply if made["id"] not in finished]
-    asking = [it for it in waiting if it["id"] == call.id or needs_approval(tools.get(it["name"]), it["args"])]
-    return [{**made, "args": fixed_of(tools.get(made["name"])).shown_with(made["args"])} for made in asking]
+    asking = {call.id, *((note(call.reply).held or ()) if call.reply else ())}
+    listed = [it for it in waiting if it["id"] in asking or needs_approval(tools.get(it["name"]), it["args"])]
+    return [{**made, "args": fixed_of(tools.get(made["name"])).shown_with(made["args"])} for made in listed]
 
 
 def _with_edits(messages: Sequence[AnyMessage], position: int) -> AnyMessage:

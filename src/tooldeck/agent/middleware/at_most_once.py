@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+from collections.abc import Awaitable, Callable
 
+from langchain.agents.middleware import ToolCallRequest
 from langchain_core.messages import SystemMessage, ToolMessage
 from langgraph.errors import GraphBubbleUp, is_invalid_resume
 
@@ -16,6 +18,8 @@ from tooldeck.threads.databases import StoreUnusable
 from tooldeck.threads.messages import note, with_note
 from tooldeck.threads.notes import Note, SentCall
 from tooldeck.threads.store import ThreadBusy
+from tooldeck.toolbox.listener import current_listener
+from tooldeck.toolbox.tool import McpTool
 
 _NOT_AGAIN = (
     "Not run: this same call was made earlier in this task, and its outcome is unknown. "
@@ -23,6 +27,7 @@ _NOT_AGAIN = (
 )
 _EARLIER_ATTEMPT = "An earlier attempt at this task has made these calls. Do not do their work again:"
 _NOT_SENT_AGAIN = "An earlier attempt made this same call, so it was not sent again. This is its result."
+_NOT_ALL_LISTED = "An earlier attempt had made writes, which the calls of this attempt may not show."
 _MOST_LISTED = 20
 _LONGEST_ARGUMENTS = 200
 
@@ -33,6 +38,7 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
     writes = [write for earlier in run.ledger.inherited for write in earlier.all]
     if not writes:
         return await ask(request)
+    run.warn(_NOT_ALL_LISTED)
     prompt = "\n".join(
         [f"{request.system_prompt or ''}\n\n{_EARLIER_ATTEMPT}", *map(_in_brief, writes[-_MOST_LISTED:])]
     )
@@ -48,7 +54,10 @@ async def before_approval(call: Call, send: CallTool) -> ToolResponse:
         return call.refused(_NOT_AGAIN)
     await retried_subgraphs.inherit(call.run)
     earlier = ledger.inherited_write(call.fingerprint)
-    return _repeated(call, earlier) if earlier else await send(call)
+    if earlier is None:
+        return await send(call)
+    await retried_subgraphs.keep_repeat(call, _note_of(call), earlier)
+    return _repeated(call, earlier)
 
 
 async def before_sending(call: Call, send: CallTool) -> ToolResponse:
@@ -69,6 +78,25 @@ async def before_sending(call: Call, send: CallTool) -> ToolResponse:
     async with retried_subgraphs.keeping(call, sent) as keep_result:
         response = await _sent(call, send)
         keep_result(response)
+    return response
+
+
+async def send_own_tool(
+    request: ToolCallRequest, send: Callable[[ToolCallRequest], Awaitable[ToolResponse]]
+) -> ToolResponse:
+    """Call the user's own tool, and keep its `Delivery` as the toolbox does for a server's."""
+    listener, made = current_listener.get(), request.tool_call
+    if listener is None or isinstance(request.tool, McpTool):
+        return await send(request)
+    if not (listener.delivery.begin(made["args"]) and listener.delivery.send()):
+        return ToolMessage(_NOT_AGAIN, tool_call_id=made["id"], name=made["name"], status="error")
+    try:
+        response = await send(request)
+    except Exception as error:
+        if not _is_time_out(error):
+            listener.delivery.settle(made["args"])
+        raise
+    listener.delivery.settle(made["args"])
     return response
 
 
