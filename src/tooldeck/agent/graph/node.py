@@ -48,7 +48,7 @@ class _Start:
 
 
 class _NodeRunnable(RunnableLambda[Any, JsonObject]):
-    def with_retry(self, **options: Any) -> NoReturn:  # type: ignore[override]
+    def with_retry(self, **options: Any) -> NoReturn:
         """Refuse, since LangChain would begin the task afresh and repeat its writes."""
         raise ConfigError("with_retry would repeat writes. Give add_node a retry_policy=RetryPolicy() instead.")
 
