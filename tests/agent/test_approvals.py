@@ -264,7 +264,8 @@ def test_resume_reads_text_as_a_callback_s_is_read(answer, result, agent, log):
 
 def _describe(entry, description):
     tool = {"name": "delete_draft", "description": description, "inputSchema": {"type": "object"}}
-    Path(entry["args"][-1]).write_text(json.dumps({"tools": [tool]}), encoding="utf-8")
+    other = {"name": "delete_note", "inputSchema": {"type": "object"}}
+    Path(entry["args"][-1]).write_text(json.dumps({"tools": [tool, other]}), encoding="utf-8")
 
 
 def test_a_tool_that_changes_during_a_pause_is_asked_about_again(model):
@@ -277,6 +278,21 @@ def test_a_tool_that_changes_during_a_pause_is_asked_about_again(model):
         again = agent.resume("t", True)
         assert 'was "Delete one draft.", and is now "Delete all drafts."' in again.pending[0].reason
         assert not again.tool_calls and agent.resume("t", True).ok
+
+
+def test_an_approval_that_waits_its_turn_does_not_cover_a_changed_tool(model):
+    entry, saver, config = raw(), InMemorySaver(), {"configurable": {"thread_id": "t"}}
+
+    def invoke(description, given):
+        _describe(entry, description)
+        with Agent({"s": entry}) as agent:
+            waiting = agent.graph.copy({"checkpointer": saver}).invoke(given, config).get("__interrupt__", ())
+        return {asked.value["tool"]: asked for asked in waiting}
+
+    shown = invoke("Delete one draft.", {"messages": [("user", script([call("delete_note"), call("delete_draft")]))]})
+    invoke("Delete one draft.", Command(resume={shown["delete_draft"].id: True}))
+    again = invoke("Delete all drafts.", Command(resume={shown["delete_note"].id: True}))
+    assert "Delete all drafts." in again["delete_draft"].value["reason"]
 
 
 @pytest.mark.parametrize("last", [True, False])

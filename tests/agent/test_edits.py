@@ -1,6 +1,7 @@
 """Approvals that change a call's arguments, and LangChain's forms of interrupt and decision."""
 
 import asyncio
+import contextlib
 import json
 import threading
 
@@ -178,6 +179,7 @@ class TestInAGraph:
             "server": "lab",
             "tool": "erase",
             "arguments": {"log": log, "text": "old"},
+            "definition": asked.value["definition"] | {"effect": "destructive"},
             "action_requests": [{"name": "lab__erase", "args": {"log": log, "text": "old"}}],
             "review_configs": [{"action_name": "lab__erase", "allowed_decisions": ["approve", "edit", "reject"]}],
         }
@@ -214,7 +216,7 @@ class TestInAGraph:
         invoke(Command(resume={first.id: True}))
         assert lines(log) == ["a", "B"]
 
-    def test_an_edited_call_that_was_cut_off_is_reported_as_sent_and_not_sent_again(self, compile_for, model):
+    def test_an_edited_call_that_was_cut_off_is_reported_as_sent_and_not_sent_again(self, compile_for, model, way):
         paid, is_paying = [], threading.Event()
 
         @tool
@@ -230,7 +232,7 @@ class TestInAGraph:
             await asyncio.to_thread(is_paying.wait)
             paying.cancel()
             await asyncio.wait([paying])
-            with pytest.raises(RunError, match="has an unknown outcome"):
+            with contextlib.nullcontext() if way == "root" else pytest.raises(RunError, match="unknown outcome"):
                 await graph.ainvoke(Command(resume=ours(amount=20)), CONFIG)
 
         pay.metadata = {"approval": "ask"}

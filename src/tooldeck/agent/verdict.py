@@ -5,8 +5,8 @@ from fnmatch import fnmatchcase
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 
-from tooldeck.agent.guard.evidence import words_in
 from tooldeck.agent.ledger import fingerprint_of
+from tooldeck.agent.words import words_in
 from tooldeck.jsontypes import values_in
 from tooldeck.text import shortened
 from tooldeck.threads.messages import calls_with_results, note, results_after

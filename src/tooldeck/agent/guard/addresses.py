@@ -1,9 +1,9 @@
 """Finds the addresses in a text: wherever data or money could be sent. Every search is linear in the text."""
 
 import re
-import unicodedata
 from collections.abc import Iterator
 
+from tooldeck.agent.words import folded
 from tooldeck.jsontypes import Json
 
 # A bare name with another ending is more often a file's.
@@ -18,7 +18,6 @@ _WALLET = r"(?<![a-z0-9])(?:0x[a-f0-9]{40}|bc1[a-z0-9]{25,60})"
 _ADDRESS = re.compile(f"{_URL}|{_EMAIL}|{_BARE_URL}|(?:{_IBAN}|{_WALLET})(?![a-z0-9])")
 _FETCHABLE = re.compile(rf"{_URL}|\A{_BARE_URL}\Z")
 _URL_PARAMETER = re.compile(r"(?:url|uri|host|host_?name|domain|website)s?\Z", re.IGNORECASE)
-_INVISIBLE = re.compile(r"[\u00ad\u200b-\u200f\u2060\ufeff]")
 # A phone, a card or an account. Within a longer text, such digits are more often a date, an amount or an id.
 _NUMBER = re.compile(r"(?!\d{4}-\d\d-\d\d)\+?\d(?:[ ()-]{0,2}\d){8,23}")
 
@@ -57,11 +56,6 @@ def hosts_in(arguments: Json) -> Iterator[str]:
             waiting += [(name, part) for part in item]
         elif isinstance(item, str) and _URL_PARAMETER.search(str(name)) and re.match(r"[^/.]+[.。]", item.lstrip("/")):
             yield _plain(folded(item).strip())
-
-
-def folded(text: str) -> str:
-    """Return the text without differences of case or of width, and without invisible characters."""
-    return (text if text.isascii() else _INVISIBLE.sub("", unicodedata.normalize("NFKC", text))).casefold()
 
 
 def _plain(address: str) -> str:

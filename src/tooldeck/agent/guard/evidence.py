@@ -9,13 +9,13 @@ from itertools import filterfalse, islice
 from pathlib import PureWindowsPath
 
 from tooldeck.agent.guard import addresses
+from tooldeck.agent.words import folded, words_in
 from tooldeck.jsontypes import Json, values_in
 
 MOST_SHOWN = 20  # suspects of one call that a second opinion can be asked about
 _LONGEST_SHORT_VALUE = 200  # characters
 _FEWEST_WORDS_IN_PROSE = 4
 _MOST_COPIED = 5
-_WORD = re.compile(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+")  # Chinese has no spaces, so each character counts as one
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d)?)?")  # says when, and so neither what nor to whom
 _ESCAPE = re.compile(r"\\(?:[nrt]|u([0-9a-fA-F]{4}))")
 _TOKEN = re.compile(r"[a-z0-9][!#-&*-~]*[a-z0-9]")
@@ -75,7 +75,7 @@ class Evidence:
     def add_own_words(self, text: str) -> None:
         """Take in something that the user said, or that counts as that."""
         self._own_words.add(text, Source("the user"))
-        self._own_tokens.update(_TOKEN.findall(addresses.folded(text)))
+        self._own_tokens.update(_TOKEN.findall(folded(text)))
         self._known_addresses.update(addresses.addresses_in(text), addresses.numbers_in(text))
 
     def add_prose(self, text: str, source: Source) -> None:
@@ -185,14 +185,9 @@ def _unescaped(text: str) -> str:
     return text
 
 
-def words_in(text: str) -> list[str]:
-    """Split a text into words, without differences of case or of width."""
-    return _WORD.findall(addresses.folded(text))
-
-
 def _phrase(words: list[str]) -> str:
     return f" {' '.join(words)} "
 
 
 def _key(value: str) -> str:
-    return " ".join(addresses.folded(value).split())
+    return " ".join(folded(value).split())

@@ -102,7 +102,8 @@ async def interrupt_for(call: Call, pending: PendingCall, tool: BaseTool) -> obj
         decision.edit_of(pending, tool)
 
     # An answer that is kept until its call's turn outlasts its interrupt, so it must say what it was about.
-    return {"decisions": approvals.list_in(await call.checkpoints.ask(review, ids, check)), "fixed": pending.fixed}
+    decisions = approvals.list_in(await call.checkpoints.ask(review, ids, check))
+    return {"decisions": decisions, "fixed": pending.fixed, "definition": shown}
 
 
 async def hold_for_credentials(call: Call) -> None:
@@ -125,8 +126,7 @@ async def _change_since_shown(call: Call, tool: BaseTool) -> str:
     """Say how the tool has changed since the run paused at this call, which no earlier decision then covers."""
     if call.run.has_replied:
         return ""
-    review = (await call.checkpoints.shown(call.id)).get(call.id, {})
-    before = review.get("definition") or call.run.approvals.tools.get(call.id)
+    before = await call.checkpoints.definition_shown(call.id) or call.run.approvals.tools.get(call.id)
     return approvals.about_change(before, approvals.as_shown(tool, call.arguments)) if before else ""
 
 

@@ -20,6 +20,7 @@ from langgraph.errors import GraphInterrupt, is_invalid_resume
 from tooldeck import loop
 from tooldeck.agent import builtins
 from tooldeck.agent.middleware import approval
+from tooldeck.agent.programs import run_code
 from tooldeck.agent.steps import Call, CallTool, ToolResponse
 from tooldeck.config.entry import Effect
 from tooldeck.errors import ConfigError
@@ -123,6 +124,8 @@ def _first_undone(ahead: Sequence[_Planned], results: Mapping[str, ToolMessage])
 def _plan(made: ToolCall, call: Call, inventory: Inventory) -> _Planned:
     name, run = made["name"], call.run
     tool = next((own for own in call.request.runtime.tools if own.name == name), None) or run.builtins.by_name.get(name)
+    if name == run_code.TOOL:  # whose own calls are ordered, once it makes them
+        tool = run_code.RUN_CODE
     if tool is None:
         with contextlib.suppress(ConfigError):
             tool = inventory.find(name)
