@@ -42,6 +42,25 @@ def test_another_sites_page_cannot_drive_it(api, model, headers, status):
     assert bool(model.requests) == (status == 200)
 
 
+def test_no_cache_may_keep_what_needs_the_key(serve):
+    api = serve(api_key=API_KEY)
+    api.ok("/chat", message="Hello", thread_id="t")
+    replies = [api.get(path) for path in ("/whoami", "/threads", "/threads/t", "/threads/none", "/tools", "/v1/models")]
+    replies.append(api.post("/run/stream", json=TASK))
+    assert {reply.headers["cache-control"] for reply in replies} == {"no-store"}
+
+
+def test_a_proxy_that_adds_the_key_does_not_open_v1_to_other_sites(serve, model):
+    proxied, path = serve(api_key=API_KEY), "/v1/chat/completions"
+    page = {"origin": "https://other.example", "sec-fetch-site": "cross-site"}
+    preflight = proxied.options(path, headers={**page, "access-control-request-method": "POST"})
+    assert preflight.status_code == 403 and "access-control-allow-origin" not in preflight.headers
+    body = b'{"messages": [{"role": "user", "content": "Hello"}]}'
+    for unasked in ({}, {"content-type": "text/plain; application/json"}):
+        assert proxied.post(path, content=body, headers=page | unasked).status_code == 403
+    assert not model.requests
+
+
 def test_a_link_from_another_site_opens_the_page(api):
     assert api.get("/", headers={"sec-fetch-site": "cross-site"}).status_code == 200
 

@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect
+from playwright.sync_api import Error, expect
 from support.media import RED, colours_in, image
 from support.servers import wait_until
 from support.web import API_KEY
-from support.web_browser import button, come_back_to, lose_the_answer, send, wait_for_the_end
+from support.web_browser import QUIET_FLAGS, button, chromium_path, come_back_to, lose_the_answer, send, wait_for_the_end
 
 from tooldeck.media.attached import MAX_FILES
 from tooldeck.media.formats import MAX_FILE_BYTES
@@ -263,6 +263,78 @@ def test_signing_in_clears_another_users_tabs(visit, shared_api, provider):
     sign_in(visit(shared_api, beside=of_ann), provider.token("bob"))
     expect(of_ann.get_by_role("dialog")).to_contain_text("Sign in")
     assert "Of Ann" not in of_ann.content() and of_ann.evaluate("sessionStorage.length") == 0
+
+
+@pytest.fixture(params=["loaded again", "kept whole"])
+def tab_opener(request, browser, shared_api):
+    """Opens tabs of a browser whose Back loads a page again, or brings it back as it was, as people's browsers do."""
+    is_kept = request.param == "kept whole"
+    options = {"args": QUIET_FLAGS, "ignore_default_args": ["--disable-back-forward-cache"] * is_kept}
+    with contextlib.closing(browser.browser_type.launch(executable_path=chromium_path(), **options)) as launched:
+        context = launched.new_context(locale="en-US")
+
+        def open_tab(path="/"):
+            tab = context.new_page()
+            tab.goto(shared_api.url + path)
+            return tab
+
+        yield open_tab
+
+
+def go_elsewhere(tab, api):
+    tab.goto(api.url.replace("127.0.0.1", "localhost") + "/health")
+
+
+def seen_after_going_back(tab, awaited):
+    """Playwright's locators lose track of a page that comes back whole, so this asks Chromium itself."""
+    session = tab.context.new_cdp_session(tab)
+
+    def value_of(expression):
+        with contextlib.suppress(Error):  # while it is between pages
+            return session.send("Runtime.evaluate", {"expression": expression})["result"].get("value")
+
+    value_of("history.back()")
+    wait_until(lambda: awaited in (value_of("document.body.hidden ? '' : document.body.innerText") or ""))
+    return value_of("document.documentElement.outerHTML + JSON.stringify([sessionStorage, localStorage])")
+
+
+@pytest.mark.parametrize("meanwhile", ["ann signs out", "bob signs in", "ann signs in again"])
+def test_a_tab_that_was_on_another_site_follows_the_browsers_sign_in(tab_opener, shared_api, provider, meanwhile):
+    shared_api.ok("/chat", message="Of Ann", user="ann", thread_id="t")
+    away, token = tab_opener("/#t"), provider.token("ann", jti="first")
+    sign_in(away, token)
+    expect(away.locator(".said")).to_have_text("Of Ann")
+    go_elsewhere(away, shared_api)
+    other, name = tab_opener(), meanwhile.split()[0]
+    sign_in(other, provider.token(name))
+    expect(other.locator("#account")).to_contain_text(name)
+    if meanwhile == "ann signs out":
+        button(other, "Sign out").click()
+        expect(other.get_by_role("dialog")).to_contain_text("Sign in")
+    if meanwhile == "ann signs in again":
+        assert token in seen_after_going_back(away, "Of Ann")
+    else:
+        seen = seen_after_going_back(away, "Sign in")
+        assert "Of Ann" not in seen and token not in seen
+
+
+def test_no_conversation_is_left_behind_the_dialog_when_a_token_is_refused(visit, shared_api, provider):
+    shared_api.ok("/chat", message="Of Ann", user="ann", thread_id="t")
+    page = visit(shared_api, "/#t")
+    sign_in(page, provider.token("ann"))
+    expect(page.locator(".said")).to_have_text("Of Ann")
+    page.locator("#message").fill("A draft")
+    page.locator(".thread").hover()
+    button(page, "Delete").click()
+    page.route("**/threads?*", lambda route: route.fulfill(status=401), times=1)
+    come_back_to(page)
+    expect(page.get_by_role("dialog")).to_contain_text("has expired")
+    expect(page.locator("#message")).to_be_hidden()
+    assert "Of Ann" not in page.content()
+    sign_in(page, provider.token("ann"))
+    expect(page.locator(".said")).to_have_text("Of Ann")
+    expect(page.locator("#threads a")).to_contain_text(["Of Ann"])
+    expect(page.locator("#message")).to_have_value("A draft")
 
 
 def test_requests_do_not_pile_up_while_it_asks_for_a_token(visit, shared_api):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from urllib.parse import urlsplit
 
-from starlette.datastructures import Headers
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -36,8 +36,18 @@ class Guards:
         await guard(scope, receive, send)
 
     def _takes_any_origin(self, scope: Scope) -> bool:
-        """Chat pages call /v1 from the browser, which never adds a bearer token by itself, as it would a cookie."""
-        return self._access.needs_token and scope.get("path", "").startswith("/v1/")
+        """Return whether another site's page may send this request, as chat pages do to /v1.
+
+        That is safe only if the page itself has the token. A proxy that adds the token to every request adds it to
+        the browser's preflight too, which otherwise never has one. A POST that is not JSON has no preflight.
+        """
+        if not (self._access.needs_token and scope["type"] == "http" and scope["path"].startswith("/v1/")):
+            return False
+        headers = Headers(scope=scope)
+        if scope["method"] == "OPTIONS":
+            return "authorization" not in headers
+        is_json = headers.get("content-type", "").partition(";")[0].strip().lower() == "application/json"
+        return is_json or scope["method"] == "GET"
 
     async def _guard(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "websocket":  # nothing here uses them, and they would go round the checks
@@ -47,6 +57,7 @@ class Guards:
             try:
                 self._check_host(headers)
                 if not (scope["method"] in ("GET", "HEAD") and self._is_public(scope["path"])):
+                    send = _uncached(send)
                     if not self._takes_any_origin(scope):
                         _check_origin(headers)
                     scope = {**scope, _REQUESTER: await self._access.identify(headers)}
@@ -65,6 +76,18 @@ def requester_of(scope: Scope) -> Requester:
     """Whom the guards found a request to be for."""
     requester: Requester = scope[_REQUESTER]
     return requester
+
+
+def _uncached(send: Send) -> Send:
+    """Return a `send` whose response no browser or proxy keeps, since the next person there may be another user."""
+
+    async def send_uncached(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            message = {"headers": [], **message}
+            MutableHeaders(scope=message)["cache-control"] = "no-store"
+        await send(message)
+
+    return send_uncached
 
 
 def _host_name(header: str) -> str:

@@ -24,7 +24,6 @@ Work = Callable[[Emit | None], Awaitable[Result]]
 
 STREAM_HEADERS = {
     "content-type": "text/event-stream; charset=utf-8",
-    "cache-control": "no-store",
     "x-accel-buffering": "no",
 }
 

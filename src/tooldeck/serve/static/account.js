@@ -5,14 +5,21 @@ import { clearStorage, inBrowser, inTab, openStorage } from "./storage.js";
 import { word } from "./words.js";
 
 const KEY = "tooldeck.key";
+// The browser's present sign-in, as JSON with its `user`. A tab that is frozen, discarded or on another site hears no
+// broadcast, so a tab's key counts only while the sign-in that it was given under is still the browser's.
+const SIGN_IN = "tooldeck.sign-in";
 const signIns = new BroadcastChannel("tooldeck.sign-in");
 const signOuts = new BroadcastChannel("tooldeck.sign-out");
 
-let key = inTab.get(KEY) ?? inBrowser.get(KEY);
+let ownSignIn = inBrowser.get(SIGN_IN);
+let key = storedKey();
 let user; // undefined until the server has said, and null for nobody
 let signingIn = null;
 
-export const currentKey = () => key;
+export function currentKey() {
+  leaveIfSignedOut();
+  return key;
+}
 
 export const isSigningIn = () => signingIn !== null;
 
@@ -28,9 +35,21 @@ export function welcomeUser(name) {
   $("#account").hidden = user === null && !key;
 }
 
-/** Resolves once the page's own user has signed in. For anyone else, the page starts afresh. */
+/**
+ * Resolves once the page's own user has signed in. For anyone else, the page starts afresh.
+ * The window gets the event `sign-in` when the asking begins, and when it ends.
+ */
 export function signIn() {
-  signingIn ??= new Promise(askForKey).finally(() => (signingIn = null));
+  if (signingIn) return signingIn;
+  for (const dialog of document.querySelectorAll("dialog")) {
+    dialog.close();
+    dialog.remove(); // at once, since it may quote a conversation
+  }
+  signingIn = new Promise(askForKey).finally(() => {
+    signingIn = null;
+    dispatchEvent(new Event("sign-in"));
+  });
+  dispatchEvent(new Event("sign-in"));
   return signingIn;
 }
 
@@ -46,8 +65,7 @@ function askForKey(resolve) {
     } catch (error) {
       return problem.replaceChildren(error.message);
     }
-    forgetKey();
-    (remember.checked ? inBrowser : inTab).set(KEY, typed);
+    storeKey(typed, owner, remember.checked ? inBrowser : inTab);
     signIns.postMessage(owner);
     if (isAnotherUser(owner)) return startAfresh();
     key = typed;
@@ -79,10 +97,23 @@ const isAnotherUser = (name) => user !== undefined && name !== user;
 
 // A browser has one user at a time, or the next person would find the last one's tabs.
 signIns.onmessage = ({ data: signedIn }) => {
-  if (!isAnotherUser(signedIn)) return;
-  inTab.remove(KEY);
-  startAfresh();
+  if (isAnotherUser(signedIn)) leaveTab();
 };
+
+function leaveIfSignedOut() {
+  if (key !== null && inBrowser.get(SIGN_IN) !== ownSignIn) leaveTab();
+}
+
+// Back may bring the page back just as it was left, so it is left hidden.
+addEventListener("pagehide", () => (document.body.hidden = true));
+addEventListener("pageshow", ({ persisted }) => {
+  if (!persisted) return;
+  document.body.hidden = false;
+  // Without storage, the page cannot know what happened while it was away.
+  if (key !== null && !inBrowser.isStored(SIGN_IN)) leaveTab();
+  else leaveIfSignedOut();
+});
+for (const moment of ["visibilitychange", "storage"]) addEventListener(moment, leaveIfSignedOut);
 
 function signOut() {
   signOuts.postMessage(user);
@@ -94,20 +125,48 @@ signOuts.onmessage = ({ data: signedOut }) => {
 };
 
 async function leave() {
-  forgetKey();
+  key = null;
+  forgetKey(inTab);
+  if (inBrowser.get(SIGN_IN) === ownSignIn) forgetKey(inBrowser); // otherwise it is the next person's by now
   document.body.hidden = true;
   await clearStorage();
   startAfresh();
 }
 
-function forgetKey() {
+function leaveTab() {
+  key = null;
+  forgetKey(inTab);
+  startAfresh();
+}
+
+function storedKey() {
+  for (const place of [inTab, inBrowser]) {
+    if (ownSignIn === null || place.get(SIGN_IN) !== ownSignIn) forgetKey(place);
+  }
+  return inTab.get(KEY) ?? inBrowser.get(KEY);
+}
+
+/** The same user's new key goes on with their sign-in, so their other tabs stay as they are. */
+function storeKey(token, owner, place) {
+  const present = inBrowser.get(SIGN_IN);
+  const id = crypto.getRandomValues(new Uint32Array(4)).join("-");
+  ownSignIn = JSON.parse(present)?.user === owner ? present : JSON.stringify({ user: owner, id });
+  forgetKey(inTab);
   inBrowser.remove(KEY);
-  inTab.remove(KEY);
+  if (ownSignIn !== present) inBrowser.set(SIGN_IN, ownSignIn);
+  if (place === inTab) inTab.set(SIGN_IN, ownSignIn);
+  place.set(KEY, token);
+}
+
+function forgetKey(place) {
+  place.remove(KEY);
+  place.remove(SIGN_IN);
 }
 
 /** Loading the page again is the one sure way to leave nothing of a user in it. */
 function startAfresh() {
   document.body.hidden = true;
+  document.title = "tooldeck";
   history.replaceState(null, "", location.pathname);
   location.reload();
 }

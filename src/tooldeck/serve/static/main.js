@@ -38,19 +38,26 @@ function showThread() {
   });
   current?.close();
   current = conversation;
-  $("#stage").replaceChildren(current.element);
-  followTheEnd(current.id !== null);
   composer.show(current.id);
+  drawPage();
+  current.catchUp();
+}
+
+/** While the page asks for a key, nobody is known to be there, so it holds no conversation. */
+function drawPage() {
+  $("main").hidden = isSigningIn();
+  $("#stage").replaceChildren(...(isSigningIn() ? [] : [current.element]));
+  followTheEnd(current.id !== null);
   drawFrame();
   threads.draw();
-  current.catchUp();
 }
 
 /** All that surrounds the conversation and depends on it. */
 function drawFrame() {
   $("#welcome").hidden = !current.isBlank;
-  $("#title").textContent = current.title;
-  document.title = current.title ? `${current.title} · tooldeck` : "tooldeck";
+  const title = isSigningIn() ? "" : current.title;
+  $("#title").textContent = title;
+  document.title = title ? `${title} · tooldeck` : "tooldeck";
   composer.showRun(current);
   if (wasRunning && !current.isRunning) refreshSidebar();
   wasRunning = current.isRunning;
@@ -157,6 +164,7 @@ suggestTemplates(runTemplate);
 
 addEventListener("hashchange", showThread);
 for (const moment of ["focus", "online", "visibilitychange"]) addEventListener(moment, catchUp);
+addEventListener("sign-in", drawPage);
 addEventListener("translated", () => threads.draw());
 otherTabs.onmessage = catchUp;
 setInterval(catchUp, CATCH_UP_MILLISECONDS);

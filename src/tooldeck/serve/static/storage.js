@@ -23,6 +23,11 @@ class Texts {
     return this.#unstored.get(name) ?? this.#storage?.getItem(name) ?? null;
   }
 
+  /** Whether the browser itself has it, where other tabs can change it. */
+  isStored(name) {
+    return this.get(name) !== null && !this.#unstored.has(name);
+  }
+
   set(name, text) {
     this.remove(name);
     try {

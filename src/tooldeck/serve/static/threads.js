@@ -1,5 +1,6 @@
 // The list of threads in the sidebar: by date, with a search.
 
+import { isSigningIn } from "./account.js";
 import { get } from "./api.js";
 import { $, arrange, button, h, iconButton, redraw, say } from "./dom.js";
 import { dateText } from "./formats.js";
@@ -41,7 +42,7 @@ export class ThreadList {
   }
 
   draw() {
-    if (!this.#threads) return;
+    if (isSigningIn() || !this.#threads) return $("#threads").replaceChildren();
     const rows = new Map();
     const parts = [];
     let lastPeriod = null;
