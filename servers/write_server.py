@@ -1,7 +1,11 @@
-"""An MCP server that keeps text files in one folder: TOOLDECK_OUTPUT_DIR, or ./output."""
+"""An MCP server that keeps text files in one folder: TOOLDECK_OUTPUT_DIR, or ./output.
+
+With TOOLDECK_USER, it keeps that user's files in a folder of their own inside it, which nobody else can reach.
+"""
 
 import codecs
 import contextlib
+import hashlib
 import itertools
 import os
 import re
@@ -18,6 +22,7 @@ from transports import serve
 
 MAX_READ_BYTES = 1_000_000
 MAX_LISTED = 500
+USERS_FOLDER = ".users"
 ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gb18030", "cp1252"]
 
 READS = ToolAnnotations(readOnlyHint=True, openWorldHint=False)
@@ -89,8 +94,22 @@ def replace_file(path: str, content: str) -> str:
 
 
 def output_folder() -> Path:
-    """It need not exist yet."""
-    return Path(os.environ.get("TOOLDECK_OUTPUT_DIR", "").strip() or "output").expanduser().resolve()
+    """Return the folder of this server's user, or the whole one if it has no user. It need not exist yet."""
+    folder = Path(os.environ.get("TOOLDECK_OUTPUT_DIR", "").strip() or "output").expanduser()
+    user = os.environ.get("TOOLDECK_USER")
+    if user:
+        # The digest keeps apart the ids that a disk would not, such as Ann and ann, or a/b and a_b.
+        readable, digest = re.sub(r"[^A-Za-z0-9]+", "_", user)[:40], hashlib.sha256(os.fsencode(user)).hexdigest()
+        folder = folder / USERS_FOLDER / f"{readable}-{digest[:32]}"
+    return folder.resolve()
+
+
+def is_within(target: Path, root: Path) -> bool:
+    """Return whether a resolved path is in the folder, and not among the users' own folders there."""
+    if not target.is_relative_to(root):
+        return False
+    # Some disks ignore case, and Windows ignores dots and spaces at the end of a name.
+    return all(part.casefold().rstrip(". ") != USERS_FOLDER for part in target.relative_to(root).parts)
 
 
 @contextlib.contextmanager
@@ -103,7 +122,7 @@ def located(path: str) -> Iterator[Path]:
         target = (root / name).resolve()
         foreign = name.startswith("~/") or (os.name != "nt" and re.match(r"[A-Za-z]:/", name))
         # resolve() gives up at a loop of links and leaves the rest unresolved, hence the second look.
-        if foreign or not target.is_relative_to(root) or target.resolve() != target:
+        if foreign or not is_within(target, root) or target.resolve() != target:
             raise ToolError(f"{path!r} is outside the output folder, {root}. Use a name such as notes.txt.")
         if target == root or target.is_dir():
             raise ToolError(f"{path!r} is a folder. Add a file name, such as notes.txt.")
@@ -155,9 +174,9 @@ def publish(draft: Path, target: Path) -> bool:
 def files_in(root: Path) -> Iterator[Path]:
     """The saved files in order, without drafts or links that lead outside."""
     for folder, folders, names in os.walk(root):
-        folders.sort()
+        folders[:] = sorted(name for name in folders if is_within(Path(folder, name), root))
         for file in (Path(folder, name) for name in sorted(names)):
-            if file.suffix != ".draft" and file.is_file() and file.resolve().is_relative_to(root):
+            if file.suffix != ".draft" and file.is_file() and is_within(file.resolve(), root):
                 yield file
 
 

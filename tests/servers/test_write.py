@@ -11,6 +11,9 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 from mcp.server.fastmcp.exceptions import ToolError
+from support.model import call, script
+
+from tooldeck import Agent
 
 TOOLS = {
     "write_file": {"content": "x"},
@@ -194,3 +197,22 @@ def test_no_path_escapes(import_server, parts, separator):
             with contextlib.suppress(ToolError):
                 assert getattr(server, tool)(path="./" + separator.join(parts), **arguments) != "secret"
         assert outside() == before
+
+
+def test_with_the_bundled_entry_each_user_has_files_of_their_own(model):
+    def results(user, *calls):
+        done = agent.run(script(*([made] for made in calls)), user=user)
+        return [made.result for made in done.tool_calls]
+
+    users = [None, "ann", "Ann", "../ann"]
+    with Agent(only=["write"]) as agent:
+        for user in users:
+            results(user, call("write_file", path="notes.txt", content=f"Of {user}"))
+        (anns,) = (path for path in Path("output").rglob("notes.txt") if path.read_bytes() == b"Of ann")
+        ways = [anns.absolute(), anns.relative_to("output"), Path("..", anns.parent.name, anns.name)]
+        for user in users:
+            listed, own = results(user, call("list_files"), call("read_file", path="notes.txt"))
+            assert own == f"Of {user}" and len(listed.splitlines()) == 1
+        for user in (None, "Ann"):
+            refusals = results(user, *(call("read_file", path=str(way)) for way in ways))
+            assert ["is outside" in refusal for refusal in refusals] == [True] * 3

@@ -122,6 +122,37 @@ def test_a_session_for_each_user_needs_a_user_and_keeps_what_it_unlocks(model):
         assert agent.toolbox.tools() == []
 
 
+@pytest.mark.parametrize(("said", "counts"), [({}, "111222"), ({"session": "shared"}, "123456")])
+def test_users_are_kept_apart_unless_the_entry_says_shared(model, said, counts):
+    with Agent({"lab": lab(**said)}) as agent:
+        assert "".join(agent.run(COUNT, user=user).answer for user in ["ann", "bob", None] * 2) == counts
+
+
+def test_by_default_a_users_server_starts_only_when_called_and_keeps_what_it_unlocks(model):
+    with Agent({"lab": lab(env={"LAB_STARTS": "starts"})}) as agent:
+        agent.run(script([call("grow")]), user="ann")
+        assert agent.run(script([call("grown")]), user="ann").answer == "new"
+        started = lines("starts")
+        agent.run("hello", user="bob")
+        assert "lab__grown" not in model.offered() and lines("starts") == started
+
+
+def test_by_default_each_user_has_a_remote_session_under_the_entrys_own_key_and_login(model, server):
+    entry = server.entry() | {"headers": {"Authorization": "Bearer team-0123456789"}}
+    with Agent({"crm": entry}, defer_model_check=True) as agent:
+        before = len(server.sessions)
+        assert [agent.run(WHOSE, user=user).answer for user in ("ann", "bob", "ann")] == ["team"] * 3
+        assert len(server.sessions) - before == 2
+    assert LoginFile(filled({"url": entry["url"]})).path == LoginFile(filled({"url": entry["url"]}, None)).path
+
+
+def test_an_optional_user_id_is_given_only_where_there_is_a_user():
+    entry = {"command": "server", "env": {"WHO": "${user.id:-}"}, "session": "shared"}
+    assert [filled(entry, user).env for user in ("a/b", None)] == [{"WHO": "a/b"}, {}]
+    assert filled(entry).is_personal and not filled(entry, None).is_personal
+    assert "whole value" in filled({"command": "server", "args": ["/data/${user.id:-}"]}).problem
+
+
 def test_a_session_for_each_thread(model):
     with Agent({"lab": lab(session="thread")}) as agent:
         turns = [("ann", "a"), ("ann", "b"), ("bob", "a"), ("ann", "a")]

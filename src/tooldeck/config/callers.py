@@ -10,6 +10,7 @@ from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.text import encodable
 
 USER_VARIABLE = re.compile(r"\$\{user\.([\w-]+)\}")
+OPTIONAL_USER_ID = "${user.id:-}"
 _ID = "id"
 _LONGEST_VALUE = 16_384
 
@@ -31,14 +32,20 @@ def user_variables_in(texts: Iterable[str]) -> tuple[str, ...]:
 
 def entry_for(entry: ServerEntry, caller: Caller) -> ServerEntry:
     """Return the entry, filled in for a caller. It never raises: what the caller lacks is the entry's `problem`."""
-    if not (entry.is_personal and entry.is_usable):
+    if not (entry.keeps_users_apart and entry.is_usable):
         return entry
     try:
-        return _filled(entry, caller)
+        return _in_session_of(caller.user, _filled(entry, caller) if entry.is_personal else entry)
     except ConfigError as error:
         if caller.is_just_looking:
             return replace(entry, problem=str(error), is_dormant=True, required=False)
         return replace(entry, problem=str(error), is_dormant=entry.is_optional)
+
+
+def _in_session_of(user: str | None, entry: ServerEntry) -> ServerEntry:
+    if user is None:
+        return entry
+    return replace(entry, session_user=user, env=entry.env | dict.fromkeys(entry.user_id_variables, user))
 
 
 def _filled(entry: ServerEntry, caller: Caller) -> ServerEntry:

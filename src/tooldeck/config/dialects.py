@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from tooldeck import secrets
 from tooldeck.config import restrictions
-from tooldeck.config.callers import user_variables_in
+from tooldeck.config.callers import OPTIONAL_USER_ID, user_variables_in
 from tooldeck.config.dotenv import read_dotenv
 from tooldeck.config.entry import ServerEntry, ServerObject, SessionKind, TransportName, ends_in_sse
 from tooldeck.config.fields import Fields
@@ -51,7 +51,7 @@ def parse_entry(name: str, raw: object, variables: Variables) -> ServerEntry:
         fields.refuse_misspellings()
         env_file = fields.text("envFile")
         if env_file:
-            variables = replace(variables, env_file=read_dotenv(_path(env_file, variables)))
+            variables = replace(variables, env_file=read_dotenv(variables.path(env_file)))
         prompted = fields.get("customUserVars")
         if isinstance(prompted, Mapping):
             variables = replace(variables, prompted=tuple(map(str, prompted)))
@@ -97,7 +97,9 @@ def _process(fields: Fields, variables: Variables) -> _EntryFields:
     nested = fields.get("command")
     if isinstance(nested, Mapping):  # Zed's older form
         fields = Fields({**fields.raw, **nested, "command": nested.get("path")})
-    own = {name: variables.expand(value) for name, value in fields.mapping("env").items()}
+    written = fields.mapping("env")
+    for_user_id = tuple(name for name, value in written.items() if value == OPTIONAL_USER_ID)
+    own = {name: variables.expand(value) for name, value in written.items() if name not in for_user_id}
     variables = replace(variables, own=own)
     if any("mcp-remote" in word for word in [*fields.texts("command"), *fields.texts("args")]):
         # It fills its headers from its own environment, which keeps the key off the command line.
@@ -110,7 +112,7 @@ def _process(fields: Fields, variables: Variables) -> _EntryFields:
     if not words or not words[0].strip():
         raise ConfigError('it has neither a "command" nor a "url". Add the one that its README gives.')
     args = [variables.expand(word) for word in fields.texts("args")]
-    cwd = _path(fields.text("cwd") or ".", variables)
+    cwd = variables.path(fields.text("cwd") or ".")
     if len(words) == 1 and not args:
         words = _split_command_line(words[0].strip(), cwd)
     words += args
@@ -121,7 +123,14 @@ def _process(fields: Fields, variables: Variables) -> _EntryFields:
     secrets.remember_named(own)
     _remember_arguments(words)
     env = {**variables.env_file, **forwarded, **own}
-    return {"command": words[0].strip(), "args": tuple(words[1:]), "env": env, "cwd": cwd}
+    command, *arguments = words
+    return {
+        "command": command.strip(),
+        "args": tuple(arguments),
+        "env": env,
+        "cwd": cwd,
+        "user_id_variables": for_user_id,
+    }
 
 
 def _split_command_line(line: str, cwd: Path) -> list[str]:
@@ -213,7 +222,7 @@ def _policy(fields: Fields, variables: Variables) -> _EntryFields:
         "label": fields.text("name"),
         "startup_timeout": startup or ServerEntry.startup_timeout,
         "tool_timeout": fields.number("toolTimeout") or timeout or ServerEntry.tool_timeout,
-        "roots": tuple(_path(root, variables) for root in fields.texts("roots")),
+        "roots": tuple(variables.path(root) for root in fields.texts("roots")),
         "sampling": fields.flag("sampling", False),
         "parallel": fields.flag("parallel", False),
         "is_guarded": fields.flag("guard", True),
@@ -222,8 +231,8 @@ def _policy(fields: Fields, variables: Variables) -> _EntryFields:
 
 
 def _sessions(entry: ServerEntry, fields: Fields) -> _EntryFields:
-    kind = fields.text("session") or "shared"
-    if kind not in get_args(SessionKind):
+    kind = fields.text("session") or None
+    if kind and kind not in get_args(SessionKind):
         raise ConfigError('"session" must be "shared", "user" or "thread".')
     if user_variables_in([entry.command, str(entry.cwd), *map(str, entry.roots), *entry.oauth.values()]):
         raise ConfigError('${user.NAME} is filled only in "url", "headers", "args" and "env". Move it there.')
@@ -233,7 +242,3 @@ def _sessions(entry: ServerEntry, fields: Fields) -> _EntryFields:
         "max_sessions": math.ceil(fields.number("maxSessions") or ServerEntry.max_sessions),
         "idle_timeout": fields.number("idleTimeout") or ServerEntry.idle_timeout,
     }
-
-
-def _path(text: str, variables: Variables) -> Path:
-    return variables.workspace / Path(variables.expand(text)).expanduser()

@@ -100,12 +100,14 @@ class ServerEntry:
     is_guarded: bool = True  # if not, its results count as the user's own words
     protocol: str = ""  # the revision of MCP to speak, if the config names one
 
-    session: SessionKind = "shared"
+    session: SessionKind | None = None  # unless it says, each user has one, and runs with no user share another
     user_variables: tuple[str, ...] = ()  # the NAME of each ${user.NAME}
+    user_id_variables: tuple[str, ...] = ()  # the server's variables that get the user's id, if the run has a user
     max_sessions: int = 100
     idle_timeout: float = 600
     # Whose it is, once `callers.entry_for` has filled it in.
-    user: str | None = None
+    session_user: str | None = None
+    user: str | None = None  # whose login it has; None for the entry's own, which serves every user as its keys do
     thread: str | None = None
     credentials: tuple[str, ...] = ()
 
@@ -116,8 +118,13 @@ class ServerEntry:
 
     @property
     def is_personal(self) -> bool:
-        """Whether callers have sessions of their own."""
-        return self.session != "shared" or bool(self.user_variables)
+        """Whether its session is one caller's own, or it serves nobody until it is filled in for one."""
+        return self.session in ("user", "thread") or bool(self.user_variables) or self.session_user is not None
+
+    @property
+    def keeps_users_apart(self) -> bool:
+        """Whether a run that has a user gets a session that no other user has."""
+        return self.session != "shared" or bool(self.user_variables or self.user_id_variables)
 
     @property
     def has_own_key(self) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tooldeck import secrets
-from tooldeck.config.callers import USER_VARIABLE
+from tooldeck.config.callers import OPTIONAL_USER_ID, USER_VARIABLE
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import Json
 from tooldeck.text import read_text
@@ -48,6 +48,10 @@ class Variables:
             if "$(" in text:
                 raise ConfigError("$(...) needs a shell, which tooldeck never runs. Use ${NAME} or ${file:path}.")
         return _REFERENCE.sub(self._replace, text)
+
+    def path(self, text: str) -> Path:
+        """Return the path that a text names, from the workspace. Raises ConfigError."""
+        return self.workspace / Path(self.expand(text)).expanduser()
 
     def require(self, name: str) -> str:
         """Return the value. Raises ConfigError if there is none."""
@@ -91,6 +95,8 @@ class Variables:
             secrets.remember(value)
             return value
         found = _ENVIRONMENT.fullmatch(body)
+        if f"${{{body}}}" == OPTIONAL_USER_ID:
+            raise ConfigError(f'{OPTIONAL_USER_ID} must be a whole value in "env". Elsewhere, use ${{user.id}}.')
         if body.startswith("user."):
             raise ConfigError(f"${{{body}}} must be just ${{user.NAME}}. A default would lend one user's key to all.")
         if not found:

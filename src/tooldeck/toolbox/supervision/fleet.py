@@ -38,7 +38,7 @@ class Fleet:
         for entry in entries:
             self._shared[entry.key] = self._new_server(entry)
             self._spare[entry.key] = asyncio.Semaphore(max(1, entry.max_sessions - 1))
-            if entry.is_personal and entry.is_usable:
+            if entry.keeps_users_apart and entry.is_usable:
                 self._pools[entry.key] = Pool(entry, self._client, self._starts)
 
     async def retire(self, entries: Sequence[ServerEntry]) -> None:
@@ -52,7 +52,7 @@ class Fleet:
 
     def server_for(self, entry: ServerEntry) -> Server:
         """Return the Server of an entry that `entry_for` has made its caller's. Call it on our loop."""
-        if entry.key not in self._pools:
+        if not self._is_pooled(entry):
             return self._shared.get(entry.key) or self._new_server(replace(entry, problem=_RETIRED))
         return self._pools[entry.key].server_for(entry) if entry.is_usable else self._new_server(entry)
 
@@ -73,12 +73,12 @@ class Fleet:
         async def look_up() -> list[Server]:
             return [self.server_for(entry) for entry in entries]
 
-        needs_our_loop = any(entry.key in self._pools for entry in entries)
+        needs_our_loop = any(map(self._is_pooled, entries))
         return await (loop.call(look_up()) if needs_our_loop else look_up())
 
     def place_for(self, entry: ServerEntry) -> contextlib.AbstractAsyncContextManager[None]:
         """Hold room, within `maxSessions`, for a session that lasts for one call. Call it on our loop."""
-        return self._pools[entry.key].place() if entry.key in self._pools else self._spare[entry.key]
+        return self._pools[entry.key].place() if self._is_pooled(entry) else self._spare[entry.key]
 
     async def end_thread(self, user: str | None, thread: str) -> None:
         """Close the sessions that were that thread's."""
@@ -89,6 +89,9 @@ class Fleet:
         """Close every server for good."""
         closings = [server.close() for server in self._shared.values()]
         await asyncio.gather(*closings, *(pool.close() for pool in self._pools.values()))
+
+    def _is_pooled(self, entry: ServerEntry) -> bool:
+        return entry.is_personal and entry.key in self._pools
 
     def _new_server(self, entry: ServerEntry) -> Server:
         return Server(entry, self._client, lambda _: self._starts)

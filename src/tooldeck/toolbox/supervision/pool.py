@@ -44,7 +44,7 @@ class Pool:
         """Return the Server of a filled-in entry. Other credentials mean another session, even for the same user."""
         if self._is_closed:
             raise ConfigError(f'Server "{entry.name}": {CLOSED}')
-        key = (entry.user, entry.thread, entry.credentials)
+        key = (entry.session_user, entry.thread, entry.credentials)
         member = self._members.pop(key, None) or self._new_member(entry)
         member.used_at = time.monotonic()
         self._members[key] = member
@@ -65,7 +65,7 @@ class Pool:
     def end_thread(self, user: str | None, thread: str) -> None:
         """Close the sessions that were that thread's."""
         for key, member in list(self._members.items()):
-            if (member.server.entry.user, member.server.entry.thread) == (user, thread):
+            if (member.server.entry.session_user, member.server.entry.thread) == (user, thread):
                 self._forget(key)
 
     async def close(self) -> None:
