@@ -29,14 +29,16 @@ def test_its_own_requests_get_no_tools(serve, model):
     for text in (
         TITLE,
         f"### Task:\nFinish the sentence.\n{HISTORY}\n<text>Email</text>\n#### Output:\n",
+        "### Task:\nShorten this.\n### Previous Summary:\n\n### Messages Being Compacted:\nUSER: Email Ann",
         "Your task is to reflect the speaker's likely facial expression with an emoji.",
         "You have been provided with a set of responses from various models to merge.",
     ):
         complete(api, said("user", text))
     complete(api, said("system", 'Available Tools: []\nAnswer {"tool_calls": []}'), said("user", "Query: Email Ann"))
+    complete(api, said("system", "You are Open WebUI's private memory reviewer."), said("user", "user: Email Ann"))
     complete(api, said("user", "A prompt of my own"), headers={"X-OpenWebUI-Task": "title_generation"})
     complete(api, said("user", "Email Ann"), tool_choice="none")
-    assert [request.get("tools") for request in model.requests] == [None] * 7
+    assert [request.get("tools") for request in model.requests] == [None] * 9
 
 
 def test_a_persons_requests_keep_them(api, model):

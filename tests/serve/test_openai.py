@@ -5,7 +5,7 @@ import openai
 import pytest
 from pydantic import BaseModel
 from support.model import call, delta, error, event_stream, gated, opening, script
-from support.servers import lines
+from support.servers import lab, lines
 from support.web import API_KEY
 
 ADD = script([call("add", a=1, b=2)], "It is {results}")
@@ -126,3 +126,39 @@ def test_usage_has_the_cost_or_null(client, monkeypatch, stream):
     assert ask(client, user(ADD), stream=stream).usage.cost is None
     monkeypatch.setenv("TOOLDECK_PRICES", '{"scripted": {"input": 0, "output": 1000}}')
     assert ask(client, user(ADD), stream=stream).usage.cost == pytest.approx(0.014)
+
+
+def complete(api, task, **fields):
+    return api.post("/v1/chat/completions", json={"messages": [user(task)], **fields})
+
+
+def test_the_fields_that_narrow_a_run_apply_here_too(serve, model):
+    api = serve(max_steps=2)
+    assert complete(api, ADD, only=["lab__echo"]).status_code == 200
+    assert model.offered() == ["lab__echo"]
+    complete(api, "Hello", read_only=True)
+    assert "lab__erase" not in model.offered()
+    assert complete(api, ADD, max_steps=1).json()["choices"][0]["finish_reason"] == "length"
+    refused = [{"max_steps": 3}, {"only": "lab"}, {"read_only": "perhaps"}]
+    assert [complete(api, ADD, **fields).status_code for fields in refused] == [400, 422, 422]
+
+
+def test_the_user_field_keeps_a_gateways_users_apart(serve):
+    api, count = serve({"lab": lab()}), script([call("count")])
+    replies = [complete(api, count, user=name).json() for name in ("ann", "bob", "ann", "", {"id": "ann"})]
+    assert [reply["choices"][0]["message"]["content"] for reply in replies] == ["1", "1", "2", "1", "2"]
+
+
+@both_ways
+def test_warnings_reach_the_client_and_the_log_and_an_unknown_outcome_the_reader(serve, caplog, stream):
+    api = serve({"lab": lab(toolTimeout=0.5, effects={"sleep": "write"}), "bad": {"command": "no-such-program"}})
+    task = script([call("lab__sleep", seconds=5)], "All done.")
+    with openai.OpenAI(base_url=f"{api.url}/v1", api_key="any") as client:
+        reply = client.chat.completions.create(model="any", messages=[user(task)], stream=stream)
+        if stream:
+            chunks = list(reply)
+            text, warnings = "".join(chunk.choices[0].delta.content or "" for chunk in chunks), chunks[-1].warnings
+        else:
+            text, warnings = reply.choices[0].message.content, reply.warnings
+    assert text.startswith("All done.\n\n[The outcome of `sleep` is unknown.")
+    assert '"bad" is unavailable' in warnings[0] and all(warning in caplog.text for warning in warnings)

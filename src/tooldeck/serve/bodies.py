@@ -44,14 +44,11 @@ class _Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True)
 
 
-class RunBody(_Body):
-    """What a new run and a resumed one both take."""
+class Limits(BaseModel):
+    """The fields that narrow a run, on every route that starts one."""
 
-    user: str | None = None
-    """Whom it is for. With a JWT, that is the token's subject."""
-    credentials: Credentials = None
-    questions: bool = False
-    """In a stream, send a server's questions as events. Otherwise they are declined."""
+    model_config = ConfigDict(use_attribute_docstrings=True)
+
     only: list[str] | None = None
     """Servers' names, or globs over `server__tool`. It narrows the server's own scope."""
     read_only: bool | None = None
@@ -64,6 +61,16 @@ class RunBody(_Body):
     """At most the server's own."""
     code: bool | None = None
     """Whether the model may write code that calls tools. Only the server or its template can allow that."""
+
+
+class RunBody(Limits, _Body):
+    """What a new run and a resumed one both take."""
+
+    user: str | None = None
+    """Whom it is for. With a JWT, that is the token's subject."""
+    credentials: Credentials = None
+    questions: bool = False
+    """In a stream, send a server's questions as events. Otherwise they are declined."""
 
 
 class ChatBody(RunBody):

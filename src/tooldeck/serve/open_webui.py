@@ -5,6 +5,8 @@ They quote the conversation, so an agent with tools would do its tasks again.
 
 from collections.abc import Mapping, Sequence
 
+_QUOTED_CHAT = ("<chat_history>", "### Messages Being Compacted:")
+
 
 def is_chore(headers: Mapping[str, str], instructions: str, said: Sequence[str]) -> bool:
     """By the header that a connection can be set to send, else by the form of the default prompts."""
@@ -15,8 +17,10 @@ def is_chore(headers: Mapping[str, str], instructions: str, said: Sequence[str])
         return False
     text = said[0].strip()
     # A question about documents has the same heading, and then the documents, which may hold anything.
-    is_about_the_chat = text.startswith("### Task:") and "<chat_history>" in text.partition("<context>")[0]
+    prompt = text.partition("<context>")[0]
+    is_about_the_chat = text.startswith("### Task:") and any(mark in prompt for mark in _QUOTED_CHAT)
+    is_reviewing_memories = instructions.startswith("You are Open WebUI's private ")
     is_choosing_tools = instructions.startswith("Available Tools:") and '"tool_calls"' in instructions
     is_for_an_emoji = text.startswith("Your task is to reflect the speaker's likely facial expression")
     is_merging_answers = text.startswith("You have been provided with a set of responses from various models")
-    return is_about_the_chat or is_choosing_tools or is_for_an_emoji or is_merging_answers
+    return is_about_the_chat or is_reviewing_memories or is_choosing_tools or is_for_an_emoji or is_merging_answers

@@ -33,9 +33,13 @@ def starter_for_task(task: str | None, options: RunOptions, service: Service) ->
     return start
 
 
+def limits_in(body: bodies.Limits, service: Service) -> RunOptions:
+    """Return the options that narrow a run that has no template. Raises Refusal for one that would widen it."""
+    return {**_options_in(body, service), "code": _code(body.code, service.agent.settings.code)}
+
+
 def _starter_for_decision(order: bodies.ResumeBody, service: Service) -> Starter:
-    code = _code(order.code, service.agent.settings.code)
-    options = cast("ResumeOptions", {**_options_in(order, service), **service.requester.options, "code": code})
+    options = cast("ResumeOptions", {**limits_in(order, service), **service.requester.options})
     decided = (order.thread_id, order.decisions, order.reason, order.output_schema)
 
     async def resume(emit: Emit | None, elicit: Elicit | None, handle: RunHandle | None) -> Result:
@@ -49,9 +53,7 @@ def _starter_for_decision(order: bodies.ResumeBody, service: Service) -> Starter
 
 
 async def _options_of_chat(body: bodies.ChatBody, service: Service) -> RunOptions:
-    options: RunOptions = {**_options_in(body, service), "thread_id": body.thread_id or new_id()}
-    options["files"], options["code"] = await _files_in(body), _code(body.code, service.agent.settings.code)
-    return options
+    return {**limits_in(body, service), "thread_id": body.thread_id or new_id(), "files": await _files_in(body)}
 
 
 async def _options_of_run(body: bodies.TaskBody, service: Service) -> RunOptions:
@@ -84,7 +86,7 @@ def _code(asked: bool | None, *own: bool | None) -> bool | None:
     return asked
 
 
-def _options_in(body: bodies.RunBody, service: Service) -> RunOptions:
+def _options_in(body: bodies.Limits, service: Service) -> RunOptions:
     """Those that a resume takes too."""
     limits = service.agent.settings
     for name, asked, most in (

@@ -1,5 +1,6 @@
 """The agent as a model for any OpenAI client. It runs its own tools, and the client keeps the conversation."""
 
+import logging
 import re
 import shlex
 import time
@@ -15,18 +16,21 @@ from tooldeck.agent.options import RunOptions
 from tooldeck.agent.result import Event, Result
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.media.attached import MAX_FILES, NO_TASK
-from tooldeck.serve.bodies import Credentials, ShallowObject
+from tooldeck.serve.bodies import Credentials, Limits, ShallowObject
 from tooldeck.serve.open_webui import is_chore
-from tooldeck.serve.orders import starter_for_task
+from tooldeck.serve.orders import limits_in, starter_for_task
 from tooldeck.serve.questions import Asked
 from tooldeck.serve.refusal import Refusal
 from tooldeck.serve.runs import Format, sse
 from tooldeck.serve.service import Shared
 from tooldeck.serve.uploads import Upload, contents_of, earlier_message
 
+log = logging.getLogger("tooldeck")
+
 MODEL = "tooldeck"
 _TEXT_PARTS, _FILE_PARTS = ("text", "refusal"), ("image_url", "file")
 _WITHDRAWN = "[The text above was withdrawn: it is not the answer.]"
+_UNKNOWN = "[The outcome of `{}` is unknown. Check whether it took effect before you ask again.]"
 _CONTINUE = (
     "Continue your last message from exactly where it stops, in its language. What you write is added to its end, "
     "so repeat none of it, and do not redo what it says was done."
@@ -94,8 +98,8 @@ class StreamOptions(BaseModel):
     include_usage: bool | None = None
 
 
-class CompletionRequest(BaseModel):
-    """Other fields, such as `model`, `temperature`, `tools` and `user`, are accepted and ignored."""
+class CompletionRequest(Limits):
+    """Other fields, such as `model`, `temperature` and `tools`, are accepted and ignored."""
 
     messages: list[CompletionMessage] = Field(min_length=1, examples=[[{"role": "user", "content": "Hello"}]])
     stream: bool | None = None
@@ -103,6 +107,7 @@ class CompletionRequest(BaseModel):
     response_format: ResponseFormat | None = None
     tool_choice: str | ShallowObject | None = Field(None, description='With "none", the agent uses no tool.')
     credentials: Credentials = None
+    user: str | ShallowObject | None = Field(None, description="Whom it is for, unless a JWT or the header says.")
 
 
 @router.get("/models")
@@ -120,6 +125,8 @@ async def read_model(model: str) -> JsonObject:
 @router.post("/chat/completions", responses={200: {"content": {"text/event-stream": {}}}})
 async def complete(body: CompletionRequest, request: Request, service: Shared) -> Response:
     """System messages are added to the agent's own prompt. A last message that is the assistant's is continued."""
+    if service.requester.user is None and isinstance(body.user, str) and body.user:
+        service = service.saying(body.user)
     said = [message for message in body.messages if message.role == "user" or message.is_an_answer]
     if not any(message.role == "user" for message in said):
         raise Refusal(400, "There must be a message from the user.")
@@ -128,7 +135,7 @@ async def complete(body: CompletionRequest, request: Request, service: Shared) -
         said.append(CompletionMessage(role="user", content=_CONTINUE))
     has_files = any(message.uploads for message in said)
     earlier = await loop.in_thread(_history, said[:-1]) if has_files else _history(said[:-1])
-    options: RunOptions = {"history": earlier}
+    options: RunOptions = {**limits_in(body, service), "history": earlier}
     if said[-1].uploads:
         options["files"] = await loop.in_thread(contents_of, said[-1].uploads)
     instructions = [message.text for message in body.messages if message.role in ("system", "developer")]
@@ -170,13 +177,17 @@ class _Completion(Format):
         self._begun = self._in_paragraph = self._has_role = False
 
     def check(self, result: Result) -> None:
+        for warning in result.warnings:  # a chat page shows only the text
+            log.warning("/v1 %s: %s", self._head["id"], warning)
         if result.status == "error":
-            raise Refusal(502, str(result.error))
+            raise Refusal(502, "\n".join([str(result.error), *result.warnings]))
 
     def whole(self, result: Result) -> JsonObject:
-        message = {"role": "assistant", "content": self._opening(_text(result, self._user))}
+        text = "\n\n".join([self._opening(_text(result, self._user)), *self._doubts(result)])
+        message = {"role": "assistant", "content": text}
         choice = {"index": 0, "message": message, "finish_reason": _finish_reason(result)}
-        return {**self._head, "object": "chat.completion", "choices": [choice], "usage": _usage(result)}
+        completion = {**self._head, "object": "chat.completion", "choices": [choice], "usage": _usage(result)}
+        return completion | _warnings_field(result)
 
     def piece(self, event: Event | Asked) -> str:
         if isinstance(event, Event) and event.type == "token" and self._sends_tokens:
@@ -196,12 +207,22 @@ class _Completion(Format):
     def last(self, result: Result) -> str:
         self._in_paragraph = self._in_paragraph and bool(result.ok or result.answer)
         unsaid = "" if self._in_paragraph else self._say(_text(result, self._user))
-        finish = self._chunk([{"index": 0, "delta": {}, "finish_reason": _finish_reason(result)}])
+        for doubt in self._doubts(result):
+            self._in_paragraph = False
+            unsaid += self._say(doubt)
+        finish = self._chunk(
+            [{"index": 0, "delta": {}, "finish_reason": _finish_reason(result)}], **_warnings_field(result)
+        )
         usage = self._chunk([], usage=_usage(result)) if self._sends_usage else ""
         return f"{unsaid}{finish}{usage}data: [DONE]\n\n"
 
     def failure(self, refusal: Refusal) -> str:
         return sse(refusal.body("/v1/"))
+
+    def _doubts(self, result: Result) -> list[str]:
+        """Return what the reader must know whatever the model says, unless the text has to be JSON."""
+        unknown = dict.fromkeys(call.tool for call in result.tool_calls if call.outcome_unknown)
+        return [_UNKNOWN.format(tool) for tool in unknown] if self._sends_tokens else []
 
     def _say(self, text: str) -> str:
         """What the model says before and after its tool calls is one message here, so a blank line parts them."""
@@ -232,7 +253,12 @@ def _text(result: Result, user: str | None) -> str:
     command = f"tooldeck approve {result.thread_id}"
     if user is not None:
         command += f" --user {shlex.quote(user)}"
-    return f"Waiting for approval to run {tools}. Decide in tooldeck's web page, or run: `{command}`"
+    reasons = "".join(f" {call.reason}" for call in result.pending if call.reason)
+    return f"Waiting for approval to run {tools}.{reasons} Decide in tooldeck's web page, or run: `{command}`"
+
+
+def _warnings_field(result: Result) -> JsonObject:
+    return {"warnings": result.warnings} if result.warnings else {}
 
 
 def _finish_reason(result: Result) -> str:
