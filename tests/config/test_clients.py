@@ -268,3 +268,32 @@ def test_an_entrys_restriction_outside_any_entry_is_a_warning(misplaced):
     (warning,) = load_config({"mcpServers": {"s": {"command": "x"}}, **misplaced}).warnings
     assert f'"{next(iter(misplaced))}" is not enforced' in warning
     assert not load_config({"approval": {"command": "x"}}).warnings
+
+
+def approvals_in(config):
+    return " ".join(policy.approval_for(config.servers[0], tool) for tool in TOOLS)
+
+
+def write_json(name, data):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_text(json.dumps(data), encoding="utf-8")
+
+
+def test_a_projects_own_claude_settings_restrict_its_servers():
+    servers = {"mcpServers": {"my.git": {"command": "x"}, "other": {"command": "x"}}}
+    rules = {"deny": ["mcp__my_git__gc", "Bash(rm *)"], "allow": ["mcp__my_git__push"]}
+    write_json(".claude/settings.json", {"permissions": rules, "disabledMcpjsonServers": ["other"]})
+    write_json(".claude/settings.local.json", {"permissions": {"ask": ["mcp__my_git__log"]}})
+    for config in (load(".mcp.json", servers), load("user/.claude.json", {"projects": {str(Path.cwd()): servers}})):
+        assert approvals_in(config) == "ask allow ask never"
+        assert [server.enabled for server in config.servers] == [True, False] and config.warnings == []
+    assert approvals_in(load("servers_config.json", servers)) == "allow allow ask allow"
+    Path(".claude/settings.local.json").write_text('{"permissions": ', encoding="utf-8")
+    with pytest.raises(ConfigError, match=r"settings\.local\.json"):
+        load_config(".mcp.json")
+
+
+def test_a_projects_own_cursor_rules_restrict_its_servers():
+    write_json(".cursor/cli.json", {"permissions": {"deny": ["Mcp(git:gc)", "Mcp(*:l*)", "Shell(add)"]}})
+    config = load(".cursor/mcp.json", {"mcpServers": {"git": {"command": "x"}}})
+    assert approvals_in(config) == "never allow ask never"

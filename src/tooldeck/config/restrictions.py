@@ -17,6 +17,7 @@ _SOUNDS_RESTRICTIVE = re.compile(
     r"|tools?.?filter|(only|hidden|selected|include|exclude).*tools",
     re.IGNORECASE,
 )
+_CURSOR_TOOL = re.compile(r"^Mcp\(([^:()]+):([^()]+)\)$")
 _APPROVALS: dict[str, Approval] = {
     "allow": "allow",
     "true": "allow",
@@ -69,6 +70,15 @@ def of_entry(name: str, fields: Fields) -> Restrictions:
 def client_rules(data: Mapping[str, Json]) -> tuple[tuple[Rule, ...], ...]:
     """Return the lists that a file sets for all its servers, over names such as `mcp__git__push`."""
     return tuple(tuple(rules) for rules in _client_rules(data) if rules)
+
+
+def under_name(server: str, lists: Sequence[Sequence[Rule]]) -> tuple[tuple[Rule, ...], ...]:
+    """Return the rules with a server's own name where Claude Code has `my_db` for `my.db` or `my db`."""
+    respelled = re.compile(f"^mcp__{re.sub(r'[^A-Za-z0-9_-]', '_', server)}(?=__|$)")
+    return tuple(
+        tuple(Rule(respelled.sub(lambda _: f"mcp__{server}", glob), approval) for glob, approval in rules)
+        for rules in lists
+    )
 
 
 def unenforced_in(data: Mapping[str, Json]) -> list[str]:
@@ -127,8 +137,8 @@ def _approval(name: str, fields: Fields) -> tuple[Rule, ...]:
 
 
 def _client_rules(data: Mapping[str, Json]) -> Iterator[list[Rule]]:
-    for path in (["permissions", "deny"], ["options", "disabled_tools"]):  # Claude Code; Crush
-        yield [Rule(glob, "never") for glob in _texts(data, *path)]
+    for path in (["permissions", "deny"], ["options", "disabled_tools"]):  # Claude Code, Cursor; Crush
+        yield [Rule(_CURSOR_TOOL.sub(r"mcp__\1__\2", glob), "never") for glob in _texts(data, *path)]
     for path in (["amp.tools.disable"], ["excludeTools"], ["tools", "exclude"]):  # Amp and Gemini take a bare name too
         yield [Rule(prefix + glob, "never") for glob in _texts(data, *path) for prefix in ("", "mcp__*__")]
     yield [Rule(glob, "ask") for glob in _texts(data, "permissions", "ask")]

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol, runtime_checkable
@@ -76,7 +76,7 @@ def load_config(source: ConfigSource | Config = None) -> Config:
             return Config(None, Path.cwd(), ())
         return interpret(source, None, Path.cwd())
     path = locate(source)
-    return interpret(_read(path), path, workspace_of(path))
+    return interpret(read_config(path), path, workspace_of(path))
 
 
 def as_released(config: Config) -> Config:
@@ -86,7 +86,7 @@ def as_released(config: Config) -> Config:
     """
     if config.path is None or config.workspace == config.path.parent or config.path.parent.name in _FOLDERS_OF_0_1:
         return config
-    return interpret(_read(config.path), config.path, config.path.parent)
+    return interpret(read_config(config.path), config.path, config.path.parent)
 
 
 def workspace_of(path: Path) -> Path:
@@ -123,12 +123,34 @@ def interpret(data: Json, path: Path | None, workspace: Path) -> Config:
         hint += "".join(f' "{name}" is under {place}, which is not read.' for name, place in unread[:10])
         raise ConfigError(f"{path or 'The config'} has no servers.{hint} A config looks like {_EXAMPLE}")
     variables = _variables_of(data, path, workspace)
-    rules, servers = restrictions.client_rules(data), []
+    sources = [data, *_project_rules(data, path)]
+    rules, servers = [listed for source in sources for listed in restrictions.client_rules(source)], []
     for name, written in raw.items():
         entry = parse_entry(name, written, variables)
-        enabled = entry.enabled and restrictions.permits(data, entry)
-        servers.append(replace(entry, enabled=enabled, restrictions=replace(entry.restrictions, client_rules=rules)))
-    return Config(path, workspace, tuple(servers), tuple(unread), tuple(restrictions.unenforced_in(data)))
+        enabled = entry.enabled and all(restrictions.permits(source, entry) for source in sources)
+        limits = replace(entry.restrictions, client_rules=restrictions.under_name(name, rules))
+        servers.append(replace(entry, enabled=enabled, restrictions=limits))
+    unenforced = dict.fromkeys(key for source in sources for key in restrictions.unenforced_in(source))
+    return Config(path, workspace, tuple(servers), tuple(unread), tuple(unenforced))
+
+
+def _project_rules(data: Mapping[str, Json], path: Path | None) -> Iterator[Mapping[str, Json]]:
+    """Yield the project's settings that its client keeps apart from the servers. Raises ConfigError."""
+    if path is None:
+        return
+    own = dig(data, "projects", str(Path.cwd()))  # in Claude Code's file for all projects
+    if isinstance(own, Mapping):
+        yield own
+    project = Path.cwd() if own or path.name == ".claude.json" else workspace_of(path)
+    is_claudes = path.name in (".mcp.json", ".claude.json") or path.parent.name == ".claude"
+    files = [project / ".claude" / name for name in ("settings.json", "settings.local.json") if is_claudes or own]
+    files += [path.with_name("cli.json")] if path.parent.name == ".cursor" else []
+    for file in files:
+        text = read_text(file, max_bytes=MAX_BYTES, western=False) if file != path and file.exists() else ""
+        settings = parse_config(text, file) if text.strip() else {}
+        if not isinstance(settings, Mapping):
+            raise ConfigError(f"{file} must hold an object, since its rules restrict the servers of {path}.")
+        yield settings
 
 
 def _variables_of(data: Mapping[str, Json], path: Path | None, workspace: Path) -> Variables:
@@ -138,7 +160,8 @@ def _variables_of(data: Mapping[str, Json], path: Path | None, workspace: Path) 
     return Variables(workspace, {str(item.get("id")): item for item in inputs}, has_commands=is_crush)
 
 
-def _read(path: Path) -> Json:
+def read_config(path: Path) -> Json:
+    """Return a config file's data. Raises ConfigError."""
     data = parse_config(read_settings(path), path)
     private = path.with_name(path.name.replace(".config.", ".secrets."))
     if path.name.startswith("fastagent.config.") and private.is_file():
