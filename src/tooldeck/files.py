@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import shutil
+import stat
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -62,6 +63,19 @@ def locked(path: Path, *, patience: float | None = None, on_wait: Callable[[], N
         yield
     finally:
         lock.release()
+
+
+def make_private(path: Path) -> None:
+    """Take away everyone's access to a file or folder but its owner's, if it exists and is ours to change."""
+    with contextlib.suppress(OSError):
+        mode = stat.S_IMODE(path.stat().st_mode)
+        if mode & 0o077:
+            path.chmod(mode & ~0o077)
+
+
+def create_private(path: Path) -> None:
+    """Create an empty file that only its owner can read. Raises FileExistsError."""
+    path.touch(0o600, exist_ok=False)
 
 
 def _sync_folder(folder: Path) -> None:

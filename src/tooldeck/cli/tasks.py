@@ -73,7 +73,7 @@ def run(
     if url is not None:
         request = {"task": text, "output_schema": output_schema, **chosen, **behalf.options, **flags.arguments()}
         result = remote.run(url, request)
-        display.report(result, as_json=as_json, how_to_resume=remote.how_to_resume(url, result, user))
+        display.report(result, as_json=as_json, how_to_resume=remote.how_to_resume(url, result, user), user=user)
     else:
         from tooldeck.cli.terminal import turns
         from tooldeck.prompts.library import split_language

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import platformdirs
 
+from tooldeck.files import make_private
+
 _PACKAGE = Path(__file__).resolve().parent.parent
 
 
@@ -15,9 +17,16 @@ def bundled() -> Path:
 
 
 def home(*parts: str) -> Path:
-    """Return a state folder under TOOLDECK_HOME, created for its owner alone."""
-    for folder in (in_home(), in_home(*parts)):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    """Return a state folder under TOOLDECK_HOME, which only its owner can enter.
+
+    TOOLDECK_HOME itself may be a folder with other uses, so it keeps its mode if it exists.
+    """
+    folder = in_home()
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    for part in parts:
+        folder /= part
+        folder.mkdir(mode=0o700, exist_ok=True)
+        make_private(folder)
     return folder
 
 

@@ -47,6 +47,7 @@ class Database(Protocol):
     def lock(self, name: str, patience: float) -> AbstractContextManager[None]: ...
     def has_lost(self, name: str, execute: Execute) -> bool: ...
     def held_among(self, names: Sequence[str]) -> set[str]: ...
+    def erase_deleted(self) -> None: ...
     def close(self) -> None: ...
 
 
@@ -142,6 +143,12 @@ class Sqlite:
                         held.add(name)
         return held
 
+    def erase_deleted(self) -> None:
+        """Empty the write-ahead log, which keeps the text of deleted rows for as long as any process has it open."""
+        with _using_sqlite, self._explained():
+            self._connection = self._connection or self._connect()
+            self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+
     def close(self) -> None:
         """The next transaction connects again."""
         with _using_sqlite:
@@ -151,6 +158,10 @@ class Sqlite:
 
     def _connect(self) -> sqlite3.Connection:
         with files.locked(home("locks") / "setup"), contextlib.ExitStack() as if_refused:  # the pragmas do not wait
+            with contextlib.suppress(FileExistsError):
+                files.create_private(self._path)  # SQLite gives the other two its mode
+            for ending in ("", "-wal", "-shm"):
+                files.make_private(Path(f"{self._path}{ending}"))
             connection = sqlite3.connect(self._path, timeout=30, check_same_thread=False, isolation_level=None)
             if_refused.callback(connection.close)
             for pragma in ("journal_mode=WAL", "fullfsync=ON", "wal_autocheckpoint=200", "secure_delete=ON"):
@@ -239,6 +250,9 @@ class Postgres:
         with self.transaction() as execute:
             held = {key for (key,) in execute(HELD, []).fetchall()}
         return {name for name in names if _key(name) in held}
+
+    def erase_deleted(self) -> None:
+        """Do nothing: Postgres reuses the space of deleted rows when it vacuums, and its log is not ours to empty."""
 
     def close(self) -> None:
         """Its locks end with it."""

@@ -21,6 +21,7 @@ from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.lifetime import Resource
 from tooldeck.text import encodable
 from tooldeck.threads import formats
+from tooldeck.threads.attachments import delete_attachments
 from tooldeck.threads.databases import Database, id_among, open_database
 from tooldeck.threads.formats import id_in, key_of, to_json
 from tooldeck.threads.notes import Thread
@@ -218,7 +219,7 @@ class Store:
                 raise NoSuchThread(thread_id, self.user)
 
     def delete(self, thread_id: str) -> None:
-        """Raises NoSuchThread or ThreadBusy."""
+        """Delete a thread, and all that is kept of it on this machine. Raises NoSuchThread or ThreadBusy."""
         key = self._key(check_id(thread_id))
         with self.lock(thread_id), self._database.get().transaction() as execute:
             execute(f"DELETE FROM {self._messages} WHERE thread_id = ?", [key])
@@ -227,6 +228,8 @@ class Store:
                 raise NoSuchThread(thread_id, self.user)
         for forget in self.on_delete:
             forget(self.user, thread_id)
+        delete_attachments(self.user, thread_id)
+        self._database.get().erase_deleted()
 
     def start_closing(self) -> Future[None]:
         """The database is opened again if it is used."""

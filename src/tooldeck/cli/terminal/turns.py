@@ -59,7 +59,7 @@ class PipedOutput:
 
     def _report(self, result: Result) -> Result:
         commands = how_to_resume(result.thread_id, self.model, self.behalf)
-        display.report(result, as_json=self.as_json, how_to_resume=commands)
+        display.report(result, as_json=self.as_json, how_to_resume=commands, user=self.behalf.user)
         return result
 
 
@@ -111,7 +111,7 @@ class Terminal:
             view.finish(result, show_answer=not self._as_json)
         if self._as_json:
             display.print_json(result.to_dict())
-        display.explain(result, how_to_resume(result.thread_id, self._model, self.behalf))
+        display.explain(result, how_to_resume(result.thread_id, self._model, self.behalf), self.behalf.user)
         return result
 
     def _answer(self, asked: _Asked) -> None:
