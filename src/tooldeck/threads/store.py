@@ -218,8 +218,11 @@ class Store:
             if not execute(query, [title_from(title), self._key(check_id(thread_id))]).rowcount:
                 raise NoSuchThread(thread_id, self.user)
 
-    def delete(self, thread_id: str) -> None:
-        """Delete a thread, and all that is kept of it on this machine. Raises NoSuchThread or ThreadBusy."""
+    def delete(self, thread_id: str, *, erase: bool = True) -> None:
+        """Delete a thread, and all that is kept of it on this machine. Raises NoSuchThread or ThreadBusy.
+
+        Erasing waits for the disk, so a caller that deletes a thread for each of many rows can do without it.
+        """
         key = self._key(check_id(thread_id))
         with self.lock(thread_id), self._database.get().transaction() as execute:
             execute(f"DELETE FROM {self._messages} WHERE thread_id = ?", [key])
@@ -228,8 +231,9 @@ class Store:
                 raise NoSuchThread(thread_id, self.user)
         for forget in self.on_delete:
             forget(self.user, thread_id)
-        delete_attachments(self.user, thread_id)
-        self._database.get().erase_deleted()
+        if erase:
+            delete_attachments(self.user, thread_id)
+            self._database.get().erase_deleted()
 
     def start_closing(self) -> Future[None]:
         """The database is opened again if it is used."""
