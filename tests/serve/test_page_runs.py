@@ -346,3 +346,12 @@ def test_a_programs_calls_are_beneath_its_code(visit, serve):
             page.locator("#suggestions .template", has_text="job").click()
             button(page, "Run").click()
     assert ledger() == ["erased", "erased"]
+
+
+def test_a_waiting_edit_is_shown_as_a_diff_and_long_text_as_text(visit, serve):
+    page = visit(serve({"files": raw("edit_file", entry={"approval": "ask"})}))
+    edits = [{"oldText": "one\ntwo\nend", "newText": "one\n<b>二</b>\u202e\nend"}]
+    send(page, script([call("edit_file", edits=edits, more={"text": 'a "b"\nc', "lines": [1]})]))
+    expect(page.locator(".call dt")).to_have_text(["edits[0].oldText → newText", "more.text", "more.lines"])
+    assert page.locator(".diff > *").all_text_contents() == ["  one\n", "- two\n", "+ <b>二</b>\\u202e\n", "  end\n"]
+    assert page.locator(".call dd").nth(1).inner_text() == 'a "b"\nc'

@@ -11,7 +11,15 @@ from playwright.sync_api import Error, expect
 from support.media import RED, colours_in, image
 from support.servers import wait_until
 from support.web import API_KEY
-from support.web_browser import QUIET_FLAGS, button, chromium_path, come_back_to, lose_the_answer, send, wait_for_the_end
+from support.web_browser import (
+    QUIET_FLAGS,
+    button,
+    chromium_path,
+    come_back_to,
+    lose_the_answer,
+    send,
+    wait_for_the_end,
+)
 
 from tooldeck.media.attached import MAX_FILES
 from tooldeck.media.formats import MAX_FILE_BYTES

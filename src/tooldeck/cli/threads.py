@@ -14,8 +14,10 @@ import typer
 from tooldeck.agent.result import PendingCall, Result, ToolCall
 from tooldeck.cli import options
 from tooldeck.cli.options import ThreadId
-from tooldeck.cli.terminal.display import exact_json, explain, name_of, plain, print_json, print_rows, tell
+from tooldeck.cli.terminal.display import explain, name_of, plain, print_json, print_rows, tell
+from tooldeck.cli.terminal.escaping import exact_json
 from tooldeck.errors import ConfigError
+from tooldeck.files import create_private
 from tooldeck.jsontypes import JsonObject
 
 if TYPE_CHECKING:
@@ -36,6 +38,7 @@ def threads(
 ) -> None:
     """List, show, export and delete conversations: one user's, or those that have no owner."""
     if context.invoked_subcommand is None:
+        context.obj.check("threads", context.params)
         list_threads(limit, user, as_json)
     else:  # given before the subcommand, it counts too
         context.default_map = {context.invoked_subcommand: {"user": user}}
@@ -69,7 +72,7 @@ def show(thread: ThreadId, user: options.User = None, as_json: options.AsJson = 
         found, rows = store.load(thread)
     print_turns(stored_turns(found, rows), with_endings=True)
     pending = [PendingCall(**call) for call in found.pending]
-    explain(Result(status="paused", pending=pending), turns.how_to_resume(thread, None, options.OnBehalf(user)))
+    explain(Result(status="paused", pending=pending), turns.how_to_resume(thread, None, options.OnBehalf(user)), user)
 
 
 @app.command()
@@ -88,10 +91,10 @@ def export(
         print_json(data)
         return
     try:
-        with output.open("x", encoding="utf-8") as file:
-            print(json.dumps(data, ensure_ascii=False, indent=2), file=file)
+        create_private(output)
     except FileExistsError:
         raise ConfigError(f"{output} exists, and was left as it is. Choose another name.") from None
+    output.write_text(f"{json.dumps(data, ensure_ascii=False, indent=2)}\n", encoding="utf-8")
 
 
 @app.command()

@@ -10,6 +10,8 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 
 from tooldeck.agent.result import PendingCall, Result, ToolCall
+from tooldeck.cli.terminal.arguments import has_text, lines_of
+from tooldeck.cli.terminal.escaping import exact_json
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -29,12 +31,6 @@ def name_of(call: ToolCall | PendingCall) -> str:
     return one_line(f"{call.server}.{call.tool}" if call.server else call.tool)
 
 
-def exact_json(data: object, indent: int | None = None) -> str:
-    """For what a person approves: whole, with every invisible character spelled out."""
-    text = json.dumps(data, ensure_ascii=False, indent=indent)
-    return "".join(char if char.isprintable() or char == "\n" else json.dumps(char)[1:-1] for char in text)
-
-
 def print_json(data: object) -> None:
     """Indented for a person, and on one line for a program."""
     text = json.dumps(data, ensure_ascii=False, indent=2 if sys.stdout.isatty() else None)
@@ -46,7 +42,7 @@ def tell(text: str) -> None:
     print(plain(text), file=sys.stderr, flush=True)  # looked up each time, since a live display takes it over
 
 
-def report(result: Result, *, as_json: bool, how_to_resume: Sequence[str]) -> None:
+def report(result: Result, *, as_json: bool, how_to_resume: Sequence[str], user: str | None) -> None:
     """The answer on stdout, and all else on stderr."""
     for warning in result.warnings:
         tell(f"warning: {warning}")
@@ -54,30 +50,33 @@ def report(result: Result, *, as_json: bool, how_to_resume: Sequence[str]) -> No
         print_json(result.to_dict())
     elif result.ok:
         print(plain(result.answer) if result.output is None else exact_json(result.output), flush=True)
-    explain(result, how_to_resume)
+    explain(result, how_to_resume, user)
 
 
-def explain(result: Result, how_to_resume: Sequence[str]) -> None:
+def explain(result: Result, how_to_resume: Sequence[str], user: str | None) -> None:
     """Where the tools' files are, and why there is no answer."""
-    save_attachments(result.tool_calls)
+    save_attachments(result.tool_calls, user, result.thread_id)
     if result.error:
         tell(f"error: {result.error}")
     if result.pending:
         tell("Paused. Waiting for approval:")
         for call in result.pending:
             choice = f"  (--call {call.id})" if len(result.pending) > 1 else ""
-            tell(f"  {name_of(call)} {exact_json(call.arguments)}{choice}")
+            if has_text(call.arguments):
+                tell("\n    ".join([f"  {name_of(call)}{choice}", *lines_of(call.arguments)]))
+            else:
+                tell(f"  {name_of(call)} {exact_json(call.arguments)}{choice}")
             if call.reason:
                 tell(f"    {call.reason}")
         tell("\n".join(how_to_resume))
 
 
-def save_attachments(calls: Sequence[ToolCall]) -> None:
+def save_attachments(calls: Sequence[ToolCall], user: str | None = None, thread_id: str | None = None) -> None:
     """Save the files that they returned, and say where."""
     if any(call.attachments for call in calls):
         from tooldeck.cli.terminal import attachments  # most runs have none
 
-        for line in attachments.save_all(calls):
+        for line in attachments.save_all(calls, user, thread_id):
             tell(line)
 
 

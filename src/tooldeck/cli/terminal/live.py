@@ -15,7 +15,8 @@ from rich.text import Text
 
 from tooldeck.agent.result import Event, Result, ToolCall
 from tooldeck.cli.terminal import keyboard
-from tooldeck.cli.terminal.display import exact_json, name_of, one_line, plain
+from tooldeck.cli.terminal.display import name_of, one_line, plain
+from tooldeck.cli.terminal.escaping import exact_json
 from tooldeck.cli.terminal.markdown import Answer, in_sight, is_worth_splitting, split_finished
 
 _REMARKS = {"warning": "yellow", "error": "red", "turn": "dim"}  # their styles

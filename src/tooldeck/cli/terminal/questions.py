@@ -8,7 +8,9 @@ from prompt_toolkit import PromptSession
 from tooldeck.agent.options import GivenDecision
 from tooldeck.agent.result import PendingCall
 from tooldeck.cli.terminal import keyboard
-from tooldeck.cli.terminal.display import exact_json, name_of, one_line, plain
+from tooldeck.cli.terminal.arguments import has_text, lines_of
+from tooldeck.cli.terminal.display import name_of, one_line, plain
+from tooldeck.cli.terminal.escaping import exact_json
 from tooldeck.cli.terminal.forms import NO, YES, Field
 from tooldeck.cli.terminal.live import new_console
 from tooldeck.cli.terminal.prompting import read_from
@@ -17,13 +19,15 @@ from tooldeck.toolbox.listener import Question
 
 IsOver = Callable[[], bool]  # true once the run has stopped waiting for the answer
 
+_DIFF_COLOURS = {"  -": "red", "  +": "green"}
+
 
 def approve(call: PendingCall, trusted: set[tuple[str, str]], *, is_over: IsOver) -> GivenDecision:
     """Ask about a call. An answer of "always" adds the tool to `trusted`, which covers no call that has a reason."""
     if (call.server, call.tool) in trusted and not call.reason:
         return {"approved": True}
-    details = "\n".join(filter(None, [exact_json(call.arguments, indent=2), call.reason]))
-    _announce(f"{name_of(call)} needs your approval", details)
+    _announce(f"{name_of(call)} needs your approval")
+    _show(call)
     with contextlib.suppress(EOFError):
         answer = _choose("Run it? [y]es, [n]o, [a]lways this tool: ", (*YES, *NO, "a", "always"), is_over)
         if answer in NO:
@@ -43,7 +47,8 @@ def confirm(question: str) -> bool:
 
 def fill_in(question: Question, *, is_over: IsOver) -> JsonObject | None:
     """None declines."""
-    _announce(f"{one_line(question.server)} asks", "\n".join(filter(None, [question.message, question.url])))
+    _announce(f"{one_line(question.server)} asks")
+    new_console().print(plain("\n".join(filter(None, [question.message, question.url]))), soft_wrap=True)
     fields = [] if question.url else Field.all_in(question.schema)
     request = "Answer?" if fields else "Agree?"
     if question.url:
@@ -66,10 +71,19 @@ def _value_of(field: Field, is_over: IsOver) -> Json:
             console.print(f"  {one_line(str(error))}", style="red")
 
 
-def _announce(title: str, body: str) -> None:
+def _announce(title: str) -> None:
+    new_console().print(f"? {title}", style="bold yellow")
+
+
+def _show(call: PendingCall) -> None:
     console = new_console()
-    console.print(f"? {title}", style="bold yellow")
-    console.print(plain(body), soft_wrap=True)
+    if has_text(call.arguments):
+        for line in lines_of(call.arguments):
+            console.print(line, style=_DIFF_COLOURS.get(line[:3]), soft_wrap=True)
+    else:
+        console.print(exact_json(call.arguments, indent=2), soft_wrap=True)
+    if call.reason:
+        console.print(plain(call.reason), soft_wrap=True)
 
 
 def _choose(prompt: str, words: tuple[str, ...], is_over: IsOver) -> str:

@@ -1,6 +1,7 @@
 // A tool call, as a card that opens to its arguments, log and result; and a program, with its calls beneath.
 
 import { Approval } from "./approval.js";
+import { argumentRows } from "./arguments.js";
 import { attachment } from "./attachment.js";
 import { arrange, h, icon, redraw, say } from "./dom.js";
 import { asText, duration } from "./formats.js";
@@ -158,8 +159,7 @@ function summaryOf(call, state) {
 
 function argumentsOf(call) {
   if (isCode(call)) return [codeBlock("python", call.arguments.code.trim())];
-  const entries = Object.entries(call.arguments);
-  const rows = entries.flatMap(([name, value]) => [h("dt", {}, name), h("dd", {}, asText(value, 2))]);
+  const rows = argumentRows(call.arguments);
   return rows.length ? [say("h3", "arguments"), h("dl", {}, rows)] : [];
 }
 
