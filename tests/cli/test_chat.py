@@ -13,7 +13,8 @@ UP, LEFT, BACKSPACE, ALT_ENTER = "\x1b[A", "\x1b[D", "\x7f", "\x1b\r"
 
 
 @pytest.fixture(autouse=True)
-def config(isolated, model):
+def config(isolated, model, monkeypatch):
+    monkeypatch.setenv("TOOLDECK_CONFIG", "servers_config.json")  # or a terminal is asked whether it trusts the folder
     write_config(raw=raw("ping"), broken={"command": "no-such-program"})
 
 

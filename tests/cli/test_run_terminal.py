@@ -27,7 +27,8 @@ RUN_IT = "Run it? [y]es, [n]o, [a]lways this tool: "
 
 
 @pytest.fixture(autouse=True)
-def config(isolated, model):
+def config(isolated, model, monkeypatch):
+    monkeypatch.setenv("TOOLDECK_CONFIG", "servers_config.json")  # or a terminal is asked whether it trusts the folder
     write_config(lab=lab(env={"LAB_STARTS": "starts"}))
 
 

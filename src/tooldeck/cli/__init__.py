@@ -12,6 +12,7 @@ import typer
 
 from tooldeck.cli import add, batch, compiling, project, rag, serve, servers, tasks, threads, tools
 from tooldeck.cli.terminal.display import tell
+from tooldeck.cli.trust import CheckedCommand, WorkingFolder
 from tooldeck.errors import ConfigError, describe
 from tooldeck.version import __version__
 
@@ -38,6 +39,8 @@ app.command()(batch.worker)
 app.command("compile")(compiling.compile_template)
 app.command("eval")(batch.evaluate)
 app.add_typer(rag.app, name="rag")
+for command in (*app.registered_commands, *threads.app.registered_commands, *rag.app.registered_commands):
+    command.cls = CheckedCommand
 
 
 def _print_version(asked: bool) -> None:
@@ -48,13 +51,13 @@ def _print_version(asked: bool) -> None:
 
 @app.callback()
 def _before_any_command(
+    context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_print_version)] = False,
 ) -> None:
     """Do tasks in plain words through MCP servers."""
     from tooldeck import secrets
-    from tooldeck.config.dotenv import load_dotenv
 
-    load_dotenv()
+    context.obj = WorkingFolder.load()
     secrets.remember_named()
 
 

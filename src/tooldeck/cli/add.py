@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 
 def add(
+    context: typer.Context,
     name: Annotated[str, typer.Argument(help="Its name in the config.")],
     target: Annotated[list[str], typer.Argument(metavar="URL | -- COMMAND...", help="How to reach it.")],
     env: Annotated[list[str] | None, typer.Option("--env", "-e", help="NAME=value, or NAME to pass yours on.")] = None,
@@ -41,6 +42,7 @@ def add(
     outcome = "not tried" if force else f"{loop.run(_count_tools(alone))} tools"
     is_new = not path.exists()
     with_entry(path, name, entry).save()  # read again, since the file may have changed during the trial
+    context.obj.allow(workspace_of(path), path)
     print(f'Added "{plain(name)}" to {path} ({outcome}).')
     if is_new and path == Path.cwd() / DEFAULT_NAME:
         tell("note: In this folder, that file now takes the place of the bundled servers.")

@@ -29,7 +29,9 @@ _PROJECT_FILES = (
 _IGNORED = ".env\n__pycache__/\n/output/\n/ragroot/*\n!/ragroot/input/\n!/ragroot/settings.yaml\n"
 
 
-def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]", show_default=False)] = Path()) -> None:
+def init(
+    context: typer.Context, folder: Annotated[Path, typer.Argument(metavar="[DIR]", show_default=False)] = Path()
+) -> None:
     """Write a project to edit: a config, servers, prompts and agent.py. Existing files are kept."""
     from tooldeck.config.locations import bundled
 
@@ -46,6 +48,7 @@ def init(folder: Annotated[Path, typer.Argument(metavar="[DIR]", show_default=Fa
             print(f"wrote {target}")
         except FileExistsError:
             print(f"kept  {target}")
+    context.obj.allow(folder, folder / "servers_config.json")
     tell("Next: copy .env.example to .env, put a key in it, and run: tooldeck doctor")
 
 

@@ -8,12 +8,45 @@ from collections.abc import Iterator
 
 def is_there() -> bool:
     """Whether a person can type here. A background job that touched the terminal would be stopped."""
-    if not (sys.stdin and sys.stdin.isatty()):
-        return False
+    return bool(sys.stdin and sys.stdin.isatty()) and is_in_foreground(sys.stdin.fileno())
+
+
+def is_in_foreground(descriptor: int) -> bool:
+    """Return whether this process may read from that terminal."""
     try:
-        return sys.platform == "win32" or os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
+        return sys.platform == "win32" or os.tcgetpgrp(descriptor) == os.getpgrp()
     except OSError:  # a terminal with no job control
         return True
+
+
+def terminal() -> int | None:
+    """Return the descriptor of the terminal that the command was typed at, even if its input is piped, or None."""
+    if sys.platform == "win32":  # where NUL passes for a terminal too
+        import ctypes
+        import msvcrt
+
+        handle = ctypes.c_void_p(msvcrt.get_osfhandle(2))
+        return 2 if ctypes.windll.kernel32.GetConsoleMode(handle, ctypes.byref(ctypes.c_ulong())) else None
+    if os.isatty(0):
+        return 0
+    with contextlib.suppress(OSError):
+        os.tcgetpgrp(2)  # which fails for any but this process's own terminal
+        return 2
+    return None
+
+
+def read_line(descriptor: int, prompt: str) -> str:
+    """Ask at that terminal, and return the answer. Keys that were pressed before the question are no part of it."""
+    if sys.platform == "win32":
+        print(prompt, end="", file=sys.stderr, flush=True)
+        with open("CONIN$", encoding="utf-8", errors="replace") as console:  # noqa: PTH123
+            return console.readline().strip()
+    import termios
+
+    termios.tcflush(descriptor, termios.TCIFLUSH)
+    with open(2 if os.isatty(2) else descriptor, "w", encoding="utf-8", errors="replace", closefd=False) as screen:
+        screen.write(prompt)
+    return os.read(descriptor, 1024).decode(errors="replace").strip()
 
 
 @contextlib.contextmanager
