@@ -1,6 +1,6 @@
 """An MCP server that keeps text files in one folder: TOOLDECK_OUTPUT_DIR, or ./output.
 
-With TOOLDECK_USER, it keeps that user's files in a folder of their own inside it, which nobody else can reach.
+With OUTPUT_USER, it keeps that user's files in a folder of their own inside it, which nobody else can reach.
 """
 
 import codecs
@@ -96,7 +96,7 @@ def replace_file(path: str, content: str) -> str:
 def output_folder() -> Path:
     """Return the folder of this server's user, or the whole one if it has no user. It need not exist yet."""
     folder = Path(os.environ.get("TOOLDECK_OUTPUT_DIR", "").strip() or "output").expanduser()
-    user = os.environ.get("TOOLDECK_USER")
+    user = os.environ.get("OUTPUT_USER")
     if user:
         # The digest keeps apart the ids that a disk would not, such as Ann and ann, or a/b and a_b.
         readable, digest = re.sub(r"[^A-Za-z0-9]+", "_", user)[:40], hashlib.sha256(os.fsencode(user)).hexdigest()

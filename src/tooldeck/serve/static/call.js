@@ -142,7 +142,7 @@ function isCode({ server, tool, arguments: given }) {
 /** One that waits with nothing to approve is held up by another call. */
 function stateOf({ state, approval, question_declined: isQuestionDeclined }) {
   if (state === "waiting" && !approval) return "queued";
-  return state === "done" && isQuestionDeclined ? "unasked" : state;
+  return ["done", "failed"].includes(state) && isQuestionDeclined ? "unasked" : state;
 }
 
 function summaryOf(call, state) {
