@@ -326,6 +326,20 @@ def test_a_tab_that_was_on_another_site_follows_the_browsers_sign_in(tab_opener,
         assert "Of Ann" not in seen and token not in seen
 
 
+def test_a_tab_that_hears_nothing_while_it_is_away_looks_for_itself(tab_opener, shared_api, provider):
+    """Chromium drops a kept page that is sent a broadcast, so here the sign-in ends without one."""
+    shared_api.ok("/chat", message="Of Ann", user="ann", thread_id="t")
+    for is_ended in (False, True):
+        away = tab_opener("/#t")
+        sign_in(away, provider.token("ann"))
+        expect(away.locator(".said")).to_have_text("Of Ann")
+        go_elsewhere(away, shared_api)
+        if is_ended:
+            tab_opener("/health").evaluate("localStorage.clear()")
+        seen = seen_after_going_back(away, "Sign in" if is_ended else "Of Ann")
+        assert ("Of Ann" in seen) == ("tooldeck.key" in seen) == (not is_ended)
+
+
 def test_no_conversation_is_left_behind_the_dialog_when_a_token_is_refused(visit, shared_api, provider):
     shared_api.ok("/chat", message="Of Ann", user="ann", thread_id="t")
     page = visit(shared_api, "/#t")
