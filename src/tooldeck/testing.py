@@ -21,7 +21,7 @@ from tooldeck.errors import ScriptError, did_you_mean
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.models.calls import new_id
 from tooldeck.text import count_tokens, shortened
-from tooldeck.threads.messages import start_of_turn
+from tooldeck.threads.messages import note, start_of_turn
 from tooldeck.toolbox.coercion import fit
 from tooldeck.validation import Schema
 
@@ -97,7 +97,7 @@ class ScriptedModel(BaseChatModel):
         return list(self._requests)
 
     def check(self) -> None:
-        """Raises ScriptError if steps are left over, or if something caught an earlier one."""
+        """Raise ScriptError if steps are left over, or if something caught an earlier one."""
         self.raise_failure()
         for script in self._scripts:
             left = script.steps[script.played :]
@@ -124,7 +124,7 @@ class ScriptedModel(BaseChatModel):
             self.check()
 
     def bind_tools(self, tools: Sequence[Any], **options: Any) -> Runnable[LanguageModelInput, AIMessage]:
-        """As any chat model's."""
+        """Return the model with these tools offered, as any chat model does."""
         return self.bind(tools=[convert_to_openai_tool(tool) for tool in tools])
 
     @property
@@ -148,6 +148,8 @@ class ScriptedModel(BaseChatModel):
             tool["function"]["name"]: tool["function"].get("parameters", {}) for tool in tools if "function" in tool
         }
         self.raise_failure()
+        if note(messages[-1]).asks_opinion:  # the guard's question is no step, and gets no opinion
+            return AIMessage("", response_metadata={"finish_reason": "stop"})
         try:
             with self._playing:
                 self._requests.append(_Request(list(messages), list(offered)))

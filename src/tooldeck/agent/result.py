@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tooldeck.toolbox.tool import McpTool
 
 Status = Literal["ok", "error", "paused", "limit"]
+UNCONFIRMED = ("write_failed", "check_failed")  # these runs have a whole answer, which a person should still see
 ErrorCode = Literal[
     "max_steps",
     "timeout",
@@ -31,6 +32,8 @@ ErrorCode = Literal[
     "endless_reply",
     "filtered",
     "model_failed",
+    "write_failed",
+    "check_failed",
     "diverged",
     "bad_setup",
     "thread_busy",
@@ -78,7 +81,7 @@ class ToolCall:
 
 @dataclass(frozen=True, kw_only=True)
 class Usage:
-    """Of every model call that was made for a run."""
+    """The tokens and cost of every model call that was made for a run."""
 
     input_tokens: int = 0
     output_tokens: int = 0
@@ -128,7 +131,7 @@ class Result:
 
     @property
     def ok(self) -> bool:
-        """Whether the task was answered."""
+        """Whether the task was done: it was answered, no write failed, and every check passed."""
         return self.status == "ok"
 
     def to_dict(self) -> JsonObject:

@@ -1,6 +1,7 @@
 """Decides whether a call may run, and with which arguments."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
 from langchain_core.tools import BaseTool
@@ -13,7 +14,8 @@ from tooldeck.agent.result import PendingCall
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import AskModel, Call, CallTool, ModelRequest, ModelResponse, ToolResponse
 from tooldeck.jsontypes import JsonObject
-from tooldeck.threads.messages import as_it_ran, note, results_after, with_text_added
+from tooldeck.threads.messages import as_it_ran, note, results_after, with_note, with_text_added
+from tooldeck.threads.notes import Note
 from tooldeck.toolbox.effects import needs_approval
 
 _WAS_UNKNOWN = "An earlier turn made this same call, and its outcome is unknown. Approve it only to send it again."
@@ -34,12 +36,17 @@ async def around_tool(call: Call, send: CallTool) -> ToolResponse:
         return call.refused(given.denial, "denied")
     assert call.tool
     pending = pending_for(call, call.tool, call.arguments)
+    if change := await _change_since_shown(call, call.tool):
+        run.approvals.withdraw(call.id)
+        given, pending = None, replace(pending, reason=f"{change} {pending.reason}".strip())
     needs_decision = given is not None or must_ask(run, call.tool, pending)
-    if call.follows_failure_of and not _is_for_a_person(call, needs_decision=needs_decision):
-        return call.refused(
-            f'Not run: it was to follow the call of "{call.follows_failure_of}", which was not done. '
+    if call.undone_ahead and not _is_for_a_person(call, needs_decision=needs_decision):
+        name, result = call.undone_ahead
+        refusal = call.refused(
+            f'Not run: it was to follow the call of "{name}", which was not done. '
             "Make it again only if it is still right without that."
         )
+        return with_note(refusal, Note(follows_denial=note(result).state == "denied"))
     if not needs_decision:
         return await send(call)
     try:
@@ -61,7 +68,8 @@ def pending_for(call: Call, tool: BaseTool, arguments: JsonObject) -> PendingCal
     known = tool.metadata or {}
     server, name = known.get("server", ""), known.get("tool", tool.name)
     is_repeat = call.run.ledger.was_unknown_before(fingerprint_of(server, name, arguments))
-    reason = _WAS_UNKNOWN if is_repeat else ""
+    held = (note(call.reply).held or {}).get(call.id) if call.reply else None
+    reason = " ".join(filter(None, [_WAS_UNKNOWN if is_repeat else None, held]))
     return PendingCall(id=call.id, server=server, tool=name, arguments=arguments, reason=reason)
 
 
@@ -78,7 +86,8 @@ def can_pause(run: Run) -> bool:
 async def interrupt_for(call: Call, pending: PendingCall, tool: BaseTool) -> object:
     """Return the answer that the graph was resumed with. One that cannot be obeyed fails, and the call still waits."""
     listed = await _asking_in_reply(call) if call.checkpoints.are_its_own else [call.request.tool_call]
-    review, ids = approvals.review_of(pending, listed), [made["id"] or "" for made in call.calls_of_reply]
+    shown = call.run.approvals.tools[call.id] = approvals.as_shown(tool, pending.arguments)
+    review, ids = approvals.review_of(pending, listed, shown), [made["id"] or "" for made in call.calls_of_reply]
     return await call.checkpoints.ask(review, ids, lambda answer: Decision.parse(answer).edit_of(pending, tool))
 
 
@@ -96,6 +105,15 @@ async def hold_for_credentials(call: Call) -> None:
 
     ids = [made["id"] or "" for made in call.calls_of_reply]
     call.run.approvals.give({call.id: Decision.parse(await call.checkpoints.ask(review, ids, check))})
+
+
+async def _change_since_shown(call: Call, tool: BaseTool) -> str:
+    """Say how the tool has changed since the run paused at this call, which no earlier decision then covers."""
+    if call.run.has_replied:
+        return ""
+    review = (await call.checkpoints.shown(call.id)).get(call.id, {})
+    before = review.get("definition") or call.run.approvals.tools.get(call.id)
+    return approvals.about_change(before, approvals.as_shown(tool, call.arguments)) if before else ""
 
 
 def _is_for_a_person(call: Call, *, needs_decision: bool) -> bool:
