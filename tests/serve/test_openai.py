@@ -160,5 +160,5 @@ def test_warnings_reach_the_client_and_the_log_and_an_unknown_outcome_the_reader
             text, warnings = "".join(chunk.choices[0].delta.content or "" for chunk in chunks), chunks[-1].warnings
         else:
             text, warnings = reply.choices[0].message.content, reply.warnings
-    assert text.startswith("All done.\n\n[The outcome of `sleep` is unknown.")
+    assert text.startswith("All done.\n\n[") and '"sleep" has an unknown outcome' in text
     assert '"bad" is unavailable' in warnings[0] and all(warning in caplog.text for warning in warnings)

@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 
 from tooldeck import loop
 from tooldeck.agent.options import RunOptions
-from tooldeck.agent.result import Event, Result
+from tooldeck.agent.result import UNCONFIRMED, Event, Result
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.media.attached import MAX_FILES, NO_TASK
 from tooldeck.serve.bodies import Credentials, Limits, ShallowObject
@@ -179,7 +179,8 @@ class _Completion(Format):
     def check(self, result: Result) -> None:
         for warning in result.warnings:  # a chat page shows only the text
             log.warning("/v1 %s: %s", self._head["id"], warning)
-        if result.status == "error":
+        has_doubtful_answer = result.error_code in UNCONFIRMED and self._sends_tokens
+        if result.status == "error" and not has_doubtful_answer:
             raise Refusal(502, "\n".join([str(result.error), *result.warnings]))
 
     def whole(self, result: Result) -> JsonObject:
@@ -187,7 +188,7 @@ class _Completion(Format):
         message = {"role": "assistant", "content": text}
         choice = {"index": 0, "message": message, "finish_reason": _finish_reason(result)}
         completion = {**self._head, "object": "chat.completion", "choices": [choice], "usage": _usage(result)}
-        return completion | _warnings_field(result)
+        return completion | _own_fields(result)
 
     def piece(self, event: Event | Asked) -> str:
         if isinstance(event, Event) and event.type == "token" and self._sends_tokens:
@@ -211,7 +212,7 @@ class _Completion(Format):
             self._in_paragraph = False
             unsaid += self._say(doubt)
         finish = self._chunk(
-            [{"index": 0, "delta": {}, "finish_reason": _finish_reason(result)}], **_warnings_field(result)
+            [{"index": 0, "delta": {}, "finish_reason": _finish_reason(result)}], **_own_fields(result)
         )
         usage = self._chunk([], usage=_usage(result)) if self._sends_usage else ""
         return f"{unsaid}{finish}{usage}data: [DONE]\n\n"
@@ -221,6 +222,8 @@ class _Completion(Format):
 
     def _doubts(self, result: Result) -> list[str]:
         """Return what the reader must know whatever the model says, unless the text has to be JSON."""
+        if result.error_code in UNCONFIRMED and result.answer:
+            return [f"[{result.error}]"]
         unknown = dict.fromkeys(call.tool for call in result.tool_calls if call.outcome_unknown)
         return [_UNKNOWN.format(tool) for tool in unknown] if self._sends_tokens else []
 
@@ -257,8 +260,10 @@ def _text(result: Result, user: str | None) -> str:
     return f"Waiting for approval to run {tools}.{reasons} Decide in tooldeck's web page, or run: `{command}`"
 
 
-def _warnings_field(result: Result) -> JsonObject:
-    return {"warnings": result.warnings} if result.warnings else {}
+def _own_fields(result: Result) -> JsonObject:
+    """Return the fields of tooldeck's own that have something to say."""
+    fields: JsonObject = {"warnings": result.warnings, "error_code": result.error_code}
+    return {name: value for name, value in fields.items() if value}
 
 
 def _finish_reason(result: Result) -> str:
