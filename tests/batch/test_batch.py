@@ -255,7 +255,7 @@ def test_a_row_that_is_killed_or_fails_after_yes_does_not_repeat_its_call(model)
 def test_a_terminal_shows_counts_tokens_and_time_left(model):
     write_rows("abc")
     model.holds = lambda messages: messages[1]["content"] == "c"
-    with Terminal(*BATCH) as terminal:
+    with Terminal(*BATCH, "--config", "servers_config.json") as terminal:
         terminal.wait_for("2/3 rows: 2 ok, 0 failed")
         assert "━" in terminal.text
         terminal.wait_for(" tokens, 0:00:")

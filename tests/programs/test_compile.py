@@ -328,7 +328,7 @@ def test_it_is_saved_only_when_the_user_agrees_and_never_silently_over_their_wor
 def test_it_asks_at_a_terminal(author):
     record(author)
     for keys, exit_code in (("n", 3), ("y", 0)):
-        with Terminal("compile", "job", "out.jsonl", rows=80, columns=250) as terminal:
+        with Terminal("compile", "job", "out.jsonl", "-c", "servers_config.json", rows=80, columns=250) as terminal:
             terminal.answer(f"Save it as {PROGRAM.absolute()}? [y]es, [n]o:", keys)
             assert (terminal.exit_code(), PROGRAM.exists()) == (exit_code, exit_code == 0)
 

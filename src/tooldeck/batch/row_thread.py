@@ -84,7 +84,7 @@ class RowThread:
     def forget(self) -> None:
         """Delete it, if that can be done now."""
         with contextlib.suppress(NoSuchThread, ThreadBusy, StoreUnusable):
-            self.store.delete(self.id)
+            self.store.delete(self.id, erase=False)
 
     def _load(self) -> "tuple[Thread, list[BaseMessage]]":
         loop.load("tooldeck.agent.runner")

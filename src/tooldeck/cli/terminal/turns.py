@@ -70,7 +70,8 @@ class PipedOutput:
 
     def _report(self, result: Result) -> Result:
         commands = how_to_resume(result.thread_id, self.model, self.behalf)
-        display.report(result, as_json=self.as_json, how_to_resume=[*commands, *about_restarts(result)])
+        advice = [*commands, *about_restarts(result)]
+        display.report(result, as_json=self.as_json, how_to_resume=advice, user=self.behalf.user)
         return result
 
 
@@ -122,7 +123,8 @@ class Terminal:
             view.finish(result, show_answer=not self._as_json)
         if self._as_json:
             display.print_json(result.to_dict())
-        display.explain(result, [*how_to_resume(result.thread_id, self._model, self.behalf), *about_restarts(result)])
+        commands = how_to_resume(result.thread_id, self._model, self.behalf)
+        display.explain(result, [*commands, *about_restarts(result)], self.behalf.user)
         return result
 
     def _answer(self, asked: _Asked) -> None:
