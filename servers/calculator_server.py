@@ -9,10 +9,8 @@ from collections.abc import Callable
 from decimal import Context, Decimal, Inexact
 from fractions import Fraction
 
-from mcp.server.fastmcp import FastMCP
-from mcp.server.fastmcp.exceptions import ToolError
 from mcp.types import ToolAnnotations
-from transports import serve
+from transports import FastMCP, ToolError, serve
 
 MAX_LENGTH = 1000
 MAX_DIGITS = 4000

@@ -9,12 +9,11 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-from mcp.server.fastmcp import Context, FastMCP
 from mcp.types import ToolAnnotations
 from pydantic import Field
-from transports import serve
+from transports import Context, FastMCP, serve
 
 from tooldeck.rag.knowledge import KnowledgeBase, Passage, Progress, find_root
 
@@ -24,11 +23,10 @@ NOTHING = (
 )
 PARAGRAPHS = "Multiple Paragraphs"
 PROJECT = Path(__file__).resolve().parent.parent
-Request = Context[Any, Any, Any]
 
 
 @asynccontextmanager
-async def lifespan(_: FastMCP[None]) -> AsyncIterator[None]:
+async def lifespan(_: "FastMCP[None]") -> AsyncIterator[None]:
     """While the server runs, whatever a library prints goes to standard error."""
     sys.stdout = sys.stderr  # the transport has taken the real one by now
     yield
@@ -40,31 +38,31 @@ opened = functools.cache(KnowledgeBase)
 
 
 @tool
-async def search_passages(query: str, ctx: Request, k: Annotated[int, Field(ge=1, le=50)] = 5) -> str:
+async def search_passages(query: str, ctx: Context, k: Annotated[int, Field(ge=1, le=50)] = 5) -> str:
     """Search the user's documents (knowledge base, 知识库). Returns the best passages with their file names."""
     return await passages(query, ctx, functools.partial(knowledge().search, query, k))
 
 
 @tool
-async def local_search_tool(query: str, ctx: Request, response_type: str = PARAGRAPHS) -> str:
+async def local_search_tool(query: str, ctx: Context, response_type: str = PARAGRAPHS) -> str:
     """Answer a question about a particular person or thing from the documents, with sources."""
     return await answer("local", query, response_type, ctx)
 
 
 @tool
-async def global_search_tool(query: str, ctx: Request, response_type: str = PARAGRAPHS) -> str:
+async def global_search_tool(query: str, ctx: Context, response_type: str = PARAGRAPHS) -> str:
     """Answer a question about the documents as a whole, such as their main themes, with sources."""
     return await answer("global", query, response_type, ctx)
 
 
 @tool
-async def drift_search_tool(query: str, ctx: Request, response_type: str = PARAGRAPHS) -> str:
+async def drift_search_tool(query: str, ctx: Context, response_type: str = PARAGRAPHS) -> str:
     """Research a hard question in the documents, in many steps. Slow."""
     return await answer("drift", query, response_type, ctx)
 
 
 @tool
-async def get_entity(name: str, ctx: Request) -> str:
+async def get_entity(name: str, ctx: Context) -> str:
     """Show one entity of the documents' graph and its neighbours."""
     progress = Notifier(ctx)
     return await progress.result(asyncio.to_thread(knowledge().entity, name, progress))
@@ -79,7 +77,7 @@ async def index_status() -> str:
 class Notifier(Progress):
     """Sends steps to the client as progress, from any thread, and keeps messages for the result."""
 
-    def __init__(self, ctx: Request) -> None:
+    def __init__(self, ctx: Context) -> None:
         self.notes: list[str] = []
         self._ctx, self._loop = ctx, asyncio.get_running_loop()
         self._steps: asyncio.Queue[str | None] = asyncio.Queue()
@@ -105,7 +103,7 @@ class Notifier(Progress):
             task.cancel()  # a call that the client gave up on spends no more
 
 
-async def passages(query: str, ctx: Request, find: Callable[[Progress], list[Passage]]) -> str:
+async def passages(query: str, ctx: Context, find: Callable[[Progress], list[Passage]]) -> str:
     """What `find` returns, each passage under its source."""
 
     def quote() -> str:
@@ -118,7 +116,7 @@ async def passages(query: str, ctx: Request, find: Callable[[Progress], list[Pas
     return await progress.result(asyncio.to_thread(quote))
 
 
-async def answer(method: str, query: str, response_type: str, ctx: Request) -> str:
+async def answer(method: str, query: str, response_type: str, ctx: Context) -> str:
     """The chat model's answer by one of GraphRAG's methods, or the evidence if there is no such model."""
     base = knowledge()
     if not await asyncio.to_thread(base.has_remote_model):

@@ -6,11 +6,9 @@ import os
 from typing import Any, Self
 
 import httpx
-from mcp.server.fastmcp import FastMCP
-from mcp.server.fastmcp.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from pydantic import BaseModel, Field
-from transports import serve
+from transports import FastMCP, ToolError, serve
 
 mcp = FastMCP("ipinfo", log_level="WARNING")
 

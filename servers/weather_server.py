@@ -8,10 +8,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 import httpx
-from mcp.server.fastmcp import FastMCP
-from mcp.server.fastmcp.exceptions import ToolError
 from mcp.types import ToolAnnotations
-from transports import serve
+from transports import FastMCP, ToolError, serve
 
 JsonObject = dict[str, Any]
 ONLINE = ToolAnnotations(readOnlyHint=True, openWorldHint=True)

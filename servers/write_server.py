@@ -11,10 +11,8 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from mcp.server.fastmcp import FastMCP
-from mcp.server.fastmcp.exceptions import ToolError
 from mcp.types import ToolAnnotations
-from transports import serve
+from transports import FastMCP, ToolError, serve
 
 MAX_READ_BYTES = 1_000_000
 MAX_LISTED = 500

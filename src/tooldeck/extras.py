@@ -1,5 +1,6 @@
 """Optional dependencies."""
 
+import functools
 import json
 import sys
 from importlib import metadata
@@ -26,7 +27,14 @@ _PROOF = {
 
 def has_extra(name: str) -> bool:
     """Whether it is installed. Imports nothing."""
+    if name == "mcp2":
+        return _mcp_major() >= 2
     return find_spec(_PROOF[name]) is not None
+
+
+@functools.cache
+def _mcp_major() -> int:
+    return int(metadata.version("mcp").partition(".")[0])
 
 
 def require_extra(name: str, purpose: str) -> None:

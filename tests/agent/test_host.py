@@ -331,16 +331,6 @@ def test_a_pattern_that_would_never_finish(model):
         assert result.status == "error" and "took over 1 s to check" in result.error
 
 
-def test_mcp_2_is_named_as_the_conflict(tmp_path):
-    (tmp_path / "mcp-2.0.0.dist-info").mkdir()
-    (tmp_path / "mcp-2.0.0.dist-info/METADATA").write_text("Name: mcp\nVersion: 2.0.0\n", encoding="utf-8")
-    printed = python("""
-        from tooldeck import ConfigError, Toolbox
-        try: Toolbox({"s": {"command": "python"}})
-        except ConfigError as error: print(error)""")
-    assert "mcp 2.0.0 is installed" in printed and 'pip install "mcp<2"' in printed
-
-
 @pytest.mark.parametrize("hook", [before_model, after_model])
 @pytest.mark.parametrize("way", ["run", "sync parent"])
 def test_the_time_limit_cuts_a_middlewares_own_node_short(hook, way, model):

@@ -7,14 +7,17 @@ import threading
 from pathlib import Path
 
 import pytest
+from support.either_sdk import IS_MCP2
 from support.model import call, script
-from support.servers import by_name, lab, lines, write_config
+from support.servers import HERE, by_name, lab, lines, write_config
 
 from tooldeck import Agent, Toolbox
 
 INTERVIEW = script([call("interview")])
-LATE_RESOURCE = """
-from mcp.server.fastmcp import Context, FastMCP
+LATE_RESOURCE = f"""
+import sys
+sys.path.append({str(HERE)!r})
+from either_sdk import Context, FastMCP
 mcp = FastMCP(log_level="ERROR")
 @mcp.tool()
 async def publish(ctx: Context):
@@ -68,6 +71,8 @@ async def test_a_question_is_withdrawn_when_its_run_ends(lab_box, model):
         await asked.wait()
         run.cancel()
         await withdrawn.wait()
+        if IS_MCP2:  # whose server never answers a cancelled call, which costs the next question and a restart
+            await agent.arun(INTERVIEW)
         assert (await agent.arun(INTERVIEW, elicit=lambda question: {"name": "Ann"})).answer == "Ann, 30"
 
 

@@ -14,6 +14,8 @@ from pathlib import Path
 import httpx
 import pytest
 from support.command import tooldeck
+from support.either_sdk import IS_MCP2
+from support.issuer import IdentityProvider
 from support.model import ScriptedModel, call, script
 from support.servers import is_alive, lab, lines, raw, wait_until, write_config
 from support.terminal import started
@@ -100,13 +102,14 @@ def test_each_template_that_can_run_is_a_tool(inner):
 
 
 def test_mistakes_and_limits_are_error_results(outer, inner):
-    calls = [call("run_task"), call("run_task", task=script(*[[call("count")]] * 26))]
-    for made, words in zip(outer.run(script(calls)).tool_calls, ["is empty", "after 25 model calls"], strict=True):
+    calls = [[call("run_task")], [call("run_task", task=script(*[[call("count")]] * 26))]]
+    for made, words in zip(outer.run(script(*calls)).tool_calls, ["is empty", "after 25 model calls"], strict=True):
         assert made.is_error and words in made.result
     # Past the tool, which would fit these to its schema.
     for arguments, words in [({"task": 5}, "is text"), ({"task": "Hi", "thread_id": 5}, "must be text")]:
         (helper,) = inner[0].config.servers
-        result = loop.run(inner[0].call(helper, {"name": "run_task", "arguments": arguments}, Listener(outer)))
+        params = {"name": "run_task", "arguments": arguments}
+        result = loop.run(inner[0]._dispatcher.call(helper, params, Listener(outer), check=lambda catalogue: None))
         assert result["isError"] and words in result["content"][0]["text"]
 
 
@@ -188,6 +191,47 @@ def test_stdout_has_only_messages_and_nothing_outlives_it(model, end):
         assert (process.wait(30), process.stdout.read()) == (0, "")
         assert "Traceback" not in process.stderr.read()
     assert not is_alive(replies[1]["result"]["content"][0]["text"])
+
+
+def test_a_client_that_takes_questions_is_quietly_sent_to_the_handshake(model):
+    write_config(raw=raw("t"))
+    meta = {"protocolVersion": "2026-07-28", "clientCapabilities": {"elicitation": {}}}
+    probe = {"_meta": {f"io.modelcontextprotocol/{key}": value for key, value in meta.items()}}
+    with started("mcp", stdin=subprocess.PIPE) as process:
+        replies = []
+        for method, params in [("server/discover", probe), ("initialize", HELLO)]:
+            message = {"jsonrpc": "2.0", "id": method, "method": method, "params": params}
+            print(json.dumps(message), file=process.stdin, flush=True)
+            replies.append(json.loads(process.stdout.readline()))
+        process.stdin.close()
+        assert (process.wait(30), process.stderr.read()) == (0, "")
+    assert (replies[0]["error"]["code"], replies[1]["result"]["protocolVersion"]) == (-32601, "2025-06-18")
+
+
+def test_a_client_with_no_token_can_find_where_to_log_in(model):
+    write_config(raw=raw("t"))
+    with IdentityProvider() as provider, over_http(**provider.environment) as (_, url):
+        found = httpx.get(url.removesuffix("/mcp") + "/.well-known/oauth-protected-resource/mcp", trust_env=False)
+        assert found.json() == {"resource": url, "authorization_servers": [provider.origin]}
+        assert httpx.get(url, trust_env=False).status_code == 401
+
+
+@pytest.mark.skipif(not IS_MCP2, reason="It needs mcp 2. Run `make test-mcp2`.")
+def test_a_client_of_the_new_revision_is_served(inner):
+    from mcp import Client, StdioServerParameters
+
+    async def delegate_through(server):
+        async with Client(server) as client:
+            result = await client.call_tool("run_task", {"task": "Hello"})
+            return client.session.protocol_version, result.content[0].text
+
+    (entry,) = inner[0].config.servers
+    process = StdioServerParameters(command=sys.executable, args=list(entry.args), env=entry.env, cwd=entry.cwd)
+    if entry.url:
+        with over_http("--config", str(write_config(raw=raw("t"))), **inner[1]) as (_, url):
+            assert asyncio.run(delegate_through(url)) == ("2026-07-28", "Hello")
+    else:
+        assert asyncio.run(delegate_through(process)) == ("2026-07-28", "Hello")
 
 
 def test_stdio_needs_no_web_extra(model):

@@ -64,6 +64,22 @@ def test_a_run_names_the_command_and_works_after_it(server, transport):
     assert use(sign_in(raw)) == WORKS
 
 
+@pytest.mark.parametrize(
+    ("own", "providers", "asked"),
+    [
+        (["read"], ["read", "admin", "offline_access"], ("read offline_access", "consent")),
+        (["read"], ["read", "admin"], ("read", None)),
+        (None, ["read", "admin", "offline_access"], (None, None)),
+    ],
+)
+def test_a_login_asks_for_the_servers_scopes_and_a_refresh_token_and_no_more(server, own, providers, asked):
+    server.own_scopes, server.providers_scopes = own, providers
+    sign_in(server.entry())
+    (visit,) = server.visits
+    assert (visit.get("scope"), visit.get("prompt")) == asked
+    assert visit["resource"] == server.origin
+
+
 def test_the_servers_own_words_do_not_run_into_the_command(server):
     with pytest.raises(ConfigError, match=r"run `tooldeck login notes`\. It said"):
         use(server.entry())

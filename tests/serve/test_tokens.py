@@ -49,6 +49,25 @@ def test_each_kind_of_key_is_accepted_with_or_without_its_id(api, provider, eage
         assert status(api, jwt.encode(provider.claims("ann"), provider.key, algorithm)) == 200
 
 
+def test_an_rsa_key_that_names_no_algorithm_has_them_all_and_one_that_does_has_only_that(api, provider, eager):
+    provider.rotate("RS256")
+    provider.algorithm = "PS256"
+    assert status(api, provider.token("ann")) == 200
+    provider.rotate("RS256")
+    provider.algorithm, provider.published[-1]["alg"] = "PS256", "RS256"
+    assert status(api, provider.token("ann")) == 401
+
+
+def test_an_access_token_with_no_audience_must_name_this_app(api, provider):
+    def status_with(**claims):
+        return status(
+            api, provider.token("ann", **{"aud": None, "token_use": "access", "client_id": AUDIENCE} | claims)
+        )
+
+    assert status_with() == 200
+    assert [status_with(client_id="other"), status_with(token_use=None), status_with(aud="other")] == [401] * 3
+
+
 def test_wrong_claims_are_refused_by_name(api, provider):
     now = int(time.time())
     for changes, why in [

@@ -13,6 +13,7 @@ from mcp import ClientSession, StdioServerParameters
 from mcp.client.sse import sse_client
 from mcp.client.stdio import get_default_environment, stdio_client
 from mcp.client.streamable_http import streamable_http_client
+from support.either_sdk import as_sent
 
 from tooldeck.config.locations import bundled
 
@@ -31,12 +32,12 @@ class Client:
 
     def text(self, tool, **arguments):
         result = self.call(tool, **arguments)
-        assert not result.isError, result.content
+        assert not as_sent(result)["isError"], result.content
         return "".join(block.text for block in result.content)
 
     def error(self, tool, **arguments):
         result = self.call(tool, **arguments)
-        assert result.isError, result.content
+        assert as_sent(result)["isError"], result.content
         return result.content[0].text
 
     def stderr(self):

@@ -4,7 +4,7 @@ from fractions import Fraction
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from mcp.server.fastmcp.exceptions import ToolError
+from support.either_sdk import ToolError
 
 
 @pytest.fixture(scope="module")

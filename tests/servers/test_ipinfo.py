@@ -1,4 +1,5 @@
 import pytest
+from support.either_sdk import as_sent
 from support.ipinfo import IPInfo
 from support.loopback import Reply
 
@@ -23,14 +24,14 @@ def client(connect, running):
 
 
 def known(result):
-    return {field: value for field, value in result.structuredContent.items() if value}
+    return {field: value for field, value in as_sent(result)["structuredContent"].items() if value}
 
 
 @pytest.mark.parametrize("ip", ["8.8.8.8", "2001:4860:4860::8888"])
 def test_the_result_is_structured(client, service, ip):
     place = {"city": "Oslo", "region": "Oslo", "country": "NO", "latitude": 59.9, "longitude": 10.7}
     assert known(client.call("fetch_ipinfo", ip=f" {ip} ")) == {"ip": ip, "org": "AS64500 Example Net", **place}
-    assert "latitude" in client.tools()["fetch_ipinfo"].outputSchema["properties"]
+    assert "latitude" in as_sent(client.tools()["fetch_ipinfo"])["outputSchema"]["properties"]
 
 
 @pytest.mark.parametrize("arguments", [{}, {"ip": None}, {"ip": ""}])
@@ -67,7 +68,7 @@ def test_failures_are_put_into_words(client, service, reply, reason):
 @pytest.mark.parametrize(("token", "city"), [(IPInfo.token, "Oslo"), (IPInfo.lite_token, None)])
 def test_either_kind_of_token_works_and_stays_out_of_the_url(connect, service, token, city):
     with connect("ipinfo", service.environment | {"IPINFO_TOKEN": token}) as client:
-        found = client.call("fetch_ipinfo", ip="8.8.8.8").structuredContent
+        found = as_sent(client.call("fetch_ipinfo", ip="8.8.8.8"))["structuredContent"]
     assert (found["city"], found["country"], found["org"]) == (city, "NO", "AS64500 Example Net")
     assert (service.requests[-1].headers["authorization"], service.requests[-1].query) == (f"Bearer {token}", {})
 

@@ -1,3 +1,4 @@
+import asyncio
 import re
 import shutil
 import signal
@@ -7,6 +8,7 @@ import sys
 
 import httpx
 import pytest
+from support.either_sdk import as_sent
 from support.ipinfo import IPInfo
 from support.weather import Weather
 
@@ -33,8 +35,8 @@ def test_every_server_works_on_every_transport(connect, name, transport, tmp_pat
             tools = client.tools()
     for tool in tools.values():
         assert 0 < len(tool.description) < 100
-        assert tool.annotations.readOnlyHint is (tool.name not in WRITERS)
-        assert tool.annotations.destructiveHint is WRITERS.get(tool.name)
+        assert as_sent(tool.annotations)["readOnlyHint"] is (tool.name not in WRITERS)
+        assert as_sent(tool.annotations)["destructiveHint"] is WRITERS.get(tool.name)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot send SIGINT to one process")
@@ -66,3 +68,8 @@ def test_the_server_in_the_docs_works(connect, tmp_path):
     shutil.copy(bundled() / "servers" / "transports.py", tmp_path)
     with connect(tmp_path / "words") as client:
         assert client.text("count_words", text="one two three") == "3"
+
+
+def test_the_graphrag_servers_tools_take_no_context_from_the_model(import_server):
+    tools = asyncio.run(import_server("graphrag").mcp.list_tools())
+    assert tools and all("ctx" not in as_sent(tool)["inputSchema"]["properties"] for tool in tools)

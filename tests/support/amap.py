@@ -8,10 +8,11 @@ import threading
 import anyio
 import uvicorn
 from mcp import types
-from mcp.server.lowlevel import Server
 from mcp.server.sse import SseServerTransport
 from starlette.requests import Request
 from starlette.responses import JSONResponse
+
+from support.either_sdk import plain_server
 
 PLACE = {"id": "B000A00001", "name": "西湖", "address": "杭州市西湖区龙井路1号", "location": "120.141,30.259"}
 STEPS = [{"instruction": "沿京沪高速向南行驶", "distance": "1280000"}]
@@ -61,9 +62,8 @@ class Amap:
         self.origin = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
         self.url = f"{self.origin}/sse?key={self.key}"
         self.environment = {"AMAP_BASE_URL": self.origin, "AMAP_MAPS_API_KEY": self.key}
-        self._mcp, self._sse = Server("amap-maps"), SseServerTransport("/message")
-        self._mcp.list_tools()(self._list_tools)
-        self._mcp.call_tool()(self._call_tool)
+        self._mcp = plain_server("amap-maps", self._list_tools, self._call_tool)
+        self._sse = SseServerTransport("/message")
         options = {"lifespan": "off", "ws": "none", "log_config": None, "timeout_graceful_shutdown": 1}
         self._http = uvicorn.Server(uvicorn.Config(self._app, interface="asgi3", **options))
         self._thread = threading.Thread(target=anyio.run, args=(self._http.serve, [self._listener]), daemon=True)

@@ -13,6 +13,7 @@ from tooldeck import ConfigError, Toolbox, loop
 from tooldeck.config.servers import load_config
 from tooldeck.toolbox.oauth.login import log_in
 from tooldeck.toolbox.oauth.store import Machine
+from tooldeck.toolbox.revisions import MODERN
 
 MOST_LOGINS = 3
 SCENARIO = os.environ["MCP_CONFORMANCE_SCENARIO"]
@@ -28,12 +29,23 @@ def machine(url, folder):
     return Machine(issuer=metadata["authorization_servers"][0], private_key=key)
 
 
+def calls_to(tools):
+    """Each tool with its arguments. A few scenarios prescribe the calls."""
+    if "toolCalls" in GIVEN:
+        return [(tools[given["name"]], given["arguments"]) for given in GIVEN["toolCalls"]]
+    if SCENARIO == "json-schema-ref-no-deref":  # its server only lists
+        return []
+    if echo := tools.pop("json_schema_echo", None):
+        return [(echo, {"schema": tool.input_schema_as_given}) for tool in tools.values()]
+    return [(tool, dict.fromkeys(tool.args_schema.get("required", ()), 2)) for tool in tools.values()]
+
+
 def use_every_tool(config):
     """What went wrong, if anything."""
     try:
         with Toolbox(config, lazy=False, elicit=lambda question: {}) as box:
-            for tool in box.tools():
-                outcome = loop.run(tool.outcome_of(dict.fromkeys(tool.args_schema.get("required", ()), 2)))
+            for tool, arguments in calls_to({tool.own_name: tool for tool in box.tools()}):
+                outcome = loop.run(tool.outcome_of(arguments))
                 if outcome.is_error:
                     return outcome.text
     except ConfigError as error:
@@ -47,6 +59,8 @@ def main(url, folder):
     if SCENARIO == "auth/basic-cimd":  # only a name: the suite compares it, and nothing fetches it
         oauth = {"client_id": "https://conformance-test.local/client-metadata.json"}
     config = {"suite": {"type": "http", "url": url, "oauth": oauth, "required": True}}
+    if os.environ.get("MCP_CONFORMANCE_PROTOCOL_VERSION") == MODERN:
+        config["suite"]["protocol"] = MODERN
     for _ in range(MOST_LOGINS):
         if "tooldeck login suite" not in (problem := use_every_tool(config) or ""):
             break

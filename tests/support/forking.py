@@ -20,8 +20,9 @@ from pathlib import Path
 from unittest import mock
 
 from support import ROOT, developers_settings
+from tooldeck.extras import has_extra
 
-SERVER_LIBRARIES = ("mcp.server.fastmcp", "uvicorn")
+SERVER_LIBRARIES = ("mcp.server.mcpserver" if has_extra("mcp2") else "mcp.server.fastmcp", "uvicorn")
 AGENT_LIBRARIES = (
     *SERVER_LIBRARIES,
     "chardet",
@@ -29,7 +30,7 @@ AGENT_LIBRARIES = (
     "httpcore",
     "jsonschema",
     "langchain.agents",
-    "langchain_mcp_adapters.client",
+    *([] if has_extra("mcp2") else ["langchain_mcp_adapters.client"]),
     "langchain_openai",
     "openai.resources.chat",
     "psutil",

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import uvicorn
-from mcp.server.fastmcp import Context, FastMCP
+from either_sdk import Context, FastMCP, ToolError
 from mcp.types import SamplingMessage, TextContent, ToolAnnotations
 from pydantic import BaseModel
 
@@ -58,7 +58,7 @@ def environment(name: str) -> str:
 @mcp.tool()
 def fail() -> str:
     """Raise an error."""
-    raise ValueError("it broke")
+    raise ToolError("it broke")
 
 
 @mcp.tool()
@@ -81,9 +81,9 @@ async def sleep(seconds: float, log: str = "") -> str:
 
 
 @mcp.tool()
-def block(seconds: float) -> str:
+async def block(seconds: float) -> str:
     """Hold up the whole server."""
-    time.sleep(seconds)
+    time.sleep(seconds)  # on its loop, since mcp 2 would give a plain function a thread
     return "blocked"
 
 
@@ -133,7 +133,7 @@ async def interview(ctx: Context, insist: bool = False) -> str:
     """Ask the user a question."""
     answer = await ctx.elicit("Who are you?", Person)
     if insist and answer.action != "accept":
-        raise ValueError("nobody answered")
+        raise ToolError("nobody answered")
     return f"{answer.data.name}, {answer.data.age}" if answer.action == "accept" else answer.action
 
 

@@ -29,6 +29,7 @@ class ProtectedServer(LoopbackServer):
         self.iss, self.promises_iss = None, False
         self.life, self.rotates, self.registers, self.agrees, self.is_open = 3600, True, True, True, False
         self.token_outage = False
+        self.own_scopes, self.providers_scopes = ["read"], None
         self.on_refresh = lambda: None
         self._meeting, self._streams = threading.Barrier(2), []
         super().__init__()
@@ -56,7 +57,11 @@ class ProtectedServer(LoopbackServer):
 
     def resource(self, request):
         return Reply(
-            {"resource": self.origin, "authorization_servers": [f"{self.origin}/id"], "scopes_supported": ["read"]}
+            {
+                "resource": self.origin,
+                "authorization_servers": [f"{self.origin}/id"],
+                "scopes_supported": self.own_scopes,
+            }
         )
 
     def authority(self, request):
@@ -64,7 +69,7 @@ class ProtectedServer(LoopbackServer):
         paths |= {"registration": "register"} if self.registers else {}
         endpoints = {f"{name}_endpoint": f"{self.origin}/id/{path}" for name, path in paths.items()}
         promise = {"authorization_response_iss_parameter_supported": self.promises_iss}
-        return Reply({"issuer": f"{self.origin}/id", **endpoints, **promise})
+        return Reply({"issuer": f"{self.origin}/id", "scopes_supported": self.providers_scopes, **endpoints, **promise})
 
     def register(self, request):
         if request.json().get("application_type") != "native":  # a web app may not use a loopback address

@@ -1,4 +1,4 @@
-"""A MultiServerMCPClient that the user built, and the contract for what sdk.py relies on."""
+"""A MultiServerMCPClient that the user built, and the contract for what sdk/v1.py relies on."""
 
 import json
 import sys

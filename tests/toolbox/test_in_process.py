@@ -6,8 +6,8 @@ import sys
 import threading
 
 import pytest
-from mcp.server.fastmcp import Context, FastMCP
 from pydantic import BaseModel
+from support.either_sdk import Context, FastMCP
 from support.model import call, script
 from support.servers import wait_until
 
@@ -42,6 +42,7 @@ def test_every_way_to_give_one(config):
     assert (result.answer, result.warnings) == (str(os.getpid()), [])
 
 
+@pytest.mark.filterwarnings("ignore:The logging capability is deprecated")
 def test_progress_logs_and_questions_reach_the_run():
     class Name(BaseModel):
         name: str

@@ -116,7 +116,7 @@ def test_floods_cost_one_listing_and_a_bounded_number_of_events(model):
 
 def test_paging_goes_past_an_empty_cursor_and_a_tool_that_requires_tasks_is_left_out(caplog):
     with Toolbox({"s": busy()}) as box:
-        assert [tool.name for tool in box.tools()] == ["s__look", "s__pay", "s__work"]
+        assert [tool.name for tool in box.tools()] == ["s__look", "s__send", "s__pay", "s__work"]
     assert "requires MCP tasks" in caplog.text
 
 

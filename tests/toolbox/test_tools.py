@@ -138,7 +138,7 @@ def test_a_result_that_breaks_its_output_schema_says_so():
 
 
 def test_every_parallel_call_gets_a_result(model):
-    with Agent({"s": raw("good", "bad", errors=["bad"])}) as agent:
+    with Agent({"s": raw("good", "bad", errors=["bad"], entry={"parallel": True})}) as agent:
         result = agent.run(script([call("bad"), call("good"), call("s__goood"), call("no such.tool")]))
     assert result.ok and [made.is_error for made in result.tool_calls] == [True, False, True, True]
     assert "refused on purpose" in result.answer and 'Did you mean "s__good"' in result.answer

@@ -10,11 +10,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import cast
 
-from mcp import types
-from mcp.server.lowlevel import Server
-from mcp.server.session import ServerSession
-from mcp.shared.context import RequestContext
-
 from tooldeck.agent.agent import Agent
 from tooldeck.agent.failures import Stopped, classify
 from tooldeck.agent.options import RunOptions, UserOptions
@@ -25,6 +20,8 @@ from tooldeck.prompts.template import Template
 from tooldeck.serve.guards import requester_of
 from tooldeck.toolbox.listener import Question
 from tooldeck.toolbox.names import alias
+from tooldeck.toolbox.sdk import installed as sdk
+from tooldeck.toolbox.sdk.common import Incoming
 from tooldeck.version import __version__
 
 RUN_TASK = "run_task"
@@ -47,42 +44,39 @@ class AgentServer:
     def __init__(self, agent: Agent, how_to_resume: HowToResume, max_runs: int, over_stdio: UserOptions | None) -> None:
         self._agent, self._how_to_resume, self._over_stdio = agent, how_to_resume, over_stdio
         self._slots = asyncio.Semaphore(max_runs)
-        self.mcp = Server("tooldeck", __version__)
-        self.mcp.list_tools()(self._list)  # type: ignore[no-untyped-call]
-        self.mcp.call_tool(validate_input=False)(self._call)  # the Agent's messages say more than the SDK's
+        self.mcp = sdk.new_server("tooldeck", __version__, self._list, self._call)
 
-    async def _list(self) -> list[types.Tool]:
-        templates = await self._templates()
+    async def _list(self, request: Incoming) -> JsonObject:
+        templates = await self._templates(request)
         servers = ", ".join(self._usable_servers())[:600] or "none"
         about = f"Give a task in plain words to an agent, and get its answer. Its tools come from: {servers}."
         tools = [_tool_for(name, template) for name, template in templates.items()]
-        return [types.Tool(name=RUN_TASK, description=about, inputSchema=_TASK_SCHEMA), *tools]
+        return {"tools": [{"name": RUN_TASK, "description": about, "inputSchema": _TASK_SCHEMA}, *tools]}
 
-    def _whose(self) -> UserOptions:
+    def _whose(self, request: Incoming) -> UserOptions:
         """Never from a tool's arguments, which a model writes."""
         if self._over_stdio is not None:
             return self._over_stdio
-        http = self.mcp.request_context.request
-        assert http
-        return requester_of(http.scope).options
+        assert request.http
+        return requester_of(request.http.scope).options
 
     def _usable_servers(self) -> list[str]:
         entries, scope = self._agent.toolbox.config.servers, self._agent.settings.scope
         return [entry.name for entry in entries if entry.is_usable and scope.reaches(entry.name)]
 
-    async def _templates(self) -> dict[str, Template]:
+    async def _templates(self, request: Incoming) -> dict[str, Template]:
         """By tool name. Those that need a server which the config or the scope lacks could only fail."""
         usable = set(self._usable_servers())
-        found = await self._agent.templates_for(cast("RunOptions", self._whose())).all()
+        found = await self._agent.templates_for(cast("RunOptions", self._whose(request))).all()
         runnable = [template for template in found if template.kind == "task" and usable.issuperset(template.servers)]
         return {_name_of(template): template for template in runnable}
 
-    async def _call(self, name: str, arguments: JsonObject) -> types.CallToolResult:
+    async def _call(self, request: Incoming, name: str, arguments: JsonObject) -> JsonObject:
         try:
             if self._slots.locked():
                 raise Stopped("The agent is at its limit of runs at once (--max-runs). Try again.", "unavailable")
             async with self._slots:
-                result = await self._run(*await self._work_for(name, arguments))
+                result = await self._run(request, *await self._work_for(request, name, arguments))
         except Exception as error:
             failure = classify(error)
             result = Result(status="error", error=str(failure), error_code=failure.code)
@@ -90,32 +84,31 @@ class AgentServer:
         if result.status == "paused":
             calls = ", ".join(f"{call.server}/{call.tool}" for call in result.pending)
             lines = [f"Paused until a person approves {calls}. Tell the user to run, in {Path.cwd()}:"]
-            data["error"] = "\n".join([*lines, *self._how_to_resume(result.thread_id, self._whose()["user"])])
-        text = types.TextContent(type="text", text=result.answer if result.ok else str(data["error"]))
-        return types.CallToolResult(content=[text, *_files_in(result)], structuredContent=data, isError=not result.ok)
+            data["error"] = "\n".join([*lines, *self._how_to_resume(result.thread_id, self._whose(request)["user"])])
+        text = {"type": "text", "text": result.answer if result.ok else str(data["error"])}
+        return {"content": [text, *_files_in(result)], "structuredContent": data, "isError": not result.ok}
 
-    async def _work_for(self, name: str, arguments: JsonObject) -> tuple[str | None, RunOptions]:
+    async def _work_for(self, request: Incoming, name: str, arguments: JsonObject) -> tuple[str | None, RunOptions]:
         if name == RUN_TASK:
             thread_id = arguments.get("thread_id") or None
             if not isinstance(thread_id, str | None):
                 raise ConfigError('"thread_id" must be text.')
             return arguments.get("task"), {"thread_id": thread_id}
-        templates = await self._templates()
+        templates = await self._templates(request)
         if name not in templates:
             raise ConfigError(f'There is no tool named "{name}".{did_you_mean(name, [RUN_TASK, *templates])}')
         return None, {"template": templates[name], "variables": arguments}
 
-    async def _run(self, task: str | None, options: RunOptions) -> Result:
-        request, steps = self.mcp.request_context, itertools.count(1)
-        token = request.meta.progressToken if request.meta else None
+    async def _run(self, request: Incoming, task: str | None, options: RunOptions) -> Result:
+        token, steps = request.progress_token, itertools.count(1)
         send_progress = request.session.send_progress_notification
-        options = {**options, **self._whose(), "elicit": functools.partial(_pass_question_on, request)}
+        options = {**options, **self._whose(request), "elicit": functools.partial(_pass_question_on, request)}
         async with contextlib.aclosing(self._agent.astream(task, **options)) as stream:
             async for event in stream:
                 message = _progress_in(event)
                 if token is not None and message:
                     # MCP's progress must only rise, and the number of steps to come is unknown.
-                    await send_progress(token, next(steps), None, message, str(request.request_id))
+                    await send_progress(token, next(steps), None, message, str(request.id))
         assert event.result
         return event.result
 
@@ -126,7 +119,7 @@ def _name_of(template: Template) -> str:
     return alias(*template.source or ("template", template.name))
 
 
-def _tool_for(name: str, template: Template) -> types.Tool:
+def _tool_for(name: str, template: Template) -> JsonObject:
     properties, required = {}, []
     for variable, default in template.variables.items():
         properties[variable] = {"type": "string", "default": default} if default else {"type": "string"}
@@ -135,7 +128,7 @@ def _tool_for(name: str, template: Template) -> types.Tool:
     schema = {"type": "object", "properties": properties, "required": required}
     about = template.description or template.text[:300]
     about = about if name == template.name else f"({template.name}) {about}"
-    return types.Tool(name=name, description=about, inputSchema=schema)
+    return {"name": name, "description": about, "inputSchema": schema}
 
 
 def _progress_in(event: Event) -> str:
@@ -146,7 +139,7 @@ def _progress_in(event: Event) -> str:
     return event.text if event.type in ("progress", "log", "warning") else ""
 
 
-def _files_in(result: Result) -> list[types.ImageContent | types.AudioContent | types.EmbeddedResource]:
+def _files_in(result: Result) -> list[Json]:
     blocks: list[Json] = []
     for file in (file for call in result.tool_calls for file in call.attachments):
         kind, data = file["mime_type"], file["data"]
@@ -158,14 +151,14 @@ def _files_in(result: Result) -> list[types.ImageContent | types.AudioContent | 
     return blocks
 
 
-async def _pass_question_on(request: RequestContext[ServerSession, object], question: Question) -> JsonObject | None:
+async def _pass_question_on(request: Incoming, question: Question) -> JsonObject | None:
     """A server's question goes to the caller's user, if the caller takes that kind of question."""
     session, message = request.session, f"{question.server}: {question.message}"
-    takes = session.client_params.capabilities.elicitation if session.client_params else None
+    takes = session.client_params.capabilities.elicitation if request.can_be_asked and session.client_params else None
     if takes and question.url and takes.url:
-        reply = await session.elicit_url(message, question.url, uuid.uuid4().hex, request.request_id)
+        reply = await session.elicit_url(message, question.url, uuid.uuid4().hex, request.id)
     elif takes and not question.url and (takes.form or not takes.url):  # naming neither kind means forms
-        reply = await session.elicit_form(message, question.schema, request.request_id)
+        reply = await session.elicit_form(message, question.schema, request.id)
     else:
         return None
     return (reply.content or {}) if reply.action == "accept" else None

@@ -1,6 +1,7 @@
 """Serves an MCP server over stdio or HTTP, on the background loop."""
 
 import contextlib
+import json
 import os
 import socket
 from collections.abc import AsyncIterator
@@ -11,6 +12,8 @@ from mcp.server.auth.provider import AccessToken
 from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.requests import Request
+from starlette.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
 from tooldeck import loop
@@ -18,8 +21,11 @@ from tooldeck.serve.access import Access
 from tooldeck.serve.guards import Guards, requester_of
 from tooldeck.serve.hosting import Hosting
 from tooldeck.serve.refusal import Refusal
+from tooldeck.toolbox import revisions
+from tooldeck.toolbox.sdk import installed as sdk
 
 PATH = "/mcp"
+_METADATA = "/.well-known/oauth-protected-resource"
 
 
 class StdioFront:
@@ -39,8 +45,11 @@ class StdioFront:
     async def _lines(self) -> AsyncIterator[str]:
         # The SDK's own reader cannot be cancelled, so Ctrl-C and SIGTERM would wait for another line.
         while line := await loop.in_thread(self._input.readline):
-            if line.strip():
-                yield line.decode("utf-8-sig", "replace")
+            text = line.decode("utf-8-sig", "replace")
+            if refusal := _refusal_of_discovery(text):
+                await self.write(refusal)
+            elif text.strip():
+                yield text
 
     async def write(self, text: str) -> None:
         """Send a message."""
@@ -55,12 +64,26 @@ class StdioFront:
             self._output.flush()
 
 
+def _refusal_of_discovery(line: str) -> str:
+    """Return the reply to a `server/discover` that is declined, or nothing.
+
+    The SDK must not see one. mcp 1 logs a page of errors, and mcp 2 would refuse the `initialize` that follows.
+    """
+    with contextlib.suppress(ValueError, LookupError, TypeError, RecursionError):
+        message = json.loads(line)
+        if message["method"] == revisions.DISCOVER and sdk.declines_discovery(message.get("params")):
+            error = {"code": -32601, "message": "Method not found"}
+            return json.dumps({"jsonrpc": "2.0", "id": message["id"], "error": error}) + "\n"
+    return ""
+
+
 class HttpFront:
     """Streamable HTTP, behind the guards."""
 
     def __init__(self, server: Server, access: Access) -> None:
         self._sessions = StreamableHTTPSessionManager(server)
-        self._host = Hosting(Guards(self._route, access))
+        self._issuer = access.issuer
+        self._host = Hosting(Guards(self._route, access, is_public=self._is_metadata))
 
     async def serve(self, listener: socket.socket) -> None:
         """Until `stop`."""
@@ -72,10 +95,20 @@ class HttpFront:
         self._host.should_exit = True
         self._host.drop_connections()
 
+    def _is_metadata(self, path: str) -> bool:
+        return self._issuer is not None and path in (_METADATA, _METADATA + PATH)
+
     async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["path"].rstrip("/") == PATH:
             # Told whose a request is, the SDK keeps each session for the user who opened it.
             bearer = AccessToken(token="", client_id="", scopes=[], subject=requester_of(scope).user)
             await self._sessions.handle_request({**scope, "user": AuthenticatedUser(bearer)}, receive, send)
+        elif self._issuer and self._is_metadata(scope["path"]):
+            # By RFC 9728, this tells a client with no token where to log in.
+            request = Request(scope)
+            scheme = "https" if request.headers.get("x-forwarded-proto") == "https" else request.url.scheme
+            resource = f"{scheme}://{request.url.netloc}{PATH}"
+            metadata = {"resource": resource, "authorization_servers": [self._issuer.name]}
+            await JSONResponse(metadata)(scope, receive, send)
         else:
             await Refusal(404, f"The MCP endpoint is {PATH}.").response(PATH)(scope, receive, send)

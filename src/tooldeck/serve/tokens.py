@@ -14,6 +14,7 @@ import jwt
 
 from tooldeck import loop, net
 from tooldeck.errors import ConfigError, describe
+from tooldeck.jsontypes import JsonObject
 from tooldeck.serve.refusal import Refusal
 from tooldeck.threads.store import check_user
 
@@ -95,11 +96,19 @@ def _signing_keys_in(body: bytes) -> list[jwt.PyJWK]:
     """An issuer that publishes none has withdrawn them all, which is no outage."""
     try:
         public = [key for key in json.loads(body)["keys"] if key.get("use", "sig") == "sig" and "d" not in key]
-        return [key for key in jwt.PyJWKSet(public) if key.algorithm_name in _ALGORITHMS]
+        named = [{**key, "alg": algorithm} for key in public for algorithm in _algorithms_of(key)]
+        return [key for key in jwt.PyJWKSet(named) if key.algorithm_name in _ALGORITHMS]
     except jwt.PyJWKSetError:
         return []
     except (ValueError, LookupError, TypeError, AttributeError, jwt.PyJWTError):
         raise ValueError("it is not a set of keys. The address is the issuer's jwks_uri.") from None
+
+
+def _algorithms_of(key: JsonObject) -> list[str | None]:
+    """Return the algorithms that a key may sign with. One that names none has all those of its type (RFC 7517)."""
+    if key.get("kty") == "RSA" and not key.get("alg"):
+        return [name for name in _ALGORITHMS if name.startswith(("RS", "PS"))]
+    return [key.get("alg")]  # a curve has only one, which PyJWT knows
 
 
 class Issuer:
@@ -107,7 +116,7 @@ class Issuer:
 
     def __init__(self, jwks_url: str, name: str, audience: str) -> None:
         self.keys = Keys(jwks_url)
-        self._name, self._audience = name, audience
+        self.name, self._audience = name, audience
 
     async def subject_of(self, token: str) -> str:
         """Raises Refusal: 401 for a token that is not valid, and 503 if that cannot be told now."""
@@ -128,6 +137,12 @@ class Issuer:
 
     def _verify(self, token: str, key_id: str | None, keys: list[jwt.PyJWK]) -> str | None:
         """None if none of the keys signed it. The algorithm is the key's own, whatever the token says."""
+        # Amazon Cognito's access tokens have no "aud", and name their app instead. The signature covers these too.
+        stated = jwt.decode(token, options={"verify_signature": False})
+        is_for_us = "aud" not in stated and (stated.get("token_use"), stated.get("client_id")) == (
+            "access",
+            self._audience,
+        )
         for key in keys:
             if key_id not in (None, key.key_id):
                 continue
@@ -136,8 +151,8 @@ class Issuer:
                     token,
                     key,
                     [key.algorithm_name],
-                    {"require": ["exp", "sub"], "enforce_minimum_key_length": True},
-                    issuer=self._name,
+                    {"require": ["exp", "sub"], "enforce_minimum_key_length": True, "verify_aud": not is_for_us},
+                    issuer=self.name,
                     audience=self._audience,
                     leeway=_CLOCK_SKEW,
                 )

@@ -5,11 +5,14 @@ import email.utils
 import re
 import shlex
 import time
+from typing import Self
 from urllib.parse import urlsplit
 
 from tooldeck.config.entry import ServerEntry
 from tooldeck.errors import describe, root_cause
+from tooldeck.extras import has_extra
 from tooldeck.secrets import mask
+from tooldeck.toolbox import revisions
 
 _STDERR_HINTS = (
     (r"No module named '([\w.]+)'", r'Install the package that provides \1, or set "command" to its own Python.'),
@@ -21,7 +24,18 @@ _STDERR_HINTS = (
         'It serves HTTP, not stdio: start it yourself and give its "url".',
     ),
 )
-_NEXT_REVISION = "2026-07-28"  # the first with no `initialize`
+# How a server fails when its Python has the other major of the SDK.
+_WRITTEN_FOR_MCP_1 = re.compile(
+    r"No module named 'mcp\.server\.fastmcp|cannot import name '(?:McpError|FastMCP)' from 'mcp"
+    r"|'Server' object has no attribute '(?:list|call|read|get)_(?:tool|resource|prompt)"
+)
+_WRITTEN_FOR_MCP_2 = re.compile(
+    r"No module named '(?:mcp\.server\.mcpserver|mcp_types)|cannot import name '(?:MCPServer|MCPError)' from 'mcp"
+    r"|unexpected keyword argument 'on_(?:list_tools|call_tool)'"
+)
+_OWN_PYTHON = 'start it in an environment of its own, as with `uv run --no-project --with "{}" SCRIPT`'
+# How the SDKs' servers say that they have no way to ask.
+_CANNOT_ASK = re.compile(r"back-channel|cannot request input|input.?required", re.IGNORECASE)
 _REVISION_REFUSED = re.compile(
     r"unsupported.?protocol.?version|protocol version.{0,40}not supported|-32022", re.IGNORECASE
 )
@@ -37,7 +51,16 @@ class NotDelivered(ServerError):
 
 
 class Rejected(ServerError):
-    """The server is alive, and answered with a JSON-RPC error."""
+    """The request was refused, and the session goes on."""
+
+
+class ErrorReply(Rejected):
+    """The error is the server's own JSON-RPC reply to the request, and not a gateway's or ours."""
+
+    @classmethod
+    def of(cls, message: str, data: object) -> Self:
+        """Make one from the error's fields."""
+        return cls(f"it answered with an error: {message}{about_pages(data)}")
 
 
 class HttpRefusal(Exception):
@@ -61,10 +84,25 @@ def explain(entry: ServerEntry, error: BaseException | str) -> str:
     if isinstance(error, str):
         return error
     if isinstance(error, HttpRefusal):
-        return _about_revision(error.body) or _explain_failure(entry, error) + _details_of(error)
-    # The repr of a JSON-RPC error has its code and its data.
-    said = repr(getattr(root_cause(error), "error", root_cause(error)))
-    return _about_revision(said) or _explain_failure(entry, error)
+        return _about_revision(entry, error) or _explain_failure(entry, error) + _details_of(error)
+    return _about_revision(entry, error) or _explain_failure(entry, error)
+
+
+def is_refusal(error: BaseException | str) -> bool:
+    """Return whether a server understood its greeting and refused it, as one of another revision would."""
+    if isinstance(error, str):
+        return False
+    if isinstance(error, HttpRefusal):
+        return error.status == 400 or (error.status == 404 and "-32601" in error.body)
+    cause = root_cause(error)
+    return isinstance(cause, ErrorReply) or hasattr(cause, "error")  # which the SDK's own exception has
+
+
+def about_asking(failure: str) -> str:
+    """Return the fix if a call failed because its server, which keeps no session, could not ask its question."""
+    if not _CANNOT_ASK.search(failure):
+        return ""
+    return f"\nThis server can ask questions only in MCP revision {revisions.MODERN}. {revisions.how_to_get_modern()}"
 
 
 def explain_refusal(entry: ServerEntry, refusal: HttpRefusal) -> str:
@@ -88,13 +126,21 @@ def _seconds_in(retry_after: str) -> float:
     return 0
 
 
-def _about_revision(said: str) -> str:
-    newer = [date for date in _DATE.findall(said) if date >= _NEXT_REVISION]
-    fix = "Use a release of the server that also accepts an earlier revision."
+def _about_revision(entry: ServerEntry, error: BaseException) -> str:
+    cause = root_cause(error)
+    # The repr of a JSON-RPC error has its code and its data.
+    said = error.body if isinstance(error, HttpRefusal) else repr(getattr(cause, "error", cause))
+    is_modern = entry.protocol == revisions.MODERN
+    newer = [date for date in _DATE.findall(said) if date >= revisions.MODERN]
     if newer and re.search("version|revision|supported", said, re.IGNORECASE):
-        return f"it speaks only MCP revision {min(newer)}, which tooldeck does not speak yet. {fix}"
-    if _REVISION_REFUSED.search(said) or "-32601" in said:
-        return f'it refused "initialize", as servers do that speak only MCP revision {_NEXT_REVISION} or later. {fix}'
+        if min(newer) > revisions.MODERN:
+            fix = "Use a release of the server that also accepts an earlier revision."
+            return f"it speaks only MCP revision {min(newer)}, which tooldeck does not speak yet. {fix}"
+        if not is_modern:
+            return f"it speaks only MCP revision {revisions.MODERN}. {revisions.how_to_get_modern()}"
+    if not is_modern and (_REVISION_REFUSED.search(said) or "-32601" in said):
+        cause_in_words = f'it refused "initialize", as servers do that speak only MCP revision {revisions.MODERN}.'
+        return f"{cause_in_words} {revisions.how_to_get_modern()}"
     return ""
 
 
@@ -142,6 +188,11 @@ def about_pages(details: object) -> str:
 
 
 def _hint_in(stderr: str) -> str:
+    if _WRITTEN_FOR_MCP_1.search(stderr):
+        return f"It was written for mcp 1, and its Python has mcp 2. Port it, or {_OWN_PYTHON.format('mcp<2')}."
+    if _WRITTEN_FOR_MCP_2.search(stderr):
+        fix = "Upgrade mcp there" if has_extra("mcp2") else 'Install tooldeck\'s "mcp2" extra'
+        return f"It was written for mcp 2, and its Python has mcp 1. {fix}, or {_OWN_PYTHON.format('mcp>=2')}."
     for pattern, hint in _STDERR_HINTS:
         found = re.search(pattern, stderr)
         if found:

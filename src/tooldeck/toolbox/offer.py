@@ -7,7 +7,7 @@ from typing import Self
 from tooldeck.config.arguments import FixedArgument
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
-from tooldeck.toolbox import policy
+from tooldeck.toolbox import policy, revisions
 from tooldeck.toolbox.dispatcher import Dispatcher
 from tooldeck.toolbox.fixed import mistakes_in
 from tooldeck.toolbox.hiding import about_hidden
@@ -77,10 +77,10 @@ class Offer:
             self.forbidden.append(f"{entry.name}__{definition['name']}")
             return
         left_out = f'The tool "{definition["name"]}" of server "{entry.name}" was left out:'
-        execution = definition.get("execution")
-        if isinstance(execution, dict) and execution.get("taskSupport") == "required":
-            advice = 'Name it in "excludeTools" to silence this.'
-            self.left_out.append(f"{left_out} it requires MCP tasks, which tooldeck does not use. {advice}")
+        if revisions.requires_tasks(definition):
+            why = f"it requires MCP tasks, which tooldeck uses only in revision {revisions.MODERN}."
+            advice = f'Name it in "excludeTools" to silence this. {revisions.how_to_get_modern()}'
+            self.left_out.append(f"{left_out} {why} {advice}")
             return
         try:
             self.tools.append(McpTool.of(dispatcher, entry, definition))

@@ -1,7 +1,5 @@
 """All the servers of one config. Its coroutines may be awaited on any loop."""
 
-import functools
-import importlib.metadata
 import itertools
 import logging
 from collections.abc import Sequence
@@ -14,7 +12,6 @@ from tooldeck.config.callers import Caller
 from tooldeck.config.entry import ServerEntry
 from tooldeck.config.locations import bundled
 from tooldeck.config.servers import Config, ConfigSource, HasConnections, load_config
-from tooldeck.errors import ConfigError
 from tooldeck.lifetime import closed
 from tooldeck.toolbox.dispatcher import Dispatcher
 from tooldeck.toolbox.listener import Elicit
@@ -47,8 +44,6 @@ class Toolbox:
         self._revisions = itertools.count(1)
         self.client = cast("MultiServerMCPClient", config) if isinstance(config, HasConnections) else None
         self.elicit = elicit
-        if self.config.servers:
-            _check_sdk()
         self.is_lazy = lazy
         self._dispatcher = Dispatcher(self._entries.values(), self.client, elicit)
         self._offers = OfferCache(self._dispatcher)
@@ -152,13 +147,3 @@ class Toolbox:
         fleet = self._dispatcher.fleet_if_made()
         if fleet and any(entry.session == "thread" for entry in list(self._entries.values())):
             loop.submit(fleet.end_thread(user, thread))
-
-
-@functools.cache
-def _check_sdk() -> None:
-    version = importlib.metadata.version("mcp")
-    if not version.startswith("1."):
-        raise ConfigError(
-            f"mcp {version} is installed, but tooldeck and langchain-mcp-adapters need mcp 1.x. "
-            'Run: pip install "mcp<2", or give whatever needs the newer one an environment of its own.'
-        )

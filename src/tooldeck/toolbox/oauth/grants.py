@@ -5,7 +5,9 @@ calls would run one at a time, and it would start a browser login in the middle 
 """
 
 import contextlib
+import json
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 import httpx
 from mcp.client.auth import OAuthClientProvider
@@ -17,9 +19,11 @@ from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
 from tooldeck.net import new_client
 from tooldeck.text import read_text
-from tooldeck.toolbox.oauth.store import Login, Machine
+from tooldeck.toolbox.oauth.store import Login, Machine, PublishedResource
+from tooldeck.toolbox.sdk import installed as sdk
 
 _LARGEST_KEY = 64 * 1024
+_OFFLINE = "offline_access"  # the scope that many providers want before they give a refresh token
 
 
 class _NativeClient(OAuthClientMetadata):
@@ -33,17 +37,27 @@ class _NativeClient(OAuthClientMetadata):
 
 def field_of(challenge: str, name: str) -> str:
     """Return one field of a WWW-Authenticate header, or nothing."""
-    return extract_field_from_www_auth(httpx.Response(401, headers={"www-authenticate": challenge}), name) or ""
+    return extract_field_from_www_auth(sdk.AuthResponse(401, headers={"www-authenticate": challenge}), name) or ""
 
 
 async def send(request: httpx.Request) -> httpx.Response:
-    """Send one request.
+    """Send one of a provider's requests.
 
     Each has a client of its own, since the authorisation server may need the proxy when the MCP server does not.
     """
     async with new_client(str(request.url), timeout=20) as client:
         # Built again to get the client's timeout and User-Agent; some hosts refuse requests without one.
-        return await client.request(request.method, request.url, headers=request.headers, content=request.read())
+        response = await client.request(
+            request.method, str(request.url), headers=request.headers.raw, content=request.read()
+        )
+    headers = [(name, value) for name, value in response.headers.raw if name.lower() != b"content-encoding"]
+    answer = sdk.AuthResponse(response.status_code, headers=headers, content=response.content, request=request)
+    if response.next_request:  # which a provider follows within the same origin
+        after = response.next_request
+        answer.next_request = sdk.AuthRequest(
+            after.method, str(after.url), headers=after.headers.raw, content=after.read()
+        )
+    return answer
 
 
 async def by_person(
@@ -60,16 +74,18 @@ async def by_person(
 
     async def redirect(url: str) -> None:
         _choose_how_to_send_the_secret(provider)
+        if _OFFLINE in (provider.context.client_metadata.scope or "").split() and "prompt=" not in url:
+            url += "&prompt=consent"  # without which OpenID providers ignore that scope
         answer.update(await visit(url))
         _check_issuer(answer.get("iss"), metadata)
         if "error" in answer:
             raise ConfigError(f"the provider answered {answer['error']!r} {answer.get('error_description', '')!r}.")
 
-    async def callback() -> tuple[str, str | None]:
-        return answer.get("code", ""), answer.get("state")
+    async def callback() -> Any:
+        return sdk.authorization_answer(answer)
 
-    provider = OAuthClientProvider(entry.url, _NativeClient.model_validate(client), login, redirect, callback)
-    return await _authorise(provider, login, challenge, scope, metadata.update)
+    provider = sdk.OAuthProvider(entry.url, _NativeClient.model_validate(client), login, redirect, callback)
+    return await _authorise(provider, login, challenge, scope, metadata, asks_offline="scope" not in entry.oauth)
 
 
 async def by_machine(entry: ServerEntry, challenge: str, scope: str, machine: Machine) -> Login:
@@ -93,17 +109,17 @@ async def by_machine(entry: ServerEntry, challenge: str, scope: str, machine: Ma
         )
     else:
         raise ConfigError('its "oauth" needs a "client_id", with a "client_secret" or --private-key.')
-    return await _authorise(provider, login, challenge, scope)
+    return await _authorise(provider, login, challenge, scope, {}, asks_offline=False)
 
 
 async def refresh(entry: ServerEntry, login: Login) -> None:
     """Replace a login's tokens, or remove them if they are refused. Other failures raise, and may pass."""
     assert login.client
-    provider = OAuthClientProvider(entry.url, login.client, login)
+    provider = sdk.OAuthProvider(entry.url, login.client, login)
     context, kept = provider.context, login.tokens
     context.oauth_metadata, context.protected_resource_metadata = login.authority, login.resource
     context.token_expiry_time = 1  # long past, so the flow begins with a refresh
-    original = httpx.Request("POST", entry.url)
+    original = sdk.AuthRequest("POST", entry.url)
     async with contextlib.aclosing(provider.async_auth_flow(original)) as flow:
         request = await anext(flow)
         while request is not original:
@@ -117,29 +133,48 @@ async def refresh(entry: ServerEntry, login: Login) -> None:
 
 
 async def _authorise(
-    provider: OAuthClientProvider,
-    login: Login,
-    challenge: str,
-    scope: str,
-    on_metadata: Callable[[JsonObject], None] | None = None,
+    provider: OAuthClientProvider, login: Login, challenge: str, scope: str, metadata: JsonObject, *, asks_offline: bool
 ) -> Login:
-    """Show the provider the server's refusal, and send what it asks for until it would try the server again."""
-    context = provider.context
-    fields = {"scope": scope, "resource_metadata": field_of(challenge, "resource_metadata")}
-    header = "Bearer " + ", ".join(f'{name}="{value}"' for name, value in fields.items() if value)
-    async with contextlib.aclosing(provider.async_auth_flow(httpx.Request("POST", context.server_url))) as flow:
+    """Show the provider the server's refusal, and send what it asks for until it would try the server again.
+
+    `metadata` is filled with the authorisation server's, as it was sent.
+    """
+    context, resource = provider.context, None
+    async with contextlib.aclosing(provider.async_auth_flow(sdk.AuthRequest("POST", context.server_url))) as flow:
         original = await anext(flow)
-        response = httpx.Response(401, headers={"www-authenticate": header}, request=original)
-        request = await flow.asend(response)
+        refusal = sdk.AuthResponse(401, headers={"www-authenticate": _challenge(challenge, scope)}, request=original)
+        request = await flow.asend(refusal)
         while request is not original:
             response = await send(request)
-            if on_metadata and request.method == "GET" and response.is_success:
-                with contextlib.suppress(ValueError, TypeError):
-                    on_metadata(response.json())
+            document = _document_in(response)
+            if "authorization_endpoint" in document or "token_endpoint" in document:
+                metadata.update(document)
+                # Where the server names no scope, the SDK would ask for every one that its provider has.
+                offered = document.pop("scopes_supported", None) or ()
+                response = sdk.AuthResponse(200, content=json.dumps(document), request=request)
+                scope = scope or " ".join((resource and resource.scopes_supported) or ())
+                if asks_offline and scope and _OFFLINE in offered and _OFFLINE not in scope.split():
+                    scope += f" {_OFFLINE}"
+                refusal.headers["www-authenticate"] = _challenge(challenge, scope)  # the SDK reads its scope next
             request = await flow.asend(response)
-    login.authority, login.resource = context.oauth_metadata, context.protected_resource_metadata
+            if context.protected_resource_metadata and not resource:
+                resource = context.protected_resource_metadata = PublishedResource.model_validate(document)
+    login.authority, login.resource = context.oauth_metadata, resource
     login.scope = context.client_metadata.scope or ""
     return login
+
+
+def _challenge(original: str, scope: str) -> str:
+    fields = {"scope": scope, "resource_metadata": field_of(original, "resource_metadata")}
+    return "Bearer " + ", ".join(f'{name}="{value}"' for name, value in fields.items() if value)
+
+
+def _document_in(response: httpx.Response) -> JsonObject:
+    """Return the metadata that a response holds, or nothing."""
+    if response.request.method == "GET" and response.is_success:
+        with contextlib.suppress(ValueError, TypeError):
+            return dict(response.json())
+    return {}
 
 
 def _check_issuer(named: str | None, metadata: JsonObject) -> None:

@@ -8,12 +8,11 @@ from urllib.parse import parse_qsl, urlsplit
 
 import httpx
 from mcp.client.auth import OAuthRegistrationError
-from mcp.types import LATEST_PROTOCOL_VERSION
 
 from tooldeck.config.entry import ServerEntry
 from tooldeck.errors import ConfigError, describe
 from tooldeck.net import new_client
-from tooldeck.toolbox import diagnosis
+from tooldeck.toolbox import diagnosis, revisions
 from tooldeck.toolbox.oauth import grants
 from tooldeck.toolbox.oauth.signing import scope_for
 from tooldeck.toolbox.oauth.store import Login, LoginFile, Machine
@@ -25,7 +24,7 @@ _HELLO = {
     "id": 0,
     "method": "initialize",
     "params": {
-        "protocolVersion": LATEST_PROTOCOL_VERSION,
+        "protocolVersion": revisions.HANDSHAKE,
         "capabilities": {},
         "clientInfo": {"name": "tooldeck", "version": __version__},
     },
@@ -109,7 +108,7 @@ class _WayBack:
         self._query: asyncio.Future[dict[str, str]] = asyncio.get_running_loop().create_future()
 
     async def visit(self, url: str) -> dict[str, str]:
-        # The SDK appends "?..." even to an endpoint that has a query already.
+        # mcp 1 appends "?..." even to an endpoint that has a query already.
         page, _, added = url.rpartition("?")
         self._state = dict(parse_qsl(added))["state"]
         self._show(f"{page}{'&' if '?' in page else '?'}{added}")

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from mcp.shared.auth import OAuthClientInformationFull, OAuthMetadata, OAuthToken, ProtectedResourceMetadata
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from tooldeck import files, loop, secrets
 from tooldeck.config.entry import ServerEntry
@@ -28,6 +28,12 @@ class Machine(BaseModel, defer_build=True):
     private_key: Path | None = None  # without one, the config's client_secret is used
 
 
+class PublishedResource(ProtectedResourceMetadata):
+    """A server's metadata, with no slash added to a bare origin: providers compare the address letter by letter."""
+
+    model_config = ConfigDict(url_preserve_empty_path=True, defer_build=True)
+
+
 class Login(BaseModel, defer_build=True):
     """The SDK's TokenStorage, with what the SDK forgets: when the token expires, and where to renew it."""
 
@@ -36,7 +42,7 @@ class Login(BaseModel, defer_build=True):
     renew_at: float | None = None
     client: OAuthClientInformationFull | None = None
     authority: OAuthMetadata | None = None
-    resource: ProtectedResourceMetadata | None = None
+    resource: PublishedResource | None = None
     machine: Machine | None = None
     scope: str = ""  # as asked for
     challenge: str = ""  # the WWW-Authenticate of the last refusal, which the next login answers

@@ -12,6 +12,7 @@ from pathlib import Path
 from tooldeck import files
 from tooldeck.config.entry import ServerEntry
 from tooldeck.config.locations import home
+from tooldeck.extras import has_extra
 from tooldeck.jsontypes import JsonObject
 from tooldeck.secrets import Secrets
 from tooldeck.text import digest_of
@@ -102,6 +103,7 @@ class CatalogueCache:
     def _path(self) -> Path:
         entry = self._entry
         identity = [_FORMAT, [self._program, *entry.args], entry.env, str(entry.cwd), entry.url, entry.headers]
+        identity += [entry.protocol, has_extra("mcp2")]  # a server may offer other tools in another revision
         return home("cache", "catalogues") / f"{digest_of(identity)[:32]}.json"
 
 

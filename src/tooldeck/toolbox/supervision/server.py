@@ -11,6 +11,7 @@ from tooldeck import loop
 from tooldeck.config.entry import ServerEntry, TransportName
 from tooldeck.errors import describe
 from tooldeck.jsontypes import JsonObject
+from tooldeck.toolbox import revisions
 from tooldeck.toolbox.allowance import Allowance
 from tooldeck.toolbox.diagnosis import NotDelivered, Rejected, ServerError
 from tooldeck.toolbox.hiding import secrets_among, secrets_of, with_secrets
@@ -32,6 +33,7 @@ RESOURCE_LISTS = (("resources/list", "resources"), ("resources/templates/list", 
 _MAX_PAGES = 200
 _LONGEST_BACKOFF = 30
 _LONGEST_RELISTING = 5  # seconds that runs wait for a changed list; then they go on with the old one
+_LONGEST_PROBE = 3  # seconds that a working HTTP server has to say whether it speaks the new revision too
 _LONGEST_WAIT = 2  # a call waits out a short backoff, and fails at once during a long one
 
 
@@ -303,30 +305,95 @@ class Server:
                 self.problem, self._failures, self._seconds = None, 0, time.monotonic() - began
 
     async def _open(self) -> None:
-        entry = self.entry
+        """Open a session and read its lists.
+
+        The earlier revisions come first, since a tool that sends its own questions works only in those.
+        """
+        session = await self._connect_any_way()
+        if session.is_stateless and revisions.may_switch(session.entry):
+            session = await self._modern_instead_of(session)
+        await self._read_first_catalogue(session)
+        if revisions.may_switch(session.entry) and not session.is_stateless and self._needs_modern_tasks(session):
+            await session.close()  # a process keeps to the revision that it began with
+            try:
+                session = await self._connect(replace(session.entry, protocol=revisions.MODERN))
+            except ServerError:
+                await self.disconnect()
+                await self._connect(session.entry)
+            else:
+                await self._read_first_catalogue(session)
+
+    async def _connect(self, entry: ServerEntry) -> Session:
         session = self._session = Session(entry, self._client, self._list_changed)
+        await session.open()
+        return session
+
+    async def _connect_any_way(self) -> Session:
+        """Connect as the entry says. If its transport was a guess, try the others too."""
+        entry = self.entry
         try:
-            greeting = await session.open()
-        except ServerError as first:
-            if entry.transport == "stdio" or not entry.transport_is_guess or session.http_status in (401, 403):
+            return await self._connect_in_any_revision(entry)
+        except ServerError:
+            if entry.transport == "stdio" or not entry.transport_is_guess or self._wants_login():
                 raise
             for way in entry.other_ways():
-                session = self._session = Session(way, self._client, self._list_changed)
                 try:
-                    greeting = await session.open()
-                    break
+                    return await self._connect_in_any_revision(way)
                 except ServerError:
-                    if session.http_status in (401, 403) and way.url == entry.url:  # a login is for one address
+                    if self._wants_login() and way.url == entry.url:  # a login is for one address
                         raise
-            else:
-                raise first from None
-        await self._read_catalogue(session, Catalogue(instructions=greeting.get("instructions", "")), is_new=True)
+            raise
+
+    async def _connect_in_any_revision(self, entry: ServerEntry) -> Session:
+        """Connect, and try the new revision if the greeting is refused. That revision itself asks for a second try."""
+        try:
+            return await self._connect(entry)
+        except ServerError as first:
+            is_named = entry.protocol == revisions.MODERN
+            if not (self._session and self._session.was_refused and (is_named or revisions.may_switch(entry))):
+                raise
+            await self.disconnect()
+            try:
+                return await self._connect(replace(entry, protocol=revisions.MODERN))
+            except ServerError as second:
+                if self._wants_login():
+                    raise
+                if is_named:
+                    advice = f'If it does not speak revision {revisions.MODERN}, remove its "protocol".'
+                    raise NotDelivered(f"{second}\n  {advice}") from None
+                raise NotDelivered(f"{first}\n  In revision {revisions.MODERN}, {second}") from None
+
+    async def _modern_instead_of(self, working: Session) -> Session:
+        """Return a session of the new revision, in which a stateless server can ask questions, or else `working`."""
+        unused = working
+        try:
+            async with asyncio.timeout(_LONGEST_PROBE):
+                return await self._connect(replace(working.entry, protocol=revisions.MODERN))
+        except (ServerError, TimeoutError):
+            unused, self._session = self._session or working, working
+            return working
+        finally:
+            await unused.close()
+
+    def _wants_login(self) -> bool:
+        return self._session is not None and self._session.http_status in (401, 403)
+
+    def _needs_modern_tasks(self, session: Session) -> bool:
+        """Return whether a tool that may be used requires tasks, and not those that revision 2025-11-25 had."""
+        required = filter(revisions.requires_tasks, self.catalogue.tools if self.catalogue else ())
+        return not session.supports("tasks") and any(approval_for(self.entry, tool) != "never" for tool in required)
+
+    async def _read_first_catalogue(self, session: Session) -> None:
+        instructions = (await session.open()).get("instructions") or ""
+        await self._read_catalogue(session, Catalogue(instructions=str(instructions)), is_new=True)
 
     async def _read_catalogue(self, session: Session, base: Catalogue, *, is_new: bool) -> None:
         self._is_stale = False
         if not base.has_resources:  # FastMCP declares resources whether it has any or not
             base = replace(base, has_resources=any([await self._list(session, *names) for names in RESOURCE_LISTS]))
         tools = await self._list(session, "tools/list", "tools")
+        if session.is_modern:  # where any tool may be called, and its server decides whether that makes a task
+            tools = [{key: value for key, value in tool.items() if key != "execution"} for tool in tools]
         catalogue = replace(base, tools=tools, prompts=await self._list(session, "prompts/list", "prompts"))
         catalogue = catalogue.without(secrets_of(self.entry))
         if catalogue != self.catalogue:

@@ -1,8 +1,10 @@
 """One connection to one server, from its start to its end. Everything here runs on our loop."""
 
 import asyncio
+import functools
 import json
 import logging
+import math
 import time
 import uuid
 import weakref
@@ -16,26 +18,32 @@ from tooldeck.config.entry import ServerEntry
 from tooldeck.errors import describe
 from tooldeck.jsontypes import JsonObject
 from tooldeck.secrets import mask
-from tooldeck.toolbox import diagnosis
-from tooldeck.toolbox.diagnosis import HttpRefusal, NotDelivered, Rejected, ServerError
+from tooldeck.toolbox import diagnosis, revisions
+from tooldeck.toolbox.diagnosis import ErrorReply, HttpRefusal, NotDelivered, Rejected, ServerError
 from tooldeck.toolbox.hiding import secrets_of
 from tooldeck.toolbox.listener import Listener, OnProgress
 from tooldeck.toolbox.supervision.calls import CallsInFlight
+from tooldeck.toolbox.supervision.rounds import Rounds
+from tooldeck.toolbox.transports import messages
 from tooldeck.toolbox.transports.interface import Transport
 from tooldeck.toolbox.transports.stdio import Stdio
 
 if TYPE_CHECKING:
     from langchain_mcp_adapters.client import MultiServerMCPClient
 
-    from tooldeck.toolbox.sdk import Peer
+    from tooldeck.toolbox.sdk.common import Peer
+    from tooldeck.toolbox.supervision.requests import Requests
 
 log = logging.getLogger("tooldeck.traffic")
 _PING_SECONDS = 2
+_LONGEST_RESUBSCRIBE = 30  # seconds
 _CLOSED = "it was closed."
 
 
 class Session:
     """One connection to a server, begun as soon as it is made. `client` is the user's own, if they gave one."""
+
+    _requests: "Requests"
 
     def __init__(
         self, entry: ServerEntry, client: "MultiServerMCPClient | None", on_list_changed: Callable[[], None]
@@ -44,6 +52,7 @@ class Session:
         self.id = uuid.uuid4().hex[:12]
         self.lost: str | None = None  # why it ended
         self.http_status: int | None = None
+        self.was_refused = False  # the server understood its greeting, and said no
         self.checkup: asyncio.Task[object] | None = None
         self._transport: Transport | None = None
         self._peer: Peer | None = None
@@ -71,7 +80,17 @@ class Session:
 
         Hand-written servers often declare nothing, and have tools all the same.
         """
-        return capability in (self._greeting.result()["capabilities"] or {"tools"})
+        return capability in (self._greeting.result().get("capabilities") or {"tools"})
+
+    @property
+    def is_modern(self) -> bool:
+        """Whether it speaks revision 2026-07-28."""
+        return self.entry.protocol == revisions.MODERN
+
+    @property
+    def is_stateless(self) -> bool:
+        """Whether its server keeps no session, and so cannot send requests of its own."""
+        return self._transport is not None and self._transport.is_stateless
 
     @property
     def remark(self) -> str:
@@ -81,13 +100,47 @@ class Session:
     async def request(
         self, method: str, params: JsonObject, seconds: float, listener: Listener | None = None
     ) -> JsonObject:
-        """Send a request and return its result. Raises ServerError."""
+        """Send a request and return its final result. Raises ServerError."""
         if listener:
             await self._prepare_for(listener, str(params.get("name")), seconds)
-        if self.lost or not (self._peer and self._transport):
+        if self.lost or not self._peer:
             raise NotDelivered(self.lost)
         if listener and not listener.delivery.send():
             raise Rejected("the call was withdrawn.")
+        began = time.monotonic()
+        try:
+            result = await self._exchange(method, params, seconds, listener)
+            if self.is_modern:
+                rounds = self._rounds_for(listener, seconds - (time.monotonic() - began))
+                return await rounds.finish(method, params, result)
+        except TimeoutError:
+            raise ServerError(self._silence(seconds, "toolTimeout")) from None
+        except ErrorReply as error:
+            raise ErrorReply(secrets_of(self.entry).hide(str(error)) + self._about_asking(str(error))) from None
+        except ServerError as error:
+            raise type(error)(secrets_of(self.entry).hide(str(error))) from None
+        fix = self._about_asking(str(result.get("content"))) if result.get("isError") else ""
+        if fix and isinstance(result["content"], list):
+            return {**result, "content": [*result["content"], {"type": "text", "text": fix.strip()}]}
+        return result
+
+    def _about_asking(self, failure: str) -> str:
+        return diagnosis.about_asking(failure) if self.is_stateless and not self.is_modern else ""
+
+    def _rounds_for(self, listener: Listener | None, seconds: float) -> Rounds:
+        def on_status(text: str) -> None:
+            if listener and listener.notify:
+                listener.notify("progress", mask(text)[:2000])
+
+        send = functools.partial(self._exchange, listener=listener)
+        return Rounds(send, functools.partial(self._requests.answer, listener), self._chore, on_status, seconds)
+
+    async def _exchange(
+        self, method: str, params: JsonObject, seconds: float, listener: Listener | None = None
+    ) -> JsonObject:
+        """Send one message and return the reply's result. Raises ServerError, or TimeoutError."""
+        if self.lost or not (self._peer and self._transport):
+            raise NotDelivered(self.lost)
         request_id = self._peer.next_request_id
         self._trace("->", {"method": method, "params": params})
         try:
@@ -111,11 +164,12 @@ class Session:
             if self.lost:
                 raise ServerError(self.lost) from None
             if isinstance(error, Rejected):
-                raise Rejected(secrets_of(self.entry).hide(str(error))) from None
-            if method != "ping":
+                raise
+            if method != self._ping:
                 self._chore(self._cancel(request_id))
                 self.doubt()  # a tool that blocks its server's only thread can be ended only with the server
-            raise ServerError(self._silence(seconds, "toolTimeout")) from None
+            raise
+        result = messages.unfolded(result)
         self._trace("<-", result)
         return result
 
@@ -134,6 +188,7 @@ class Session:
         if self._transport and cause != _CLOSED:
             self.lost = self._transport.with_evidence(self.lost)
         self.http_status = diagnosis.http_status(cause)
+        self.was_refused = not self._greeting.done() and diagnosis.is_refusal(cause)
         log.debug("%s ended: %s", self.entry.name, self.lost)
         self._calls.fail_all()
         self._ended.set()
@@ -147,6 +202,8 @@ class Session:
 
     def refuse(self, request_id: int, cause: Exception) -> None:
         """Fail one request, and no other."""
+        if not self._peer:  # it can only be the greeting
+            self.lose(cause)
         if self.lost:
             return
         failure = cause if isinstance(cause, HttpRefusal | ServerError) else Rejected(describe(cause))
@@ -174,6 +231,7 @@ class Session:
 
     async def _live(self) -> None:
         try:
+            revisions.check(self.entry)
             self._transport = await _transport_for(self.entry)
             await self._transport.start(self)
             with self._scope:
@@ -190,24 +248,55 @@ class Session:
         # The SDK takes half a second to import, which a run with no call to make is spared.
         await loop.aload("tooldeck.toolbox.sdk")
         await loop.aload("tooldeck.toolbox.supervision.requests")
-        from tooldeck.toolbox import sdk
+        from tooldeck.toolbox.sdk.common import SessionSetup
         from tooldeck.toolbox.supervision.requests import Requests
 
-        client = self._client or sdk.new_client()
-        options = Requests(self.entry, self._calls, client.callbacks, self._on_list_changed).session_options()
+        self._requests = Requests(self.entry, self._calls, self._client, self._on_list_changed)
+        setup = SessionSetup(self._client, self._requests.session_options(), self._chore, self._on_reply)
         seconds = self.entry.startup_timeout
         alarm = asyncio.get_running_loop().call_later(seconds, self.lose, self._silence(seconds, "startupTimeout"))
         try:
-            async with transport.session(client, options) as session:
-                peer = sdk.Peer(session, self._chore, self._on_reply)
-                self._trace("->", {"method": "initialize", "transport": self.entry.transport})
-                greeting = await peer.initialize()
+            async with transport.connect(setup) as peer:
+                method = revisions.DISCOVER if self.is_modern else "initialize"
+                self._trace("->", {"method": method, "transport": self.entry.transport})
+                greeting = await peer.greet(self.entry.protocol)
                 alarm.cancel()
                 self._peer = peer
+                if self.is_modern:
+                    await self._subscribe(greeting.get("capabilities") or {})
                 self._greeting.set_result(greeting)
                 await self._ended.wait()
         finally:
             alarm.cancel()
+
+    async def _subscribe(self, capabilities: JsonObject) -> None:
+        """Ask to hear of changed lists, and wait briefly for the server to agree, so that no change is missed."""
+        lists = [
+            name for name in ("tools", "prompts", "resources") if (capabilities.get(name) or {}).get("listChanged")
+        ]
+        if lists:
+            listening = self._chore(self._listen({f"{name}ListChanged": True for name in lists}))
+            agreed = self._chore(self._requests.subscribed.wait())
+            await asyncio.wait([listening, agreed], timeout=_PING_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+
+    async def _listen(self, wanted: JsonObject) -> None:
+        """Hold a subscription open, and open it again whenever it ends, unless the server refuses it outright."""
+        pause = 0.5
+        while not self.lost:
+            try:
+                await self._exchange("subscriptions/listen", {"notifications": wanted}, math.inf)
+            except Rejected:
+                if not self._requests.subscribed.is_set():
+                    return
+            except ServerError as error:
+                log.debug("%s stopped telling of changes: %s", self.entry.name, error)
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, _LONGEST_RESUBSCRIBE)
+            self._on_list_changed()  # as one may have, in between
+
+    @property
+    def _ping(self) -> str:
+        return revisions.DISCOVER if self.is_modern else "ping"
 
     def _silence(self, seconds: float, setting: str) -> str:
         cause = f'it did not answer within {seconds:g} s. If it needs longer, raise its "{setting}".'
@@ -220,7 +309,7 @@ class Session:
         """
         seconds = max(0, self._last_reply_at + self.entry.tool_timeout - time.monotonic()) + _PING_SECONDS
         self._replied.clear()
-        self._chore(self.request("ping", {}, seconds))
+        self._chore(self.request(self._ping, {}, seconds))
         with anyio.move_on_after(seconds):
             await self._replied.wait()
         if not self._replied.is_set():
@@ -230,6 +319,8 @@ class Session:
         assert self._peer
         with anyio.move_on_after(_PING_SECONDS):
             await self._peer.cancel(request_id)
+        if self.is_modern and self.is_stateless:  # its stream is closed, so nothing more can come of it
+            self._calls.answered(request_id)
 
     def _chore(self, work: Coroutine[object, object, object]) -> asyncio.Task[object]:
         task = loop.detached(work)

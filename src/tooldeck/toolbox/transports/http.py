@@ -1,32 +1,36 @@
-"""The HTTP transports. The adapters open them; this watches the traffic, since the SDK only logs most failures."""
+"""The HTTP transports. The SDK speaks them; this watches the traffic, since the SDK only logs most failures."""
 
 import asyncio
 import contextlib
 import contextvars
 import json
 import logging
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator
+from collections.abc import AsyncGenerator, Generator
 from typing import Any, cast
 
 import httpx
-from langchain_mcp_adapters.client import MultiServerMCPClient
-from mcp import ClientSession
 
 from tooldeck import loop, net
 from tooldeck.config.entry import ServerEntry
 from tooldeck.jsontypes import JsonObject
 from tooldeck.secrets import mask
-from tooldeck.toolbox import sdk
+from tooldeck.toolbox import revisions
 from tooldeck.toolbox.diagnosis import HttpRefusal, Rejected, ServerError, explain
 from tooldeck.toolbox.oauth.signing import auth_for
+from tooldeck.toolbox.sdk import installed as sdk
+from tooldeck.toolbox.sdk.common import Peer, SessionSetup
+from tooldeck.toolbox.transports import messages
+from tooldeck.toolbox.transports.events import EventStream
 from tooldeck.toolbox.transports.interface import Watcher
 
 # Calls have deadlines of their own, and an idle event stream is no fault.
 _TIMEOUT = httpx.Timeout(30, read=None, pool=None)
 _BODY_BYTES, _BODY_SECONDS = 2000, 2  # of a refusal
 _A_PAGE = 'it answered with a web page. Check that "url" is the MCP endpoint, often /mcp or /sse.'
+_RESUME_ATTEMPTS = 2  # as many as the SDK makes
+_PINGS = ("ping", revisions.DISCOVER)
 # These log whole URLs, keys included, and tracebacks of failures that we report in our own words.
-_TALKATIVE = ("httpx", "mcp.client.sse", "mcp.client.streamable_http")
+_TALKATIVE = ("httpx", "httpx2", "mcp.client.sse", "mcp.client.streamable_http")
 
 _is_our_traffic = contextvars.ContextVar("is_our_traffic", default=False)
 log = logging.getLogger("tooldeck.traffic")
@@ -41,17 +45,18 @@ class Http:
     def __init__(self, entry: ServerEntry) -> None:
         self._entry = entry
         self._has_session = False
+        self.is_stateless = entry.transport != "sse"  # until it names a session
         self._refused: set[int | None] = set()
+        # The requests whose streams the SDK will resume, by their last event's id, with the attempts that are left.
+        self._resumable: dict[str, tuple[int, int]] = {}
 
     async def start(self, watcher: Watcher) -> None:
         """Do nothing, since nothing is sent until there is a session."""
         self._watcher = watcher
         divert_library_logs()
 
-    def session(
-        self, client: MultiServerMCPClient, options: dict[str, object]
-    ) -> contextlib.AbstractAsyncContextManager[ClientSession]:
-        """Open a session through the adapters, on an HTTP client that is watched."""
+    def connect(self, setup: SessionSetup) -> contextlib.AbstractAsyncContextManager[Peer]:
+        """Open a session, on an HTTP client that is watched."""
         entry = self._entry
         connection = {
             **entry.connection,
@@ -60,11 +65,10 @@ class Http:
             "headers": entry.headers,
             "auth": self._auth(),
             "httpx_client_factory": self._new_client,
-            "session_kwargs": options,
         }
         if entry.transport == "sse":
             connection.pop("terminate_on_close", None)
-        return sdk.session_over_http(client, entry.name, connection)
+        return sdk.connect_over_http(entry.name, connection, setup)
 
     async def stop(self, *, gently: bool) -> None:
         """Do nothing, since leaving the session has closed its client."""
@@ -103,6 +107,7 @@ class Http:
             except httpx.TransportError as error:
                 if self._has_session and request.method == "POST":
                     return self._after_break(request, error)
+                self._after_failed_resume(request, explain(self._entry, error))
                 raise
             except Exception as error:  # from auth
                 if self._has_session and request.method == "POST":
@@ -119,17 +124,62 @@ class Http:
         request = response.request
         if response.is_error and request.method == "POST":
             return self._after_refusal(request, await _refusal_in(response))
-        if _request_id(_message_in(request)) is None:
+        if request.method == "GET":
+            return self._after_get(request, response)
+        request_id = _request_id(_message_in(request))
+        if request_id is None or not response.is_success:
             return response
-        if response.is_success and self._entry.transport != "sse" and _must_be_the_reply(response):
-            return await self._read_whole(request, response)
-        if response.status_code == 200 and _is_page(response):
-            await response.aclose()
-            return self._after_nonsense(request, _A_PAGE)
-        if response.is_success:
+        if "mcp-session-id" in response.headers:
+            self.is_stateless = False
+        if self._entry.transport == "sse":  # whose replies come on its one stream
+            if response.status_code == 200 and _is_page(response):
+                await response.aclose()
+                return self._after_nonsense(request, _A_PAGE)
             self._has_session = True
-            response.stream = _WatchedStream(cast("httpx.AsyncByteStream", response.stream), self._watcher.doubt)
+            return response
+        if _is_stream(response):
+            self._has_session = True
+            return self._watched(response, request_id)
+        if response.status_code == 202 and "mcp-session-id" in request.headers:
+            return response  # the reply may come on the session's own stream
+        return await self._read_whole(request, response)
+
+    def _after_get(self, request: httpx.Request, response: httpx.Response) -> httpx.Response:
+        if response.is_success and _is_stream(response):
+            resumed = self._resumable.get(request.headers.get("last-event-id", ""))
+            return self._watched(response, resumed[0] if resumed else None)
+        if not response.is_redirect:
+            self._after_failed_resume(request, f"it answered HTTP {response.status_code}.")
         return response
+
+    def _watched(self, response: httpx.Response, request_id: int | None) -> httpx.Response:
+        resumed_from = response.request.headers.get("last-event-id", "")
+        self._resumable.pop(resumed_from, None)
+        events = EventStream(response, request_id, self._after_early_end)
+        events.last_event_id = resumed_from
+        return _with_body(response, "text/event-stream", events)
+
+    def _after_early_end(self, events: EventStream, error: httpx.RequestError | None) -> None:
+        """Handle a request's stream that ended before its reply. The request was accepted, so it may have run."""
+        assert events.request_id is not None
+        if error:
+            self._watcher.doubt()
+        if events.last_event_id and self._entry.protocol != revisions.MODERN:
+            self._resumable[events.last_event_id] = events.request_id, _RESUME_ATTEMPTS
+            return
+        cause = f"it ended its event stream with no reply.{_quoted(events.unread)}"
+        self._watcher.refuse(events.request_id, ServerError(explain(self._entry, error) if error else cause))
+
+    def _after_failed_resume(self, request: httpx.Request, cause: str) -> None:
+        event_id = request.headers.get("last-event-id", "")
+        if event_id not in self._resumable:
+            return
+        request_id, attempts = self._resumable.pop(event_id)
+        if attempts > 1:
+            self._resumable[event_id] = request_id, attempts - 1
+        else:
+            failure = ServerError(f"it ended its event stream with no reply, and when asked for the rest, {cause}")
+            self._watcher.refuse(request_id, failure)
 
     async def _read_whole(self, request: httpx.Request, response: httpx.Response) -> httpx.Response:
         """Read a reply before the SDK does.
@@ -146,11 +196,11 @@ class Http:
         except httpx.DecodingError:
             await response.aclose()
             return self._after_nonsense(request, "its reply is not compressed in the way that it claims.")
-        if not sdk.is_reply(body, _request_id(_message_in(request))):
+        message, line = messages.read_for_sdk(body)
+        if not messages.is_reply(message, _request_id(_message_in(request))):
             return self._after_nonsense(request, _A_PAGE if _is_page(response) else _about_unreadable(response))
         self._has_session = True
-        response.headers["content-type"] = "application/json"  # hand-written servers often leave a default
-        return response
+        return _with_body(response, "application/json", httpx.ByteStream(line))  # many servers leave a default type
 
     def _after_nonsense(self, request: httpx.Request, cause: str) -> httpx.Response:
         """Handle a reply that cannot be read. The request was accepted, so it may have run."""
@@ -160,7 +210,7 @@ class Http:
 
     def _after_break(self, request: httpx.Request, error: httpx.TransportError) -> httpx.Response:
         """Handle one broken connection. A ping tells whether the server has failed too."""
-        if _message_in(request).get("method") in ("ping", "notifications/initialized"):
+        if _message_in(request).get("method") in (*_PINGS, "notifications/initialized"):
             self._watcher.lose(error)
         else:
             self._watcher.doubt()
@@ -195,9 +245,18 @@ class Http:
         return httpx.Response(202, request=request)
 
 
-def _must_be_the_reply(response: httpx.Response) -> bool:
-    is_stream = response.headers.get("content-type", "").lower().startswith("text/event-stream")
-    return not is_stream and response.status_code != 202
+def _is_stream(response: httpx.Response) -> bool:
+    kind: str = response.headers.get("content-type", "")
+    return kind.lower().startswith("text/event-stream")
+
+
+def _with_body(response: httpx.Response, kind: str, body: httpx.AsyncByteStream) -> httpx.Response:
+    """Return a success with the response's headers, and a body that is already decoded."""
+    headers = response.headers.copy()
+    headers["content-type"] = kind
+    for name in ("content-encoding", "content-length"):
+        headers.pop(name, None)
+    return httpx.Response(200, headers=headers, stream=body, request=response.request)
 
 
 def _is_page(response: httpx.Response) -> bool:
@@ -205,9 +264,13 @@ def _is_page(response: httpx.Response) -> bool:
 
 
 def _about_unreadable(response: httpx.Response) -> str:
-    text = " ".join(mask(response.content[:_BODY_BYTES].decode(errors="replace")).split())
-    said = f" It said: {text[:500]}" if text else ""
+    said = _quoted(response.content)
     return f"its HTTP {response.status_code} holds no MCP reply, or one nested too deeply to read.{said}"
+
+
+def _quoted(body: bytes) -> str:
+    text = " ".join(mask(body[:_BODY_BYTES].decode(errors="replace")).split())
+    return f" It said: {text[:500]}" if text else ""
 
 
 async def _refusal_in(response: httpx.Response) -> HttpRefusal:
@@ -263,22 +326,6 @@ def _advance(flow: Generator[httpx.Request, Any, None], response: httpx.Response
         return flow.send(response)
     except StopIteration:
         return None
-
-
-class _WatchedStream(httpx.AsyncByteStream):
-    def __init__(self, stream: httpx.AsyncByteStream, on_doubt: Callable[[], None]) -> None:
-        self._stream, self._on_doubt = stream, on_doubt
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        try:
-            async for chunk in self._stream:
-                yield chunk
-        except httpx.TransportError:
-            self._on_doubt()
-            raise
-
-    async def aclose(self) -> None:
-        await self._stream.aclose()
 
 
 def _request_id(message: JsonObject) -> int | None:

@@ -10,19 +10,15 @@ import json
 import threading
 import weakref
 from concurrent.futures import Future
-from typing import TYPE_CHECKING
 
 from tooldeck import loop
 from tooldeck.config.entry import ServerObject
 from tooldeck.errors import report_unexpected
 from tooldeck.jsontypes import JsonObject
 from tooldeck.lifetime import Resource
-from tooldeck.toolbox import sdk
+from tooldeck.toolbox.sdk import installed as sdk
+from tooldeck.toolbox.sdk.common import Peer, SessionSetup
 from tooldeck.toolbox.transports.interface import Watcher
-
-if TYPE_CHECKING:
-    from langchain_mcp_adapters.client import MultiServerMCPClient
-    from mcp import ClientSession
 
 _GRACE_SECONDS = 2
 
@@ -36,6 +32,7 @@ class InProcess:
     """
 
     remark = ""
+    is_stateless = False
     _serving: Future[None] | None = None
 
     def __init__(self, server: ServerObject) -> None:
@@ -56,11 +53,9 @@ class InProcess:
 
         self._serving = asyncio.run_coroutine_threadsafe(serve(), theirs)
 
-    def session(
-        self, client: "MultiServerMCPClient", options: dict[str, object]
-    ) -> "contextlib.AbstractAsyncContextManager[ClientSession]":
-        """Open a session over the pipe. The client has no part in this."""
-        return sdk.session_over_pipe(_Pipe(self._replies, self._requests), options)
+    def connect(self, setup: SessionSetup) -> contextlib.AbstractAsyncContextManager[Peer]:
+        """Open a session over the pipe."""
+        return sdk.connect_over_pipe(_Pipe(self._replies, self._requests), setup)
 
     async def stop(self, *, gently: bool) -> None:
         """End the server's input, at which it cancels its calls and leaves its lifespan."""

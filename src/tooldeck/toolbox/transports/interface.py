@@ -4,8 +4,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
-    from langchain_mcp_adapters.client import MultiServerMCPClient
-    from mcp import ClientSession
+    from tooldeck.toolbox.sdk.common import Peer, SessionSetup
 
 
 class Watcher(Protocol):
@@ -27,10 +26,8 @@ class Transport(Protocol):
     async def start(self, watcher: Watcher) -> None:
         """Begin whatever can begin before the SDK has been imported."""
 
-    def session(
-        self, client: "MultiServerMCPClient", options: dict[str, object]
-    ) -> "AbstractAsyncContextManager[ClientSession]":
-        """Open the SDK's session over the connection, without initialising it."""
+    def connect(self, setup: "SessionSetup") -> "AbstractAsyncContextManager[Peer]":
+        """Open the SDK's session over the connection, without greeting the server."""
 
     async def stop(self, *, gently: bool) -> None:
         """End it, after the session has been left."""
@@ -44,3 +41,7 @@ class Transport(Protocol):
     @property
     def remark(self) -> str:
         """Return a sentence about a fault that it survives, or nothing."""
+
+    @property
+    def is_stateless(self) -> bool:
+        """Whether the server keeps no session, and so cannot send requests of its own."""

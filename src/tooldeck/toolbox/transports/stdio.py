@@ -2,11 +2,8 @@
 
 import asyncio
 import contextlib
-import json
 import logging
-import re
 from collections import Counter
-from itertools import islice
 from typing import TYPE_CHECKING, cast
 
 from tooldeck import loop
@@ -14,20 +11,16 @@ from tooldeck.config.entry import ServerEntry
 from tooldeck.config.locations import home
 from tooldeck.jsontypes import JsonObject
 from tooldeck.secrets import mask
-from tooldeck.text import detect_encoding
 from tooldeck.toolbox import diagnosis, names
-from tooldeck.toolbox.transports import children
+from tooldeck.toolbox.transports import children, messages
 from tooldeck.toolbox.transports.interface import Watcher
 
 if TYPE_CHECKING:
-    from langchain_mcp_adapters.client import MultiServerMCPClient
-    from mcp import ClientSession
+    from tooldeck.toolbox.sdk.common import Peer, SessionSetup
 
 MAX_MESSAGE_BYTES = 64 * 1024 * 1024
 LOG_BYTES = 64 * 1024
 _MOST_WAITING = 1000  # notifications of one kind; a flood's others are dropped
-_REPLY_ID = re.compile(rb'^\{(?:\s*"jsonrpc":\s*"2.0",)?\s*"id":\s*(\d+)|"id":\s*(\d+)\s*\}\s*$')
-_MESSAGE_START = re.compile(r'\{\s*"(?:jsonrpc|result|error|method|params|id)"')
 
 log = logging.getLogger("tooldeck.traffic")
 
@@ -35,6 +28,7 @@ log = logging.getLogger("tooldeck.traffic")
 class Stdio(asyncio.SubprocessProtocol):
     """A Transport over a child process. Its output is read without the SDK, which may still be being imported."""
 
+    is_stateless = False
     _watcher: Watcher
 
     def __init__(self, entry: ServerEntry) -> None:
@@ -50,13 +44,11 @@ class Stdio(asyncio.SubprocessProtocol):
         self._watcher = watcher
         self._process = await children.spawn(self._entry, lambda: self)
 
-    def session(
-        self, client: "MultiServerMCPClient", options: dict[str, object]
-    ) -> "contextlib.AbstractAsyncContextManager[ClientSession]":
+    def connect(self, setup: "SessionSetup") -> "contextlib.AbstractAsyncContextManager[Peer]":
         """Open a session over the process's pipes. The adapters take only the SDK's transport, so they have no part."""
-        from tooldeck.toolbox import sdk  # loaded by now
+        from tooldeck.toolbox.sdk import installed as sdk  # loaded by now
 
-        return sdk.session_over_pipe(self, options)
+        return sdk.connect_over_pipe(self, setup)
 
     async def stop(self, *, gently: bool) -> None:
         """End the process and all that it started, and keep its log."""
@@ -128,7 +120,7 @@ class Stdio(asyncio.SubprocessProtocol):
         self._watcher.lose(f"it was killed by signal {-code}." if code and code < 0 else f"it exited with code {code}.")
 
     def _take(self, line: bytes) -> None:
-        message, stray = _split(line)
+        message, stray = messages.read(line)
         if message and self._has_room_for(message):
             self._messages.put_nowait(message)
         self._stray = stray.strip()[:1000] or self._stray
@@ -152,39 +144,5 @@ class Stdio(asyncio.SubprocessProtocol):
             path.write_bytes(_readable(self._stderr).encode())
 
 
-def _split(line: bytes) -> tuple[JsonObject | None, bytes]:
-    """Split a line into its message and the rest: a print with no newline shares its line with the next message."""
-    try:
-        whole = json.loads(line)
-        if isinstance(whole, dict) and "jsonrpc" in whole:
-            return whole, b""
-    except RecursionError:
-        return _too_deep(line), b""
-    except ValueError:
-        pass
-    # The print may be in the console's code page while the message after it is not.
-    noise, brace, rest = line.partition(b'{"')
-    text = _decoded(brace + rest)
-    for start in islice(_MESSAGE_START.finditer(text), 20):
-        with contextlib.suppress(ValueError, RecursionError):
-            found, end = json.JSONDecoder().raw_decode(text, start.start())
-            if "jsonrpc" in found:
-                return found, noise + (text[: start.start()] + text[end:]).encode(errors="replace")
-    return None, line
-
-
-def _too_deep(line: bytes) -> JsonObject | None:
-    """Return an error in place of a reply that cannot be parsed. Its call then need not wait for its deadline."""
-    found = _REPLY_ID.search(line[:100] + line[-100:])
-    if not found or b'"result"' not in line[:100]:
-        return None
-    error = {"code": -32700, "message": "The tool ran, but its result is nested too deeply to read."}
-    return {"jsonrpc": "2.0", "id": int(found[1] or found[2]), "error": error}
-
-
-def _decoded(data: bytes) -> str:
-    return data.decode(detect_encoding(data), "replace") if data else ""
-
-
 def _readable(data: bytes | bytearray) -> str:
-    return mask(_decoded(bytes(data)))
+    return mask(messages.decoded(bytes(data)))
