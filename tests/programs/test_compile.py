@@ -428,14 +428,14 @@ def test_runs_with_nothing_to_compare_are_refused_before_the_model_is_asked(auth
     assert author.briefs == []
 
 
-def test_a_write_that_the_agent_could_not_make_does_not_excuse_leaving_it_out(author):
+def test_a_run_whose_write_failed_is_no_evidence_for_leaving_it_out(author):
     def plan(name):
         return [[call("stock", item=name)], [call("ship", ledger="ledger" if len(name) < 6 else ".", text=name)]]
 
     record(author, plan)
     done = compiled(author, f'{LOOK}if left < 6:\n    await ship(ledger="ledger", text=row["name"])')
     assert 'passed: {"name": "Eleanor"}' not in done.stderr
-    assert 'inconclusive: {"name": "Eleanor"}' in done.stderr
+    assert "Left out 2: it failed" in done.stderr
 
 
 def test_what_a_program_puts_around_prose_is_compared(author):
