@@ -17,7 +17,7 @@ from support.model import call, script
 from support.servers import busy, lines
 
 import tooldeck
-from tooldeck import Agent, ConfigError
+from tooldeck import Agent, ConfigError, RunError
 from tooldeck.threads.databases import Sqlite
 
 pytestmark = pytest.mark.usefixtures("model")
