@@ -1,6 +1,10 @@
 """What a person sees on a PDF's page reaches the model, or is named as unread."""
 
+import io
+
+import pypdf
 import pytest
+from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 from support.media import pdf, pdf_page, pdf_stream
 
 from tooldeck import ConfigError
@@ -85,3 +89,20 @@ def test_reading_stops_at_the_page_that_passes_the_limit(monkeypatch):
     monkeypatch.setattr(attached, "MAX_CHARACTERS", 10)
     with pytest.raises(ConfigError, match="over the limit of 10 characters"):
         read_file("a", pdf("Eleven long", "a page that is damaged) Tj <zz"))
+
+
+@pytest.mark.parametrize(
+    ("between", "text"),
+    [("/F 7 Tf 5 Ts", "10<sup>6</sup>"), ("/F 7 Tf 13.4 4 Td", "10<sup>6</sup>"), ("/F 7 Tf", "106"), ("", "106")],
+)
+def test_a_raised_number_does_not_join_the_one_before_it(between, text):
+    writer = pypdf.PdfWriter()
+    page, content = writer.add_blank_page(600, 800), DecodedStreamObject()
+    content.set_data(f"BT /F 12 Tf 50 700 Td (10) Tj {between} (6) Tj ET".encode())
+    page.replace_contents(content)
+    font = DictionaryObject(
+        {NameObject("/Subtype"): NameObject("/Type1"), NameObject("/BaseFont"): NameObject("/Helvetica")}
+    )
+    page[NameObject("/Resources")] = DictionaryObject({NameObject("/Font"): DictionaryObject({NameObject("/F"): font})})
+    writer.write(file := io.BytesIO())
+    assert read_file("a", file.getvalue()).text == f"[Page 1]\n{text}"

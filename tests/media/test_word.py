@@ -158,3 +158,25 @@ def test_what_cannot_be_read_is_marked_and_named():
     assert file.text.startswith("[Picture, not read]\n\n[Embedded object, not read]")
     assert file.remark == "not read: 1 picture; 2 embedded objects; 1 chart; 1 embedded document"
     assert file.remark in file.warning
+
+
+def field(code, result=None):
+    begin, separate, end = (f'<w:r><w:fldChar w:fldCharType="{step}"/></w:r>' for step in ("begin", "separate", "end"))
+    return begin + code + ("" if result is None else separate + run(result)) + end
+
+
+def instruction(text):
+    return f'<w:r><w:instrText xml:space="preserve">{text}</w:instrText></w:r>'
+
+
+def test_a_field_within_a_condition_is_not_shown():
+    condition = instruction("IF ") + field(instruction("MERGEFIELD tier"), "3") + instruction(" = 3 500 900")
+    assert read(f"<w:p>{field(condition, '500')}{run(' EUR')}</w:p>").text == "500 EUR"
+
+
+@pytest.mark.parametrize(
+    "number", [field(instruction(" AUTO") + instruction("NUM ")), '<w:fldSimple w:instr="LISTNUM"/>']
+)
+def test_a_number_that_the_file_does_not_store_is_named(number):
+    file = read(f"<w:p>{number}{run(' Pay')}</w:p>")
+    assert (file.text, file.remark) == ("[Automatic number, not read] Pay", "not read: 1 automatic number")

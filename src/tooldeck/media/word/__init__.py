@@ -15,6 +15,7 @@ from docx.parts.document import DocumentPart
 
 from tooldeck.media.documents import Document, check_length, clean, explained
 from tooldeck.media.word.equations import equation_text
+from tooldeck.media.word.fields import Fields, unstored_kind
 from tooldeck.media.word.numbering import Numbering
 from tooldeck.media.word.styles import Element, Styles, attribute, child, children, is_on, name_of, number_in
 from tooldeck.media.word.symbols import UNKNOWN, in_font
@@ -66,6 +67,7 @@ class _Reader:
         self._part = part
         self._styles = Styles(self._related(RELATIONSHIP_TYPE.STYLES))
         self._numbering = Numbering(self._related(RELATIONSHIP_TYPE.NUMBERING), self._styles)
+        self._fields = Fields()
         self._notes_read = Counter[str]()
         self._notes = {
             (kind, attribute(note, "id")): note
@@ -119,7 +121,9 @@ class _Reader:
         style, mark = attribute(child(properties, "pStyle")), child(properties, "rPr")
         is_gone = any(is_on(child(mark, name)) for name in ("del", "moveFrom", "vanish"))
         number = "" if is_gone else self._numbering.next_label(child(properties, "numPr"), style)
+        outer, self._fields = self._fields, Fields()  # so that a field that is never closed hides no later paragraph
         text = self._inner_text(paragraph, style)
+        self._fields = outer
         for seam in ("~~~~", "</sup><sup>", "</sub><sub>"):  # Word splits text into runs anywhere
             text = text.replace(seam, "")
         text = f"{number} {text}" if number else text
@@ -133,6 +137,8 @@ class _Reader:
         match name := name_of(element):
             case "r":
                 return self._run(element, style)
+            case "fldSimple":
+                return self._inner_text(element, style) or self._not_read(unstored_kind(attribute(element, "instr")))
             case "sym":
                 return self._in_font(chr(int(attribute(element, "char") or "20", 16)), attribute(element, "font"))
             case "oMath":
@@ -152,19 +158,29 @@ class _Reader:
             case "AlternateContent":  # the same thing, for newer and for older programs
                 return next(filter(None, (self._inner_text(branch, style) for branch in element)), "")
         if name in _UNREADABLE:
-            self.unread[_UNREADABLE[name]] += 1
-            return f"[{_UNREADABLE[name].capitalize()}, not read]"
+            return self._not_read(_UNREADABLE[name])
         return "" if name in _UNSEEN else _CHARACTERS.get(name) or self._inner_text(element, style)
+
+    def _not_read(self, kind: str | None) -> str:
+        """Count something that cannot be read, and return the mark that stands for it."""
+        if kind is None:
+            return ""
+        self.unread[kind] += 1
+        return f"[{kind.capitalize()}, not read]"
 
     def _run(self, run: Element, style: str) -> str:
         look = self._styles.look_of(run, style)
-        if is_on(look.get("vanish")):
-            return ""
         shift = _SHIFTS.get(attribute(look.get("vertAlign")))
         texts = []
         for part in run:
+            unstored = self._fields.follow(part)
+            if is_on(look.get("vanish")):
+                continue
+            texts.append(self._not_read(unstored))
             if name_of(part) != "t":
                 texts.append(self._text(part, style))
+                continue
+            if self._fields.is_in_code:
                 continue
             text = self._in_font(part.text or "", attribute(look.get("rFonts"), "ascii"))
             if shift and text.strip():
