@@ -175,3 +175,15 @@ def test_a_trace_names_the_real_provider(model, monkeypatch):
     with Agent({}, model="dashscope:qwen-plus") as agent:
         agent.graph.invoke({"messages": ["hi"]}, {"callbacks": [Tracer()]})
     assert labels == ["dashscope"]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "Your request exceeded model token limit: 8192",
+        "Prompt exceeds max length",
+        "`inputs` tokens + `max_new_tokens` must be <= 4096",
+    ],
+)
+def test_other_hosts_words_for_a_long_request(words):
+    assert cause_of(400, words) == "overflow"

@@ -21,7 +21,8 @@ Cause = Literal[
 _OVERFLOW = re.compile(
     r"context.(length|window|size)|maximum context|too many (input )?tokens|(prompt|input|text)s? (is )?too long"
     r"|range of input length|input token count|reduce the length|less than \d+ tokens|too large to process"
-    r"|max(imum)?.(allowed )?(input|sequence|prompt).(length|tokens)|input length.{0,30}exceed",
+    r"|max(imum)?.(allowed )?(input|sequence|prompt).(length|tokens)|input length.{0,30}exceed"
+    r"|(prompt|input) exceeds|exceeded model token limit|tokens \+ `max_new_tokens`",
     re.IGNORECASE,
 )
 # More than a whole minute's allowance, so that no wait would help.
