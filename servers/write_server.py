@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import itertools
+import logging
 import os
 import re
 import shutil
@@ -18,7 +19,6 @@ from transports import serve
 
 MAX_READ_BYTES = 1_000_000
 MAX_LISTED = 500
-ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gb18030", "cp1252"]
 
 READS = ToolAnnotations(readOnlyHint=True, openWorldHint=False)
 ADDS = ToolAnnotations(readOnlyHint=False, destructiveHint=False, openWorldHint=False)
@@ -176,15 +176,16 @@ def read_start(target: Path) -> bytes:
 
 def encoding_of(data: bytes, path: str) -> str:
     """People put their own files in the folder too, and Windows saves those in several encodings."""
-    import chardet  # loads its models, which writing a new file need not wait for
+    from tooldeck.errors import ConfigError  # writing a new file need not wait for these
+    from tooldeck.text import readable_encoding
 
-    found = chardet.detect(
-        data, max_bytes=len(data) or 1, include_encodings=ENCODINGS, no_match_encoding="gb18030", compat_names=False
-    )
-    encoding = found["encoding"] or "utf-8"
+    try:
+        encoding = readable_encoding(data, path, fix="ask the user to save it as UTF-8")
+    except ConfigError as error:
+        raise ToolError(str(error)) from None
     # What is appended must keep the file's byte order, and bring no second mark.
     order = "le" if data.startswith(codecs.BOM_UTF16_LE) else "be"
-    encoding = {"ascii": "utf-8", "utf-8-sig": "utf-8", "utf-16": f"utf-16-{order}"}.get(encoding, encoding)
+    encoding = f"{encoding}-{order}" if encoding in ("utf-16", "utf-32") else encoding.removesuffix("-sig")
     with contextlib.suppress(UnicodeDecodeError):
         if "\0" not in codecs.getincrementaldecoder(encoding)().decode(data, len(data) <= MAX_READ_BYTES):
             return encoding
@@ -192,4 +193,5 @@ def encoding_of(data: bytes, path: str) -> str:
 
 
 if __name__ == "__main__":
+    logging.getLogger("tooldeck").setLevel(logging.ERROR)  # its warning of a guessed encoding is for a terminal
     serve(mcp)

@@ -81,6 +81,12 @@ def test_a_few_chinese_words_among_much_ascii_are_gbk(names):
         ("cp1251", "Москва Иван"),
         ("cp1250", "Łódź Dvořák"),
         ("mac-roman", "Müller José"),
+        ("mac-roman", "République Río"),
+        ("cp1250", "nitrzański"),
+        ("cp850", "José Peña"),
+        ("big5", "青森"),
+        ("euc_kr", "워싱턴"),
+        ("cp1251", "Гор"),
     ],
 )
 def test_another_encoding_is_refused_with_a_sample(encoding, names):
@@ -92,3 +98,9 @@ def test_western_settings_are_refused_without_showing_a_key():
     with pytest.raises(ConfigError, match="uncertain") as raised:
         decode("KEY=secretüsecret\n".encode("cp1252"), "f", western=False)
     assert "secret" not in str(raised.value)
+
+
+@pytest.mark.parametrize("names", ["São Paulo", "Müller Größe"])
+def test_western_names_are_read(names):
+    text = table(*names.split())
+    assert decode(text.encode("cp1252"), "f") == text

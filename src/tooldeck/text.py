@@ -5,17 +5,20 @@ import json
 import logging
 import re
 from bisect import bisect_right
-from collections.abc import Sequence
 from pathlib import Path
+
+import rs_chardet
 
 from tooldeck.errors import ConfigError
 
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+_LEGACY = {"GBK": "gb18030", "gb18030": "gb18030", "windows-1252": "cp1252"}  # by the detector's name, Python's
 _LEGACY_NAMES = {"gb18030": "GBK", "cp1252": "Windows-1252"}
-# These are told apart only to be refused. Left out, each would be taken for one of the two above.
-_RIVALS: tuple[str, ...] = ("big5hkscs", "cp932", "euc_jis_2004", "cp949", "cp874", "cp850", "mac-roman")
-_RIVALS += tuple(f"cp125{last}" for last in "0134567")
-_CLEAR_LEAD = 1.1  # how many times likelier a guess must be than any that gives other text
+# Firefox's detector takes a lone Chinese word for one of these. Settings often have just one, and take no --encoding.
+_ALPHABETS = ("cp874", "cp1251", "cp1253", "cp1255", "cp1256", "koi8-u", *(f"iso-8859-{part}" for part in "5678"))
+# An accent within a word, a price or a quotation. Text in a Mac or DOS code page has none when read as Windows-1252.
+_WESTERN = re.compile(r"[A-Za-z][ß-öø-ÿ]|[£€]\d|\d ?€|\B“\w")
+_WESTERN_RIVALS = ("cp1250", "mac-roman", "cp850")
 _NULS_IN_UTF_16 = 0.03  # the least share of its bytes, unless it has a byte-order mark
 _ASCII_WORD = re.compile(rb"(?<![^\s,;])[!-+\--:<-~\x1b]*+(?:[\s,;]|\Z)")
 
@@ -28,53 +31,57 @@ class NotText(ConfigError):
 
 def telling_words(data: bytes) -> bytes:
     """Return the words that are not plain ASCII. Among many that are, a few Chinese ones would pass for Western."""
-    if data.count(0) < _NULS_IN_UTF_16 * len(data):  # stray ones, among few words, would pass for UTF-16
-        data = data.replace(b"\0", b"")
-    return _ASCII_WORD.sub(b"", data)
+    if data.count(0) >= _NULS_IN_UTF_16 * len(data):  # cutting bytes out would shift its pairs
+        return data
+    return _ASCII_WORD.sub(b"", data.replace(b"\0", b""))  # stray NULs, among few words, would pass for UTF-16
 
 
-def detect_encoding(data: bytes, others: Sequence[str] = ()) -> str:
-    """Return the likeliest of UTF-8, UTF-16, UTF-32, GB18030 and the `others`. It never raises or warns."""
-    return next(iter(_likelihoods(telling_words(data), others)))
+def detect_encoding(data: bytes) -> str:
+    """Return the form of Unicode that the bytes are in, or else GB18030. It never raises or warns."""
+    words = telling_words(data)
+    return _likeliest(words, *_UNICODE, "gb18030") if words else "utf-8"
 
 
 def readable_encoding(data: bytes, source: str, *, western: bool = True, fix: str = "save it as UTF-8") -> str:
     """Return the encoding if it is Unicode, or plainly GBK or, with `western`, Windows-1252. Else raise ConfigError."""
+    if (encoding := detect_encoding(data)) in _UNICODE:
+        return encoding
     words = telling_words(data)
-    likelihoods = _likelihoods(words, ("cp1252", *_RIVALS))
-    best = next(iter(likelihoods))
-    if best in _UNICODE:
-        return best
-    # Texts are compared, since several encodings spell "Köln" alike.
-    close = (name for name, likelihood in likelihoods.items() if likelihood * _CLEAR_LEAD >= likelihoods[best])
-    readings = {words.decode(name, "replace") for name in close}
-    for encoding in _LEGACY_NAMES if western else ["gb18030"]:
-        text = words.decode(encoding, "replace")
-        if readings == {text}:
-            sample = _sample(text, with_letters=encoding == "cp1252")
-            log.warning('%s is read as %s. If "%s" is garbled, %s.', source, _LEGACY_NAMES[encoding], sample, fix)
-            return encoding
-    sample = _sample(words.decode(best, "replace"), with_letters=western)
+    guess = rs_chardet.detect_rs_enc_name(words)  # Firefox's detector. chardet takes short Big5 or Korean for GBK.
+    encoding = _LEGACY.get(guess, guess.replace("windows-", "cp").lower())
+    if not western and encoding in _ALPHABETS:
+        encoding = _likeliest(words, "gb18030", encoding)
+    text = words.decode(encoding, "replace")
+    if encoding == "gb18030" or (encoding == "cp1252" and western and _is_plainly_western(words, text)):
+        sample = _sample(text, with_letters=encoding == "cp1252")
+        log.warning('%s is read as %s. If "%s" is garbled, %s.', source, _LEGACY_NAMES[encoding], sample, fix)
+        return encoding
+    sample = _sample(text, with_letters=western)
     raise ConfigError(
-        f'{source} is not UTF-8, and its encoding is uncertain: as {best}, it has "{sample}". To have it read, {fix}.'
+        f'{source} is not UTF-8, and its encoding is uncertain: as {encoding}, it has "{sample}". '
+        f"To have it read, {fix}."
     )
 
 
-def _likelihoods(words: bytes, others: Sequence[str]) -> dict[str, float]:
-    """Return the encodings that the words could be in, the likeliest first."""
-    if not words:
-        return {"utf-8": 1}
+def _is_plainly_western(words: bytes, text: str) -> bool:
+    """Return whether to believe a guess of Windows-1252, which is also what Firefox's detector says when in doubt."""
+    return bool(_WESTERN.search(text)) and text == words.decode(
+        _likeliest(words, *_WESTERN_RIVALS, "cp1252"), "replace"
+    )
+
+
+def _likeliest(words: bytes, *encodings: str) -> str:
+    """Return chardet's choice among the encodings, or the last if none fits."""
     import chardet  # loads its models, which a command that reads no file need not wait for
 
-    guesses = chardet.detect_all(
+    found = chardet.detect(
         words.replace(b"\x1b", b" "),  # colour codes would make a log look binary
-        ignore_threshold=True,
         max_bytes=len(words),
-        include_encodings=[*_UNICODE, "gb18030", *others],
-        no_match_encoding="gb18030",
+        include_encodings=encodings,
+        no_match_encoding=encodings[-1],
         compat_names=False,
     )
-    return {(guess["encoding"] or "ascii").replace("ascii", "utf-8"): guess["confidence"] for guess in guesses}
+    return (found["encoding"] or "ascii").replace("ascii", "utf-8")
 
 
 def _sample(text: str, *, with_letters: bool) -> str:

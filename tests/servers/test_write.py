@@ -124,7 +124,7 @@ def test_replace_keeps_permissions(client, output):
     ("encoding", "text"),
     [
         *((encoding, "北京 weather") for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gbk")),
-        ("gbk", "晴"),
+        ("utf-32", "北京"),
         ("cp1252", "Müller’s café"),
         ("cp1252", "Größe"),
     ],
@@ -134,6 +134,16 @@ def test_peoples_files_are_read_and_keep_their_encoding(client, output, encoding
     client.text("append_file", path="theirs.txt", content=text)
     assert client.text("read_file", path="theirs.txt") == f"{text}\n{text}"
     assert (output / "theirs.txt").read_bytes() == f"{text}\r\n{text}".encode(encoding)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"), [("big5", "臺北 陳大文"), ("cp1251", "Москва"), ("euc_kr", "서울 김민수")]
+)
+def test_a_file_in_another_encoding_is_neither_garbled_nor_added_to(client, output, encoding, text):
+    (output / "theirs.txt").write_bytes(text.encode(encoding))
+    assert "uncertain" in client.error("read_file", path="theirs.txt")
+    assert "uncertain" in client.error("append_file", path="theirs.txt", content="北京")
+    assert (output / "theirs.txt").read_bytes() == text.encode(encoding)
 
 
 @pytest.mark.parametrize(

@@ -258,3 +258,36 @@ def test_any_file_is_read_or_refused_in_words(content, name):
         assert all(isinstance(row, dict) for row in read(content, name))
     except ConfigError as error:
         assert name in str(error)
+
+
+@pytest.mark.parametrize("name", ["郑霞", "谢伟", "芒什省"])
+def test_gbk_that_is_also_valid_utf8_is_refused(name):
+    with pytest.raises(ConfigError, match=f'"{name}" if it is GBK'):
+        read(f"city\n{name}\n".encode("gbk"))
+
+
+@pytest.mark.parametrize("name", ["Köln", "Łódź", "Москва", "Αθήνα", "القاهرة", "5 µΩ", "20 °С"])
+def test_utf8_that_is_also_valid_gbk_is_read(name):
+    assert read(f"city\n{name}\n") == [{"city": name}]
+
+
+ORDERS = "id,city,amount\n1,Oslo,10\n2,Rome,25\n3,Bern,7\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(ORDERS.replace("1,Oslo", f"{line}\n1,Oslo") for line in ("编号,城市,金额", "int,string,float", "North,,")),
+        *(ORDERS + line for line in ("Total for March,all,42", "(3 rows),,", "sku,qty,price", "...,...,...")),
+        f"{ORDERS}4,#####,1",
+    ],
+)
+def test_headings_and_summaries_in_any_words_need_a_choice(content):
+    with pytest.raises(ConfigError, match="--odd-rows skip"):
+        read(content)
+    assert [row["city"] for row in read(content, odd_rows="skip")] == ["Oslo", "Rome", "Bern"]
+
+
+@pytest.mark.parametrize("line", ["4,Graz,n/a", "A4,Graz,", ",Graz,", "ID,City,Amount\n4,Graz,1"])
+def test_a_missing_number_or_a_header_in_another_case_stops_nothing(line):
+    assert [row["city"] for row in read(ORDERS + line)] == ["Oslo", "Rome", "Bern", "Graz"]

@@ -2,8 +2,10 @@
 
 import contextlib
 import io
+import re
 import shutil
 import tempfile
+import unicodedata
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import IO, TextIO
@@ -61,7 +63,24 @@ def _detected_encoding(file: IO[bytes], source: str) -> str:
     sample = b""
     while len(sample) < _SAMPLE_BYTES and (block := file.read(_SAMPLE_BYTES) + file.readline(_SAMPLE_BYTES)):
         sample += telling_words(block)
-    return readable_encoding(sample, source, fix="save it as UTF-8, or name its encoding with --encoding")
+    encoding = readable_encoding(sample, source, fix="save it as UTF-8, or name its encoding with --encoding")
+    if encoding == "utf-8":
+        _refuse_gbk_that_is_valid_utf8(sample, source)
+    return encoding
+
+
+def _refuse_gbk_that_is_valid_utf8(sample: bytes, source: str) -> None:
+    """Raise ConfigError for the few Chinese words whose bytes also spell, in UTF-8, a jumble of alphabets."""
+    text = sample.decode(errors="replace")
+    if max(text, default="") > "\u07ff":  # a GBK character passes only for a character of two bytes
+        return
+    for word in re.findall(r"[\xc0-\u02ff\u0370-\u07ff]{2,}", text):
+        alphabets = {unicodedata.name(letter, "unassigned").split()[0] for letter in word}
+        if len(alphabets) > 1 and "\ufffd" not in sample.decode("gb2312", "replace"):
+            raise ConfigError(
+                f'{source} has "{word}" if it is UTF-8, and "{word.encode().decode("gbk")}" if it is GBK. '
+                "Name its encoding with --encoding utf-8 or --encoding gbk."
+            )
 
 
 @contextlib.contextmanager

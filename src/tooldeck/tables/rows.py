@@ -106,7 +106,7 @@ def rows_of(
     for number, cells in itertools.chain(top[at + 1 :], lines):
         follows_blank = number in after_blank
         after_blank.discard(number)
-        if cells == header and sum(map(bool, names)) > 1:
+        if sum(map(bool, names)) > 1 and _repeats(cells, header):
             log.warning("%s %s repeats the header, and is left out.", place, number)
             continue
         if delimited and any(cell.strip() for cell in cells[len(names) :]):
@@ -165,6 +165,10 @@ def _filled_noting_gaps(lines: Iterable[Line], after_blank: set[int]) -> Iterato
                 after_blank.add(number)
             yield number, cells
         follows_blank = is_blank
+
+
+def _repeats(cells: list[str], header: list[str]) -> bool:
+    return all(fold(cell) == fold(name) for cell, name in itertools.zip_longest(cells, header, fillvalue=""))
 
 
 def _header_position(top: list[Line], wanted: Sequence[str]) -> int:
