@@ -22,8 +22,19 @@ from support.servers import lines
 from tooldeck import Agent, Result, RunError, cli
 
 PARENT_THREAD = {"configurable": {"thread_id": "parent"}}
-RETRY = RetryPolicy(initial_interval=0, jitter=False, max_attempts=30, retry_on=RunError)
 REPEAT = "the program had made this same call"
+
+
+def has_finished(result):
+    """A task with a write whose outcome is unknown is over, though it is not `ok`."""
+    return result["status"] == "ok" or result["error_code"] == "write_failed"
+
+
+def is_worth_retrying(error):
+    return isinstance(error, RunError) and not has_finished(error.result.to_dict())
+
+
+RETRY = RetryPolicy(initial_interval=0, jitter=False, max_attempts=30, retry_on=is_worth_retrying)
 
 
 def write(name, text):
@@ -53,7 +64,7 @@ def finish(calls):
 
 
 def finish_with(results):
-    if all(result["status"] == "ok" for result in results):
+    if all(map(has_finished, results)):
         write("ran_by", results[0]["ran_by"])
         writes = [made for result in results for made in result["tool_calls"] if "tag" in made["arguments"]]
         finish([(made["arguments"]["tag"], made["result"]) for made in writes if REPEAT not in made["result"]])
@@ -108,7 +119,7 @@ def program_node(tasks, timeout):
 
         def retried(state):
             update = work.invoke(state)
-            if update["result"]["status"] != "ok":
+            if not has_finished(update["result"]):
                 raise RunError(Result.from_dict(update["result"]))
             return update
 
@@ -121,7 +132,7 @@ def calling_node(tasks, timeout):
 
         def work(state):
             result = agent.run(state["task"], thread_id="t", idempotent=True)
-            if result.status == "error":
+            if result.status == "error" and not has_finished(result.to_dict()):
                 raise RunError(result)
             return {**state, "result": result.to_dict()}
 
@@ -148,6 +159,7 @@ def node(tasks, timeout, wrapped=lambda inner: inner):
         try:
             values = through_parent(wrapped(agent.graph), MessagesState, {"messages": [tasks[0]]})
         except RunError as error:
+            finish_with([error.result.to_dict()])
             return error.result.status == "limit"
     tags, calls = {}, []
     for message in values["messages"]:

@@ -13,7 +13,7 @@ from typing import cast
 from tooldeck.agent.agent import Agent
 from tooldeck.agent.failures import Stopped, classify
 from tooldeck.agent.options import RunOptions, UserOptions
-from tooldeck.agent.result import Event, Result
+from tooldeck.agent.result import UNCONFIRMED, Event, Result
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.prompts.template import Template
@@ -85,7 +85,7 @@ class AgentServer:
             calls = ", ".join(f"{call.server}/{call.tool}" for call in result.pending)
             lines = [f"Paused until a person approves {calls}. Tell the user to run, in {Path.cwd()}:"]
             data["error"] = "\n".join([*lines, *self._how_to_resume(result.thread_id, self._whose(request)["user"])])
-        text = {"type": "text", "text": result.answer if result.ok else str(data["error"])}
+        text = {"type": "text", "text": result.answer if result.ok else _about_failure(result, data["error"])}
         return {"content": [text, *_files_in(result)], "structuredContent": data, "isError": not result.ok}
 
     async def _work_for(self, request: Incoming, name: str, arguments: JsonObject) -> tuple[str | None, RunOptions]:
@@ -137,6 +137,10 @@ def _progress_in(event: Event) -> str:
     if event.type == "progress" and event.progress is not None:
         return f"{event.progress:.0%} {event.text}".strip()
     return event.text if event.type in ("progress", "log", "warning") else ""
+
+
+def _about_failure(result: Result, error: object) -> str:
+    return f"{error}\nIts answer was: {result.answer}" if result.error_code in UNCONFIRMED else str(error)
 
 
 def _files_in(result: Result) -> list[Json]:
