@@ -136,6 +136,10 @@ def test_a_long_file_is_paged(model):
         ('description: Say "no": politely,\n  and 退款\nlicense: MIT', 'Say "no": politely, and 退款'),
         ("description: >-\n  Two\n  lines\nmetadata:\n  version: 1.0\nallowed-tools: Bash(git:*) Read", "Two lines"),
         ("name: refunds\ndescription: no", "no"),
+        ("argument-hint: [order] [reason]\ndescription: When: due\nglobs: *.py", "When: due"),
+        ("allowed-tools:\n- Bash(git: *): x: y\n\n- Read\ndescription: |\n  note: Due", "note: Due"),
+        ("description: Due\nmetadata:\n  name: x\n  updated: 2024-13-45", "Due"),
+        *((f"description: Due\nat: !!{tag} ''", "Due") for tag in ("timestamp", "bool", "int")),
     ],
 )
 def test_front_matter_as_people_write_it(head, description):
@@ -158,10 +162,12 @@ def test_a_broken_skill_is_left_out_with_a_warning(model):
     write_skill()
     write_skill("skills/a", "name: a")
     write_skill("skills/b", "name: [b\ndescription: B")
-    write_skill("skills/c", "description: Only by hand\ndisable-model-invocation: true")
+    write_skill("skills/c", "description: Only by hand\nhint: [a] [b]\ndisable-model-invocation: true")
     write_skill("skills/same")
+    write_skill("skills/unnamed", "name: ' '\ndescription: D")
     with Agent({"mcpServers": {}}) as agent:
-        first, second, third = agent.run("Hello").warnings
+        first, second, third, fourth = agent.run("Hello").warnings
+    assert '"name" must be one line' in fourth
     assert 'has no "description"' in first and "SKILL.md, line 3" in second and 'the same "name"' in third
     assert system_prompt(model).endswith("run them.\n- refunds: How to refund an order.")
 

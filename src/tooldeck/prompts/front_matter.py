@@ -52,7 +52,7 @@ def load_front_matter(text: str, path: Path, first_line: int) -> tuple[JsonObjec
         parsed = yaml.safe_load(text) or {}
     except RecursionError:
         raise ConfigError(limits) from None
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:  # the last three, for `!!bool x`
         mark = getattr(error, "problem_mark", None)
         line = first_line + (mark.line if mark else 0)
         problem = str(getattr(error, "problem", error)).splitlines()[0]

@@ -23,6 +23,9 @@ _LONGEST_NAME = 64  # these two are the format's own limits
 _LONGEST_DESCRIPTION = 1024
 _MOST_FILES_LISTED = 100
 _PLAIN_DESCRIPTION = re.compile(r"^description:[ \t]+([^\s\"'|>].*(?:\n[ \t]+\S.*)*)", re.MULTILINE)
+_UNUSED_KEY = re.compile(
+    r"^(?!name:|description:|disable-model-invocation:)\w[\w-]*:.*(?:\n(?!\w|\"|').*)*", re.MULTILINE
+)
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,7 @@ class Skill:
         name, description = fields.get("name") or path.parent.name, fields.get("description")
         if not (isinstance(description, str) and description.strip()):
             raise ConfigError(f'{path} has no "description". Between two lines of --- at its top, say when to use it.')
-        if not (isinstance(name, str) and name.isprintable() and len(name) <= _LONGEST_NAME):
+        if not (isinstance(name, str) and name.isprintable() and 0 < len(name.strip()) <= _LONGEST_NAME):
             raise ConfigError(f'{path}: "name" must be one line of at most {_LONGEST_NAME} characters.')
         if not body:
             raise ConfigError(f"{path} has no instructions. Write them after the front matter.")
@@ -180,11 +183,13 @@ def _inside(folder: Path, file: str) -> Path | None:
 
 
 def _fields_in(matter: str, path: Path, first_line: int) -> JsonObject:
-    """Read the front matter. Other clients take `description: Use when: ...`, which is not YAML, so skills have it."""
+    """Read the front matter. If it is not YAML, read only the keys that are used, with the description as plain text.
+
+    Other clients take `description: Use when: ...` and `argument-hint: [a] [b]`, so published skills have them.
+    """
     try:
         return load_front_matter(matter, path, first_line)[0]
     except ConfigError:
-        quoted = _PLAIN_DESCRIPTION.sub(
-            lambda found: f"description: {json.dumps(found[1], ensure_ascii=False)}", matter
-        )
+        used = _UNUSED_KEY.sub(lambda found: "\n" * found[0].count("\n"), matter)  # errors keep their line numbers
+        quoted = _PLAIN_DESCRIPTION.sub(lambda found: f"description: {json.dumps(found[1], ensure_ascii=False)}", used)
         return load_front_matter(quoted, path, first_line)[0]
