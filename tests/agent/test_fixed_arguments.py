@@ -84,6 +84,33 @@ def test_every_form_of_schema_and_of_name(model):
     assert "tenant_id" not in json.dumps(model.requests[0]["tools"])
 
 
+@pytest.mark.parametrize("where", ["entry", "run"])
+def test_a_tool_in_which_the_model_could_still_choose_one_is_left_out(model, where):
+    text = {"type": "string"}
+    order = {"type": "object", "properties": {"tenant_id": text}}
+    orders = {"type": "array", "items": {"$ref": "#/$defs/Order"}}
+    tools = [
+        tool_with("get_a", properties={"tenant_id": text}),
+        tool_with("get_b", properties={"orders": orders}, **{"$defs": {"Order": order}}),
+        tool_with("get_c", properties={"Tenant_ID": text}),
+        tool_with("get_d", properties={"order": order}),
+    ]
+    fixed = tenant() | {"crm__get_d": {"order": {"tenant_id": "t1"}}}
+    with Agent({"crm": raw(*tools, entry={"arguments": fixed} if where == "entry" else {})}) as agent:
+        task = script([call("crm__get_b", orders=[{"tenant_id": "other"}])])
+        result = agent.run(task, arguments=fixed if where == "run" else None)
+    assert model.offered() == ["crm__get_a", "crm__get_d"] and result.tool_calls[0].is_error
+    assert ['left out: it takes "tenant_id"' in warning for warning in result.warnings] == [True, True]
+
+
+def test_no_part_of_a_value_is_dropped_to_fit_the_schema(model):
+    inner = {"tenant_id": {"type": "integer"}, "team": {"type": ["integer", "null"]}, "size": {"type": "integer"}}
+    tool = tool_with("get_a", properties={"filter": {"type": "object", "properties": inner}})
+    with Agent({"crm": raw(tool)}, arguments={"crm": {"filter": {"tenant_id": "", "team": "", "size": "3"}}}) as agent:
+        sent = json.loads(agent.run(script([call("get_a")], "Done")).tool_calls[0].result)["arguments"]
+    assert sent == {"filter": {"tenant_id": "", "team": "", "size": 3}}
+
+
 def test_tool_search_and_definitions_do_not_show_them(model):
     schema = {"properties": {"tenant_id": {"type": "string"}, "name": {"type": "string"}}, "required": ["tenant_id"]}
     tools = [tool_with(f"get_thing_{number}", **schema) for number in range(150)]
@@ -126,7 +153,9 @@ async def test_runs_at_the_same_time_keep_their_own(agent):
         ({"*": {"tenat_id": "t1"}}, 'none of those tools. Did you mean "tenant_id"'),
         (tenant() | tenant("t2", "crm__search"), "gives it another value"),
         (tenant(None), "has no value"),
+        (tenant({"in": [None]}), "has None in it"),
         (tenant(object()), "must be JSON data"),
+        (tenant("\ud800"), "must be JSON data"),
         ({"tenant_id": "t1"}, "must map tools to their values"),
     ],
 )
@@ -224,6 +253,13 @@ def test_an_idempotent_run_takes_a_pause_up_with_them(agent, log):
     task = script(deleting(log, "a"))
     agent.run(task, arguments=tenant(), thread_id="t")
     assert agent.run(task, thread_id="t", idempotent=True, approve=True).ok and lines(log) == ["t1 a"]
+
+
+def test_an_idempotent_run_does_not_give_one_tenants_answer_to_another(agent):
+    first, again = (agent.run(SEARCH, arguments=tenant(), thread_id="t", idempotent=True) for _ in range(2))
+    assert first.ok and again.answer == first.answer
+    with pytest.raises(ConfigError, match="another value"):
+        agent.run(SEARCH, arguments=tenant("t2"), thread_id="t", idempotent=True)
 
 
 @pytest.mark.parametrize("source", ["${user.CRM_KEY}", "${CRM_SESSION}", KEY, "text", "SecretStr"])
@@ -331,7 +367,7 @@ def test_they_are_the_users_own_words_to_the_guard(model):
 def test_meta_reaches_the_server_and_not_the_model(box, model):
     with Agent(box, meta={"app": "desk", "request_id": "r0"}) as agent:
         assert json.loads(agent.run(META, meta={"request_id": "r7"}).answer) == {"app": "desk", "request_id": "r7"}
-        for meta in ({"progressToken": 1}, {"at": object()}, "r7"):
+        for meta in ({"progressToken": 1}, {"at": object()}, {"id": "\ud800"}, "r7"):
             with pytest.raises(ConfigError, match="meta"):
                 agent.run(META, meta=meta)
     assert "r7" not in json.dumps(model.requests[0])

@@ -10,7 +10,7 @@ from tooldeck.threads.notes import StoredArgument
 
 
 def to_stored(arguments: Sequence[FixedArgument]) -> list[StoredArgument]:
-    """Return what a pause keeps of them, which is no secret."""
+    """Return what a thread keeps of them, which is no secret."""
     return [
         StoredArgument(pattern=fixed.pattern, name=fixed.name, shown=fixed.shown, is_hidden=fixed.is_hidden)
         for fixed in arguments
@@ -18,10 +18,10 @@ def to_stored(arguments: Sequence[FixedArgument]) -> list[StoredArgument]:
 
 
 def resumed(stored: Sequence[StoredArgument], given: Sequence[FixedArgument]) -> tuple[FixedArgument, ...]:
-    """Return the arguments that a run paused with, and any more that are given now. Raises ConfigError."""
+    """Return the arguments that an earlier part of a run had, and any more that are given now. Raises ConfigError."""
     lacking = []
     for kept in stored:
-        what = f'The run paused with the fixed argument "{kept["name"]}" of "{kept["pattern"]}"'
+        what = f'The run began with the fixed argument "{kept["name"]}" of "{kept["pattern"]}"'
         again = [fixed for fixed in given if (fixed.pattern, fixed.name) == (kept["pattern"], kept["name"])]
         if any(fixed.shown != kept["shown"] for fixed in again):
             raise ConfigError(f"{what}, which has another value now. Resume it with the same one.")

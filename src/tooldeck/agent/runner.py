@@ -25,8 +25,8 @@ from tooldeck.agent.task import is_same_task, task_message
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.threads.databases import StoreUnusable
-from tooldeck.threads.messages import is_answer, start_of_turn
-from tooldeck.threads.notes import Counters
+from tooldeck.threads.messages import is_answer, note, start_of_turn, with_note
+from tooldeck.threads.notes import Counters, Note
 from tooldeck.threads.store import NoSuchThread, ThreadBusy, check_id, new_id
 from tooldeck.threads.transcript import StoredTranscript
 
@@ -97,9 +97,11 @@ class Runner:
         async def take_turn(transcript: StoredTranscript) -> Result:
             settings, thread = self.settings, transcript.thread
             is_begun = self._has_begun(transcript, task, before)
-            if is_begun and thread.pause:  # however it is taken up, it keeps its scope and its fixed arguments
-                arguments = fixed_arguments.resumed(thread.pause.arguments, settings.arguments)
-                settings = replace(settings, scope=settings.scope.within(thread.pause.scope), arguments=arguments)
+            if is_begun:  # with other fixed arguments, it would be another tenant's task
+                kept = (thread.pause or note(transcript.messages[start_of_turn(transcript.messages)])).arguments
+                settings = replace(settings, arguments=fixed_arguments.resumed(kept, settings.arguments))
+            if is_begun and thread.pause:  # however it is taken up, it stays within the scope that it paused with
+                settings = replace(settings, scope=settings.scope.within(thread.pause.scope))
                 settings = replace(settings, meta=thread.pause.meta | settings.meta)
             run = Run(self.graph.resources, settings, transcript, thread_id=thread_id)
             retry.remember(run, identity)
@@ -110,6 +112,8 @@ class Runner:
             retry.inherit(run, before)
             run.add_warnings(turn_record.warnings_left_by(transcript, unless_told=True))
             added = paging.with_whole_texts(run, await task_message(run, task))
+            if settings.arguments:
+                added = with_note(added, Note(arguments=fixed_arguments.to_stored(settings.arguments)))
             return await self._stored_turn(run, transcript, [*turn_record.loose_ends(transcript), added], None)
 
         return await self._holding(thread_id, take_turn, may_be_a_program=self.settings.program is not None)

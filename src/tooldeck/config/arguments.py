@@ -76,9 +76,16 @@ def _listed(given: object, example: str) -> Iterator[tuple[str, str, object]]:
         if not (isinstance(values, Mapping) and all(isinstance(key, str) for key in [pattern, *values])):
             raise shape
         for name, value in values.items():
-            if value is None:  # to many servers, no tenant means every tenant
-                raise ConfigError(f'The fixed argument "{name}" of "{pattern}" has no value. Give it one.')
+            if _has_none(_as_json(name, value)):  # to many servers, no tenant means every tenant
+                lack = "has no value" if value is None else "has None in it, in place of a value"
+                raise ConfigError(f'The fixed argument "{name}" of "{pattern}" {lack}. Give it one.')
             yield pattern.strip(), name, value
+
+
+def _has_none(data: Json) -> bool:
+    if isinstance(data, dict | list):
+        return any(map(_has_none, data.values() if isinstance(data, dict) else data))
+    return data is None
 
 
 def _as_json(name: str, value: object) -> Json:
@@ -90,7 +97,7 @@ def _as_json(name: str, value: object) -> Json:
         return other.get_secret_value()
 
     try:
-        return json.loads(json.dumps(value, default=revealed, allow_nan=False))
+        return json.loads(json.dumps(value, default=revealed, allow_nan=False, ensure_ascii=False).encode())
     except (TypeError, ValueError, RecursionError) as error:
         raise ConfigError(
             f'The fixed argument "{name}" must be JSON data, such as text or a number: {error}.'

@@ -87,7 +87,7 @@ class WaitingCall(TypedDict):
 
 
 class StoredArgument(TypedDict):
-    """An argument that a paused run's caller fixed; since format 3."""
+    """An argument that a run's caller fixed; since format 3."""
 
     pattern: str
     name: str
@@ -160,6 +160,9 @@ class Note:
     refusal: bool = False  # it sends the model back to work, after an answer that was not accepted
     asks_opinion: bool = False  # it is the guard's request for a second opinion, which is never stored
     filler: bool = False  # it is there only because providers want the user and the model to take turns
+
+    # On a task:
+    arguments: Sequence[StoredArgument] = ()  # those that its caller fixed, if it has a thread; since format 3
 
     # On a reply:
     model: str | None = None  # which model wrote it

@@ -1,7 +1,7 @@
 """The one rule for fixed arguments: which tools they reach, what is sent, and which of them are mistakes.
 
 An argument is taken out of the schema and the calls of every tool that its pattern matches. It is added as the call is
-sent, if the tool has that parameter or takes any. So its value is never in a message.
+sent, if the tool has that parameter or takes any. So its value is never in what the model reads.
 """
 
 import copy
@@ -25,6 +25,7 @@ class Fixed:
     sent: Mapping[str, FixedArgument] = field(default_factory=dict)
     barred: frozenset[str] = frozenset()  # the names, case folded, that nobody else may give
     free: frozenset[str] = frozenset()  # the tool's other parameters, of which one may differ only by its case
+    exposed: tuple[str, ...] = ()  # those that it takes only inside a parameter or in another case, so not as fixed
 
     @classmethod
     def of(cls, matching: Sequence[FixedArgument], schema: JsonObject) -> Self:
@@ -32,7 +33,20 @@ class Fixed:
         parameters, takes_any = schema["properties"], schema.get("additionalProperties")
         sent = {fixed.name: fixed for fixed in reversed(matching) if takes_any or fixed.name in parameters}
         barred = frozenset(fixed.name.casefold() for fixed in matching)
-        return cls(sent, barred, frozenset(parameters.keys() - sent.keys()))
+        missing = dict.fromkeys(fixed.name for fixed in matching if fixed.name not in parameters)
+        left = _names_anywhere_in(schema_without(schema, sent)) if missing else set()
+        exposed = tuple(name for name in missing if name.casefold() in left)
+        return cls(sent, barred, frozenset(parameters.keys() - sent.keys()), exposed)
+
+    @property
+    def why_unsafe(self) -> str | None:
+        """Why the tool must not be offered, if the model could choose a value that was meant to be fixed."""
+        if not self.exposed:
+            return None
+        return (
+            f'it takes "{self.exposed[0]}" inside another parameter or in another case, where the model would choose '
+            "it. Fix that parameter too, or use patterns that do not match this tool."
+        )
 
     @property
     def values(self) -> JsonObject:
@@ -90,6 +104,15 @@ def schema_without(schema: Json, taken_out: Collection[str]) -> Json:
     return result
 
 
+def with_nothing_lost(value: Json, fitted: Json) -> Json:
+    """Return a value as it was fitted to a schema, but with each part put back that was left out or made null."""
+    if isinstance(value, dict) and isinstance(fitted, dict):
+        return {name: with_nothing_lost(member, fitted.get(name)) for name, member in value.items()}
+    if isinstance(value, list) and isinstance(fitted, list):
+        return list(map(with_nothing_lost, value, fitted))
+    return value if fitted is None else fitted
+
+
 def mistakes_in(
     arguments: Sequence[FixedArgument], tools: Mapping[str, Sequence[JsonObject]], unlisted: Collection[str] = ()
 ) -> Iterator[str]:
@@ -135,6 +158,17 @@ def _parameters_in(schema: Json) -> set[str]:
     return {
         name for part in _parts_of(schema) if isinstance(part.get("properties"), dict) for name in part["properties"]
     }
+
+
+def _names_anywhere_in(schema: Json) -> set[str]:
+    """Return the names of the properties at any depth, case folded."""
+    found, waiting = set[str](), [schema]
+    while waiting:
+        part = waiting.pop()
+        if isinstance(part, dict) and isinstance(part.get("properties"), dict):
+            found.update(map(str.casefold, part["properties"]))
+        waiting += part.values() if isinstance(part, dict) else listed(part)
+    return found
 
 
 def _parts_of(schema: Json) -> list[JsonObject]:

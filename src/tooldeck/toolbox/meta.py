@@ -21,7 +21,7 @@ def meta_in(given: object) -> JsonObject:
         if key.startswith(_RESERVED):
             raise ConfigError(f'"{key}" in meta belongs to MCP itself. Use another name.')
     try:
-        copy: JsonObject = json.loads(json.dumps(dict(given), allow_nan=False))
+        copy: JsonObject = json.loads(json.dumps(dict(given), allow_nan=False, ensure_ascii=False).encode())
     except (TypeError, ValueError, RecursionError):
         raise refusal from None
     return copy

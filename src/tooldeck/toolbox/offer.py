@@ -38,14 +38,12 @@ class Offer:
                 self.left_out.append(f'The tools of server "{self.entry.name}" were left out. {self.mistake}')
             for definition in () if self.mistake else self.catalogue.tools:
                 self._add(dispatcher, definition)
-        self.tokens = {tool.name: tool.tokens for tool in self.tools}
-        self._positions = {tool.own_name: position for position, tool in reversed(list(enumerate(self.tools)))}
+        self._keep(self.tools)
 
     def with_fixed(self, arguments: Sequence[FixedArgument]) -> Self:
         """Return a copy for a caller who fixes these arguments. Blocks."""
         own = copy.copy(self)
-        own.tools = [tool.with_fixed(arguments) for tool in self.tools]
-        own.tokens = {tool.name: tool.tokens for tool in own.tools}
+        own._keep([tool.with_fixed(arguments) for tool in self.tools])  # noqa: SLF001 (its own copy)
         return own
 
     @property
@@ -70,6 +68,17 @@ class Offer:
     def describes(self, server: Server) -> bool:
         """Whether it is still true of it."""
         return (self.catalogue, self.problem) == (server.catalogue, server.problem)
+
+    def _keep(self, tools: Sequence[McpTool]) -> None:
+        """Offer these tools, apart from any in which the model could choose what is meant to be fixed."""
+        self.left_out = self.left_out + [
+            f'The tool "{tool.own_name}" of server "{tool.server}" was left out: {tool.fixed.why_unsafe}'
+            for tool in tools
+            if tool.fixed.exposed
+        ]
+        self.tools = [tool for tool in tools if not tool.fixed.exposed]
+        self.tokens = {tool.name: tool.tokens for tool in self.tools}
+        self._positions = {tool.own_name: position for position, tool in reversed(list(enumerate(self.tools)))}
 
     def _add(self, dispatcher: Dispatcher, definition: JsonObject) -> None:
         entry = self.entry

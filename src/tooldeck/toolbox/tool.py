@@ -20,7 +20,7 @@ from tooldeck.toolbox.coercion import fit
 from tooldeck.toolbox.diagnosis import NotDelivered, Rejected, ServerError
 from tooldeck.toolbox.dispatcher import Dispatcher
 from tooldeck.toolbox.effects import Assessment, annotations_of
-from tooldeck.toolbox.fixed import Fixed, matching, schema_without
+from tooldeck.toolbox.fixed import Fixed, matching, schema_without, with_nothing_lost
 from tooldeck.toolbox.hiding import about_hidden, secrets_of, with_secrets
 from tooldeck.toolbox.results import Outcome, to_outcome
 from tooldeck.toolbox.supervision.catalogue import Catalogue
@@ -212,10 +212,11 @@ class McpTool(BaseTool):
         return outcome.text, {"structured_content": outcome.structured, "attachments": outcome.attachments}
 
     def _with_fixed_values(self, arguments: JsonObject) -> JsonObject:
-        """They get the server's types too, since a variable is always text. But a blank one is never left out."""
+        """Add the fixed values in the server's types, since a variable is always text. No blank is left out."""
         values = self._fixed.values
         fitted = fit(arguments | values, self.input_schema_as_given) if values else {}
-        return arguments | {name: value if fitted.get(name) is None else fitted[name] for name, value in values.items()}
+        whole: JsonObject = with_nothing_lost(values, fitted)
+        return arguments | whole
 
     async def _send(self, arguments: JsonObject) -> Outcome:
         client, listener = self._dispatcher.client, self._dispatcher.listener()

@@ -115,7 +115,10 @@ class View:
             raise out_of_scope(tool.name)
         if self._fixing.arguments:
             await self.inventory()  # which checks them against the running server's tools
-        return found.with_fixed(self._fixing.arguments)
+        found = found.with_fixed(self._fixing.arguments)
+        if found.fixed.exposed:
+            raise ConfigError(f'Not run: "{tool.name}": {found.fixed.why_unsafe}')
+        return found
 
     async def search(self, query: str, k: int) -> "list[McpTool]":
         """Return the tools that best match a request, best first."""
