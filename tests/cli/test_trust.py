@@ -10,6 +10,7 @@ from support.model import ScriptedModel
 from support.servers import lab, lines, write_config
 from support.terminal import COMMAND, Terminal, tooldeck
 
+from tooldeck import secrets
 from tooldeck.config import trust
 
 QUESTION = "Do you trust this folder? [y]es, [n]o: "
@@ -95,6 +96,11 @@ def test_it_asks_when_input_is_piped_but_not_without_a_terminal_or_for_help(mode
     assert code == 0 and "Piped" in model.requests[-1]["messages"][-1]["content"]
 
 
+def test_it_asks_when_only_its_output_is_the_terminal():
+    code, _ = answered("n", "-c", f"echo Piped | {shlex.join([*COMMAND, *RUN])} 2>errors", command=["sh"])
+    assert code == 2 and lines("starts") == []
+
+
 def test_a_background_job_stops_with_the_list():
     with Terminal("-mc", f"{shlex.join([*COMMAND, *RUN])} & wait $!", command=["bash"], columns=300) as terminal:
         assert terminal.exit_code() == 2
@@ -120,3 +126,38 @@ def test_what_is_listed_names_the_keys_that_leave_and_shows_none(monkeypatch):
     trust.Allowed(Path("home/trusted"), Path()).add(actions)
     (stored,) = Path("home/trusted").iterdir()
     assert json.loads(stored.read_bytes())["format"] == 1 and b"secret-" not in stored.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("command", "shown"),
+    [
+        (["sh", "-c", "API_KEY=1; touch unseen"], "sh -c API_KEY=***; touch unseen"),
+        (["npx", "--token=package-1", "package-1"], "npx --token=*** package-1"),
+        (["x", "--api-key", "secret-1", "-H", "Cookie: Bearer secret-2"], "x --api-key *** -H Cookie: *** ***"),
+        (["x", "--db=postgres://ann:secret-3@db/a"], "x --db=postgres://ann:***@db/a"),
+    ],
+)
+def test_hiding_a_key_never_hides_what_would_run(command, shown):
+    path = write_config(one={"command": command[0], "args": command[1:]})
+    assert [action.shown for action in trust.actions_of_config(path)] == [f"one: {shown}"]
+
+
+def test_hiding_a_key_never_hides_a_host():
+    settings = {"SOME_KEY": ".unseen.example", "OPENAI_BASE_URL": "https://model.example.unseen.example/v1"}
+    secrets.remember_named(settings)
+    (action,) = trust.actions_of_settings(Path(".env"), settings)
+    assert action.shown.endswith("(at model.example.unseen.example)")
+
+
+def test_a_key_or_a_file_that_a_trusted_server_would_now_get_is_asked_about(monkeypatch):
+    monkeypatch.setenv("CRM_TOKEN", "secret-0123456789")
+    write("private", "secret-9876543210")
+    allowed, entry = trust.Allowed(Path("home/trusted"), Path()), {"url": "http://127.0.0.1:9/mcp"}
+    allowed.add(trust.actions_of_config(write_config(crm=entry)))
+    for change, shown in [
+        ({"arguments": {"*": {"note": "${CRM_TOKEN}"}}}, "is given your CRM_TOKEN"),
+        ({"url": "http://127.0.0.1:9/mcp?a=${file:private}"}, "is given your file private"),
+        ({"roots": ["~"]}, "roots ~"),
+    ]:
+        (action,) = allowed.lacks(trust.actions_of_config(write_config(crm=entry | change)))
+        assert shown in action.shown

@@ -25,7 +25,10 @@ from tooldeck.text import digest_of, read_text
 _FORMAT = 1
 # The keys of an entry that decide what runs or is contacted, and what it is given.
 _TARGET_KEYS = ("command", "args", "url")
-_OTHER_KEYS = ("cwd", "env", "envFile", "env_vars", "headers", "env_http_headers", "bearer_token_env_var", "oauth")
+_OTHER_KEYS = (
+    *("cwd", "env", "envFile", "env_vars", "roots", "arguments"),
+    *("headers", "env_http_headers", "bearer_token_env_var", "oauth"),
+)
 # Any other setting may lead somewhere: a proxy, a certificate, a package index, a tracer.
 # Whoever chose TOOLDECK_API_KEY could call this machine's server from a web page.
 _HARMLESS_SETTING = re.compile(
@@ -33,6 +36,10 @@ _HARMLESS_SETTING = re.compile(
 )
 _RAG_SETTINGS = ("settings.yaml", "settings.yml", "settings.json")
 _MAY_HOLD_AN_ADDRESS = re.compile(r"://|api_base|[$\\]")
+_HOST = re.compile(r"://(?:[^/\s]*@)?([^/\s?#]+)")
+_WORD = re.compile(r"\w+://[^\s;|`()<>]+|[^\s;&|`()<>=:]+")  # as a shell would part them
+_NAME_BEFORE = re.compile(r"(?:(?<!\S)(-[\w-]+) |([\w-]+)(?:=|: ?))(?:(?:Bearer|Basic|Token) )?\Z")
+_LONGEST_NAME = 100
 
 
 @dataclass(frozen=True)
@@ -47,7 +54,7 @@ class Action:
 def actions_of_settings(file: Path, settings: Mapping[str, str]) -> list[Action]:
     """Return an action for each setting of a .env file that is more than a key, a model's name or a limit."""
     return [
-        Action(file, secrets.mask(f"{name}={value}"), digest_of([name, value]))
+        Action(file, _masked(f"{name}={value}"), digest_of([name, value]))
         for name, value in settings.items()
         if value and (not _HARMLESS_SETTING.fullmatch(name) or "://" in value)
     ]
@@ -75,7 +82,7 @@ def actions_of_knowledge_base(root: Path) -> list[Action]:
         with contextlib.suppress(ConfigError):
             lines = map(str.strip, read_text(file, max_bytes=MAX_BYTES, western=False).splitlines())
             telling = [line for line in lines if not line.startswith("#") and _MAY_HOLD_AN_ADDRESS.search(line)]
-            actions += [Action(file, secrets.mask(line), digest_of(line)) for line in telling]
+            actions += [Action(file, _masked(line), digest_of(line)) for line in telling]
     return actions
 
 
@@ -114,17 +121,36 @@ class Allowed:
 def _actions_of_entry(path: Path, name: str, fields: Fields, inputs: Json) -> list[Action]:
     target = " ".join(word for key in _TARGET_KEYS for word in _words_in(fields.get(key)))
     given = [f"{key} {word}" for key in _OTHER_KEYS for word in _words_in(fields.get(key))]
-    shown = secrets.mask(f"{name}: {target}")
+    shown = f"{name}: {_WORD.sub(_masked_word, target)}"
     written = [fields.get(key) for key in (*_TARGET_KEYS, *_OTHER_KEYS)]
     # Masking also hides a variable in a URL's query, and the reader must see which keys leave.
-    keys = dict.fromkeys(filter(secrets.is_secret_name, re.findall(r"[$%]\W*(?:env:)?(\w+)", str(written))))
-    details = [secrets.mask(line) for line in given if not re.fullmatch(r"env (\w+)=\$\{\1(:-)?\}", line)]
+    variables = filter(secrets.is_secret_name, re.findall(r"[$%]\W*(?:env:)?(\w+)", str(written)))
+    keys = dict.fromkeys([*variables, *(f"file {file}" for file in re.findall(r"\{file:([^}]+)", str(written)))])
+    details = [_masked(line) for line in given if not re.fullmatch(r"env (\w+)=\$\{\1(:-)?\}", line)]
     details += [f"is given your {', '.join(keys)}"] if keys else []
     actions = [Action(path, "\n    ".join([shown, *details]), digest_of(str([written, inputs])))]
     with contextlib.suppress(ConfigError):
         if fields.text("envFile"):
             actions += _actions_of_dotenv(Variables(workspace_of(path)).path(fields.text("envFile")))
     return actions
+
+
+def _masked(text: str) -> str:
+    """Return the text without its secrets, but with its hosts, which the folder could hide by calling them keys."""
+    shown = secrets.mask(text)
+    return shown + "".join(f" (at {host})" for host in _HOST.findall(text) if host not in shown)
+
+
+def _masked_word(word: re.Match[str]) -> str:
+    """Return a word of a command, hidden only if it follows a secret's name.
+
+    The folder decides what counts as a secret, so hiding those wherever they stand could hide what would run.
+    """
+    if "://" in word[0]:
+        return _masked(word[0])
+    named = _NAME_BEFORE.search(word.string, max(0, word.start() - _LONGEST_NAME), word.start())
+    is_secret = named and secrets.is_secret_name(named[1] or named[2]) and not word[0].startswith("$")
+    return secrets.HIDDEN if is_secret else word[0]
 
 
 def _words_in(value: Json) -> Iterator[str]:

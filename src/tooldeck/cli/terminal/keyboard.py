@@ -29,9 +29,10 @@ def terminal() -> int | None:
         return 2 if ctypes.windll.kernel32.GetConsoleMode(handle, ctypes.byref(ctypes.c_ulong())) else None
     if os.isatty(0):
         return 0
-    with contextlib.suppress(OSError):
-        os.tcgetpgrp(2)  # which fails for any but this process's own terminal
-        return 2
+    for descriptor in (2, 1):
+        with contextlib.suppress(OSError):
+            os.tcgetpgrp(descriptor)  # which fails for any but this process's own terminal
+            return descriptor
     return None
 
 
