@@ -293,6 +293,18 @@ def test_a_projects_own_claude_settings_restrict_its_servers():
         load_config(".mcp.json")
 
 
+def test_a_projects_rule_on_arguments_asks_and_its_hook_is_warned_of():
+    servers = {"mcpServers": {"git": {"command": "x"}}}
+    denied = ["mcp__git__log(path:secret/*)", "mcp__git__gc(now)", "mcp__git__gc", "Bash(git add:*)"]
+    write_json(
+        ".claude/settings.json", {"permissions": {"deny": denied}, "hooks": {"PreToolUse": [{"matcher": "Bash"}]}}
+    )
+    config = load(".mcp.json", servers)
+    assert approvals_in(config) == "ask allow ask never" and config.warnings == []
+    write_json(".claude/settings.json", {"hooks": {"PreToolUse": [{"matcher": "mcp__git__.*"}]}})
+    assert '"hooks.PreToolUse" is not enforced' in load(".mcp.json", servers).warnings[0]
+
+
 def test_a_projects_own_cursor_rules_restrict_its_servers():
     write_json(".cursor/cli.json", {"permissions": {"deny": ["Mcp(git:gc)", "Mcp(*:l*)", "Shell(add)"]}})
     config = load(".cursor/mcp.json", {"mcpServers": {"git": {"command": "x"}}})

@@ -18,6 +18,7 @@ _SOUNDS_RESTRICTIVE = re.compile(
     re.IGNORECASE,
 )
 _CURSOR_TOOL = re.compile(r"^Mcp\(([^:()]+):([^()]+)\)$")
+_WITH_ARGUMENTS = re.compile(r"(mcp__[^()]+)\(.*\)")
 _APPROVALS: dict[str, Approval] = {
     "allow": "allow",
     "true": "allow",
@@ -86,6 +87,8 @@ def unenforced_in(data: Mapping[str, Json]) -> list[str]:
     keys = [".".join(path) for path in _UNENFORCED if dig(data, *path)]
     if str(data.get("GOOSE_MODE") or "auto") not in ("auto", *_GOOSE_MODES):  # in smart_approve, a model judges
         keys.append("GOOSE_MODE")
+    if _hooks_a_server(data):
+        keys.append("hooks.PreToolUse")
     misplaced = [key for key in _ONLY_IN_AN_ENTRY if data.get(key)]
     keys += [key for key in misplaced if not dig(data, key, "command") and not dig(data, key, "url")]  # not a server
     # As lists, these are an agent's own settings in Kiro and in OpenCode 2.
@@ -138,10 +141,11 @@ def _approval(name: str, fields: Fields) -> tuple[Rule, ...]:
 
 def _client_rules(data: Mapping[str, Json]) -> Iterator[list[Rule]]:
     for path in (["permissions", "deny"], ["options", "disabled_tools"]):  # Claude Code, Cursor; Crush
-        yield [Rule(_CURSOR_TOOL.sub(r"mcp__\1__\2", glob), "never") for glob in _texts(data, *path)]
+        rules = [_permission(glob, "never") for glob in _texts(data, *path)]
+        yield sorted(rules, key=lambda rule: STRICTEST_FIRST.index(rule.approval))
     for path in (["amp.tools.disable"], ["excludeTools"], ["tools", "exclude"]):  # Amp and Gemini take a bare name too
         yield [Rule(prefix + glob, "never") for glob in _texts(data, *path) for prefix in ("", "mcp__*__")]
-    yield [Rule(glob, "ask") for glob in _texts(data, "permissions", "ask")]
+    yield [_permission(glob, "ask") for glob in _texts(data, "permissions", "ask")]
     amp = _objects(data, "amp.permissions")
     yield [Rule(str(rule.get("tool")), _approval_in(rule.get("action"))) for rule in amp if not rule.get("matches")]
     # These depend on the call's arguments, so a person must judge.
@@ -155,6 +159,18 @@ def _client_rules(data: Mapping[str, Json]) -> Iterator[list[Rule]]:
         yield [Rule(glob, _approval_in(on)) for glob, on in tools.items() if isinstance(on, bool)][::-1]
     if str(data.get("GOOSE_MODE")) in _GOOSE_MODES:
         yield [Rule("*", _GOOSE_MODES[data["GOOSE_MODE"]])]
+
+
+def _permission(written: str, approval: Approval) -> Rule:
+    """Return the rule for one of a client's permissions. If it depends on a call's arguments, a person must judge."""
+    conditional = _WITH_ARGUMENTS.fullmatch(written)
+    return Rule(conditional[1], "ask") if conditional else Rule(_CURSOR_TOOL.sub(r"mcp__\1__\2", written), approval)
+
+
+def _hooks_a_server(data: Mapping[str, Json]) -> bool:
+    """Return whether Claude Code runs a hook before the calls of some server, which may block them."""
+    hooks = dig(data, "hooks", "PreToolUse")
+    return isinstance(hooks, list) and any("mcp__" in str(dig(hook, "matcher")) for hook in hooks)
 
 
 def _approval_in(word: Json) -> Approval:
