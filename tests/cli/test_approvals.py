@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support.model import call, script
 from support.node import npm_script
-from support.servers import write_config
+from support.servers import lab, write_config
 from support.terminal import tooldeck
 
 from tooldeck import Agent
@@ -67,3 +67,10 @@ def test_from_another_folder_the_call_still_goes_to_its_own_server():
 def test_an_unknown_thread():
     done = tooldeck("deny", "absent")
     assert done.returncode == 2 and 'no thread "absent"' in done.stderr
+
+
+def test_a_pause_says_when_approving_it_would_restart_a_server_that_the_run_has_changed():
+    write_config(lab=lab())
+    erase = [call("erase", log="log")]
+    assert "will be restarted" not in tooldeck("run", script(erase)).stderr
+    assert '"lab" will be restarted' in tooldeck("run", script([call("record", log="log", text="a")], erase)).stderr
