@@ -48,7 +48,7 @@ Schema = Annotated[Path | None, _option("--schema", help="A JSON Schema file tha
 Model = Annotated[str | None, _option("--model", "-m", help="[provider:]name, or local. Default: TOOLDECK_MODEL.")]
 Only = Annotated[list[str] | None, _option(help="Use only these servers, or tools: a glob such as 'files__read_*'.")]
 ReadOnly = Annotated[bool, _option("--read-only", help="Use only the tools that are marked read-only.")]
-Yes = Annotated[bool, _option("--yes", "-y", help="Approve every tool call that would ask.")]
+Yes = Annotated[bool, _option("--yes", "-y", help="Approve the calls that would ask, unless they come with a reason.")]
 User = Annotated[str | None, _option("--user", help="Act as this user, who has threads of their own.")]
 Credentials = Annotated[
     list[str] | None,
