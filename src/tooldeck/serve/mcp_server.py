@@ -84,6 +84,7 @@ class AgentServer:
         if result.status == "paused":
             calls = ", ".join(f"{call.server}/{call.tool}" for call in result.pending)
             lines = [f"Paused until a person approves {calls}. Tell the user to run, in {Path.cwd()}:"]
+            lines[:0] = [call.reason for call in result.pending if call.reason]
             data["error"] = "\n".join([*lines, *self._how_to_resume(result.thread_id, self._whose(request)["user"])])
         text = {"type": "text", "text": result.answer if result.ok else _about_failure(result, data["error"])}
         return {"content": [text, *_files_in(result)], "structuredContent": data, "isError": not result.ok}

@@ -398,7 +398,8 @@ class Server:
         catalogue = catalogue.without(secrets_of(self.entry))
         if catalogue != self.catalogue:
             self.catalogue = catalogue
-        if is_new or not self.entry.is_personal:  # what one user's calls have unlocked is not for the next to see
+        # What one session's calls have unlocked is not for the next user to see.
+        if is_new or not (self.entry.is_personal or self.entry.keeps_users_apart):
             await loop.in_thread(self._cache.save, catalogue)
 
     async def _list(self, session: Session, method: str, key: str) -> list[JsonObject]:
