@@ -402,3 +402,14 @@ def test_langgraphs_event_stream(model):
         assert (
             agent.graph.stream_events({"messages": ["one two"]}, version="v3").output["messages"][-1].text == "one two"
         )
+
+
+def test_a_tools_bare_runtime_does_not_print_the_context(model, recwarn):
+    @tool
+    def look(runtime: ToolRuntime) -> str:
+        """Look."""
+        return runtime.context["place"]
+
+    with Agent({}, tools=[look]) as agent:
+        assert agent.run(script([call("look")]), context={"place": "s3cret"}).answer == "s3cret"
+    assert not [warning for warning in recwarn if "s3cret" in str(warning.message)]

@@ -113,6 +113,11 @@ def test_mistakes_and_limits_are_error_results(outer, inner):
         assert result["isError"] and words in result["content"][0]["text"]
 
 
+def test_a_failed_write_is_an_error_that_keeps_the_answer(outer, inner):
+    (made,) = outer.run(script([call("run_task", task=script([call("record")], "It is saved."))])).tool_calls
+    assert made.is_error and '"record" failed' in made.result and "It is saved." in made.result
+
+
 def test_a_thread_is_kept(outer, inner):
     outer.run(delegate("First", thread_id="kept"))
     outer.run(delegate("Second", thread_id="kept"))

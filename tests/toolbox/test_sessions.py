@@ -389,3 +389,11 @@ def test_login_tokens_are_hidden_while_they_are_in_use_and_do_not_pile_up(monkey
         secrets.remember_token(f"renewed-{number:04}")
         secrets.remember_token("still-in-use")
     assert secrets.Secrets().hide("renewed-0000 renewed-2099 still-in-use") == "renewed-0000 *** ***"
+
+
+def test_what_a_run_with_no_user_unlocks_is_not_offered_to_a_user(model):
+    with Agent({"lab": lab()}) as agent:
+        assert agent.run(script([call("grow")], [call("grown")])).answer == "grew\nnew"
+    with Agent({"lab": lab()}) as agent:
+        agent.run("Hello", user="bob")
+    assert "lab__grown" not in model.offered()

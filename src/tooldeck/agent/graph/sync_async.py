@@ -6,6 +6,7 @@ code gets a thread of its own, and nothing escapes the run's limits.
 
 import asyncio
 import functools
+import warnings
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import Future
 from typing import Any, TypeVar
@@ -68,6 +69,8 @@ def adopt_tool(given: UserTool) -> UserTool:
     """Give a tool that is made of one function the other form too. A class of tool is taken as it is."""
     made = given if isinstance(given, BaseTool | dict) else tool(given)
     assessment_of(made)  # so that a mistake in its metadata is told before any run
+    # For a bare `ToolRuntime`, Pydantic's warning would print the runtime context, which may have credentials.
+    warnings.filterwarnings("ignore", r"(?s)Pydantic serializer warnings.*field_name='context'", UserWarning)
     if not isinstance(made, StructuredTool | Tool):
         return made
     if made.func and not made.coroutine:
