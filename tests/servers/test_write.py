@@ -10,7 +10,7 @@ import psutil
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from mcp.server.fastmcp.exceptions import ToolError
+from support.either_sdk import ToolError
 from support.model import call, script
 
 from tooldeck import Agent

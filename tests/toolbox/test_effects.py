@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 from langchain_core.tools import BaseTool, StructuredTool
-from mcp.server.fastmcp import Context, FastMCP
 from mcp.types import ToolAnnotations
+from support.either_sdk import Context, FastMCP
 from support.model import call, script
 from support.servers import by_name, lines, raw
 

@@ -10,11 +10,11 @@ from urllib.parse import quote
 
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_mcp_adapters.client import MultiServerMCPClient
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from pydantic import SecretStr
 from support.command import tooldeck
+from support.either_sdk import IS_MCP2
 from support.model import call, script
 from support.oauth_server import ProtectedServer, browse
 from support.servers import is_alive, lab, lines, raw, wait_until, write_config
@@ -27,6 +27,10 @@ from tooldeck.toolbox.oauth.login import log_in
 from tooldeck.toolbox.oauth.store import LoginFile
 from tooldeck.toolbox.supervision.catalogue import Catalogue
 
+if not IS_MCP2:
+    from langchain_mcp_adapters.client import MultiServerMCPClient
+
+needs_adapters = pytest.mark.skipif(IS_MCP2, reason="The adapters cannot be imported beside mcp 2.")
 WHOSE, COUNT, PID = (script([call(name)]) for name in ("whose", "count", "pid"))
 
 
@@ -205,6 +209,7 @@ def test_the_session_unused_for_longest_makes_room(model, server):
         assert sorted(server.sessions.values()) == ["ann-0123456789", "cat-0123456789"]
 
 
+@needs_adapters
 @pytest.mark.parametrize("session", ["shared", "user"])
 def test_an_interceptors_sessions_keep_to_the_cap_and_its_headers_are_forgotten(model, server, session):
     async def as_the_user(request, handler):
@@ -226,6 +231,7 @@ def test_an_interceptors_sessions_keep_to_the_cap_and_its_headers_are_forgotten(
     assert server.most_sessions == 3
 
 
+@needs_adapters
 def test_a_plain_word_in_an_interceptors_header_is_not_taken_out_of_data(model, server):
     async def as_the_tenant(request, handler):
         return await handler(request.override(headers={"X-Tenant-Key": "acmecorp"}))
