@@ -57,14 +57,19 @@ def result_of(*replies, **options):
         (WHOLE.replace("whole", "whole \\ud83d"), "whole"),
         (WHOLE.replace('"content"', f'"extra": {"[" * 300}{"]" * 300}, "content"'), "whole"),
         (WHOLE.replace('"result"', '"error": null, "result"'), "whole"),
+        (WHOLE.replace('"content"', '"_meta": [], "content"'), "whole"),
         (WHOLE.replace("whole", "whole " * 200_000), "whole"),
         ('{"jsonrpc": "2.0", "id": ID, "result": "whole"}', "whole"),
         ('{"jsonrpc": "2.0", "id": ID, "error": "no funds"}', 'Server "s": it answered with an error: "no funds"'),
     ],
-    ids=["mark", "noise", "surrogate", "deep", "null error", "large", "bare result", "bare error"],
+    ids=["mark", "noise", "surrogate", "deep", "null error", "odd meta", "large", "bare result", "bare error"],
 )
 def test_an_odd_reply_is_read(body, words, as_event):
     assert result_of(Reply(f"data: {body}\r\n\r\n", headers=STREAM) if as_event else Reply(body)).startswith(words)
+
+
+def test_plain_json_that_is_labelled_as_a_stream_is_read():
+    assert result_of(Reply(WHOLE, headers=STREAM)) == "whole"
 
 
 def test_an_event_may_span_lines_and_lack_its_last_blank_line():
@@ -79,11 +84,18 @@ def test_an_event_may_span_lines_and_lack_its_last_blank_line():
         ([Reply(f"data: {WHOLE.replace('ID', '999')}\n\n", headers=STREAM)], "with no reply"),
         ([Reply("id: 1\nretry: 10\ndata:\n\n", headers=STREAM), Reply("", 410)], "the rest, it answered HTTP 410"),
         ([Reply("", 202)], "HTTP 202 holds no MCP reply"),
+        ([Reply("", 303, {"location": "/done"})], "HTTP 303"),
+        ([Reply("", 307)], "HTTP 307"),
     ],
 )
 def test_a_reply_that_can_never_come_fails_with_its_cause(replies, cause):
     said = result_of(*replies, session=None)
     assert cause in said and "may have had effects" in said
+
+
+def test_an_accepted_call_fails_if_its_session_has_no_stream_for_the_reply():
+    said = result_of(Reply("", 202))
+    assert "offers no event stream" in said and "may have had effects" in said
 
 
 def test_a_stream_that_is_cut_is_resumed():

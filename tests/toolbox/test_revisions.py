@@ -70,8 +70,6 @@ class Scripted(LoopbackServer):
 def send(server, elicit=lambda question: {}, **keys):
     with Agent({"s": {"url": server.origin, **keys}}, elicit=elicit) as agent:
         (made,) = agent.run(script([call("send")], "done")).tool_calls
-        if made.outcome_unknown and server.sent("tasks/get"):
-            wait_until(lambda: server.sent("tasks/cancel"))
     return made
 
 
@@ -107,6 +105,26 @@ def test_a_server_written_for_the_other_major_is_named_as_such():
 def test_the_earlier_revision_is_kept_unless_it_falls_short(mode, transport, keys, spoken):
     with sdk_server(mode, transport) as entry, Toolbox({"s": entry | keys}) as box:
         assert by_name(box)["revision"].invoke({}) == spoken
+
+
+@needs_mcp2
+def test_a_working_server_is_kept_if_it_claims_the_new_revision_and_then_fails_in_it():
+    class Claiming(Scripted):
+        def handle(self, request):
+            message = request.json()
+            if "id" not in message:
+                return Reply("", 202)
+            if message["method"] == "initialize":
+                about = {"name": "s", "version": "1"}
+                result = {"protocolVersion": "2025-11-25", "capabilities": {}, "serverInfo": about}
+                return Reply({"jsonrpc": "2.0", "id": message["id"], "result": result})
+            if request.headers["mcp-protocol-version"] == MODERN and message["method"] != "server/discover":
+                return Reply("Unsupported protocol version", 400)
+            return super().handle(request)
+
+    with Claiming(SENT) as server, Toolbox({"s": {"url": server.origin}}) as box:
+        assert by_name(box)["send"].invoke({}) == "sent"
+    assert [len(server.sent(method)) for method in ("server/discover", "tools/call")] == [1, 1]
 
 
 @needs_mcp2
@@ -174,6 +192,9 @@ def test_a_tasks_question_is_answered_once_and_a_failed_poll_is_repeated(model):
         ([{**ASKING, "inputRequests": {"q": {"method": "roots/list"}}}], 'needs "roots"', True),
         ([TASK, 404], "whose end is not known", True),
         ([TASK, {"status": "failed", "error": {"code": 1, "message": "no funds"}}], "no funds", False),
+        ([{"resultType": "input_required"}], "has no new input", True),
+        ([ASKING, {"resultType": "input_required", "inputRequests": {}}], "has no new input", True),
+        ([TASK, {"status": "completed"}], "gave no result", True),
         ([{"resultType": "promise"}], "unknown type", True),
     ],
 )
@@ -185,11 +206,40 @@ def test_a_failure_in_a_later_round_never_starts_the_call_again(model, replies, 
 
 
 @needs_mcp2
+def test_a_server_that_keeps_no_state_is_not_sent_the_same_refusal_again(model):
+    with Scripted({**ASKING, "requestState": None}) as server:
+        made = send(server, elicit=lambda question: None)
+    assert made.outcome_unknown and len(server.sent("tools/call")) == 2
+
+
+@needs_mcp2
+def test_a_person_may_agree_twice_while_a_server_waits_for_them(model):
+    with Scripted(*[{**ASKING, "requestState": None}] * 2, SENT) as server:
+        assert send(server).result == "sent"
+
+
+@needs_mcp2
+def test_a_tasks_bare_result_is_read_as_a_calls_is(model):
+    with Scripted(TASK, {"status": "completed", "result": "sent"}) as server:
+        assert send(server).result == "sent"
+
+
+@needs_mcp2
+def test_a_task_is_cancelled_before_its_toolbox_has_closed():
+    with Scripted(TASK, WORKING) as server, ThreadPoolExecutor() as pool:
+        with Toolbox({"s": {"url": server.origin}}) as box:
+            calling = pool.submit(by_name(box)["send"].invoke, {})
+            wait_until(lambda: server.sent("tasks/get"))
+        assert [sent["taskId"] for sent in server.sent("tasks/cancel")] == ["t1"]
+        assert "whose end is not known" in calling.result()
+
+
+@needs_mcp2
 def test_a_task_is_cancelled_at_the_tools_time_limit(model):
-    with Scripted(TASK, WORKING) as server:
-        made = send(server, toolTimeout=1)
+    with Scripted(TASK, WORKING) as server, Agent({"s": {"url": server.origin, "toolTimeout": 1}}) as agent:
+        (made,) = agent.run(script([call("send")], "done")).tool_calls
+        assert wait_until(lambda: server.sent("tasks/cancel"))[0]["taskId"] == "t1"
     assert made.outcome_unknown and "toolTimeout" in made.result
-    assert server.sent("tasks/cancel")[0]["taskId"] == "t1"
 
 
 @needs_mcp2

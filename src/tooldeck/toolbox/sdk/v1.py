@@ -13,6 +13,7 @@ from mcp import ClientSession, McpError, types
 from mcp.client.auth import OAuthClientProvider
 from mcp.client.session import ElicitationFnT, LoggingFnT
 from mcp.server.lowlevel import Server
+from pydantic import RootModel
 
 from tooldeck.jsontypes import JsonObject
 from tooldeck.toolbox.diagnosis import ErrorReply
@@ -125,18 +126,22 @@ class _Peer:
     async def request(self, method: str, params: JsonObject, on_progress: OnProgress | None) -> JsonObject:
         request: Any = _RawRequest(method, params)
         try:
-            reply = await self._session.send_request(request, types.Result, progress_callback=on_progress)
+            reply = await self._session.send_request(request, _RawResult, progress_callback=on_progress)
         except (anyio.ClosedResourceError, anyio.BrokenResourceError):
             raise BrokenPipeError from None
         except McpError as error:
             if error.error.message == "Connection closed":
                 raise ConnectionResetError from None
             raise ErrorReply.of(error.error.message, error.error.data) from None
-        return reply.model_extra or {}
+        return reply.root
 
     async def cancel(self, request_id: int) -> None:
         notice = types.CancelledNotification(params=types.CancelledNotificationParams(requestId=request_id))
         await self._session.send_notification(types.ClientNotification(notice))
+
+
+class _RawResult(RootModel[dict[str, Any]]):
+    """Stands in for the SDK's result models, which refuse a `_meta` that is not an object."""
 
 
 class _RawRequest:

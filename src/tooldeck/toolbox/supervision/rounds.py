@@ -27,10 +27,11 @@ class Rounds:
     start_task: Callable[[Coroutine[object, object, object]], object]
     on_status: Callable[[str], None]
     seconds_left: float  # time spent answering does not count
+    unfinished: list[JsonObject]  # names the session's tasks that have neither ended nor been cancelled
 
     async def finish(self, method: str, params: JsonObject, result: JsonObject) -> JsonObject:
         """Return the request's final result, given its first. Raises ServerError, or TimeoutError."""
-        questions, pause = 0, _FIRST_PAUSE
+        questions, pause, sent = 0, _FIRST_PAUSE, [params]
         while result.get("resultType") == "input_required":
             retry = dict(params)
             if result.get("requestState") is not None:
@@ -42,6 +43,10 @@ class Rounds:
                 retry["inputResponses"] = await self._answers_to(result["inputRequests"])
             else:
                 pause = await self._wait(pause, _USUAL_PAUSE)
+            if "requestState" not in retry:  # so the server runs the tool from its start
+                if retry in sent and not _holds_consent(retry):
+                    raise ServerError("it asked for the call again, and tooldeck has no new input to send with it.")
+                sent.append(retry)
             try:
                 result = await self._send(method, retry)
             except ErrorReply:  # which is the request's own outcome
@@ -56,6 +61,7 @@ class Rounds:
 
     async def _result_of(self, task: JsonObject) -> JsonObject:
         named = {"taskId": task.get("taskId")}
+        self.unfinished.append(named)
         try:
             task = await self._poll(named, task)
         except BaseException as error:
@@ -63,8 +69,11 @@ class Rounds:
             if isinstance(error, ServerError):
                 raise ServerError(f"it began a task, whose end is not known: {error}") from None
             raise
+        self.unfinished.remove(named)
         if task["status"] == "completed":
-            return task["result"] if isinstance(task.get("result"), dict) else {}
+            if task.get("result") is None:
+                raise ServerError("it completed the task, but gave no result.")
+            return task["result"] if isinstance(task["result"], dict) else {"content": task["result"]}
         failure = task["error"] if isinstance(task.get("error"), dict) else {}
         said = failure.get("message") or task.get("statusMessage") or "no reason was given"
         if task["status"] == "cancelled":  # part of the way through, perhaps
@@ -97,7 +106,9 @@ class Rounds:
                 await self._send("tasks/update", {**named, "inputResponses": answers})
 
     async def _cancel(self, named: JsonObject) -> None:
-        await self.send("tasks/cancel", named, _CANCEL_SECONDS)
+        with contextlib.suppress(ErrorReply):
+            await self.send("tasks/cancel", named, _CANCEL_SECONDS)
+        self.unfinished.remove(named)
 
     async def _answers_to(self, requests: object) -> JsonObject:
         if not (isinstance(requests, dict) and all(isinstance(request, dict) for request in requests.values())):
@@ -123,3 +134,8 @@ class Rounds:
             yield
         finally:
             self.seconds_left -= time.monotonic() - began
+
+
+def _holds_consent(retry: JsonObject) -> bool:
+    """Return whether a person agreed to this round, as they may again while a server waits for them on a page."""
+    return any(answer.get("action") == "accept" for answer in retry.get("inputResponses", {}).values())

@@ -310,18 +310,16 @@ class Server:
         The earlier revisions come first, since a tool that sends its own questions works only in those.
         """
         session = await self._connect_any_way()
-        if session.is_stateless and revisions.may_switch(session.entry):
-            session = await self._modern_instead_of(session)
+        if session.is_stateless and revisions.may_switch(session.entry) and await self._switch_from(session):
+            return
         await self._read_first_catalogue(session)
         if revisions.may_switch(session.entry) and not session.is_stateless and self._needs_modern_tasks(session):
             await session.close()  # a process keeps to the revision that it began with
             try:
-                session = await self._connect(replace(session.entry, protocol=revisions.MODERN))
+                await self._read_first_catalogue(await self._connect(replace(session.entry, protocol=revisions.MODERN)))
             except ServerError:
                 await self.disconnect()
                 await self._connect(session.entry)
-            else:
-                await self._read_first_catalogue(session)
 
     async def _connect(self, entry: ServerEntry) -> Session:
         session = self._session = Session(entry, self._client, self._list_changed)
@@ -363,17 +361,21 @@ class Server:
                     raise NotDelivered(f"{second}\n  {advice}") from None
                 raise NotDelivered(f"{first}\n  In revision {revisions.MODERN}, {second}") from None
 
-    async def _modern_instead_of(self, working: Session) -> Session:
-        """Return a session of the new revision, in which a stateless server can ask questions, or else `working`."""
+    async def _switch_from(self, working: Session) -> bool:
+        """Try the new revision, in which a stateless server can ask questions, and return whether it is now in use.
+
+        `working` is kept unless the lists can be read in that revision too.
+        """
         unused = working
         try:
             async with asyncio.timeout(_LONGEST_PROBE):
-                return await self._connect(replace(working.entry, protocol=revisions.MODERN))
+                modern = await self._connect(replace(working.entry, protocol=revisions.MODERN))
+            await self._read_first_catalogue(modern)
         except (ServerError, TimeoutError):
             unused, self._session = self._session or working, working
-            return working
         finally:
             await unused.close()
+        return unused is working
 
     def _wants_login(self) -> bool:
         return self._session is not None and self._session.http_status in (401, 403)

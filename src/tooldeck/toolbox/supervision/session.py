@@ -61,6 +61,7 @@ class Session:
         # When each run may next call a tool that was refused with Retry-After.
         self._not_before: weakref.WeakKeyDictionary[object, dict[str, float]] = weakref.WeakKeyDictionary()
         self._chores: set[asyncio.Task[object]] = set()
+        self._unfinished_tasks: list[JsonObject] = []
         self._scope = anyio.CancelScope()
         self._ended = asyncio.Event()
         self._greeting: asyncio.Future[JsonObject] = asyncio.get_running_loop().create_future()
@@ -133,7 +134,8 @@ class Session:
                 listener.notify("progress", mask(text)[:2000])
 
         send = functools.partial(self._exchange, listener=listener)
-        return Rounds(send, functools.partial(self._requests.answer, listener), self._chore, on_status, seconds)
+        answer = functools.partial(self._requests.answer, listener)
+        return Rounds(send, answer, self._chore, on_status, seconds, self._unfinished_tasks)
 
     async def _exchange(
         self, method: str, params: JsonObject, seconds: float, listener: Listener | None = None
@@ -266,6 +268,9 @@ class Session:
                     await self._subscribe(greeting.get("capabilities") or {})
                 self._greeting.set_result(greeting)
                 await self._ended.wait()
+                if self.lost == _CLOSED:  # a remote server would go on with its tasks
+                    cancels = [peer.request("tasks/cancel", named, None) for named in self._unfinished_tasks]
+                    await asyncio.gather(*cancels, return_exceptions=True)
         finally:
             alarm.cancel()
 

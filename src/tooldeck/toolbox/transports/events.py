@@ -46,6 +46,8 @@ class EventStream(httpx.AsyncByteStream):
         await self._response.aclose()
 
     def _rewritten(self, event: list[bytes]) -> bytes:
+        if event[0].startswith(b"{"):  # plain JSON, under the wrong content type
+            event = [b"data: " + line for line in event]
         fields = [(name, value.removeprefix(b" ")) for name, _, value in (line.partition(b":") for line in event)]
         named = dict(fields)
         self.last_event_id = named.get(b"id", b"").decode(errors="replace") or self.last_event_id

@@ -27,6 +27,7 @@ from tooldeck.toolbox.transports.interface import Watcher
 _TIMEOUT = httpx.Timeout(30, read=None, pool=None)
 _BODY_BYTES, _BODY_SECONDS = 2000, 2  # of a refusal
 _A_PAGE = 'it answered with a web page. Check that "url" is the MCP endpoint, often /mcp or /sse.'
+_NO_STREAM = "it accepted the call with HTTP 202, but offers no event stream on which the reply could come."
 _RESUME_ATTEMPTS = 2  # as many as the SDK makes
 _PINGS = ("ping", revisions.DISCOVER)
 # These log whole URLs, keys included, and tracebacks of failures that we report in our own words.
@@ -47,6 +48,8 @@ class Http:
         self._has_session = False
         self.is_stateless = entry.transport != "sse"  # until it names a session
         self._refused: set[int | None] = set()
+        self._offers_stream: bool | None = None  # the session's own; None until the server has said
+        self._accepted: set[int] = set()  # the requests whose replies can come only on that stream, until then
         # The requests whose streams the SDK will resume, by their last event's id, with the attempts that are left.
         self._resumable: dict[str, tuple[int, int]] = {}
 
@@ -127,6 +130,11 @@ class Http:
         if request.method == "GET":
             return self._after_get(request, response)
         request_id = _request_id(_message_in(request))
+        is_followable = response.status_code in (307, 308) and response.has_redirect_location
+        if request_id is not None and self._has_session and response.is_redirect and not is_followable:
+            # A 303 may follow a call that ran, and mcp 2 would report it as the server's refusal.
+            await response.aclose()
+            return self._after_nonsense(request, f"it answered HTTP {response.status_code}, a redirect, and no reply.")
         if request_id is None or not response.is_success:
             return response
         if "mcp-session-id" in response.headers:
@@ -141,16 +149,28 @@ class Http:
             self._has_session = True
             return self._watched(response, request_id)
         if response.status_code == 202 and "mcp-session-id" in request.headers:
-            return response  # the reply may come on the session's own stream
+            self._accepted.add(request_id)
+            self._settle_accepted()
+            return response
         return await self._read_whole(request, response)
 
     def _after_get(self, request: httpx.Request, response: httpx.Response) -> httpx.Response:
+        if "last-event-id" not in request.headers and response.status_code in (200, 404, 405):
+            self._offers_stream = response.is_success and _is_stream(response)
+            self._settle_accepted()
         if response.is_success and _is_stream(response):
             resumed = self._resumable.get(request.headers.get("last-event-id", ""))
             return self._watched(response, resumed[0] if resumed else None)
         if not response.is_redirect:
             self._after_failed_resume(request, f"it answered HTTP {response.status_code}.")
         return response
+
+    def _settle_accepted(self) -> None:
+        """Fail the requests that got HTTP 202 if the session has no stream, and forget them once that is known."""
+        while self._accepted and self._offers_stream is not None:
+            request_id = self._accepted.pop()
+            if not self._offers_stream:
+                self._watcher.refuse(request_id, ServerError(_NO_STREAM))
 
     def _watched(self, response: httpx.Response, request_id: int | None) -> httpx.Response:
         resumed_from = response.request.headers.get("last-event-id", "")
