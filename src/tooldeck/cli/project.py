@@ -9,7 +9,7 @@ import typer
 
 from tooldeck.cli import options
 from tooldeck.cli.terminal.display import plain, print_json, print_rows, summary, tell
-from tooldeck.extras import installed_from
+from tooldeck.extras import has_extra, installed_from
 from tooldeck.jsontypes import JsonObject
 
 if TYPE_CHECKING:
@@ -62,6 +62,8 @@ def _for_langgraph_build(folder: Path, settings: bytes) -> dict[Path, bytes]:
         requirement = "# tooldeck itself comes from the folder that langgraph.json names."
     elif not isinstance(source, str):
         requirement = "# This copy of tooldeck came from a file. Give a URL that the build can reach: tooldeck @ URL"
+    if has_extra("mcp2"):  # or the image would get mcp 1
+        requirement += "\nmcp>=2"
     texts = {
         "langgraph.json": json.dumps(written, indent=2, ensure_ascii=False),
         "requirements.txt": f"# For `langgraph build`. Add what your servers need.\n{requirement}",
