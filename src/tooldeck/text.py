@@ -7,8 +7,6 @@ import re
 from bisect import bisect_right
 from pathlib import Path
 
-import rs_chardet
-
 from tooldeck.errors import ConfigError
 
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
@@ -46,6 +44,8 @@ def readable_encoding(data: bytes, source: str, *, western: bool = True, fix: st
     """Return the encoding if it is Unicode, or plainly GBK or, with `western`, Windows-1252. Else raise ConfigError."""
     if (encoding := detect_encoding(data)) in _UNICODE:
         return encoding
+    import rs_chardet  # which most commands never need
+
     words = telling_words(data)
     guess = rs_chardet.detect_rs_enc_name(words)  # Firefox's detector. chardet takes short Big5 or Korean for GBK.
     encoding = _LEGACY.get(guess, guess.replace("windows-", "cp").lower())
