@@ -133,6 +133,11 @@ def shortened(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[:length]}..."
 
 
+def in_quotes(text: str, length: int) -> str:
+    """Return the text shortened, as a JSON string, so that it stays on one line and its end is plain."""
+    return json.dumps(shortened(text, length), ensure_ascii=False)
+
+
 def digest_of(data: object) -> str:
     """The SHA-256 of its JSON. Users' files and caches hold these, so it must never change."""
     return hashlib.sha256(json.dumps(data, sort_keys=True, default=str).encode()).hexdigest()

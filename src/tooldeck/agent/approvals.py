@@ -16,7 +16,7 @@ from tooldeck.agent.options import Approve
 from tooldeck.agent.result import PendingCall
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.jsontypes import Json, JsonObject
-from tooldeck.text import digest_of, shortened
+from tooldeck.text import digest_of, in_quotes
 from tooldeck.threads.notes import ShownTool, WaitingCall
 from tooldeck.toolbox.coercion import fit
 from tooldeck.toolbox.effects import effect_of
@@ -134,7 +134,7 @@ def as_shown(tool: BaseTool, arguments: JsonObject) -> ShownTool:
 def about_change(before: ShownTool, now: ShownTool) -> str:
     """Say how a tool has changed since its call was shown. The text is empty if it has not."""
     changes = [
-        f"Its {fact} was {_quoted(old)}, and is now {_quoted(new)}."
+        f"Its {fact} was {in_quotes(old, _LONGEST_QUOTE)}, and is now {in_quotes(new, _LONGEST_QUOTE)}."
         for fact, old, new in (
             ("description", before["description"], now["description"]),
             ("effect", before["effect"], now["effect"]),
@@ -200,10 +200,6 @@ def remark_on(edited: JsonObject) -> str:
     """Return what the model is told after the result of an edited call."""
     arguments = json.dumps(edited, ensure_ascii=False)
     return f"[The user changed this call's arguments to {arguments} and then approved it. Do not undo that.]"
-
-
-def _quoted(text: str) -> str:
-    return json.dumps(shortened(text, _LONGEST_QUOTE), ensure_ascii=False)
 
 
 def _checked(arguments: object, call: PendingCall, tool: BaseTool) -> JsonObject:

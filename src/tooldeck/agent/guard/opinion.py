@@ -8,7 +8,7 @@ from langchain_core.messages import BaseMessage, HumanMessage, ToolCall
 
 from tooldeck.agent.guard.evidence import Suspect
 from tooldeck.jsontypes import Json
-from tooldeck.text import shortened
+from tooldeck.text import in_quotes, shortened
 from tooldeck.threads.messages import answer_in, is_task, with_note, words_of
 from tooldeck.threads.notes import Note
 
@@ -39,8 +39,7 @@ def question_about(call: ToolCall, suspects: Sequence[Suspect], messages: Sequen
     """Make the request for a second opinion. It has the user's words and the call, and nothing of any result."""
     tasks = [shortened(words_of(message), _LONGEST_TASK) for message in messages if is_task(message)]
     origins = [
-        f"- {_quoted(suspect.value)} {_origin_of(suspect)} {suspect.source.detail if suspect.source else ''}".rstrip()
-        for suspect in suspects
+        f"- {_origin_of(suspect)} {suspect.source.detail if suspect.source else ''}".rstrip() for suspect in suspects
     ]
     text = _QUESTION.format(
         tasks="\n\n".join(tasks[-_TASKS_SHOWN:]),
@@ -58,16 +57,13 @@ def is_clear_yes(reply: BaseMessage) -> bool:
 
 def reason_for(suspects: Sequence[Suspect]) -> str:
     """Return what whoever decides on a held call is told: which value came from where."""
-    origins = " ".join(f"{_quoted(suspect.value)} {_origin_of(suspect)}." for suspect in suspects)
+    origins = " ".join(f"{_origin_of(suspect)}." for suspect in suspects)
     return f"This call has values that you did not give, so someone else's text may be behind it. {origins}"
 
 
 def _origin_of(suspect: Suspect) -> str:
-    return f"came from {suspect.source.name}" if suspect.source else "is not written in anything that was read"
-
-
-def _quoted(value: str) -> str:
-    return json.dumps(shortened(value, _LONGEST_VALUE), ensure_ascii=False)
+    origin = f"came from {suspect.source.name}" if suspect.source else "is not written in anything that was read"
+    return f"{in_quotes(suspect.value, _LONGEST_VALUE)} {origin}"
 
 
 def _cut(value: Json, depth: int = 0) -> Json:

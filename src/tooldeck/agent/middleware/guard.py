@@ -24,7 +24,7 @@ from tooldeck.agent.run import RUN_KEY, Run
 from tooldeck.agent.steps import AskModel, Call, CallTool, ModelRequest, ModelResponse, ToolResponse
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import Json, values_in
-from tooldeck.threads.messages import files_of, note, with_note
+from tooldeck.threads.messages import files_of, last_reply, note, with_note
 from tooldeck.threads.notes import Note
 from tooldeck.toolbox.effects import effect_of
 
@@ -39,8 +39,8 @@ class _Opinions:
 async def around_model(run: Run, request: ModelRequest, ask: AskModel, *, ask_aside: AskModel) -> ModelResponse:
     """Note on the reply which of its calls must wait for a person. `ask_aside` leads straight to the model."""
     response = await ask(request)
-    replies = [position for position, made in enumerate(response.result) if isinstance(made, AIMessage)]
-    reply = response.result[replies[-1]] if replies else None
+    position = last_reply(response.result) if run.settings.is_guarded else None
+    reply = None if position is None else response.result[position]
     if not (isinstance(reply, AIMessage) and reply.tool_calls and _may_be_misled(run)) or note(reply).ran_by:
         return response
     async with run.budget.in_time():
@@ -75,7 +75,7 @@ def _may_be_misled(run: Run) -> bool:
         isinstance(message, ToolMessage) or files_of(message) or is_given_answer(message)
         for message in reversed(transcript.messages)
     )
-    return run.settings.is_guarded and (has_read or transcript.summary is not None)
+    return has_read or transcript.summary is not None
 
 
 async def _tool_of(run: Run, request: ModelRequest, call: ToolCall) -> BaseTool | None:
