@@ -22,6 +22,7 @@ from tooldeck.agent.options import (
     checks_in,
     code_allowed,
     positive,
+    share,
     switch,
     whole_number,
 )
@@ -95,6 +96,8 @@ class Agent:
         meta: Mapping[str, object] | None = None,
         code: bool | None = None,
         program: bool | None = None,
+        record: bool = False,
+        audit: float = 0.01,
         defer_model_check: bool = False,
     ) -> None:
         self._owns_toolbox = not isinstance(config, Toolbox)
@@ -109,6 +112,7 @@ class Agent:
         self._graph: AgentGraph | None = None
         switch("program", program)
         switch("guard", guard)
+        switch("record", record)
         expects_programs = self.templates.has_programs() if program is None else program
         whole_number("max_steps", 0 if max_steps is None else max_steps)
         positive("timeout", timeout)
@@ -138,6 +142,8 @@ class Agent:
             meta=meta_in(meta),
             code=code_allowed(code),
             uses_programs=program is not False,
+            record=bool(record),
+            audit=share("audit", audit),
         )
         self.resources = Resources(
             toolbox=self.toolbox,

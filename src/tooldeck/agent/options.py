@@ -96,6 +96,13 @@ def switch(name: str, value: object) -> None:
         raise ConfigError(f"{name} must be True or False.")
 
 
+def share(name: str, value: float) -> float:
+    """Return the value. Raises ConfigError unless it is a number from 0 to 1."""
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
+        raise ConfigError(f"{name} must be a number from 0 to 1, such as 0.01 for one run in a hundred.")
+    return value
+
+
 def checks_in(check: Check | None) -> tuple[Check, ...]:
     """Return the option `check` as a tuple. Raises ConfigError unless it is a function or None."""
     if not (check is None or callable(check)):

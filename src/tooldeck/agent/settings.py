@@ -89,6 +89,8 @@ class Settings:
     code: bool | None = None
     uses_programs: bool = True
     program: "Program | None" = None  # its template's
+    audit: float = 0.01  # the share of a program's runs that the agent does again
+    record: bool = False  # whether the run, and what is counted of its program, may be written to the store
     is_recorded: bool = False
     filled: Filled | None = None
     can_keep_summary: bool = True  # if not, every run would pay for the same summary again
