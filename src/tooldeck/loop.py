@@ -138,6 +138,11 @@ async def in_thread(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwar
         raise
 
 
+async def in_thread_if(may_be_slow: bool, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    """Call code that only computes: on a thread if it may be slow, and otherwise here, since a thread costs more."""
+    return await in_thread(function, *args, **kwargs) if may_be_slow else function(*args, **kwargs)
+
+
 async def ask(callback: Callable[[Q], T | Awaitable[T]], question: Q) -> T:
     """Call a user's callback, which may be sync or async."""
     if inspect.iscoroutinefunction(callback):

@@ -90,7 +90,7 @@ class Call:
         is_decided = self.run.approvals.of(self.id) is not None
         return self.effect == "read" and not (is_decided or needs_approval(self.tool, self.arguments))
 
-    @property
+    @functools.cached_property
     def fingerprint(self) -> str:
         """What it has in common with any call that it would repeat."""
         return fingerprint_of(self.server, self.tool_name, fixed_of(self.tool).shown_with(self.arguments))
@@ -132,6 +132,7 @@ class Call:
     def change_arguments(self, arguments: JsonObject) -> None:
         """Give it these in place of its own."""
         self.request = self.request.override(tool_call={**self.request.tool_call, "args": arguments})
+        vars(self).pop("fingerprint", None)
 
     def refused(self, why: str, state: CallState = "unsent") -> ToolMessage:
         """Make an error result for the model to read."""

@@ -1,5 +1,6 @@
 """Where tooldeck finds its own files and keeps its state."""
 
+import functools
 import os
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from tooldeck.files import make_private
 _PACKAGE = Path(__file__).resolve().parent.parent
 
 
+@functools.cache
 def bundled() -> Path:
     """Return the default project: agent.py, servers_config.json, servers/, prompts/ and ragroot/."""
     packaged = _PACKAGE / "_bundled"

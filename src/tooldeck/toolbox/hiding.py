@@ -25,7 +25,8 @@ def secrets_among(headers: Mapping[str, str]) -> list[str]:
 
 def with_secrets(entry: ServerEntry, added: Iterable[str]) -> ServerEntry:
     """Return a copy of the entry, in whose data the added secrets are hidden too."""
-    return replace(entry, credentials=(*entry.credentials, *filterfalse(is_plain_word, added)))
+    more = tuple(filterfalse(is_plain_word, added))
+    return replace(entry, credentials=(*entry.credentials, *more)) if more else entry
 
 
 def about_hidden(where: str) -> str:

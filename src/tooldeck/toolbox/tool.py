@@ -248,9 +248,8 @@ class McpTool(BaseTool):
         await loop.aload("tooldeck.validation")
         try:
             schema = self._output_schema
-            if schema.may_be_slow or len(str(outcome.structured)) > _QUICK_TO_CHECK:
-                return not await loop.in_thread(schema.problems, outcome.structured)
-            return not schema.problems(outcome.structured)
+            may_be_slow = schema.may_be_slow or len(str(outcome.structured)) > _QUICK_TO_CHECK
+            return not await loop.in_thread_if(may_be_slow, schema.problems, outcome.structured)
         except Exception:  # a broken output schema is no reason to doubt the result
             return True
 

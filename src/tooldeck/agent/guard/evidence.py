@@ -70,13 +70,13 @@ class Evidence:
         self._own_words, self._prose = _Texts(), _Texts()
         self._fields: set[str] = set()
         self._own_tokens: set[str] = set()
+        self._unsearched: list[str] = []  # the user's words, whose addresses matter only once a call carries one
         self._known_addresses: set[str] = set()
 
     def add_own_words(self, text: str) -> None:
         """Take in something that the user said, or that counts as that."""
         self._own_words.add(text, Source("the user"))
-        self._own_tokens.update(_TOKEN.findall(folded(text)))
-        self._known_addresses.update(addresses.addresses_in(text), addresses.numbers_in(text))
+        self._unsearched.append(text)
 
     def add_prose(self, text: str, source: Source) -> None:
         """Take in text that a stranger may have written. A model reads through its escapes, so this does too."""
@@ -123,6 +123,10 @@ class Evidence:
 
     def _is_known(self, address: str) -> bool:
         """A URL with a rare ending and no scheme is not found in a text, so it is looked for as it stands."""
+        for text in self._unsearched:
+            self._own_tokens.update(_TOKEN.findall(folded(text)))
+            self._known_addresses.update(addresses.addresses_in(text), addresses.numbers_in(text))
+        self._unsearched.clear()
         return address in self._known_addresses or address in self._fields or address in self._own_tokens
 
     def _copied(self, value: str) -> Suspect | None:

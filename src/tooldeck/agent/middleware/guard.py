@@ -24,11 +24,12 @@ from tooldeck.agent.run import RUN_KEY, Run
 from tooldeck.agent.steps import AskModel, Call, CallTool, ModelRequest, ModelResponse, ToolResponse
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import Json, values_in
-from tooldeck.threads.messages import files_of, last_reply, note, with_note
+from tooldeck.threads.messages import files_of, last_reply, long_texts, note, with_note
 from tooldeck.threads.notes import Note
 from tooldeck.toolbox.effects import effect_of
 
 _MOST_OPINIONS = 50  # in one run; code that the model writes could otherwise ask for thousands
+_QUICK_TO_READ = 4000  # characters
 
 
 @dataclass
@@ -46,7 +47,7 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel, *, ask_as
     async with run.budget.in_time():
         tools = await asyncio.gather(*(_tool_of(run, request, call) for call in reply.tool_calls))
         calls = [(call, tool) for call, tool in zip(reply.tool_calls, tools, strict=True) if _can_act(call, tool)]
-        suspect = await loop.in_thread(_suspect_among, run, calls) if calls else []
+        suspect = await loop.in_thread_if(_is_long(run, reply), _suspect_among, run, calls) if calls else []
         allowed = await asyncio.gather(*(_is_allowed(run, request, ask_aside, *found) for found in suspect))
     held = {
         call["id"] or "": opinion.reason_for(values)
@@ -76,6 +77,16 @@ def _may_be_misled(run: Run) -> bool:
         for message in reversed(transcript.messages)
     )
     return has_read or transcript.summary is not None
+
+
+def _is_long(run: Run, reply: AIMessage) -> bool:
+    """Return whether there is so much to read that it could hold up the loop."""
+    size = len(run.settings.prompt) + len(str(reply.tool_calls))
+    for message in run.transcript.messages:
+        size += len(message.text)
+        if size > _QUICK_TO_READ or long_texts(message) or note(message).fields:
+            return True
+    return run.transcript.summary is not None
 
 
 async def _tool_of(run: Run, request: ModelRequest, call: ToolCall) -> BaseTool | None:

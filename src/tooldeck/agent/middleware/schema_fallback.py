@@ -87,7 +87,7 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
     while True:
         tools = [_in_form(tool, forms.get(scope.name_of(tool), Form.AS_GIVEN)) for tool in request.tools]
         try:
-            response = await ask(request.override(tools=tools))
+            response = await ask(request.override(tools=tools) if forms else request)
         except SchemaRefused as error:
             plainer = _plainer(request.tools, forms, str(error))
             if not plainer:
