@@ -23,11 +23,11 @@ from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.programs import values
 from tooldeck.programs.functions import Function, Functions
 from tooldeck.programs.program import Program
+from tooldeck.programs.replay import Made, as_sent
 from tooldeck.programs.sandbox import Reply, Request
 from tooldeck.prompts.template import Template
 from tooldeck.secrets import Secrets, is_secret_name
 from tooldeck.text import encodable
-from tooldeck.toolbox.coercion import fit
 from tooldeck.toolbox.names import alias
 
 MOST_SHOWN = 6
@@ -35,14 +35,6 @@ _MOST_KEPT_BACK = 40
 _SHORTEST_SECRET = 8
 _UNANSWERED_IN_OLD_RECORDS = "The call was not repeated; if it had begun, it may have had effects."
 _SURELY_SECRET = re.compile("pass|secret", re.IGNORECASE)  # a token or a signature may be a mere word
-
-
-@dataclass(frozen=True)
-class Made:
-    """A recorded call."""
-
-    request: Request
-    reply: Reply
 
 
 @dataclass(frozen=True)
@@ -61,7 +53,7 @@ class Recording:
     @property
     def tools(self) -> frozenset[str]:
         """Those that it called with success."""
-        return frozenset(str(call.request.tool) for call in self.calls if call.reply.error is None)
+        return frozenset(str(call.request.tool) for call in self.calls if call.succeeded)
 
     def repeats(self, other: "Recording") -> bool:
         """Of one with the same values. Another day makes it new if the agent did otherwise, or if there are none."""
@@ -202,14 +194,6 @@ class _Unusable(Exception):
 def _is_old_and_unanswered(call: ToolCall) -> bool:
     """Read the records of 0.1 and 0.2, which have no `effect`, and told of a time-out only in the result's text."""
     return call.effect is None and call.is_error and _UNANSWERED_IN_OLD_RECORDS in call.result
-
-
-def as_sent(function: Function, arguments: JsonObject) -> JsonObject:
-    """In the server's types, and without those that only spell out a default, so that equal calls compare equal."""
-    fitted = fit(arguments, function.as_given)
-    fields, required = function.parameters.get("properties") or {}, function.parameters.get("required") or ()
-    defaults = {name: spec.get("default") for name, spec in fields.items() if name not in required}
-    return {name: value for name, value in fitted.items() if name not in defaults or value != defaults[name]}
 
 
 def _secrets_in(data: Json) -> Iterator[str]:
