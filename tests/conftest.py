@@ -13,6 +13,7 @@ from support.postgres import cluster
 from support.servers import lab
 
 from tooldeck import Agent, Toolbox
+from tooldeck.agent.programs import counting
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
@@ -62,6 +63,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("TOOLDECK_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("TOOLDECK_TOOL_SEARCH", "keywords")  # only the tests of hybrid search load its model
     monkeypatch.chdir(tmp_path)
+    counting.in_process.close()  # or the runs of earlier tests would bring an audit due
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
 from tooldeck import loop
 from tooldeck.agent import batches
+from tooldeck.agent.audits import Audits
 from tooldeck.agent.long_results import LongResults
 from tooldeck.agent.options import (
     Answers,
@@ -145,10 +146,13 @@ class Agent:
             record=bool(record),
             audit=share("audit", audit),
         )
+        has_model_object = any(not isinstance(given, str | None) for given in (model, fallback_model))
         self.resources = Resources(
             toolbox=self.toolbox,
             store=self.store,
             long_results=long_results,
+            audits=Audits(uses_own_objects=has_model_object or bool(middleware)),
+            make_audit_graph=functools.partial(_audit_graph, self._tools, self._middleware),
             templates=self.templates,
             settings=self.settings,
             has_middleware=bool(middleware),
@@ -338,13 +342,19 @@ class Agent:
         return Node(self.graph, task, output, result, options).runnable
 
     def close(self) -> None:
-        """End its servers and connections. A Toolbox that was passed in stays open."""
-        for closing in self._start_closing():
-            loop.wait(closing)
+        """End its servers and connections, once its audits have ended. A Toolbox that was passed in stays open."""
+        try:
+            self.resources.audits.wait()
+        finally:
+            for closing in self._start_closing():
+                loop.wait(closing)
 
     async def aclose(self) -> None:
         """End its servers and connections, from async code."""
-        await closed(*self._start_closing())
+        try:
+            await self.resources.audits.await_all()
+        finally:
+            await closed(*self._start_closing())
 
     def __enter__(self) -> Self:
         return loop.run(self.__aenter__())
@@ -441,6 +451,14 @@ class Agent:
         if self.resources.has_sandbox:
             closings.append(self.resources.sandbox.pool.close())
         return [*closings, self.store.start_closing()]
+
+
+def _audit_graph(
+    tools: "Sequence[UserTool]", middleware: "Sequence[Middleware]", resources: Resources, stand_in: "Middleware"
+) -> "AgentGraph":
+    from tooldeck.agent.graph.audit import build_audit_graph
+
+    return build_audit_graph(resources, tools, middleware, stand_in)
 
 
 def _with_own_tools(

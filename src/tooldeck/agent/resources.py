@@ -1,10 +1,12 @@
 """What an Agent's runs share, and how a caller's options become one run's settings."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tooldeck import loop
+from tooldeck.agent.audits import Audits
 from tooldeck.agent.long_results import LongResults
 from tooldeck.agent.options import Check, RunOptions, check_names
 from tooldeck.agent.settings import Filled, Settings
@@ -16,6 +18,9 @@ from tooldeck.threads.store import Store
 from tooldeck.toolbox.toolbox import Toolbox
 
 if TYPE_CHECKING:
+    from langchain.agents.middleware import AgentMiddleware
+    from langgraph.graph.state import CompiledStateGraph
+
     from tooldeck.programs.sandbox import Sandbox
 
 _MOST_PAUSED_CHECKS = 1000
@@ -28,6 +33,9 @@ class Resources:
     toolbox: Toolbox
     store: Store
     long_results: LongResults
+    audits: Audits
+    # Given the middleware that stands in for the tools.
+    make_audit_graph: "Callable[[Resources, AgentMiddleware[Any, Any]], CompiledStateGraph[Any, Any, Any, Any]]"
     templates: Library
     settings: Settings  # the Agent's own
     has_middleware: bool  # of the user's
@@ -35,6 +43,7 @@ class Resources:
     expects_programs: bool  # if so, a model is needed only by a run that comes to use one
     # The checks of the latest runs that paused, by user and thread, since no store can hold a function.
     paused_checks: dict[tuple[str | None, str], tuple[Check, ...]] = field(default_factory=dict)
+    logged_warnings: set[str] = field(default_factory=set)  # those that a node gives at each call are logged once
 
     @functools.cached_property
     def sandbox(self) -> "Sandbox":

@@ -23,7 +23,7 @@ Save = Annotated[bool, typer.Option("--yes", "-y", help="Save a program that pas
 Replace = Annotated[bool, typer.Option("--replace", help="Replace a program that was written or edited by hand.")]
 
 
-@with_agent_flags(without=["skills", "max_steps", "only", "read_only", "code", "program", "yes"])
+@with_agent_flags(without=["skills", "max_steps", "only", "read_only", "code", "program", "audit", "yes"])
 def compile_template(
     *,
     template: TemplateArgument,
@@ -46,6 +46,7 @@ def compile_template(
     """
     require_extra("code", "Compiling")
     from tooldeck import Toolbox, loop
+    from tooldeck.cli import program_counts
     from tooldeck.compiler import compiler, report, saving
     from tooldeck.compiler.drafting import Drafting, ModelFailed
     from tooldeck.prompts.library import Library
@@ -89,6 +90,7 @@ def compile_template(
     if not (save or _is_agreed(path)):
         raise typer.Exit(options.EXIT_CODES["paused"])
     saving.save(path, text)
+    program_counts.put_back(path.stem, text)
     tell(f"Saved {path}. The template's runs use it from now on, unless they are given --no-program.")
 
 

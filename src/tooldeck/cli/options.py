@@ -110,6 +110,9 @@ class AgentFlags:
     read_only: ReadOnly = False
     code: Annotated[bool | None, _option("--code/--no-code", help="Let the model write code that calls tools.")] = None
     program: Annotated[bool | None, _option("--program/--no-program", help="Use a template's program, if any.")] = None
+    audit: Annotated[
+        float | None, _option(help="The share of a program's runs that the agent checks. Default: 0.01.", min=0, max=1)
+    ] = None
     no_stream: Annotated[bool, _option("--no-stream", help="Ask the model for whole replies.")] = False
     yes: Yes = False
 

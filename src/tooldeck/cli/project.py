@@ -80,8 +80,9 @@ def prompts(
     config: options.Config = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """List, search and show the prompt templates."""
+    """List, search and show the prompt templates, with what is counted of their programs."""
     from tooldeck import Toolbox, loop
+    from tooldeck.cli import program_counts
     from tooldeck.prompts.library import Library
 
     with Toolbox(config) as box:
@@ -98,19 +99,25 @@ def prompts(
             found = named = [file]
     for problem in library.problems.values():
         tell(f"warning: {problem}")
+    counts = program_counts.read(found)
     if as_json:
-        print_json([_describe(template) for template in found])
+        print_json([_describe(template) | {"program": it} for template, it in zip(found, counts, strict=True)])
     elif named:
         details = {key: value for key, value in _describe(named[0]).items() if value and key != "text"}
         for key, value in details.items():
             if not isinstance(value, str):
                 details[key] = json.dumps(value, ensure_ascii=False)
+        if counts[0]:
+            details["program"] = program_counts.in_words(counts[0])
         print_rows([f"{key}:", value] for key, value in details.items())
+        if counts[0]:
+            program_counts.print_findings((named[0].original or named[0]).name, counts[0])
         print(f"\n{plain(named[0].text)}")
     elif found:
         print_rows(
             [template.name, template.kind, ", ".join(template.variables), _summary_of(template)] for template in found
         )
+        program_counts.print_table({template.name: it for template, it in zip(found, counts, strict=True) if it})
     else:
         tell("No template matches. List them all with: tooldeck prompts")
 

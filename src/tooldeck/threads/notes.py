@@ -210,6 +210,7 @@ class Note:
     ran_by: RanBy | None = None  # on those of a template's program; "both" on its hand-over
     round: int | None = None  # on a reply that holds its calls, counted from 0
     begins: JsonObject | None = None  # the program itself, on its first round or on the result of its `run_code`
+    counted_as: str | None = None  # the key of its counts, on its hand-over; since format 3
     running: bool = False  # the result of a `run_code` is a placeholder until the program ends
     ran: str | None = None  # the program's id, on that result afterwards
     answers: str | None = None  # as JSON, what the model answered to its questions before this round

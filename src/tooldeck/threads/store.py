@@ -22,6 +22,7 @@ from tooldeck.lifetime import Resource
 from tooldeck.text import encodable
 from tooldeck.threads import formats
 from tooldeck.threads.attachments import delete_attachments
+from tooldeck.threads.counts import CountTable
 from tooldeck.threads.databases import Database, id_among, open_database
 from tooldeck.threads.formats import id_in, key_of, to_json
 from tooldeck.threads.notes import Thread
@@ -100,6 +101,11 @@ class Store:
     def runs(self) -> RunTable:
         """The same owner's runs that outlive their requests."""
         return RunTable(self._database, self.user)
+
+    @property
+    def counts(self) -> CountTable:
+        """What is counted of programs, for all users together."""
+        return CountTable(self._database)
 
     def identity(self, thread_id: str) -> Hashable:
         """Two users, or two stores, may each have a thread of that name."""

@@ -67,7 +67,7 @@ class Execution:
                 return
             if result is None or note(result).state == "unknown":
                 self._unsure.append(request)
-            replies.append(await _reply_from(result))
+            replies.append(await reply_from(result))
         self._round += 1
         await self._in_time(self._interpreter.go_on(replies))
 
@@ -137,7 +137,8 @@ def diverged(why: str) -> Stopped:
     return Stopped(f"The program was stopped, since its replay diverged. {why.strip()} {advice}", "diverged")
 
 
-async def _reply_from(result: ToolMessage | None) -> Reply:
+async def reply_from(result: ToolMessage | None) -> Reply:
+    """Return what a program gets of a result."""
     if result is None:
         return Reply(error="The call has no result, so its outcome is unknown.")
     if result.status == "error":

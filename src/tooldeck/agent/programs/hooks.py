@@ -4,9 +4,10 @@ import json
 from collections.abc import Sequence
 
 from langchain_core.messages import BaseMessage, ToolMessage
+from langgraph.errors import GraphBubbleUp
 
 from tooldeck import loop
-from tooldeck.agent.programs import compaction, journal
+from tooldeck.agent.programs import compaction, journal, oversight
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import (
     AskAs,
@@ -19,7 +20,7 @@ from tooldeck.agent.steps import (
 )
 from tooldeck.extras import has_extra, install_command, require_extra
 from tooldeck.programs import shapes, values
-from tooldeck.threads.messages import current_turn, last_reply, note, ran_by, with_note
+from tooldeck.threads.messages import answer_in, current_turn, is_answer, last_reply, note, ran_by, with_note
 from tooldeck.threads.notes import Note
 
 # Each of a program's calls may be a step of the graph. Its own limit on calls bounds them.
@@ -34,6 +35,19 @@ def recursion_limit(run: Run) -> int | None:
 
 async def around_model(run: Run, request: ModelRequest, ask: AskModel, *, ask_as: AskAs) -> ModelResponse:
     """Let a program reply if it is its turn, and otherwise ask the model. `ask_as` is for a program's questions."""
+    try:
+        response = await _reply(run, request, ask, ask_as)
+    except GraphBubbleUp:
+        raise
+    except Exception:
+        await oversight.count_ending(run, request, None)
+        raise
+    if response.result and is_answer(response.result[-1]):
+        await oversight.count_ending(run, request, answer_in(response.result[-1]))
+    return response
+
+
+async def _reply(run: Run, request: ModelRequest, ask: AskModel, ask_as: AskAs) -> ModelResponse:
     state: Sequence[BaseMessage] = request.messages
     if not await _has_a_program(run, state):
         return await _ask_model(request, state, ask)
@@ -74,7 +88,8 @@ async def _has_a_program(run: Run, state: Sequence[BaseMessage]) -> bool:
     if program is None or has_extra("code"):
         return program is not None
     install = await loop.in_thread(install_command, "code")
-    run.warn(f'The program {program.name}.py was set aside, since it needs the "code" extra. Run: {install}')
+    why = f'it needs the "code" extra. Run: {install}'
+    oversight.warn_set_aside(run, f"The program {program.name}.py was set aside, since {why}")
     return False
 
 

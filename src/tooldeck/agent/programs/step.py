@@ -10,7 +10,8 @@ from langchain_core.tools import BaseTool
 
 from tooldeck import loop
 from tooldeck.agent import checks, history, paging
-from tooldeck.agent.programs import asking, compaction, journal
+from tooldeck.agent.programs import asking, compaction, journal, oversight
+from tooldeck.agent.programs.counting import about_failed_audits, key_of_program
 from tooldeck.agent.programs.execution import Execution, Running, diverged
 from tooldeck.agent.result import Event
 from tooldeck.agent.run import Run
@@ -22,6 +23,7 @@ from tooldeck.programs.sandbox import Ending
 from tooldeck.threads.messages import calls_with_results, last_reply, note, results_after, with_note, with_note_replaced
 from tooldeck.threads.notes import Note
 from tooldeck.toolbox import results
+from tooldeck.toolbox.inventory import Inventory
 
 log = logging.getLogger("tooldeck")
 
@@ -67,15 +69,17 @@ async def _brought_up_to_date(run: Run, request: ModelRequest) -> Execution | No
     program, rounds = await _unfinished(run)
     if program is None:
         return None
-    functions = await _functions_for(run, request)
-    why = None if rounds else program.why_set_aside(functions)
-    if why:
-        run.warn(f"The program {program.name}.py was set aside, since {why}. Compile it again, or correct its header.")
+    inventory = await run.inventory(request.tools)
+    functions = _functions_for(run, request, inventory)
+    warning = None if rounds else await _warning_if_set_aside(run, program, functions)
+    if warning:
+        oversight.warn_set_aside(run, warning)
         return None
     execution = running.execution = Execution(run, program, functions)
     run.on_end(running.clear)
     if program.has_template:
         run.credit("program")
+        run.state(oversight.Overseen).begun = oversight.Begun(program, functions, inventory)
     await execution.begin(rounds)
     return execution
 
@@ -103,8 +107,15 @@ async def _unfinished(run: Run) -> tuple[Program | None, list[BaseMessage]]:
     return Program.from_dict(begins), rounds
 
 
-async def _functions_for(run: Run, request: ModelRequest) -> Functions:
-    inventory = await run.inventory(request.tools)
+async def _warning_if_set_aside(run: Run, program: Program, functions: Functions) -> str | None:
+    if why := program.why_set_aside(functions):
+        return f"The program {program.name}.py was set aside, since {why}. Compile it again, or correct its header."
+    if program.has_template and await oversight.has_failed_audits(run, program):
+        return about_failed_audits(program.name)
+    return None
+
+
+def _functions_for(run: Run, request: ModelRequest, inventory: Inventory) -> Functions:
     # One that returns directly would end the graph under the program.
     own = [tool for tool in request.tools if isinstance(tool, BaseTool) and not tool.return_direct]
     return Functions(map(Function.of, [*inventory.tools.values(), *filter(run.settings.scope.allows, own)]))
@@ -116,7 +127,9 @@ async def _end_template(run: Run, program: Program, ending: Ending) -> AIMessage
         log.debug("%s.py printed:\n%s", program.name, ending.printed)
     if _was_no_program(run, program, ending):
         why = f"it cannot run in the sandbox ({ending.why})" if ending.why else "it made no call and gave no answer"
-        run.warn(f"{program.name}.py was set aside, since {why}. Rename it if it is not the template's program.")
+        advice = "Rename it if it is not the template's program."
+        oversight.warn_set_aside(run, f"{program.name}.py was set aside, since {why}. {advice}")
+        run.state(oversight.Overseen).begun = None
         return None
     why, spec = ending.why, run.settings.output
     if ending.how == "finished":
@@ -131,7 +144,8 @@ async def _end_template(run: Run, program: Program, ending: Ending) -> AIMessage
             why = f"Its answer was refused by the task's check: {refusal}"
     why = why or "It gave no reason."
     run.warn(f"The program {program.name}.py handed over to the agent: {why}")
-    run.transcript.merge([journal.hand_over(program.id, why)])
+    counted = Note(counted_as=key_of_program(program.name, program.source))
+    run.transcript.merge([with_note(journal.hand_over(program.id, why), counted)])
     return None
 
 
