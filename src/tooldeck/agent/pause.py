@@ -54,7 +54,7 @@ def pause_of(run: Run, thread_id: str, result: Result) -> StoredPause:
         code=settings.code,
         must_call=settings.must_call,
         check_count=len(settings.checks),
-        is_recorded=settings.is_recorded,
+        keeps_whole_results=settings.keeps_whole_results,
         in_program=result.ran_by == "program",
     )
 
@@ -93,7 +93,7 @@ class Pause:
             meta=given.meta | stored.meta | meta_in(options.get("meta")),
             checks=checks,
             must_call=tuple(stored.must_call),
-            is_recorded=stored.is_recorded,
+            keeps_whole_results=stored.keeps_whole_results,
             output=await loop.in_thread(OutputSpec, stored.schema or {}) if needs_schema else given.output,
             subject=stored.subject,
             scope=given.scope.within(stored.scope),

@@ -91,7 +91,7 @@ class Settings:
     program: "Program | None" = None  # its template's
     audit: float = 0.01  # the share of a program's runs that the agent does again
     record: bool = False  # whether the run, and what is counted of its program, may be written to the store
-    is_recorded: bool = False
+    keeps_whole_results: bool = False  # its thread notes what a program would get of each, for a batch's output
     filled: Filled | None = None
     can_keep_summary: bool = True  # if not, every run would pay for the same summary again
     arguments: tuple[FixedArgument, ...] = ()  # the Agent's, then the run's
@@ -115,7 +115,7 @@ class Settings:
         changes["checks"] = (*self.checks, *checks_in(given.get("check")))
         changes["meta"] = self.meta | meta_in(given.get("meta"))
         changes["must_call"] = template.must_call if template else ()
-        changes["is_recorded"] = bool(template and template.is_recorded)
+        changes["keeps_whole_results"] = bool(template and template.keeps_whole_results)
         if "prompt" in given:
             changes["prompt"] = library.system_prompt(given["prompt"])
         if "files" in given:

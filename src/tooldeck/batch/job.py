@@ -28,6 +28,7 @@ from tooldeck.threads.store import NoSuchThread, Store, check_user
 
 FORMAT = 2  # 1 had none of the fields from `limits` on
 RECORDED_ROWS = 100  # whole results can be large, and compiling has no use for more
+_WHOLE_RESULTS_KEY = "is_recorded"  # in the queue, which workers of other releases read too
 _LIMITS = ("only", "read_only", "max_total_tokens")
 _WAITS_FOR_THE_STORE = (1, 4, 15, 40)  # seconds: enough for a database to restart
 _THREAD_NOT_SEEN = ("store_failed", "thread_busy")  # it may not exist, and it may have written
@@ -61,7 +62,7 @@ class Job:
     files: Sequence[File] = ()  # paths here, and their content once it has travelled
     program: JsonObject | None = None  # the template's, with this row
     subject: str = ""  # the template's, so that every row gets the same tools and prompt
-    is_recorded: bool = False  # its record gets whole results, as does that of any row that is handed over
+    keeps_whole_results: bool = False  # its record gets whole results, as does that of any row that is handed over
     user: str | None = None  # whom it is for, and who owns its thread
     format: int = FORMAT
 
@@ -88,7 +89,7 @@ class Job:
             files=entry.files,
             program=program,
             subject=template.subject,
-            is_recorded=entry.number <= RECORDED_ROWS,
+            keeps_whole_results=entry.number <= RECORDED_ROWS,
             user=user,
         )
 
@@ -101,13 +102,16 @@ class Job:
             if data.get("user") is not None:
                 check_user(data["user"])
             files = [(file["name"], base64.b64decode(file["data"])) for file in data.get("files", ())]
+            data["keeps_whole_results"] = data.pop(_WHOLE_RESULTS_KEY, False)
             return cls(**data | {"servers": tuple(data["servers"]), "files": files})
         except (ValueError, LookupError, TypeError):
             raise ConfigError("This row was damaged in the queue. Run the batch again to hand it over anew.") from None
 
     def to_json(self) -> str:
         """Return the job as the queue stores it, with its files. Raises ConfigError if one has gone."""
-        return json.dumps(asdict(self) | {"files": as_uploads(self.files)})
+        data = asdict(self) | {"files": as_uploads(self.files)}
+        data[_WHOLE_RESULTS_KEY] = data.pop("keeps_whole_results")
+        return json.dumps(data)
 
     def thread_in(self, store: Store) -> RowThread:
         """Return the row's thread, among its user's threads."""
@@ -124,7 +128,7 @@ class Job:
                 await asyncio.sleep(pause)
                 result = await self._attempt(agent, limiter, credentials)
         ending = await self.ending_in(result, agent.store)
-        if result.ok and (result.ran_by == "both" or (result.ran_by == "agent" and self.is_recorded)):
+        if result.ok and (result.ran_by == "both" or (result.ran_by == "agent" and self.keeps_whole_results)):
             recording |= await loop.in_thread(thread.recording)
         return replace(ending, tokens=max(0, result.usage.total_tokens - spent_before), recording=recording)
 
@@ -147,7 +151,7 @@ class Job:
             description=self.subject,
             servers=self.servers,
             output=self.schema,
-            is_recorded=self.is_recorded or bool(self.program),
+            keeps_whole_results=self.keeps_whole_results or bool(self.program),
             **self.limits,
         )
         options: RunOptions = {

@@ -50,7 +50,7 @@ class Template:
     must_call: tuple[str, ...] = ()  # the task is not done without a successful call of each
     code: bool | None = None
     program: str = ""  # the source in NAME.py, if that is beside NAME.md
-    is_recorded: bool = False  # its run keeps whole results, for `tooldeck compile`
+    keeps_whole_results: bool = False  # its run keeps whole results, for `tooldeck compile`
     title: str = ""  # for people, where the name is for programs
     labels: dict[str, str] = field(default_factory=dict)  # by variable
     translations: dict[str, JsonObject] = field(default_factory=dict)  # by language, the fields that each replaces

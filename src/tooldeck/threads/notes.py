@@ -296,7 +296,7 @@ class StoredPause:
     arguments: Sequence[StoredArgument] = ()  # since format 3
     meta: JsonObject = field(default_factory=dict)  # since format 3
     check_count: int = 0  # of the caller's checks, which cannot be stored; since format 3
-    is_recorded: bool = False
+    keeps_whole_results: bool = False
     in_program: bool = False  # a template's program made the calls, so going on may need no model
 
 
@@ -333,6 +333,7 @@ class Thread:
             given = {
                 known.name: stored[known.name] for known in dataclasses.fields(StoredPause) if known.name in stored
             }
+            given.setdefault("keeps_whole_results", stored.get("is_recorded", False))  # its name in format 2
             self.pause = StoredPause(**given)
 
 

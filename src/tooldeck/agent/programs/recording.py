@@ -14,7 +14,7 @@ from tooldeck.threads.notes import Note
 async def around_tool(call: Call, send: CallTool) -> ToolResponse:
     """Note the value of the result of a model's call. A program's own calls have theirs noted already."""
     result = await send(call)
-    if call.program or not call.run.settings.is_recorded or not isinstance(result, ToolMessage):
+    if call.program or not call.run.settings.keeps_whole_results or not isinstance(result, ToolMessage):
         return result
     result = with_note(result, Note(today=call.run.today.isoformat()))
     whole = call.whole_of(result)
