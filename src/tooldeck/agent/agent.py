@@ -166,7 +166,7 @@ class Agent:
             files: Images, PDFs, Word and text files, as paths, bytes, or pairs of a name and bytes.
             output_type: A Pydantic model or a JSON Schema. The answer is checked against it and put in `output`.
             prompt: The system prompt, as text, a file or a template's name.
-            thread_id: The conversation to add this turn to. Without one, nothing is stored unless the run pauses.
+            thread_id: The conversation to add this turn to. Without one, a thread is made only if the run pauses.
             idempotent: Finish the thread's task, which must be this same one, if it has begun already.
             history: The conversation so far, for a run that has no thread.
             approve: True, False, or a function that decides each PendingCall. Without it, such a call pauses the run.

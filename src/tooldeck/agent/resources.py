@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from tooldeck import loop
 from tooldeck.agent.long_results import LongResults
 from tooldeck.agent.options import Check, RunOptions, check_names
+from tooldeck.agent.recorder import Recorder
 from tooldeck.agent.settings import Filled, Settings
 from tooldeck.errors import ConfigError
 from tooldeck.media.attached import NO_TASK
@@ -35,6 +36,7 @@ class Resources:
     expects_programs: bool  # if so, a model is needed only by a run that comes to use one
     # The checks of the latest runs that paused, by user and thread, since no store can hold a function.
     paused_checks: dict[tuple[str | None, str], tuple[Check, ...]] = field(default_factory=dict)
+    recorder: Recorder = field(default_factory=Recorder)
 
     @functools.cached_property
     def sandbox(self) -> "Sandbox":

@@ -131,6 +131,7 @@ class Result:
     usage: Usage = Usage()
     ran_by: RanBy = "agent"  # or its template's program; both if that handed over
     servers_down: list[str] = field(default_factory=list)  # those in scope that were unavailable
+    record_id: str | None = None  # if the run was recorded; `threads show` takes it
 
     @property
     def ok(self) -> bool:
@@ -140,7 +141,7 @@ class Result:
     def to_dict(self) -> JsonObject:
         """Plain JSON data."""
         return {
-            **{key: value for key, value in vars(self).items() if value or key != "servers_down"},
+            **{key: value for key, value in vars(self).items() if value or key not in ("servers_down", "record_id")},
             "output": self.output.model_dump(mode="json") if hasattr(self.output, "model_dump") else self.output,
             "pending": [call.to_dict() for call in self.pending],
             "tool_calls": [call.to_dict() for call in self.tool_calls],

@@ -68,6 +68,7 @@ class Run:
         self.is_blocking = False  # its graph was called as sync code
         self._is_resuming = False
         self._start: int | None = None  # where its own work begins in the transcript
+        self._earlier_turns: Sequence[BaseMessage] = ()
         self._doer: RanBy = "agent"
         self._servers_down: set[str] = set()
         self._states: dict[type, object] = {}
@@ -89,6 +90,12 @@ class Run:
     def work(self) -> Sequence[BaseMessage]:
         """The replies and results that it has produced."""
         return [] if self._start is None else self.transcript.messages[self._start :]
+
+    @property
+    def is_to_be_recorded(self) -> bool:
+        """Whether a record of it is kept when it ends."""
+        filled = self.settings.filled
+        return self.settings.record and not (filled and filled.template.is_batch_row)
 
     @property
     def counters(self) -> Counters:
@@ -188,6 +195,14 @@ class Run:
         """Return how its context is shared out."""
         with self.budget.off_the_clock():
             return await self.settings.shares()
+
+    async def earlier_turns(self) -> Sequence[BaseMessage]:
+        """Return the turns that the model needs and the graph lacks, since the thread was read for a program."""
+        if self.transcript.is_glance and self._start is not None:
+            added = await self.transcript.read_earlier((await self.shares()).context)
+            self._start += added
+            self._earlier_turns = self.transcript.messages[:added]
+        return self._earlier_turns
 
     async def inventory(self, own_tools: Sequence[object]) -> Inventory:
         """Return what the servers offer, and warn of what is missing. Raises ConfigError if a required one is down."""

@@ -10,7 +10,7 @@ from langchain_core.messages import BaseMessage, convert_to_messages
 from langchain_core.runnables.config import var_child_runnable_config
 
 from tooldeck import loop
-from tooldeck.agent import checks, fixed_arguments, paging, turn_record
+from tooldeck.agent import checks, fixed_arguments, paging, run_record, turn_record
 from tooldeck.agent.graph.graph import AgentGraph
 from tooldeck.agent.graph.retries import Retry
 from tooldeck.agent.handle import RunHandle
@@ -19,6 +19,7 @@ from tooldeck.agent.partial_reply import PartialReply
 from tooldeck.agent.pause import NothingPending, Pause, pause_of
 from tooldeck.agent.result import Event, Result, RunError
 from tooldeck.agent.run import Run
+from tooldeck.agent.run_record import Asked
 from tooldeck.agent.settings import Settings
 from tooldeck.agent.streaming import TokenStream
 from tooldeck.agent.task import is_same_task, task_message
@@ -42,7 +43,7 @@ class Runner:
     handle: RunHandle | None = None
 
     async def start(self, task: str) -> Result:
-        """Do a new task. With no thread, nothing is stored unless it pauses."""
+        """Do a new task. With no thread, nothing is stored unless it pauses or is to be recorded."""
         thread_id, retry = self.options.get("thread_id"), Retry()
         run = Run(self.graph.resources, replace(self.settings, can_keep_summary=False), thread_id=new_id())
         history = [message.model_copy() for message in convert_to_messages(self.options.get("history") or ())]
@@ -61,7 +62,7 @@ class Runner:
             retry.inherit(run)
             run.observe([*history, await task_message(run, task)])
         retry.remember(run, identity)
-        return await self._without_thread(run)
+        return await self._without_thread(run, self._asked(task))
 
     async def resume(self, thread_id: str, answers: Answers, reason: str, *, first_pause_only: bool) -> Result:
         """Go on with a paused thread. Raises ConfigError, with the thread as it was, if that cannot be done."""
@@ -87,7 +88,7 @@ class Runner:
             run.approvals.tools = dict(stored.tools)
             run.resume()
             retry.remember(run, task=object())  # it is never taken over, but its writes are inherited
-            return await self._stored_turn(run, transcript, [], transcript.thread.counters)
+            return await self._stored_turn(run, transcript, [], transcript.thread.counters, Asked(is_resume=True))
 
         return await self._holding(thread_id, take_turn, may_be_a_program=self.graph.resources.expects_programs)
 
@@ -95,7 +96,7 @@ class Runner:
         """Add the task to a thread, or finish it if the thread has it. `before` is the attempt that put it there."""
 
         async def take_turn(transcript: StoredTranscript) -> Result:
-            settings, thread = self.settings, transcript.thread
+            settings, thread, asked = self.settings, transcript.thread, self._asked(task)
             is_begun = self._has_begun(transcript, task, before)
             if is_begun:  # with other fixed arguments, it would be another tenant's task
                 kept = (thread.pause or note(transcript.messages[start_of_turn(transcript.messages)])).arguments
@@ -108,15 +109,18 @@ class Runner:
             if is_begun:
                 run.resume()
                 counters = turn_record.counters_of(transcript, are_limits_new=before is not None)
-                return await self._stored_turn(run, transcript, turn_record.sending_back(transcript), counters)
+                return await self._stored_turn(run, transcript, turn_record.sending_back(transcript), counters, asked)
             retry.inherit(run, before)
             run.add_warnings(turn_record.warnings_left_by(transcript, unless_told=True))
             added = paging.with_whole_texts(run, await task_message(run, task))
             if settings.arguments:
                 added = with_note(added, Note(arguments=fixed_arguments.to_stored(settings.arguments)))
-            return await self._stored_turn(run, transcript, [*turn_record.loose_ends(transcript), added], None)
+            return await self._stored_turn(run, transcript, [*turn_record.loose_ends(transcript), added], None, asked)
 
         return await self._holding(thread_id, take_turn, may_be_a_program=self.settings.program is not None)
+
+    def _asked(self, task: str) -> Asked:
+        return Asked(task, self.options.get("template"))
 
     def _has_begun(self, transcript: StoredTranscript, task: str, before: Run | None) -> bool:
         if not transcript.messages:
@@ -136,8 +140,12 @@ class Runner:
         self, thread_id: str, work: Callable[[StoredTranscript], Awaitable[Result]], *, may_be_a_program: bool
     ) -> Result:
         """Do the work while holding the thread, of which only as much is read as fits the context."""
-        reads_all = self.graph.has_hooks_before_model or may_be_a_program  # a program may have no model to ask
-        tokens = None if reads_all else (await self.settings.shares()).context
+        if self.graph.has_hooks_before_model:
+            tokens = None
+        elif may_be_a_program:  # there may be no model, so its turns are read only if it comes to be asked
+            tokens = 0
+        else:
+            tokens = (await self.settings.shares()).context
         store = self.graph.resources.store.of(self.settings.user)
         try:
             async with StoredTranscript(store, check_id(thread_id), tokens) as transcript:
@@ -146,7 +154,12 @@ class Runner:
             return Result(status="error", error=str(error), error_code="thread_busy", thread_id=thread_id)
 
     async def _stored_turn(
-        self, run: Run, transcript: StoredTranscript, added: Sequence[BaseMessage], counters: Counters | None
+        self,
+        run: Run,
+        transcript: StoredTranscript,
+        added: Sequence[BaseMessage],
+        counters: Counters | None,
+        asked: Asked,
     ) -> Result:
         run.observe(added, counters)
         # Stored before anything runs, so that an approval cannot be used twice, even after a crash.
@@ -162,21 +175,28 @@ class Runner:
                     turn_record.end(run, transcript, result)
                     self.handle.store_ending_later()
         except asyncio.CancelledError:
-            if not transcript.record.recorded:  # or it had just ended by itself
+            is_unfinished = not transcript.record.recorded  # or it had just ended by itself
+            if is_unfinished:
                 turn_record.end_cancelled(run, transcript, self.handle.stop_cause if self.handle else None)
             with contextlib.suppress(StoreUnusable, ThreadBusy):
                 await run.save()
+            await run_record.keep(run, run.so_far() if is_unfinished else result, asked, is_unfinished=is_unfinished)
             raise
-        return replace(result, thread_id=transcript.thread.id)
+        # While the thread is held, so that deleting it leaves no record behind.
+        return await run_record.keep(run, replace(result, thread_id=transcript.thread.id), asked)
 
-    async def _without_thread(self, run: Run) -> Result:
+    async def _without_thread(self, run: Run, asked: Asked) -> Result:
         with contextlib.ExitStack() as ending:
             ending.callback(run.end_thread)
-            result = await self._through_graph(run)
+            try:
+                result = await self._through_graph(run)
+            except asyncio.CancelledError:
+                await run_record.keep(run, run.so_far(), asked, is_unfinished=True)
+                raise
             if result.pending:
                 ending.pop_all()
-                return await _store_in_new_thread(run, result)
-        return result
+                result = await _store_in_new_thread(run, result)
+        return await run_record.keep(run, result, asked)
 
     async def _through_graph(self, run: Run) -> Result:
         # Inside another graph's node, take its callbacks but not its checkpointer: this run pauses by itself.

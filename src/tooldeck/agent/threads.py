@@ -52,13 +52,13 @@ class Threads:
         return await loop.in_thread(lambda: self.list(user=user, limit=limit))
 
     def get(self, thread_id: str, *, user: str | None = None) -> WholeThread:
-        """Return a thread with its messages and turns. Raises NoSuchThread, for another's thread too."""
+        """Return a thread or a recorded run, with its messages and turns. Raises NoSuchThread, for another's too."""
         loop.load("tooldeck.agent.turn")  # it needs LangChain, which is slow to import
         from tooldeck.agent.turn import turns_in
         from tooldeck.threads.messages import without_corrections
         from tooldeck.threads.transcript import to_messages
 
-        thread, rows = self._store.of(user).load(thread_id)
+        thread, rows, _ = self._store.of(user).load_either(thread_id)
         messages = to_messages(thread_id, rows)
         turns = [turn.to_dict() for turn in turns_in(thread, messages)]
         return WholeThread(**_fields_of(thread), messages=without_corrections(messages), turns=turns)
@@ -68,7 +68,7 @@ class Threads:
         return await loop.in_thread(lambda: self.get(thread_id, user=user))
 
     def delete(self, thread_id: str, *, user: str | None = None) -> None:
-        """Delete a thread for good. Raises NoSuchThread, or ThreadBusy while a turn is going on in it."""
+        """Delete a thread or a recorded run for good. Raises NoSuchThread, or ThreadBusy during a turn."""
         self._store.of(user).delete(thread_id)
 
     async def adelete(self, thread_id: str, *, user: str | None = None) -> None:

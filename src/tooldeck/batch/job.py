@@ -152,6 +152,7 @@ class Job:
             servers=self.servers,
             output=self.schema,
             keeps_whole_results=self.keeps_whole_results or bool(self.program),
+            is_batch_row=True,
             **self.limits,
         )
         options: RunOptions = {

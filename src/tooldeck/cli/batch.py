@@ -184,7 +184,7 @@ def worker(
         run_until_stopped(work(agent, url, jobs or CONCURRENCY, caller, lambda: tell(ready)), stopping)
 
 
-@with_agent_flags(without=["fallback_model", "no_stream"])
+@with_agent_flags(without=["fallback_model", "no_record", "no_stream"])
 def evaluate(
     *,
     cases: CasesArgument = None,

@@ -15,7 +15,9 @@ from tooldeck.errors import ConfigError
 from tooldeck.extras import require_extra
 
 TemplateArgument = Annotated[str, typer.Argument(help="A template's name, or its .md file.")]
-RunsArgument = Annotated[list[Path], typer.Argument(help="What `tooldeck batch -o` wrote for it: one file or more.")]
+RunsArgument = Annotated[
+    list[Path] | None, typer.Argument(help="What `tooldeck batch -o` wrote for it. Default: its recorded runs.")
+]
 Reads = Annotated[
     list[str] | None, typer.Option("--reads", help="Tools that only read, though not marked so: a glob, as for --only.")
 ]
@@ -23,11 +25,11 @@ Save = Annotated[bool, typer.Option("--yes", "-y", help="Save a program that pas
 Replace = Annotated[bool, typer.Option("--replace", help="Replace a program that was written or edited by hand.")]
 
 
-@with_agent_flags(without=["skills", "max_steps", "only", "read_only", "code", "program", "yes"])
+@with_agent_flags(without=["skills", "max_steps", "only", "read_only", "code", "program", "no_record", "yes"])
 def compile_template(
     *,
     template: TemplateArgument,
-    runs: RunsArgument,
+    runs: RunsArgument = None,
     reads: Reads = None,
     save: Save = False,
     may_replace: Replace = False,
@@ -40,34 +42,44 @@ def compile_template(
 ) -> None:
     """Write a template's program from recorded runs, so that its rows need no model.
 
-    No tool is called. The program goes to stdout, and is saved beside the template if you agree. Give --schema,
-    --prompt and --user as the batch had them. Exits with 1 if no program passed, and with 3 if one passed and was not
-    saved.
+    No tool is called. The program goes to stdout, and is saved beside the template if you agree. Give --user as
+    the runs had it, and for a batch's output --schema and --prompt too. Exits with 1 if no program passed, and with 3
+    if one passed and was not saved.
     """
     require_extra("code", "Compiling")
     from tooldeck import Toolbox, loop
     from tooldeck.compiler import compiler, report, saving
     from tooldeck.compiler.drafting import Drafting, ModelFailed
+    from tooldeck.compiler.stored_runs import StoredRecordings, fixed_in_runs
+    from tooldeck.programs.program import Header
     from tooldeck.prompts.library import Library
+    from tooldeck.threads.store import Store
     from tooldeck.toolbox.scope import Scope
 
     caller = OnBehalf(user, credential).caller()
-    with contextlib.closing(Toolbox(config)) as toolbox:
+    with contextlib.closing(Toolbox(config)) as toolbox, contextlib.closing(Store().of(user)) as store:
         library = Library(toolbox.view())
         path = library.program_path(template)
         if not may_replace and saving.is_someones_work(path):
             raise ConfigError(f"{path} was written or edited by hand. Move it away, or add --replace.")
-        found = replace(loop.run(library.find(path.with_suffix(".md"))), program="")
-        found = replace(found, output=options.read_schema(schema)) if schema else found
+        written = replace(loop.run(library.find(path.with_suffix(".md"))), program="")
+        found = replace(written, output=options.read_schema(schema)) if schema else written
+        caller = caller if runs else replace(caller, arguments=fixed_in_runs(found, store.recorded_runs))
         inventory = loop.run(toolbox.view(Scope().narrowed(found.only, found.read_only), caller).inventory())
         system_prompt = library.system_prompt(flags.prompt)
-    for warning in inventory.warnings:
-        tell(f"warning: {warning}")
-    recordings = compiler.read_recordings(found, flags.prompt and system_prompt, user, inventory, runs)
+        for warning in inventory.warnings:
+            tell(f"warning: {warning}")
+        given_prompt = flags.prompt and system_prompt
+        if runs:
+            recordings = compiler.read_recordings(found, given_prompt, user, inventory, runs)
+        else:
+            recordings = StoredRecordings.of(store.recorded_runs, found, inventory, given_prompt)
+            system_prompt = recordings.prompt or system_prompt
     for line in recordings.about_left_out():
         tell(line)
 
-    with contextlib.closing(replace(flags, prompt=system_prompt, skills=[]).make_agent({"mcpServers": {}})) as agent:
+    authors_flags = replace(flags, prompt=system_prompt, skills=[], no_record=True)
+    with contextlib.closing(authors_flags.make_agent({"mcpServers": {}})) as agent:
         rules = "" if system_prompt == library.default_system_prompt() else system_prompt
         brief = loop.run(compiler.brief_for(recordings, inventory, agent, rules, options.names_in(reads or [])))
         drafting = Drafting(agent, recordings, brief)
@@ -77,7 +89,9 @@ def compile_template(
             tell(f"error: {error}")
             raise typer.Exit(options.EXIT_CODES["error"]) from None
 
-    text = saving.as_file(draft.header, draft.source)
+    # A run's own output_type, unlike a batch's --schema, leaves the template as it is written.
+    header = draft.header if runs else replace(draft.header, template=Header.of(written, []).template)
+    text = saving.as_file(header, draft.source)
     if draft.source:
         # Stdout may be redirected to the program's own file.
         print(text, end="", flush=True, file=sys.stdout if draft.is_accepted else sys.stderr)

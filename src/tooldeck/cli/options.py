@@ -110,6 +110,7 @@ class AgentFlags:
     read_only: ReadOnly = False
     code: Annotated[bool | None, _option("--code/--no-code", help="Let the model write code that calls tools.")] = None
     program: Annotated[bool | None, _option("--program/--no-program", help="Use a template's program, if any.")] = None
+    no_record: Annotated[bool, _option("--no-record", help="Keep no record of the runs in the thread store.")] = False
     no_stream: Annotated[bool, _option("--no-stream", help="Ask the model for whole replies.")] = False
     yes: Yes = False
 
@@ -125,6 +126,7 @@ class AgentFlags:
             arguments["approve"] = True
         if arguments.pop("no_stream", False):
             arguments["streaming"] = False
+        arguments.pop("no_record", None)  # see `make_agent`
         if self.only:
             arguments["only"] = names_in(self.only)
         if self.extra_body is not None:
@@ -144,7 +146,7 @@ class AgentFlags:
         arguments = self.arguments()
         if has_program:
             arguments.setdefault("program", True)
-        return Agent(config, **arguments)
+        return Agent(config, record=not self.no_record, **arguments)
 
 
 def names_in(values: list[str]) -> list[str]:

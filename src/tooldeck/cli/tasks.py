@@ -2,7 +2,7 @@
 
 import contextlib
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
@@ -15,6 +15,7 @@ from tooldeck.text import encodable
 
 if TYPE_CHECKING:
     from tooldeck.agent.options import RunOptions
+    from tooldeck.agent.result import Result
     from tooldeck.media.attached import File
 
 Words = Annotated[
@@ -83,7 +84,7 @@ def run(
         with flags.make_agent(config, has_program=has_program) as agent:
             front = turns.front_end(flags, behalf, as_json=as_json, show_text=output_schema is None)
             result = front.run(agent, text, chosen | {"output_type": output_schema})
-    raise typer.Exit(options.EXIT_CODES[result.status])
+    _exit_with(result, user, is_remote=url is not None)
 
 
 @with_agent_flags()
@@ -162,6 +163,14 @@ def _resume(
     with flags.make_agent(config, has_program=bool(paused and paused.in_program)) as agent:
         front = turns.front_end(flags, behalf, as_json=as_json, show_text=paused is None or paused.schema is None)
         result = front.resume(agent, thread_id, answers, encodable(reason))
+    _exit_with(result, behalf.user)
+
+
+def _exit_with(result: "Result", user: str | None, *, is_remote: bool = False) -> NoReturn:
+    if result.record_id and result.status in ("error", "limit"):
+        words = [result.record_id] if user is None else [result.record_id, "--user", user]
+        where = ", on the server" if is_remote else ""
+        display.tell(f"To see what happened{where}: tooldeck threads show {display.quoted(words)}")
     raise typer.Exit(options.EXIT_CODES[result.status])
 
 

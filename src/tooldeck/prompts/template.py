@@ -51,6 +51,7 @@ class Template:
     code: bool | None = None
     program: str = ""  # the source in NAME.py, if that is beside NAME.md
     keeps_whole_results: bool = False  # its run keeps whole results, for `tooldeck compile`
+    is_batch_row: bool = False  # the batch's output is its run's record, so the store needs none
     title: str = ""  # for people, where the name is for programs
     labels: dict[str, str] = field(default_factory=dict)  # by variable
     translations: dict[str, JsonObject] = field(default_factory=dict)  # by language, the fields that each replaces

@@ -177,6 +177,7 @@ class RunResult(BaseModel):
     usage: Usage
     ran_by: RanBy
     servers_down: list[str] = []
+    record_id: str | None = None
 
 
 class ChatResult(RunResult):

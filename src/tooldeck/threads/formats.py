@@ -1,7 +1,7 @@
 """The tables, their keys, and how a database of an earlier format is brought up to date.
 
-No stored row is ever rewritten: format 2 added tables for users' threads and for runs, and the notes that format 3
-changed are upgraded as they are read (see notes.py).
+No stored row is ever rewritten: format 2 added tables for users' threads and for runs, format 3 added those of
+recorded runs, and the notes that it changed are upgraded as they are read (see notes.py).
 """
 
 import contextlib
@@ -32,6 +32,18 @@ _TO_FORMAT_2 = (
     thread_id TEXT NOT NULL, position INTEGER NOT NULL, stop INTEGER NOT NULL DEFAULT 0, answer TEXT)""",
     "CREATE INDEX IF NOT EXISTS tooldeck_runs_thread ON tooldeck_runs (thread_id)",
 )
+_TO_FORMAT_3 = (
+    """CREATE TABLE IF NOT EXISTS tooldeck_recorded_runs (id TEXT PRIMARY KEY, owner TEXT NOT NULL, kind TEXT NOT NULL,
+    title TEXT NOT NULL, status TEXT NOT NULL, updated DOUBLE PRECISION NOT NULL, error_code TEXT, ran_by TEXT NOT NULL,
+    model_calls INTEGER NOT NULL, tokens BIGINT NOT NULL, thread_id TEXT, template TEXT, sample TEXT,
+    size INTEGER NOT NULL, details TEXT NOT NULL)""",
+    "CREATE INDEX IF NOT EXISTS tooldeck_recorded_runs_kind ON tooldeck_recorded_runs (kind, updated, size)",
+    "CREATE INDEX IF NOT EXISTS tooldeck_recorded_runs_template ON tooldeck_recorded_runs (owner, template, sample)",
+    """CREATE INDEX IF NOT EXISTS tooldeck_recorded_runs_thread ON tooldeck_recorded_runs (thread_id)
+    WHERE thread_id IS NOT NULL""",
+    "CREATE TABLE IF NOT EXISTS tooldeck_compile_offers (id TEXT PRIMARY KEY)",
+)
+_TABLES_OF_FORMAT_3 = ("tooldeck_recorded_runs", "tooldeck_compile_offers")  # its first databases have none
 
 
 def key_of(user: str | None, name: str) -> str:
@@ -52,6 +64,7 @@ def to_json(value: object) -> str:
 def is_current(database: Database) -> bool:
     """Return whether the database can be used as it is."""
     with contextlib.suppress(StoreUnusable), database.transaction() as execute:
+        execute(f"SELECT 1 FROM {', '.join(_TABLES_OF_FORMAT_3)} LIMIT 0", [])
         return bool(execute("SELECT 1 FROM tooldeck_format WHERE version = ?", [FORMAT]).fetchall())
     return False
 
@@ -66,6 +79,6 @@ def migrate(database: Database) -> None:
         needed = execute("SELECT version FROM tooldeck_format", []).fetchall()
         if needed and needed[0][0] > FORMAT:
             raise ConfigError(f"The threads are in format {needed[0][0]}, from a newer tooldeck. Upgrade tooldeck.")
-        for statement in _TO_FORMAT_2 if needed else (*_TO_FORMAT_1, *_TO_FORMAT_2):
+        for statement in (*(() if needed else _TO_FORMAT_1), *_TO_FORMAT_2, *_TO_FORMAT_3):
             execute(statement, [])
         execute("UPDATE tooldeck_format SET version = ?", [FORMAT])  # so that an older release refuses it

@@ -270,7 +270,31 @@ class TurnRecord:
     @classmethod
     def from_stored(cls, stored: Mapping[str, Json]) -> Self:
         """Read a record, without any key that it does not know."""
-        return cls(**{known.name: stored[known.name] for known in dataclasses.fields(cls) if known.name in stored})
+        return cls(**_known_in(cls, stored))
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunDetails:
+    """All of a recorded run that a list does not need; since format 3."""
+
+    messages: list[JsonObject]  # of its one turn, as a thread stores them; its task has the TurnRecord
+    prompt: str  # the system prompt, without what is added about servers and skills
+    model: str
+    date: str  # on which it began
+    template: str | None = None  # a digest of its template's text, if that is in a file
+    row: JsonObject | None = None  # that template's values, as a program gets them
+    schema: JsonObject | None = None  # of its structured answer
+    arguments: Sequence[StoredArgument] = ()
+    sent: dict[str, SentCall] = field(default_factory=dict)  # as a Thread has them
+    servers_down: Sequence[str] = ()
+    follows_turns: bool = False  # the model also saw earlier turns, which are not here
+    hides_secret: bool = False
+    is_abridged: bool = False  # it was too large, so its long texts were cut, and perhaps its middle left out
+
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Json]) -> Self:
+        """Read the details, without any key that it does not know. Raises TypeError if they lack any."""
+        return cls(**_known_in(cls, stored))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -313,6 +337,7 @@ class Thread:
     counters: Counters | None = None  # of its last turn; up to format 2, only a pause had them
     summary: Summary | None = None
     short_summary: Summary | None = None  # for a request that a provider refuses as too long; since format 3
+    first_unknown: int | None = None  # the position of the first write whose outcome is unknown; since format 3
 
     @property
     def pending(self) -> Sequence[WaitingCall]:
@@ -330,11 +355,13 @@ class Thread:
             setattr(self, name, stored.get(name))
         self.counters = self.counters or stored.get("spent")
         if self.status == "paused":
-            given = {
-                known.name: stored[known.name] for known in dataclasses.fields(StoredPause) if known.name in stored
-            }
+            given = _known_in(StoredPause, stored)
             given.setdefault("keeps_whole_results", stored.get("is_recorded", False))  # its name in format 2
             self.pause = StoredPause(**given)
 
 
-_BESIDE_THE_PAUSE = ("sent", "counters", "summary", "short_summary")
+_BESIDE_THE_PAUSE = ("sent", "counters", "summary", "short_summary", "first_unknown")
+
+
+def _known_in(kind: type[TurnRecord | RunDetails | StoredPause], stored: Mapping[str, Json]) -> JsonObject:
+    return {known.name: stored[known.name] for known in dataclasses.fields(kind) if known.name in stored}

@@ -24,7 +24,8 @@ from tooldeck.threads import formats
 from tooldeck.threads.attachments import delete_attachments
 from tooldeck.threads.databases import Database, id_among, open_database
 from tooldeck.threads.formats import id_in, key_of, to_json
-from tooldeck.threads.notes import Thread
+from tooldeck.threads.notes import RunDetails, Thread
+from tooldeck.threads.recorded_runs import RecordedRuns
 from tooldeck.threads.runs import RunTable, StoredRun
 
 MAX_ID_LENGTH = 200
@@ -101,6 +102,11 @@ class Store:
         """The same owner's runs that outlive their requests."""
         return RunTable(self._database, self.user)
 
+    @property
+    def recorded_runs(self) -> RecordedRuns:
+        """The same owner's recorded runs, which no list of threads has."""
+        return RecordedRuns(self._database, self.user)
+
     def identity(self, thread_id: str) -> Hashable:
         """Two users, or two stores, may each have a thread of that name."""
         return id(self._database), self._key(thread_id)
@@ -164,6 +170,15 @@ class Store:
         query = f"SELECT message FROM {self._messages} WHERE thread_id = ? ORDER BY position"
         return thread, [_parse(thread_id, message) for (message,) in self._select(query, self._key(thread_id))]
 
+    def load_either(self, name: str) -> tuple[Thread, list[JsonObject], RunDetails | None]:
+        """Load a thread, or else a recorded run as a thread of one turn, with its details. Raises NoSuchThread."""
+        with contextlib.suppress(NoSuchThread):
+            return *self.load(name), None
+        run, details = self.recorded_runs.find(name), self.recorded_runs.details_of(name)
+        if run is None or details is None:
+            raise NoSuchThread(name, self.user)
+        return Thread(name, run.title, run.status, run.updated, sent=details.sent), details.messages, details
+
     def pages(self, thread_id: str, since: int | None = None) -> Iterator[dict[int, JsonObject]]:
         """Its messages by position, the latest page first, or else forwards from `since`."""
         key = self._key(thread_id)
@@ -225,7 +240,7 @@ class Store:
                 raise NoSuchThread(thread_id, self.user)
 
     def delete(self, thread_id: str, *, erase: bool = True) -> None:
-        """Delete a thread, and all that is kept of it on this machine. Raises NoSuchThread or ThreadBusy.
+        """Delete a thread and all that is kept of it here, or a recorded run. Raises NoSuchThread or ThreadBusy.
 
         Erasing waits for the disk, so a caller that deletes a thread for each of many rows can do without it.
         """
@@ -233,7 +248,8 @@ class Store:
         with self.lock(thread_id), self._database.get().transaction() as execute:
             execute(f"DELETE FROM {self._messages} WHERE thread_id = ?", [key])
             self.runs.delete_of(thread_id, execute)
-            if not execute(f"DELETE FROM {self._threads} WHERE id = ?", [key]).rowcount:
+            recorded = self.recorded_runs.delete(thread_id, execute)
+            if not (execute(f"DELETE FROM {self._threads} WHERE id = ?", [key]).rowcount or recorded):
                 raise NoSuchThread(thread_id, self.user)
         for forget in self.on_delete:
             forget(self.user, thread_id)

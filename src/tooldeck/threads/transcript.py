@@ -33,6 +33,7 @@ class Transcript:
     """A conversation in memory. It keeps every message, whatever a middleware drops or summarises."""
 
     is_stored = False
+    is_glance = False  # it has only the latest turns, which are enough for a program but not for a model
 
     def __init__(self) -> None:
         self.messages: list[BaseMessage] = []
@@ -82,6 +83,10 @@ class Transcript:
         """Some of the conversation from there on, by position."""
         return dict(enumerate(self.messages[position:], position))
 
+    async def read_earlier(self, tokens: int) -> int:
+        """Put earlier turns before the messages until they fill that many tokens. Return how many messages it added."""
+        return 0
+
     def merge(self, messages: Sequence[BaseMessage]) -> None:
         """Take in the edited messages, the new ones that follow all those known, and results that it lacks."""
         messages = [message for message in messages if type(message) is not RemoveMessage]
@@ -124,6 +129,7 @@ class StoredTranscript(Transcript):
     """A thread, held against other runs while it is entered. Entering raises ThreadBusy or StoreUnusable.
 
     Only its latest turns are read, as many as fill `tokens`, so a turn costs the same however long the thread is.
+    With 0, it has only the latest few, and whatever has followed a write whose outcome is unknown.
     """
 
     is_stored = True
@@ -189,6 +195,20 @@ class StoredTranscript(Transcript):
             raise damaged(self.thread.id)
         return dict(zip(page, to_messages(self.thread.id, list(page.values())), strict=True))
 
+    async def read_earlier(self, tokens: int) -> int:
+        """Put earlier turns before the messages until they fill that many tokens. Return how many messages it added."""
+        latest = await loop.in_thread(self._read_latest, tokens)
+        earlier = sorted(position for position in latest if position < self._first_read)
+        self._first_read, self.is_glance = min([self._first_read, *earlier]), False
+        added = len(earlier)
+        self._positions[:0] = earlier
+        self.messages[:0] = [latest[position] for position in earlier]
+        self._index_by_id = {message.id: index for index, message in enumerate(self.messages)}
+        self._unsaved = {index + added for index in self._unsaved}
+        self._records = {index + added: record for index, record in self._records.items()}
+        self._saved_records = {index + added: record for index, record in self._saved_records.items()}
+        return added
+
     def merge(self, messages: Sequence[BaseMessage]) -> None:
         """Take in the messages. If a middleware has reworded the task, as to redact it, drop its old words."""
         index = start_of_turn(self.messages)
@@ -215,11 +235,14 @@ class StoredTranscript(Transcript):
         if not changed and self.thread == self._saved_thread:
             return
         self.thread.counters = counters or self.thread.counters
+        if self.thread.first_unknown is None:
+            unknown = [self._positions[index] for index in changed if _is_unknown_write(self.messages[index])]
+            self.thread.first_unknown = min(unknown, default=None)
         thread = replace(self.thread)
         was_sent = self._saved_thread and self._saved_thread.sent
         has_new_calls = not self.sent.keys() <= (was_sent or {}).keys()  # which must outlast a power cut
         writing = {index: self.messages[index] for index in changed}
-        rows = {self._positions[index]: _to_row(message, records.get(index)) for index, message in writing.items()}
+        rows = {self._positions[index]: to_row(message, records.get(index)) for index, message in writing.items()}
         run = StoredRun(*begins, thread.id, self._positions[start_of_turn(self.messages)]) if begins else None
         await self._do(
             lambda: self._store.save(thread, rows, run, durable=has_new_calls, retitles=self._outdated_title)
@@ -232,21 +255,27 @@ class StoredTranscript(Transcript):
         with contextlib.suppress(NoSuchThread):
             self.thread = self._store.find(self.thread.id)
         self._full_summary, self._short_summary = self.thread.summary, self.thread.short_summary
-        latest: dict[int, BaseMessage] = {}
-        tokens, has_task = 0, False
-        for page in self._store.pages(self.thread.id):
-            messages = to_messages(self.thread.id, list(page.values()))
-            latest.update(zip(page, messages, strict=True))
-            tokens += sum(4 + count_tokens(message.text) for message in without_programs(messages))
-            has_task = has_task or any(map(is_task, messages))
-            if has_task and self._tokens is not None and tokens >= self._tokens:
-                self._first_read = min(latest)
-                break
+        latest = self._read_latest(self._tokens)
         self._positions = sorted(latest)
+        self._first_read = min(latest, default=0)
+        self.is_glance = self._tokens == 0 and self._first_read > 0
         for position in self._positions:
             self._append(latest[position])
         self._unsaved.clear()
         self.sent = self._possibly_sent() if self.thread.sent is None else self.thread.sent
+
+    def _read_latest(self, tokens: int | None) -> dict[int, BaseMessage]:
+        latest: dict[int, BaseMessage] = {}
+        count, has_task = 0, False
+        needed = self.thread.first_unknown if tokens == 0 else None  # or a program would repeat that write unasked
+        for page in self._store.pages(self.thread.id):
+            messages = to_messages(self.thread.id, list(page.values()))
+            latest.update(zip(page, messages, strict=True))
+            count += sum(4 + count_tokens(message.text) for message in without_programs(messages))
+            has_task = has_task or any(map(is_task, messages))
+            if has_task and tokens is not None and count >= tokens and (needed is None or min(latest) < needed):
+                break
+        return latest
 
     def _possibly_sent(self) -> dict[str, SentCall]:
         """Format 1 has no note of what was sent, so any open call that does not wait for approval may have run."""
@@ -285,7 +314,12 @@ def _with_note_of(original: BaseMessage, edited: BaseMessage) -> BaseMessage:
     return with_note(edited, replace(note(original), whole=None, page=None, value=None))  # those hold the old text
 
 
-def _to_row(message: BaseMessage, record: TurnRecord | None) -> JsonObject:
+def _is_unknown_write(message: BaseMessage) -> bool:
+    return note(message).state == "unknown" and note(message).effect != "read"
+
+
+def to_row(message: BaseMessage, record: TurnRecord | None) -> JsonObject:
+    """Return a message as it is stored. A task has its turn's record."""
     data = {key: value for key, value in message.model_dump().items() if value or key == "content"}
     if record:
         data["response_metadata"] = {**data.get("response_metadata", {}), RECORD_KEY: vars(record)}

@@ -16,7 +16,7 @@ from langgraph.types import Command, Interrupt
 
 from tooldeck.agent import approvals
 from tooldeck.agent import langgraph_internals as internals
-from tooldeck.agent.graph import parent, retries
+from tooldeck.agent.graph import parent, recorded, retries
 from tooldeck.agent.graph.adapter import PRIVATE_KEYS, ResultReading, Tooldeck
 from tooldeck.agent.graph.sync_async import Middleware, UserTool, adopt_middleware, adopt_tool
 from tooldeck.agent.programs import hooks as programs
@@ -45,7 +45,10 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
         """Stream the graph as LangGraph does. Without `run`, it has the Agent's own settings."""
         if config and _has_several_decisions(input):
             input = _by_interrupt(input, self.get_state(config).interrupts)
-        with self._invocation(run, input, config, options) as (input, config):
+        with (
+            self._invocation(run, input, config, options) as (input, config),
+            recorded.blocking(run, config, self.checkpointer) as config,
+        ):
             yield from super().stream(input, merge_configs(_UNPOOLED, config), **options)
 
     async def astream(
@@ -55,10 +58,11 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
         if config and _has_several_decisions(input):
             input = _by_interrupt(input, (await self.aget_state(config)).interrupts)
         with self._invocation(run, input, config, options) as (input, config):
-            parts: Any = super().astream(input, config, **options)
-            async with contextlib.aclosing(parts):
-                async for part in parts:
-                    yield part
+            async with recorded.awaited(run, config, self.checkpointer) as config:
+                parts: Any = super().astream(input, config, **options)
+                async with contextlib.aclosing(parts):
+                    async for part in parts:
+                        yield part
 
     @contextlib.contextmanager
     def _invocation(

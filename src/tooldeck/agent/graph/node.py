@@ -13,10 +13,11 @@ from langchain_core.runnables.config import merge_configs
 from langgraph.graph import add_messages
 
 from tooldeck import loop
-from tooldeck.agent import checks
+from tooldeck.agent import checks, run_record
 from tooldeck.agent import langgraph_internals as internals
 from tooldeck.agent.graph import parent
 from tooldeck.agent.graph.graph import AgentGraph
+from tooldeck.agent.graph.recorded import NodeTask
 from tooldeck.agent.graph.retries import Retry
 from tooldeck.agent.langgraph_internals import Channels
 from tooldeck.agent.middleware import summarization
@@ -105,6 +106,7 @@ class Node:
         text, settings = await resources.prepare(task, options)
         settings = replace(settings, can_keep_summary=_takes_messages(self._output, channels))
         run = Run(resources, settings, parent_state=values)
+        run.state(NodeTask).asked = run_record.Asked(text, options.get("template"))
         opening = _with_ids([*convert_to_messages(options.get("history") or ()), await task_message(run, text)])
         messages = Retry(config).first_task(self, state, opening)
         graph = self._graph.builder
@@ -131,7 +133,9 @@ class Node:
         return {self._result: error.result.to_dict()}
 
     async def _update(self, start: _Start, final: JsonObject) -> JsonObject:
-        ending = await checks.result_of(start.run, final)
+        asked = start.run.state(NodeTask).asked
+        assert asked
+        ending = await run_record.keep(start.run, await checks.result_of(start.run, final), asked)
         if not ending.ok:
             return self._failed(RunError(ending))
         update: JsonObject = {}

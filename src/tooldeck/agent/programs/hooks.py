@@ -36,7 +36,7 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel, *, ask_as
     """Let a program reply if it is its turn, and otherwise ask the model. `ask_as` is for a program's questions."""
     state: Sequence[BaseMessage] = request.messages
     if not await _has_a_program(run, state):
-        return await _ask_model(request, state, ask)
+        return await _ask_model(run, request, state, ask)
     await loop.aload("tooldeck.agent.programs.step")  # most runs never need the sandbox
     from tooldeck.agent.programs import step
 
@@ -48,7 +48,7 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel, *, ask_as
     if reply:
         return ModelResponse([*compaction.update(state, whole), reply])
     await run.save()
-    response = await _ask_model(request, whole, ask)
+    response = await _ask_model(run, request, whole, ask)
     return ModelResponse([*compaction.update(state, whole), *response.result], response.structured_response)
 
 
@@ -78,7 +78,8 @@ async def _has_a_program(run: Run, state: Sequence[BaseMessage]) -> bool:
     return False
 
 
-async def _ask_model(request: ModelRequest, messages: Sequence[BaseMessage], ask: AskModel) -> ModelResponse:
+async def _ask_model(run: Run, request: ModelRequest, messages: Sequence[BaseMessage], ask: AskModel) -> ModelResponse:
+    messages = [*await run.earlier_turns(), *messages]
     return await ask(request.override(messages=journal.for_model(messages)))  # type: ignore[arg-type]
 
 

@@ -6,15 +6,27 @@ from langchain_core.messages import ToolMessage
 
 from tooldeck import loop
 from tooldeck.agent.steps import Call, CallTool, ToolResponse
+from tooldeck.jsontypes import Json
 from tooldeck.programs import values
 from tooldeck.threads.messages import with_note
 from tooldeck.threads.notes import Note
 
 
+class WholeResults(dict[str, tuple[str, Json]]):
+    """By call id, each result's whole text and all that its server sent, for the run's record.
+
+    They stay out of the messages, which a parent's checkpointer writes again at every step.
+    """
+
+
 async def around_tool(call: Call, send: CallTool) -> ToolResponse:
     """Note the value of the result of a model's call. A program's own calls have theirs noted already."""
     result = await send(call)
-    if call.program or not call.run.settings.keeps_whole_results or not isinstance(result, ToolMessage):
+    if call.program or not isinstance(result, ToolMessage):
+        return result
+    if call.run.is_to_be_recorded:
+        call.run.state(WholeResults)[call.id] = str(result.text), call.whole_of(result)
+    if not call.run.settings.keeps_whole_results:
         return result
     result = with_note(result, Note(today=call.run.today.isoformat()))
     whole = call.whole_of(result)

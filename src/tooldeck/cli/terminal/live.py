@@ -20,6 +20,7 @@ from tooldeck.cli.terminal.escaping import exact_json
 from tooldeck.cli.terminal.markdown import Answer, in_sight, is_worth_splitting, split_finished
 
 _REMARKS = {"warning": "yellow", "error": "red", "turn": "dim"}  # their styles
+_REMARKS |= dict.fromkeys(["model", "system", "template", "schema", "fixed", "rejected", "correction"], "dim")
 _MOST_RUNNING_SHOWN = 8
 _THOUGHT_SHOWN = 60
 

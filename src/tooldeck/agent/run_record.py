@@ -1,0 +1,219 @@
+"""Makes the record of a run that has ended or paused, and stores it. Nothing is written while the run works."""
+
+import json
+import logging
+import os
+import shlex
+import time
+from dataclasses import dataclass, replace
+
+from langchain_core.messages import BaseMessage, ToolMessage
+
+from tooldeck.agent import fixed_arguments, long_results, record_limits
+from tooldeck.agent.programs.recording import WholeResults
+from tooldeck.agent.result import Result
+from tooldeck.agent.run import Run
+from tooldeck.programs import values
+from tooldeck.programs.program import Program
+from tooldeck.prompts.template import Template
+from tooldeck.secrets import is_plain_word, secrets_in
+from tooldeck.text import digest_of
+from tooldeck.threads.messages import (
+    files_of,
+    is_task,
+    note,
+    record_of,
+    start_of_turn,
+    whole_of,
+    with_note,
+    words_of,
+)
+from tooldeck.threads.notes import FilledTemplate, Note, RunDetails, TurnRecord
+from tooldeck.threads.recorded_runs import RecordedRun, RecordedRuns
+from tooldeck.threads.store import title_from
+from tooldeck.threads.transcript import to_messages, to_row
+
+log = logging.getLogger("tooldeck")
+
+ENOUGH_TO_COMPILE = 8  # runs with different values
+
+
+@dataclass(frozen=True)
+class Asked:
+    """How a run was asked for."""
+
+    text: str = ""  # its task, before any middleware saw it
+    template: object = None  # as the caller named it
+    place: str = ""  # where it is in a parent graph, whose tasks need not have ids of their own
+    is_resume: bool = False  # of a paused thread, which is recorded only if its beginning was
+
+
+async def keep(run: Run, result: Result, asked: Asked, *, is_unfinished: bool = False) -> Result:
+    """Record the run if it is to be recorded, and return the Result with the record's id. This never raises.
+
+    A run that was paused or retried has the same id each time, so its record tells how it last ended.
+    """
+    if not (run.is_to_be_recorded and run.transcript.messages):
+        return result
+    draft = _Draft(run, result, asked, "unfinished" if is_unfinished else result.status)
+    return replace(result, record_id=draft.id) if await run.resources.recorder.write(draft.save) else result
+
+
+def digest_of_text(template: Template) -> str:
+    """Return what the records of a template's runs go by."""
+    return digest_of(template.text)[:16]
+
+
+def why_unfit(details: RunDetails, task: BaseMessage) -> str | None:
+    """Return why no program could be learnt from a template's run, however it ended, or None if one could."""
+    record = record_of(task)
+    if files_of(task) or (record and record.task and record.task["added"]):
+        return "it was given files or more words, which a program does not see"
+    if details.follows_turns:
+        return "it was part of a longer conversation, which a program does not see"
+    if details.servers_down:
+        return "a server was unavailable when it ran"
+    if details.hides_secret:
+        return "a secret was hidden in its record"
+    return "it was too large to record whole" if details.is_abridged else None
+
+
+class _Draft:
+    """A run as it was when it ended. `save` does the slow work, on another thread."""
+
+    def __init__(self, run: Run, result: Result, asked: Asked, status: str) -> None:
+        self._run, self._result, self._asked, self._status = run, result, asked, status
+        messages = run.transcript.messages
+        start = start_of_turn(messages)
+        self._task, *self._work = messages[start:]
+        self._follows_turns = any(map(is_task, messages[:start])) or run.transcript.has_unread_turns
+        self._sent, self._wholes = dict(run.transcript.sent), dict(run.state(WholeResults))
+        is_reworded = words_of(self._task) != asked.text  # as by redacting it, which the values would undo
+        self._filled = None if is_reworded else run.settings.filled
+        self.id = f"run-{digest_of([asked.place, self._task.id])[:16]}"
+
+    def save(self) -> bool:
+        """Write the record, and return whether there is one."""
+        table = self._run.resources.store.of(self._run.settings.user).recorded_runs
+        results = [message for message in self._work if isinstance(message, ToolMessage) and not note(message).program]
+        is_taken_up = self._asked.is_resume or any(result.tool_call_id not in self._wholes for result in results)
+        earlier = table.details_of(self.id) if is_taken_up else None
+        if self._asked.is_resume and earlier is None:
+            return False
+        details, text = record_limits.fit_to_store(self._details(earlier), self._secrets())
+        recorded = self._summary(details)
+        table.save(recorded, text)
+        if recorded.sample:
+            self._offer_to_compile(table)
+        return True
+
+    def _details(self, earlier: RunDetails | None) -> RunDetails:
+        run, filled = self._run, self._filled
+        known = earlier or RunDetails(messages=[], prompt="", model="", date=run.today.isoformat())
+        before = to_messages(self.id, known.messages)
+        begun = record_of(before[0]) if before else None
+        task = filled.to_stored() if filled else begun.task if begun else None
+        if filled and not filled.template.source:
+            row = Program.of(replace(filled.template, program=""), filled.variables).row
+            known = replace(known, template=digest_of_text(filled.template), row=row)
+        results = {message.tool_call_id: message for message in before if isinstance(message, ToolMessage)}
+        work = [
+            self._made_whole(message, results, with_value=known.template is not None)
+            if isinstance(message, ToolMessage)
+            else message
+            for message in self._work
+        ]
+        settings = run.settings
+        return replace(
+            known,
+            messages=[to_row(self._task, self._ending(task, begun)), *(to_row(message, None) for message in work)],
+            prompt=settings.prompt,
+            model=(settings.fallback if run.has_fallen_back and settings.fallback else settings.model).name,
+            schema=settings.output.schema if settings.output else None,
+            arguments=fixed_arguments.to_stored(settings.arguments),
+            sent=self._sent,
+            servers_down=sorted({*known.servers_down, *self._result.servers_down}),
+            follows_turns=self._follows_turns,
+        )
+
+    def _ending(self, task: FilledTemplate | None, begun: TurnRecord | None) -> TurnRecord:
+        result = self._result
+        return TurnRecord(
+            status=self._status,
+            error=result.error,
+            error_code=result.error_code,
+            warnings=list(dict.fromkeys([*(begun.warnings if begun else ()), *result.warnings])),
+            usage=result.usage.to_dict(),
+            output=replace(result, tool_calls=[]).to_dict()["output"],
+            task=task,
+        )
+
+    def _made_whole(self, result: ToolMessage, earlier: dict[str, ToolMessage], *, with_value: bool) -> ToolMessage:
+        """Return a result with its whole text, and with what a program would have got of it."""
+        before = earlier.get(result.tool_call_id)
+        if result.tool_call_id not in self._wholes and before and before.content == result.content:
+            return before
+        noted, (text, sent) = note(result), self._wholes.get(result.tool_call_id, (None, None))
+        if noted.cut and whole_of(result) is None:
+            whole = text or self._run.resources.long_results.whole(self._run.settings.user, noted.result_id)
+            if whole and whole.startswith(long_results.without_notice(str(result.text))):  # or it has been redacted
+                result = with_note(result, Note(whole=whole))
+        if not with_value or text is None or text != (whole_of(result) or result.content):
+            return result
+        value = values.of_result(*sent) if sent else values.of_text(text)
+        as_text = None if value == values.of_text(text) else json.dumps(value, ensure_ascii=False)
+        return with_note(result, Note(today=self._run.today.isoformat(), value=as_text))
+
+    def _secrets(self) -> list[str]:
+        """Return the run's own secrets. Those of the config and the environment are known without it."""
+        settings = self._run.settings
+        fixed = [*settings.arguments, *(it for entry in self._run.view.entries.values() for it in entry.arguments)]
+        variables = self._filled.to_stored()["variables"] if self._filled else {}
+        named = [it for name, value in variables.items() if name.lower() != "key" for it in secrets_in(name, value)]
+        guessed = [secret for secret in named if not is_plain_word(secret)]
+        return [*settings.credentials.values(), *(secret for it in fixed for secret in it.secrets), *guessed]
+
+    def _summary(self, details: RunDetails) -> RecordedRun:
+        result, (task,) = self._result, to_messages(self.id, details.messages[:1])
+        has_work = bool(result.tool_calls or details.schema)  # answers in words are not compared
+        is_sample = self._status == "ok" and result.ran_by != "program" and has_work and not why_unfit(details, task)
+        return RecordedRun(
+            id=self.id,
+            title=_title_of(task),
+            status=self._status,
+            updated=time.time(),
+            error_code=result.error_code,
+            ran_by=result.ran_by,
+            model_calls=result.usage.model_calls,
+            tokens=result.usage.total_tokens,
+            thread_id=self._run.stored_in,
+            template=details.template,
+            sample=digest_of(details.row)[:16] if details.template and is_sample else None,
+        )
+
+    def _offer_to_compile(self, table: RecordedRuns) -> None:
+        settings = self._run.settings
+        if not self._filled or self._filled.template.program or not settings.uses_programs:
+            return
+        template = self._filled.template
+        samples = table.claim_offer(digest_of_text(template), ENOUGH_TO_COMPILE)
+        if samples:
+            name, given = (template.original or template).name, self._asked.template
+            is_path = isinstance(given, os.PathLike) or (isinstance(given, str) and given.endswith(".md"))
+            owner = [] if settings.user is None else ["--user", settings.user]
+            log.warning(
+                'The template "%s" has %d recorded runs, which is enough to compile it. A program would save up to '
+                "%.1f model calls and %s tokens on each run. To see one before you decide: tooldeck compile %s",
+                name,
+                samples.count,
+                samples.model_calls,
+                f"{samples.tokens:,.0f}",
+                shlex.join([str(given) if is_path else name, *owner]),
+            )
+
+
+def _title_of(task: BaseMessage) -> str:
+    record = record_of(task)
+    if record is None or record.task is None:
+        return title_from(words_of(task))
+    return title_from(f"{record.task['template']}: {', '.join(record.task['variables'].values())}".removesuffix(": "))

@@ -1,0 +1,145 @@
+"""`tooldeck compile` with no batch, from the runs that were recorded in the store."""
+
+from pathlib import Path
+from typing import TypedDict
+
+import pytest
+from langgraph.graph import START, StateGraph
+from pydantic import BaseModel
+from support import set_variables
+from support.command import tooldeck as in_a_process
+from support.compiling import Author
+from support.model import call, error
+from support.programs import ledger
+from support.servers import shop, write_config
+from typer.testing import CliRunner
+
+from tooldeck import Agent, ConfigError
+from tooldeck.cli import app
+
+NAMES = ["Ann", "Bert", "Carla", "Dmitri", "Eleanor", "Fay", "Gustav", "Hal"]
+LOOK = 'left = (await stock(item=row["name"]))["left"]\n'
+SHIP = 'await ship(ledger="ledger", text=f"{row[\'name\']} {left}")\n'
+
+
+class State(TypedDict, total=False):
+    name: str
+    result: dict
+
+
+def ships(name):
+    return [[call("stock", item=name)], [call("ship", ledger="ledger", text=f"{name} {len(name)}")]]
+
+
+@pytest.fixture
+def author(monkeypatch):
+    write_config(shop=shop(cwd=str(Path.cwd())))
+    Path("prompts").mkdir()
+    Path("prompts/job.md").write_text("Ship {name}", encoding="utf-8")
+    with Author() as model:
+        set_variables(monkeypatch, model.environment)
+        model.drafts, model.plan = [LOOK + SHIP], lambda task: ships(task.split()[1])
+        yield model
+
+
+@pytest.fixture
+def agent(author):
+    with Agent(record=True, audit=0) as made:
+        yield made
+
+
+def run(agent, *names, **options):
+    return [agent.run(template="job", variables={"name": name}, **options) for name in names]
+
+
+def compiled(*flags):
+    return CliRunner().invoke(app, ["compile", "job", "--yes", *flags], catch_exceptions=False)
+
+
+def test_a_running_node_is_offered_a_program_once_and_then_uses_it(agent, author, caplog):
+    node = agent.as_node(template="job", result="result")
+    graph = StateGraph(State).add_node("ship", node).add_edge(START, "ship").compile()
+    for name in [*NAMES[:7], "Ann"]:
+        graph.invoke({"name": name})
+    assert caplog.messages == []
+    graph.invoke({"name": "Hal"})
+    (offer,) = caplog.messages
+    assert "8 recorded runs" in offer and "3.0 model calls" in offer and offer.endswith("tooldeck compile job")
+    assert "compile" not in in_a_process("run", "-t", "job", "--var", "name=Ida").stderr
+
+    before = ledger()
+    done = compiled()
+    assert done.exit_code == 0 and "Left out 1: a later run has the same values" in done.stderr and ledger() == before
+    asked = author.count
+    assert graph.invoke({"name": "Zed"})["result"]["ran_by"] == "program"
+    assert (author.count, ledger()[-1]) == (asked, "Zed 3")
+
+
+def test_a_command_makes_the_offer_on_stderr(agent):
+    run(agent, *NAMES[:7], user="ann")
+    run(agent, "Hal")
+    done = in_a_process("run", "-t", "prompts/job.md", "--var", "name=Hal", "--user", "ann")
+    assert done.stdout.endswith("done Hal 3\n")
+    assert done.stderr.rstrip().endswith("tooldeck compile prompts/job.md --user ann")
+
+
+def test_only_this_users_runs_of_the_present_text_serve(agent, author):
+    run(agent, "Olga", "Otto", user="ann")
+    Path("prompts/job.md").write_text("Send {name}", encoding="utf-8")
+    with pytest.raises(ConfigError, match="0 of this template's present text"):
+        compiled("--user", "ann")
+    run(agent, "Nobody", "Noone")
+    run(agent, "Ann", "Bert", "Carla", user="ann")
+    run(agent, "Wordy", user="ann", task="And hurry.")
+    run(agent, "Later", user="ann", history=[("user", "Hi"), ("assistant", "Hello")])
+    author.replies = [error(400, "out of credit")]
+    run(agent, "Failed", user="ann")
+    said = compiled("--user", "ann").stderr
+    assert [name for name in ("Olga", "Nobody", "Wordy", "Later", "Failed", "Carla") if name in said] == ["Carla"]
+    assert said.count("Left out 1:") == 3
+
+
+def test_a_run_that_was_handed_over_is_learnt_from(agent, author):
+    run(agent, *NAMES[:3])
+    author.drafts = [f'{LOOK}if left > 6:\n    hand_over("So many.")\n{SHIP}']
+    assert compiled().exit_code == 0
+    assert [result.ran_by for result in run(agent, "Fay", "Eleanor")] == ["program", "both"]
+    author.drafts = [LOOK + SHIP]
+    assert "Left out 1: a program did it" in compiled().stderr
+    assert 'gave {"item": "Eleanor", "left": 7}' in author.briefs[-1]
+    assert run(agent, "Maximilian")[0].ran_by == "program"
+
+
+def test_the_runs_own_prompt_schema_and_fixed_arguments_need_no_flags(agent, author):
+    class Left(BaseModel):
+        left: int
+
+    def plan(task):
+        name = task.split()[1]
+        return [
+            [call("query", sql=f"SELECT {len(name)} AS n")],
+            [call("ship", text=name)],
+            [call("final_answer", left=len(name))],
+        ]
+
+    author.plan = plan
+    options = {"prompt": "Ship kindly.", "output_type": Left, "arguments": {"shop__ship": {"ledger": "ledger"}}}
+    run(agent, "Rude", **options | {"prompt": "Ship rudely."})
+    run(agent, *NAMES[:3], **options)
+    # One row is a list to a program, though the model's text shows only the row.
+    look = "rows = await query(sql=f\"SELECT {len(row['name'])} AS n\")\n"
+    author.drafts = [look + 'await ship(text=row["name"])\n{"left": rows[0]["n"]}']
+    done = compiled()
+    assert done.exit_code == 0 and "another system prompt" in done.stderr, done.stderr
+    assert "Ship kindly." in author.briefs[0]
+    (result,) = run(agent, "Zoltan", **options)
+    assert (result.ran_by, result.output, ledger()[-1]) == ("program", Left(left=6), "Zoltan")
+
+
+def test_a_run_that_waited_for_approval_serves(agent, author):
+    author.plan = lambda task: [ships(task[5:])[0], [call("refund", ledger="ledger", text=str(len(task[5:])))]]
+    for paused in run(agent, *NAMES[:3]):
+        assert agent.resume(paused.thread_id).ok
+    author.drafts = [LOOK + 'await refund(ledger="ledger", text=str(left))']
+    done = compiled()
+    assert done.exit_code == 0 and "Left out" not in done.stderr
