@@ -11,6 +11,7 @@ from support.programs import write_program
 from support.servers import lab, lines, raw, write_config
 
 from tooldeck import Agent, ConfigError, RunError
+from tooldeck.toolbox.names import alias
 
 VOUCHER = call("create_voucher", order="7", amount=5)
 CLAIM = "The voucher has been made."
@@ -138,6 +139,32 @@ def test_must_call_holds_in_a_run_and_in_a_batch(model, steps, code):
     with Agent(shop()) as agent:
         assert agent.run(**options).error_code == code
         assert [result.error_code for result in agent.batch("job", [{"order": "7"}])] == [code]
+
+
+@pytest.mark.parametrize(
+    ("server", "pattern"),
+    [("write", "write*"), ("write", "*__write*"), ("文件", alias("文件", "write_file")), ("文件", "文件__write_*")],
+)
+def test_must_call_is_met_by_the_tool_that_it_names_and_no_other_of_its_server(model, server, pattern):
+    options = template(f"must_call: '{pattern}'")
+    with Agent({server: raw("write_file", "list_files")}) as agent:
+        model.steps = [[call("list_files")], CLAIM]
+        assert agent.run(**options).error_code == "check_failed"
+        model.steps = [[call("write_file")], CLAIM]
+        assert agent.run(**options).ok
+
+
+def test_must_call_holds_on_the_command_line(model):
+    write_config(**shop())
+    template("must_call: create_voucher")
+    command = ("run", "--template", "job", "--var", "order=7")
+    model.steps = [[call("get_order")], CLAIM]
+    done = tooldeck(*command)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "needs a successful call of create_voucher" in done.stderr
+    model.steps = [[VOUCHER], CLAIM]
+    done = tooldeck(*command)
+    assert (done.returncode, done.stdout) == (0, f"{CLAIM}\n")
 
 
 def test_a_misspelt_must_call_is_refused_before_the_model_is_asked(model):

@@ -12,6 +12,7 @@ from tooldeck.agent.result import Result
 from tooldeck.agent.run import Run
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.jsontypes import Json
+from tooldeck.toolbox.policy import matches
 from tooldeck.toolbox.scope import name_of
 
 
@@ -52,6 +53,6 @@ async def require_tools(run: Run, own_tools: Sequence[object]) -> None:
     tools = (await run.inventory(own_tools)).tools.values()
     names = [*((tool.server, tool.own_name) for tool in tools), *(("", name_of(tool)) for tool in own_tools)]
     for pattern in run.settings.must_call:
-        if not any(verdict.matches(pattern, *name) for name in names):
+        if not any(matches(pattern, *name) for name in names):
             hint = did_you_mean(pattern, [tool.name for tool in tools]) or " List them with: tooldeck tools"
             raise ConfigError(f'must_call names "{pattern}", which is not among this run\'s tools.{hint}')

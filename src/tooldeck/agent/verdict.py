@@ -1,7 +1,6 @@
 """Decides, with no model, whether a task that has an answer was done: by its writes, and by the caller's checks."""
 
 from collections.abc import Collection, Sequence
-from fnmatch import fnmatchcase
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 
@@ -12,6 +11,7 @@ from tooldeck.text import shortened
 from tooldeck.threads.messages import calls_with_results, note, results_after
 from tooldeck.threads.notes import CallState
 from tooldeck.toolbox.effects import effect_by_name
+from tooldeck.toolbox.policy import matches
 
 Made = tuple[ToolCall, ToolMessage]
 
@@ -42,11 +42,6 @@ def uncalled(patterns: Sequence[str], work: Sequence[BaseMessage], state: CallSt
     made = [(call, result) for call, result in calls_with_results(work) if result and note(result).state == state]
     names = {(note(result).server, _name_of((call, result))) for call, result in made}
     return [pattern for pattern in patterns if not any(matches(pattern, *name) for name in names)]
-
-
-def matches(pattern: str, server: str, tool: str) -> bool:
-    """Return whether a name or a glob means this tool, as `tool` or as `server__tool`."""
-    return any(fnmatchcase(name, pattern) for name in (tool, f"{server}__{tool}"))
 
 
 def _failed_writes(work: Sequence[BaseMessage]) -> list[Made]:

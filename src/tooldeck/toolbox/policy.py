@@ -56,14 +56,18 @@ def idle_restrictions(entry: ServerEntry, definitions: Sequence[JsonObject]) -> 
         yield f'Server "{server}" is "readOnly" but marks no tool so, and none is offered. Name the reads in "effects".'
 
 
-def matches(glob: str, server: str, tool: str) -> bool:
+def matches(glob: str, server: str, tool: str, *, as_only: bool = False) -> bool:
     """Return whether a glob matches a tool.
 
-    Only a glob with `__` is tried on the longer names, or `git*` would let in every tool of the server `git`.
+    A glob with no `__` is about the tool's own name, or `git*` would match every tool of the server `git`.
+    With `as_only`, it is read as in `only`, where a pattern begins with a server's name.
     """
-    spellings = [tool]
-    if "__" in glob:
-        spellings += [names.alias(server, tool), f"{server}__{tool}", f"mcp__{server}__{tool}"]
+    spellings = [] if as_only else [tool]
+    if as_only or "__" in glob:
+        spellings += [names.alias(server, tool), f"{server}__{tool}"]
+    # Claude's name has a third part, whose server `*__write*` must not take for the tool.
+    if not as_only and (glob.startswith("mcp__") or glob.count("__") > 1):
+        spellings.append(f"mcp__{server}__{tool}")
     return any(name == glob or fnmatchcase(name, glob) for name in spellings)
 
 

@@ -7,7 +7,7 @@ from typing import Self
 
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.jsontypes import JsonObject
-from tooldeck.toolbox import names
+from tooldeck.toolbox import names, policy
 from tooldeck.toolbox.effects import assessment_of
 
 Only = str | Sequence[str] | Set[str]
@@ -96,8 +96,7 @@ def pattern_for(tool: object) -> str:
 
 def matches_named(pattern: str, server: str, tool: str) -> bool:
     """Return whether a pattern matches a server's tool, given by that server's name for it."""
-    spellings = (f"{server}__{tool}", names.alias(server, tool))
-    return _names_all_of(pattern, server) or any(pattern == name or fnmatchcase(name, pattern) for name in spellings)
+    return _names_all_of(pattern, server) or policy.matches(pattern, server, tool, as_only=True)
 
 
 def _metadata_of(tool: object) -> JsonObject:
