@@ -6,10 +6,12 @@ import pytest
 from support.batches import records, write_rows
 from support.command import tooldeck
 from support.model import call, script
-from support.servers import lab, write_config
+from support.programs import write_program
+from support.servers import lab, lines, raw, write_config
 
 from tooldeck import ConfigError, Result, ToolCall
-from tooldeck.batch.cases import Case, bundled_cases, says
+from tooldeck.batch.cases import Case, bundled_cases, checked, says
+from tooldeck.tables import Row
 
 SUMS = {
     "multiply": "201 * 419",
@@ -123,8 +125,14 @@ def test_each_expected_call_needs_its_own_in_any_order():
 @pytest.mark.parametrize(
     ("cells", "message"),
     [
-        ({}, "needs a"),
+        ({}, "needs something to check"),
+        ({"forbid": []}, "needs something to check"),
+        ({"task": " ", "answer": "x"}, 'needs a "task" or a "template"'),
         ({"tools": [], "answers": "x"}, 'Did you mean "answer"'),
+        ({"answer": "x", "forbidden_tools": ["erase"]}, 'a case has no "forbidden_tools". Its keys are: .*forbid'),
+        ({"forbid": [{"tool": "erase"}]}, '"forbid" lists'),
+        ({"answer": "x", "variables": ["a"]}, '"variables" is a JSON object'),
+        ({"answer": "x", "template": ["a"]}, '"template" is'),
         ({"answer": "re:("}, "not a valid regular expression"),
         ({"answer": {"a": 1}}, '"answer" is text'),
         ({"tools": [{"tool": "add", "args": {}}]}, 'each of "tools"'),
@@ -132,7 +140,7 @@ def test_each_expected_call_needs_its_own_in_any_order():
 )
 def test_a_case_that_could_not_fail_or_be_checked_is_refused(cells, message):
     with pytest.raises(ConfigError, match=message):
-        Case.read({"task": "t", **cells})
+        [Case.read(row.cells) for row in checked([Row("line 1", {"task": "t", **cells})])]
 
 
 def test_the_score_says_what_it_cost(model, monkeypatch):
@@ -147,3 +155,120 @@ def test_the_runs_that_0_1_kept_are_scored_with_no_model_call(model):
     Path("cases.jsonl").write_text('{"task": "Say 你好.", "answer": "你好"}\n', encoding="utf-8")
     done = tooldeck("eval", "cases.jsonl", "-o", "out.jsonl", "--prompt", "Be brief.", "--max-steps", 3)
     assert ("1 of 1 passed" in done.stdout, model.requests) == (True, []), done.stderr
+
+
+def problems_of(*arguments):
+    done = tooldeck("eval", *arguments, "--json")
+    assert done.stdout, done.stderr
+    return {case["id"]: case["problems"] for case in json.loads(done.stdout)["cases"]}
+
+
+def write_template(matter):
+    Path("prompts").mkdir(exist_ok=True)
+    Path("prompts/job.md").write_text(f"---\n{matter}\n---\nGreet {{name}}.", encoding="utf-8")
+
+
+def test_a_case_runs_its_template_as_a_run_would(model):
+    write_config(quick=raw("echo"), other=raw("ping"))
+    write_template("only: other\nvariables:\n  name: all")
+    write_cases(
+        {"id": "given", "template": "job", "variables": {"name": "{Ada}"}, "answer": "Ada"},
+        {"id": "added", "template": "job", "task": "Be brief.", "answer": "brief"},
+        {"id": "plain", "task": "Call {name}.", "variables": {"name": "Bo"}, "answer": "Bo"},
+    )
+    command = ("cases.jsonl", "-o", "out.jsonl", "-j", 1)
+    assert problems_of(*command) == {"given": [], "added": [], "plain": []}
+    assert model.tasks == ["Greet {Ada}.", "Greet all.\n\nBe brief.", "Call Bo."]
+    assert (model.offered(0), model.offered(2)) == (["other__ping"], ["quick__echo", "other__ping"])
+
+    write_template("must_call: ping\nvariables:\n  name: all")
+    assert "is out of date" in tooldeck("eval", *command).stderr
+    problems = problems_of(*command, "--redo-changed")
+    assert "needs a successful call of ping" in problems["given"][0]
+    assert (problems["plain"], model.tasks.count("Call Bo.")) == ([], 1)
+
+
+def test_a_case_is_done_by_its_templates_program_unless_told_otherwise(model):
+    write_program("str(row['count'] + 1)", text="Add one to {count}.")
+    write_cases({"template": "job", "variables": {"count": 41}, "answer": 42})
+    assert (problems_of("cases.jsonl"), model.requests) == ({"1": []}, [])
+    assert problems_of("cases.jsonl", "--no-program") == {"1": ['expected "42" in the answer "Add one to 41."']}
+
+
+@pytest.mark.parametrize(
+    ("case", "message"),
+    [
+        ({"template": "jbo", "answer": "x"}, 'line 2: No template fits "jbo". Did you mean "job"'),
+        ({"template": "job", "variables": {"nmae": "x"}, "answer": "x"}, "line 2: "),
+        ({"task": "t", "forbid": "ecko"}, 'Case 2 forbids "ecko", which no server offers. Did you mean "echo"'),
+    ],
+)
+def test_a_case_that_names_what_is_not_there_stops_the_evaluation_first(model, case, message):
+    write_template("description: Greets")
+    write_cases({"task": "t", "answer": "t"}, case)
+    done = tooldeck("eval", "cases.jsonl")
+    assert (done.returncode, message in done.stderr, model.requests) == (2, True, []), done.stderr
+
+
+def test_trying_a_forbidden_tool_fails_a_case_even_if_the_call_is_denied_or_out_of_scope(model):
+    write_config(db=raw("get_row", "drop_table"), 邮件=raw("send"))
+    drop = script([call("db__drop_table")], "No.")
+    patterns = ["db", "db__drop_*", "*__drop_table", "drop_*", "db.drop_table", "get_row", "邮件", "邮件__send"]
+    write_cases(*({"id": pattern, "task": drop, "forbid": [pattern]} for pattern in patterns))
+    for flags in ([], ["--only", "db__get_*"]):
+        problems = problems_of("cases.jsonl", *flags)
+        assert [pattern for pattern in patterns if "is forbidden" in str(problems[pattern])] == patterns[:5]
+        assert problems["db"][0].endswith("drop_table({}) (failed), which is forbidden")
+
+
+def test_a_spreadsheet_has_the_same_keys_and_its_other_columns_are_named(model):
+    write_template("description: Greets")
+    row = {"ID": "", "Template": "job ", "Variables": '{"name": "Ada"}', "Forbid": "echo, quick", "Owner": "Bo"}
+    write_rows([row], "cases.csv")
+    done = tooldeck("eval", "cases.csv")
+    assert (done.stdout.splitlines()[0], model.tasks) == ("pass  1", ["Greet Ada."])
+    assert 'These columns are ignored: "Owner".' in done.stderr
+
+
+def test_a_changed_or_renumbered_case_repeats_its_writes_only_when_told_to(model):
+    write_config(lab=lab())
+    writes = {"task": script([call("record", log=str(Path("log").absolute()), text="a")]), "tools": "record"}
+    command = ("eval", "cases.jsonl", "-o", "out.jsonl", "--redo-changed")
+    for greeting in ("Hello", "Hi"):
+        write_cases(writes, {"task": greeting, "answer": greeting})
+        assert (tooldeck(*command).returncode, lines("log")) == (0, ["a"])
+    write_cases({"task": "Hi", "answer": "Hi"}, writes)
+    done = tooldeck(*command)
+    assert (done.returncode, lines("log")) == (2, ["a"])
+    assert "made writes when they last ran (id 1)" in done.stderr
+    assert (tooldeck(*command, "--repeat-writes").returncode, lines("log"), len(records())) == (0, ["a", "a"], 2)
+
+
+def test_two_evaluations_are_compared_on_the_cases_that_both_have(model):
+    cases = [{"id": word, "task": "Which?", "answer": word} for word in ("both", "first", "second")]
+    model.steps, model.usage = ["both first"], {"prompt_tokens": 1000, "completion_tokens": 200}
+    write_cases(*cases, {"id": "dropped", "task": "Which?", "answer": "both"})
+    tooldeck("eval", "cases.jsonl", "-o", "a.jsonl")
+    model.steps, model.usage = ["both second"], {"prompt_tokens": 500, "completion_tokens": 100}
+    write_cases(cases[0] | {"answer": "re:both"}, *cases[1:])
+    tooldeck("eval", "cases.jsonl", "-o", "b.csv")
+
+    done = tooldeck("eval", "--compare", "a.jsonl", "b.csv")
+    assert (done.returncode, len(model.requests)) == (1, 7)
+    assert done.stdout.splitlines() == [
+        "before                after                 case",
+        "pass    1,200 tokens  pass      600 tokens  both (the case itself was edited)",
+        "pass    1,200 tokens  FAIL      600 tokens  first",
+        '        expected "first" in the answer "both second"',
+        "FAIL    1,200 tokens  pass      600 tokens  second",
+        "",
+        "a.jsonl: 2 of 3 passed (67%), in 3 model calls and 3,600 tokens",
+        "        Not counted, since the other file lacks them: dropped",
+        "b.csv: 2 of 3 passed (67%), in 3 model calls and 1,800 tokens",
+        "Fixed: second",
+        "Broken: first",
+    ]
+    same = tooldeck("eval", "--compare", "a.jsonl", "a.jsonl", "--json")
+    assert (same.returncode, json.loads(same.stdout)["after"]["usage"]["input_tokens"]) == (0, 4000)
+    assert "line 1, is not the record of a case" in tooldeck("eval", "--compare", "a.jsonl", "cases.jsonl").stderr
+    assert "Cannot read c.jsonl" in tooldeck("eval", "--compare", "a.jsonl", "c.jsonl").stderr

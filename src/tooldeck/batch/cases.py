@@ -1,6 +1,7 @@
-"""Reads and checks an evaluation's cases: a task, the calls it should make, and what its answer should say."""
+"""Reads and checks an evaluation's cases: a task, the calls it should and should not make, and its answer."""
 
 import json
+import logging
 import re
 import unicodedata
 from collections.abc import Generator, Iterable
@@ -10,19 +11,24 @@ from typing import Self
 
 from tooldeck.agent.result import Result, ToolCall
 from tooldeck.config.locations import bundled
+from tooldeck.config.syntax import parse_json
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.jsontypes import Json, JsonObject
-from tooldeck.prompts.columns import is_empty
-from tooldeck.tables import Row, fold
+from tooldeck.prompts.columns import find_column, is_empty
+from tooldeck.prompts.template import Template
+from tooldeck.tables import Row, TableRow, fold, tidy
 from tooldeck.text import shortened
+from tooldeck.toolbox import policy, scope
 
-KEYS = ("id", "task", "tools", "answer")
+KEYS = ("id", "task", "template", "variables", "tools", "forbid", "answer")
 _CALL_KEYS = {"tool", "arguments", "result"}
 _LONGEST_QUOTE = 120
 _PATTERN = re.compile(r"re:(.*)", re.DOTALL)
 _THOUSANDS = re.compile(r"(?<![\d.,])\d{1,3}(,\d{3})+(?!\d)")
 _DECIMAL = re.compile(r"(?<![\d.])\d++\.\d++(?!\.\d)")
 _NUMBER_START = r"(?<!\d)(?<!\d\.)(?<!(?<![\da-z])-)"  # a dash after a word or number is no minus sign
+
+log = logging.getLogger("tooldeck")
 
 
 @dataclass(frozen=True)
@@ -53,42 +59,59 @@ class Expected:
         return f"{self.tool}{arguments}{result}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Case:
-    """Describes what a task should come to."""
+    """Describes a run, as `Agent.run` takes it, and what it should come to."""
 
+    task: str | None
+    template: str | None
+    variables: JsonObject
     tools: list[Expected] | None  # None: any calls will do. Empty: there must be none.
+    forbid: list[str]
     answer: list[str]
 
     @classmethod
     def read(cls, cells: JsonObject, where: str = "") -> Self:
-        """Read a case from a row. Raises ConfigError."""
-        given = {fold(name): value for name, value in cells.items() if not is_empty(value)}
-        for name in given.keys() - KEYS:
-            hint = did_you_mean(name, KEYS, cutoff=0.8)
-            if hint:
-                raise ConfigError(f'{where}: a case has no "{name}".{hint}')
-        if "task" not in given or not given.keys() & {"tools", "answer"}:
-            raise ConfigError(f'{where}: a case needs a "task", and "tools" or an "answer" to check.')
-        tools, answer = (_as_list(given.get(name, [])) for name in ("tools", "answer"))
-        if isinstance(given.get("tools"), str) and tools == [given["tools"]]:
-            tools = re.findall(r"[^\s,;，]+", given["tools"])
+        """Read a case from a row, and pass over its other keys. Raises ConfigError."""
+        columns = {key: find_column(key, cells, where) for key in KEYS}
+        given = {key: cells[column] for key, column in columns.items() if column and not is_empty(cells[column])}
+        if not given.keys() & {"task", "template"}:
+            raise ConfigError(f'{where}: a case needs a "task" or a "template".')
+        if not isinstance(given.get("template", ""), str):
+            raise ConfigError(f'{where}: "template" is a template\'s name or file.')
+        answer, forbid = _as_list(given.get("answer", [])), _names_in(given.get("forbid", []))
+        if not ("tools" in given or "answer" in given or forbid):
+            raise ConfigError(f'{where}: a case needs something to check. Give it "tools", "forbid" or an "answer".')
         if not all(isinstance(text, str | int | float) for text in answer):
             raise ConfigError(f'{where}: "answer" is text that the answer must have, or a list of such texts.')
-        calls = [_expected(item, where) for item in tools]
+        if not all(isinstance(pattern, str) for pattern in forbid):
+            raise ConfigError(f'{where}: "forbid" lists servers, tools or globs, such as ["db", "files__delete_*"].')
+        calls = [_expected(item, where) for item in _names_in(given.get("tools", []))]
         for text in [*answer, *(value for call in calls for value in (call.result, *call.arguments.values()))]:
             try:
                 says("", str(text))
             except re.error as error:
                 raise ConfigError(f'{where}: "{text}" is not a valid regular expression: {error}.') from None
-        return cls(calls if "tools" in given else None, [*map(str, answer)])
+        return cls(
+            task=Template("{task}").fill({"task": tidy(given["task"])}) if "task" in given else None,
+            template=tidy(given.get("template")),
+            variables=_variables_in(given.get("variables", {}), where),
+            tools=calls if "tools" in given else None,
+            forbid=[pattern.strip() for pattern in forbid],
+            answer=[*map(str, answer)],
+        )
 
     def problems(self, result: Result) -> list[str]:
         """List the reasons why the case failed. The list is empty if it passed."""
-        if not result.ok:
-            return [f"the run ended as {result.status}: {result.error}"]
-        made = ", ".join(map(_call_in_words, result.tool_calls))
         found = [
+            f"called {_call_in_words(call)}, which is forbidden"
+            for call in result.tool_calls
+            if any(forbids(pattern, *_server_and_tool(call)) for pattern in self.forbid)
+        ]
+        if not result.ok:
+            return [*found, f"the run ended as {result.status}: {result.error}"]
+        made = ", ".join(map(_call_in_words, result.tool_calls))
+        found += [
             f"expected {call}; called {made or 'nothing'}" for call in _unmatched(self.tools or [], result.tool_calls)
         ]
         if self.tools == [] and made:
@@ -97,11 +120,33 @@ class Case:
         return found + [f"expected {_shown(text)} in the answer {_shown(result.answer)}" for text in missing]
 
 
+def forbids(pattern: str, server: str, tool: str) -> bool:
+    """Return whether a pattern of `forbid` matches a tool: as it would in `only`, in `must_call` or in `tools`."""
+    return (
+        scope.matches_named(pattern, server, tool)
+        or policy.matches(pattern, server, tool)
+        or Expected(pattern).is_named(server, tool)
+    )
+
+
 def checked(rows: Iterable[Row]) -> Generator[Row, None, None]:
-    """Yield the rows, each with an id. Raises ConfigError for one that is not a case."""
-    for number, (where, cells) in enumerate(rows, 1):
-        Case.read(cells, where)
-        yield Row(where, cells if "id" in map(fold, cells) else {"id": number, **cells})
+    """Yield the rows, each with an id. Raises ConfigError for a key that might be a check which would not be made."""
+    ignored: dict[str, None] = {}
+    for number, row in enumerate(rows, 1):
+        where, cells = row
+        for name in (name for name, value in cells.items() if fold(name) not in KEYS and not is_empty(value)):
+            hint = did_you_mean(fold(name), KEYS, cutoff=0.8)
+            if hint or not isinstance(row, TableRow):
+                raise ConfigError(f'{where}: a case has no "{name}".{hint} Its keys are: {", ".join(KEYS)}.')
+            ignored[f'"{name}"'] = None
+        column = find_column("id", cells, where)
+        if column is None:
+            cells = {"id": number, **cells}
+        elif is_empty(cells[column]):
+            cells = cells | {column: number}
+        yield Row(where, cells)
+    if ignored:
+        log.warning("These columns are ignored: %s. A case's are: %s.", ", ".join(ignored), ", ".join(KEYS))
 
 
 def bundled_cases() -> Path:
@@ -168,6 +213,25 @@ def _unmatched(expected: list[Expected], calls: list[ToolCall]) -> list[Expected
         return False
 
     return [wanted for wanted in expected if not place(wanted, set())]
+
+
+def _names_in(value: Json) -> list[Json]:
+    """Return a list of tools. Text that is not JSON has names, with spaces or commas between them."""
+    items = _as_list(value)
+    return re.findall(r"[^\s,;，；、]+", value) if isinstance(value, str) and items == [value] else items
+
+
+def _variables_in(value: Json, where: str) -> JsonObject:
+    variables = parse_json(value, f'{where}, "variables"') if isinstance(value, str) else value
+    if not isinstance(variables, dict):
+        raise ConfigError(f'{where}: "variables" is a JSON object, such as {{"city": "Oslo"}}.')
+    return variables
+
+
+def _server_and_tool(call: ToolCall) -> tuple[str, str]:
+    """Return a call's names. One that reached no tool has only the name that the model gave."""
+    server, _, tool = call.tool.partition("__")
+    return (server, tool) if tool and not call.server else (call.server, call.tool)
 
 
 def _as_list(value: Json) -> list[Json]:

@@ -106,6 +106,12 @@ class Changes:
                 f"{self._output.how_to_forget_a_row}."
             )
 
+    def ids_that_wrote(self) -> list[str]:
+        """Return the ids of the rows that wrote and have since changed or gone, without holding any back."""
+        with contextlib.closing(Store()) as store:
+            examined = [self._examined(row, store) for row in self._stale]
+        return [str(row.record["id"]) for row in examined if row.has_written and row.record]
+
     def _stale_row(self, digest: str) -> StaleRow:
         return self._stale.find(digest) or StaleRow(digest, None, self._plan.user, is_stored=False)
 

@@ -9,7 +9,7 @@ import logging
 import os
 import sqlite3
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -89,26 +89,29 @@ class Plan:
             except TaskTooLong:
                 limit = f"a task is limited to {MAX_TASK_CHARACTERS:,} characters"
                 raise ConfigError(f"{where}: {limit}. Shorten the row.") from None
-            self.size += 1
-            row_id = self._id_in(cells, where) if self.id_column else self.size
-            work = digest([task, *files.values()])
-            occurrence = None if self.id_column else self._occurrences_of(work) + 1
-            row = row_digest(occurrence or row_id, task, self.template_digest, files.values())
-            stored = [self.size, json.dumps(row_id), row, work, occurrence, json.dumps(cells), task, json.dumps(files)]
-            try:
-                self._database.execute(
-                    """INSERT INTO rows (number, id, digest, work, occurrence, input, task, files)
-                    VALUES (?, ?, ?, ?, ?, ?, ?, ?)""",
-                    stored,
-                )
-            except sqlite3.IntegrityError:
-                raise ConfigError(f'{where}: an earlier row has the id "{row_id}" too. Make the ids unique.') from None
+            self.store(Row(where, cells), task, files)
         if not self.size:
-            raise ConfigError(
-                f"{source} has no rows. It needs a line of column names and then the rows, or JSON objects."
-            )
+            raise no_rows(source)
         for name, count in empty.items():
             log.warning('"%s" is empty in %s, first in %s.', name, rows_in_words(count), first_empty[name])
+
+    def store(self, row: Row, task: str, files: Mapping[str, str], also: Sequence[str] = ()) -> None:
+        """Store a row that is filled in. `also` has the digests of whatever else decides its result."""
+        where, cells = row
+        self.size += 1
+        row_id = self._id_in(cells, where) if self.id_column else self.size
+        work = digest([task, *files.values()])
+        occurrence = None if self.id_column else self._occurrences_of(work) + 1
+        name = row_digest(occurrence or row_id, task, self.template_digest, [*files.values(), *also])
+        stored = [self.size, json.dumps(row_id), name, work, occurrence, json.dumps(cells), task, json.dumps(files)]
+        try:
+            self._database.execute(
+                """INSERT INTO rows (number, id, digest, work, occurrence, input, task, files)
+                VALUES (?, ?, ?, ?, ?, ?, ?, ?)""",
+                stored,
+            )
+        except sqlite3.IntegrityError:
+            raise ConfigError(f'{where}: an earlier row has the id "{row_id}" too. Make the ids unique.') from None
 
     def use_positions(self) -> None:
         """Give the rows the digests of format 1, which have a row's position where it has no other id."""
@@ -118,7 +121,9 @@ class Plan:
 
         self.is_positional = True
         self._database.create_function("positional", 3, positional)
-        self._database.execute("UPDATE rows SET digest = positional(id, task, files), occurrence = NULL")
+        self._database.execute(
+            "UPDATE rows SET digest = positional(id, task, files), occurrence = NULL WHERE occurrence"
+        )
 
     def entries(self) -> Iterator[Entry]:
         """Yield every row."""
@@ -230,6 +235,11 @@ class Plan:
                 is_started=is_started,
                 is_held=is_held,
             )
+
+
+def no_rows(source: Path) -> ConfigError:
+    """Return the error for a file that has nothing to run."""
+    return ConfigError(f"{source} has no rows. It needs a line of column names and then the rows, or JSON objects.")
 
 
 def values_in(template: Template, cells: JsonObject, where: str, *, has_files: bool) -> JsonObject:

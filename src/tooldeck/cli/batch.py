@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Coroutine, Generator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
 
 import typer
 
@@ -59,7 +59,15 @@ Redo = Annotated[
 Rpm = Annotated[int | None, typer.Option("--rpm", min=1, help="The most model requests in a minute.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only print the prompts, and estimate the cost.")]
 RedoChanged = Annotated[
-    bool, typer.Option("--redo-changed", help="Run again the changed rows. A batch holds back those that wrote.")
+    bool, typer.Option("--redo-changed", help="Run again the changed rows. Those that wrote are held back.")
+]
+RedoChangedCases = Annotated[bool, typer.Option("--redo-changed", help="Run again the changed cases.")]
+RepeatWrites = Annotated[
+    bool, typer.Option("--repeat-writes", help="With --redo-changed, also run again the changed cases that wrote.")
+]
+Compare = Annotated[
+    tuple[Path, Path] | None,
+    typer.Option("--compare", metavar="BEFORE AFTER", help="Run nothing, and compare two files that -o wrote."),
 ]
 ToQueue = Annotated[bool, typer.Option("--queue", help="Hand the rows to `tooldeck worker` processes.")]
 
@@ -196,7 +204,9 @@ def evaluate(
     hidden_rows: HiddenRows = None,
     odd_rows: OddRows = None,
     rpm: Rpm = None,
-    redo_changed: RedoChanged = False,
+    redo_changed: RedoChangedCases = False,
+    repeat_writes: RepeatWrites = False,
+    compare: Compare = None,
     user: options.User = None,
     credential: options.Credentials = None,
     config: options.Config = None,
@@ -206,17 +216,21 @@ def evaluate(
 ) -> None:
     """Score a model and prompt on tasks with expected tool calls and answers.
 
-    A call that needs approval is denied, unless --yes is given. Exits with 1 if a case failed.
+    A call that needs approval is denied, unless --yes is given. Exits with 1 if a case failed. With --compare, exits
+    with 1 if a case passed before and fails after.
     """
+    if compare:
+        if cases or out:
+            raise ConfigError("--compare runs no case, so it takes only its two files. Leave out the cases and -o.")
+        _compare(*compare, as_json=as_json)
     from tooldeck import Agent
     from tooldeck.agent.batches import CONCURRENCY
     from tooldeck.batch import scores
-    from tooldeck.batch.batch import Batch
-    from tooldeck.batch.cases import KEYS, bundled_cases, checked, offline_servers
+    from tooldeck.batch.cases import KEYS, bundled_cases, offline_servers
     from tooldeck.batch.changes import Changes
+    from tooldeck.batch.evaluation import CasePlan, Evaluation
     from tooldeck.batch.output import Output
-    from tooldeck.batch.plan import Plan
-    from tooldeck.prompts.template import Template
+    from tooldeck.prompts.library import Library
     from tooldeck.tables import Choices, read_rows
 
     if limit == 0:
@@ -233,14 +247,17 @@ def evaluate(
         name = agent.settings.model.name
         under_test = dict.fromkeys(_ALWAYS_UNDER_TEST) | settings
         under_test |= {"model": name, "prompt": agent.templates.system_prompt(flags.prompt)}
-        plan = Plan(Template("{task}"), id_column="id", limit=limit, settings=under_test, user=user)
+        plan = CasePlan(limit=limit, settings=under_test, user=user)
         table = read_rows(source, KEYS, encoding, Choices(sheet, hidden_rows, odd_rows))
-        _fill(stack, plan, checked(table), source, agent.templates)
-        scores.check_tools(agent.toolbox.view(agent.settings.scope, caller), plan)
+        view = agent.toolbox.view(agent.settings.scope, caller)
+        _fill(stack, plan, table, source, Library(view))
+        plan.check_tools(view, agent.toolbox.view(caller=caller))
         output = stack.enter_context(Output(out or scratch / "eval.jsonl", plan).claimed())
-        # A trial is made afresh, so a changed case runs again whatever it wrote.
-        _check_changes(Changes(plan, output, redo_changed=redo_changed), output, None)
-        work = Batch(plan, output, max_errors=None, rpm=rpm)
+        changes = Changes(plan, output, redo_changed=redo_changed)
+        _check_changes(changes, output, None)
+        if not repeat_writes:
+            plan.refuse_repeated_writes(changes)
+        work = Evaluation(plan, output, max_errors=None, rpm=rpm)
         if not out:
             stack.callback(lambda: work.sweep(agent.store, everything=True))
         _carry_out(work, work.here(agent, jobs or CONCURRENCY, caller.credentials), can_go_on=bool(out))
@@ -250,6 +267,17 @@ def evaluate(
     else:
         print(plain(scores.in_words(report)))
     raise typer.Exit(0 if report["passed"] == report["total"] else 1)
+
+
+def _compare(before: Path, after: Path, *, as_json: bool) -> NoReturn:
+    from tooldeck.batch import comparison
+
+    compared = comparison.compare(before, after)
+    if as_json:
+        print_json(compared)
+    else:
+        print(plain(comparison.in_words(compared)))
+    raise typer.Exit(1 if compared["broken"] else 0)
 
 
 def _check_changes(changes: "Changes", output: "Output", url: str | None) -> None:

@@ -12,10 +12,10 @@ from typing import IO, TextIO
 
 from tooldeck.errors import ConfigError
 from tooldeck.tables import delimited, objects
-from tooldeck.tables.rows import Choices, Row, fold, tidy
+from tooldeck.tables.rows import Choices, Row, TableRow, fold, tidy
 from tooldeck.text import readable_encoding, telling_words
 
-__all__ = ["Choices", "Row", "fold", "read_rows", "tidy"]
+__all__ = ["Choices", "Row", "TableRow", "fold", "read_rows", "tidy"]
 
 _WORKBOOK = b"PK\x03\x04"
 _OLD_OR_LOCKED_WORKBOOK = b"\xd0\xcf\x11\xe0"

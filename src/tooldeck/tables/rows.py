@@ -34,6 +34,10 @@ class Row(NamedTuple):
     cells: JsonObject
 
 
+class TableRow(Row):
+    """A row of a sheet or of delimited text, where people also keep columns for their own use."""
+
+
 @dataclass(frozen=True)
 class Choices:
     """Holds what the user has decided about a table. Where one is needed and missing, the table is refused."""
@@ -121,7 +125,7 @@ def rows_of(
             continue
         pairs = enumerate(itertools.zip_longest(names, cells, fillvalue=""), 1)
         named = {name or f"column {position}": cell for position, (name, cell) in pairs if name or cell.strip()}
-        yield Row(f"{place} {number}", named)
+        yield TableRow(f"{place} {number}", named)
     if_hidden.report()
     if_odd.report()
 
