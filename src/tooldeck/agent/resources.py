@@ -9,6 +9,7 @@ from tooldeck import loop
 from tooldeck.agent.audits import Audits
 from tooldeck.agent.long_results import LongResults
 from tooldeck.agent.options import Check, RunOptions, check_names
+from tooldeck.agent.recorder import Recorder
 from tooldeck.agent.settings import Filled, Settings
 from tooldeck.errors import ConfigError
 from tooldeck.media.attached import NO_TASK
@@ -44,6 +45,7 @@ class Resources:
     # The checks of the latest runs that paused, by user and thread, since no store can hold a function.
     paused_checks: dict[tuple[str | None, str], tuple[Check, ...]] = field(default_factory=dict)
     logged_warnings: set[str] = field(default_factory=set)  # those that a node gives at each call are logged once
+    recorder: Recorder = field(default_factory=Recorder)
 
     @functools.cached_property
     def sandbox(self) -> "Sandbox":

@@ -113,6 +113,7 @@ class AgentFlags:
     audit: Annotated[
         float | None, _option(help="The share of a program's runs that the agent checks. Default: 0.01.", min=0, max=1)
     ] = None
+    no_record: Annotated[bool, _option("--no-record", help="Keep no record of the runs in the thread store.")] = False
     no_stream: Annotated[bool, _option("--no-stream", help="Ask the model for whole replies.")] = False
     yes: Yes = False
 
@@ -128,6 +129,7 @@ class AgentFlags:
             arguments["approve"] = True
         if arguments.pop("no_stream", False):
             arguments["streaming"] = False
+        arguments.pop("no_record", None)  # see `make_agent`
         if self.only:
             arguments["only"] = names_in(self.only)
         if self.extra_body is not None:
@@ -147,7 +149,7 @@ class AgentFlags:
         arguments = self.arguments()
         if has_program:
             arguments.setdefault("program", True)
-        return Agent(config, **arguments)
+        return Agent(config, record=not self.no_record, **arguments)
 
 
 def names_in(values: list[str]) -> list[str]:
