@@ -2,20 +2,23 @@
 
 import contextlib
 import json
+import sqlite3
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from support.batches import write_rows
+from support.batches import workers, write_rows
 from support.command import tooldeck
+from support.compiling import Author
 from support.model import call
-from support.programs import write_program
-from support.servers import shop, write_config
+from support.programs import ledger, with_ledger, write_program
+from support.servers import shop, wait_until, write_config
+from support.web import serving
 
 from tooldeck import Agent
+from tooldeck.agent import recorder
 from tooldeck.agent.programs import counting
-from tooldeck.cli import program_counts
 from tooldeck.threads.counts import Counts
 from tooldeck.threads.store import Store
 
@@ -134,7 +137,18 @@ def test_a_store_that_cannot_be_written_fails_no_run_and_gets_the_counts_later(b
     assert shown()["runs"] == 4
 
 
-def test_commands_share_the_counts_and_compiling_puts_a_program_back(model):
+def test_a_store_that_hangs_holds_up_one_run_and_no_more(box, caplog, monkeypatch):
+    monkeypatch.setattr(counting, "PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(recorder, "PATIENCE_SECONDS", 0.05)
+    with Agent(box, record=True) as agent:
+        agent.store.counts.read(["anything"])
+        with contextlib.closing(sqlite3.connect("home/threads.sqlite")) as other:
+            other.execute("BEGIN IMMEDIATE")
+            assert [run(agent, "Ann").ran_by for _ in range(3)] == ["program"] * 3
+    assert caplog.text.count("counts are kept in this process for now. The store did not answer") == 1
+
+
+def test_commands_share_the_counts_so_their_runs_are_audited_too(model):
     def command():
         return tooldeck("run", "-t", "job", "--var", "name=Ann", "--audit", "0.5", "--json")
 
@@ -147,8 +161,35 @@ def test_commands_share_the_counts_and_compiling_puts_a_program_back(model):
     assert json.loads(command().stdout)["ran_by"] == "agent" and shown()["tokens_saved"] == 6 * 200 - 300
     assert "change the file or compile it again" in tooldeck("prompts", "job").stdout
 
-    program_counts.put_back("job", Path("prompts/job.py").read_text(encoding="utf-8"))
-    assert json.loads(command().stdout)["ran_by"] == "program"
+
+def test_compiling_again_puts_a_program_back_even_if_its_text_is_the_same(start_host):
+    author = start_host(Author)
+    author.plan = lambda task: calls("ship", task.split()[1].strip("."))
+    author.drafts = [with_ledger('await ship(ledger=LEDGER, text=row["name"])')]
+    write_rows([{"name": name} for name in "abc"])
+    tooldeck("batch", "job", "rows.csv", "-o", "out.jsonl", "--no-program")
+    assert tooldeck("compile", "job", "out.jsonl", "--yes", "--replace").returncode == 0
+    with contextlib.closing(Store()) as store:
+        key = counting.key_of_program("job", Path("prompts/job.py").read_text(encoding="utf-8"))
+        assert store.counts.add(key, Counts(runs=300, verdicts=(False,) * 3)).is_set_aside
+    assert tooldeck("compile", "job", "out.jsonl", "--yes").returncode == 0
+    assert (shown()["runs"], shown()["set_aside"]) == (300, False)
+
+
+def test_runs_over_http_are_counted_and_audited(box, model):
+    model.steps = calls("ship", "Ann")
+    with serving(box, record=True, audit=1) as client:
+        reply = client.post("/run", json={"template": "job", "variables": {"name": "Ann"}})
+    assert (reply.json()["ran_by"], shown()["audits"], shown()["tokens_saved"]) == ("program", 1, 0)
+
+
+def test_workers_count_and_audit_their_rows(model, postgres):
+    model.steps = calls("ship", "Bob")
+    write_rows([{"name": name} for name in "abcd"])
+    with workers(2, "--audit", "0.5"):
+        assert tooldeck("batch", "job", "rows.csv", "-o", "out.jsonl", "--queue").returncode == 0
+        wait_until(lambda: shown()["disagreements"] == 2)
+    assert (shown()["runs"], shown()["audits"], len(ledger())) == (4, 2, 4)
 
 
 def test_a_batch_s_rows_count_as_the_agent_s_runs_of_their_template(model):

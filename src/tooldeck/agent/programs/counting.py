@@ -1,14 +1,16 @@
 """Keeps the counts of programs: in the thread store for runs that are recorded, and otherwise in the process."""
 
-import contextlib
+import asyncio
+import functools
 import logging
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from tooldeck import loop
-from tooldeck.errors import ConfigError, describe
+from tooldeck.agent.recorder import PATIENCE_SECONDS
+from tooldeck.errors import describe
 from tooldeck.lifetime import Resource
 from tooldeck.text import digest_of
 from tooldeck.threads.counts import DISAGREEMENTS_TO_SET_ASIDE, VERDICTS_KEPT, Counts, CountTable
@@ -84,23 +86,39 @@ class Counter:
 
     async def read(self) -> Counts:
         """Return the counts as they are now."""
-        if table := self._usable_table():
-            with self._noting_failure():
-                self._known.stored = (await loop.in_thread(table.read, [self._key]))[self._key]
-        return self._known.stored + self._known.unsaved
+        table = self._usable_table()
+        return await self._in_time(self._load, table) if table else self._keep(Counts())
 
     async def add(self, more: Counts) -> Counts:
         """Add to the counts, and return the sum."""
         table = self._usable_table()
-        return await loop.in_thread(self._store, table, more) if table else self._keep(more)
+        return await self._in_time(functools.partial(self._store, more), table) if table else self._keep(more)
 
-    def _store(self, table: CountTable, more: Counts) -> Counts:
+    async def _in_time(self, work: Callable[[CountTable], Counts], table: CountTable) -> Counts:
+        """Wait a few seconds for the work. It goes on after that, or if this is cancelled, so no count is lost."""
+        working = asyncio.wrap_future(loop.start_thread(lambda: work(table)))
+        await asyncio.wait([working], timeout=PATIENCE_SECONDS)
+        if working.done():
+            return working.result()
+        self._note_failure(f"The store did not answer in {PATIENCE_SECONDS:g} s.")
+        return self._keep(Counts())
+
+    def _load(self, table: CountTable) -> Counts:
+        try:
+            self._known.stored = table.read([self._key])[self._key]
+        except Exception as error:  # counting must never fail a run
+            self._note_failure(describe(error))
+        return self._keep(Counts())
+
+    def _store(self, more: Counts, table: CountTable) -> Counts:
         with self._memory.lock:
             more, self._known.unsaved = self._known.unsaved + more, Counts()
-        with self._noting_failure():
+        try:
             stored = self._known.stored = table.add(self._key, more)
-            return stored
-        return self._keep(more)
+        except Exception as error:
+            self._note_failure(describe(error))
+            return self._keep(more)
+        return stored
 
     def _keep(self, more: Counts) -> Counts:
         with self._memory.lock:
@@ -111,11 +129,7 @@ class Counter:
         failed_at = self._memory.store_failed_at
         return self._table if failed_at is None or time.monotonic() - failed_at >= _SECONDS_BEFORE_RETRY else None
 
-    @contextlib.contextmanager
-    def _noting_failure(self) -> Iterator[None]:
-        try:
-            yield
-        except (ConfigError, OSError) as error:
-            if self._usable_table():
-                log.warning("Programs' counts are kept in this process for now. %s", describe(error))
-            self._memory.store_failed_at = time.monotonic()
+    def _note_failure(self, why: str) -> None:
+        if self._usable_table():
+            log.warning("Programs' counts are kept in this process for now. %s", why)
+        self._memory.store_failed_at = time.monotonic()
