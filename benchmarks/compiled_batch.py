@@ -73,7 +73,9 @@ def measure(model, count, with_agent):
     running, seconds = timed(model, "batch", "ship.md", "rows.csv", "-o", "out.jsonl")
     assert sorted(lines("ledger")) == wanted
     handed_over = sum(record["ran_by"] == "both" for record in records())
-    parts = {"recording": recording, "compiling": compiling, f"{handed_over} rows handed over": running}
+    handing_over = sum(record["usage"]["model_calls"] for record in records() if record["ran_by"] == "both")
+    parts = {"recording": recording, "compiling": compiling, f"{handed_over} rows handed over": handing_over}
+    parts["audits"] = running - handing_over
     print(f"Compiled: {sum(parts.values())} model calls {json.dumps(parts)}")
     print(f"The other {count - RECORDED:,} rows: {(count - RECORDED) / seconds:.0f} a second")
 

@@ -8,10 +8,11 @@ from typing import Self
 from langchain_core.messages import BaseMessage
 
 from tooldeck.agent import history, run_record
-from tooldeck.compiler.recordings import Made, Recording, Recordings, _Unusable
+from tooldeck.compiler.recordings import Recording, Recordings, _Unusable
 from tooldeck.config.arguments import FixedArgument
 from tooldeck.errors import ConfigError
 from tooldeck.programs.functions import Function, Functions
+from tooldeck.programs.replay import Made
 from tooldeck.prompts.template import Template
 from tooldeck.threads.messages import answer_in, calls_with_results, note, record_of, whole_of
 from tooldeck.threads.notes import RunDetails

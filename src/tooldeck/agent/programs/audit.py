@@ -47,7 +47,7 @@ class Finding:
 
 
 class Audit:
-    """One audit of a run that a program has just finished with `answer`. It keeps nothing that can reach a server."""
+    """One audit of a run that a program has just finished with `answer`."""
 
     def __init__(
         self, run: Run, request: ModelRequest, program: Program, functions: Functions, inventory: Inventory, answer: str
