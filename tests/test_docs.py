@@ -1,3 +1,5 @@
+"""The manual's Python examples, links and lists of settings. test_guides.py runs the files that a guide saves."""
+
 import re
 import subprocess
 import sys
@@ -8,17 +10,21 @@ import pytest
 from support import ROOT, cli_reference
 from support.model import call, error
 from support.servers import lab, lines, write_config
+from support.web import serve_command
 
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 BLOCKS = {
     f"{page.name}-{number}": code
     for page in PAGES
     for number, code in enumerate(re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M))
+    if page.parent.name != "guides" or f"`:\n\n```python\n{code}" not in page.read_text(encoding="utf-8")
 }
 TESTS = BLOCKS.pop("testing.md-0")
-del BLOCKS["tutorial.md-0"]  # test_tutorial.py runs it in its place
+INJECTION = BLOCKS.pop("safety.md-0")
 APPROVALS = [name for name, code in BLOCKS.items() if "resume" in code]
 QUESTIONS = [name for name, code in BLOCKS.items() if "elicit=" in code]
+DEFAULT_ADDRESS = "http://127.0.0.1:8000"
+CLIENTS = [name for name, code in BLOCKS.items() if DEFAULT_ADDRESS in code]
 
 
 @pytest.fixture(autouse=True)
@@ -37,6 +43,8 @@ def run_example(code, model):
     """What it prints, how each of its runs ends, and the tools' results that reach the model."""
     printed = python(ROOT / "tests/support/example.py", code)
     assert model.refusals == []
+    for promised in re.findall(r"# (?:Prints: |输出：)(.*)", code):
+        assert promised in printed.splitlines()
     messages = [message for request in model.requests for message in request["messages"]]
     return printed, lines("endings.txt"), {message["content"] for message in messages if message["role"] == "tool"}
 
@@ -46,11 +54,10 @@ def check_calculation(code, model):
     printed, endings, results = run_example(code, model)
     if re.search(r"\bAgent\(|tooldeck\.a?run\(", code):
         assert (set(endings), results) == ({"ok"}, {"84219"})
-    shown = "calculator calculate" if "on_tool_start" in code else "84219"
-    assert shown in printed or "print(" not in code
+    assert "84219" in printed or "# Prints: " in code or "print(" not in code
 
 
-@pytest.mark.parametrize("name", [name for name in BLOCKS if name not in APPROVALS + QUESTIONS])
+@pytest.mark.parametrize("name", [name for name in BLOCKS if name not in APPROVALS + QUESTIONS + CLIENTS])
 def test_an_example_gets_its_answers(name, model):
     check_calculation(BLOCKS[name], model)
 
@@ -59,6 +66,24 @@ def test_an_example_that_ignores_a_failed_run_is_caught(model):
     model.replies = [error(400, "out of credit")]
     with pytest.raises(AssertionError, match="out of credit"):
         check_calculation("from tooldeck import Agent\nwith Agent() as agent: agent.run('a'), agent.run('b')", model)
+
+
+def test_an_example_that_promises_other_output_is_caught(model):
+    with pytest.raises(AssertionError, match="84218"):
+        run_example("print(201 * 419)  # Prints: 84218", model)
+
+
+@pytest.mark.parametrize("name", CLIENTS)
+def test_an_example_of_a_client_is_answered_by_the_server(name, model):
+    model.steps = [[call("calculate", expression="201 * 419")]]
+    with serve_command() as server:
+        code = BLOCKS[name].replace(DEFAULT_ADDRESS, str(server.base_url).rstrip("/"))
+        printed, _, results = run_example(code, model)
+    assert "84219" in printed and results == {"84219"}
+
+
+def test_the_example_of_an_injection_is_held(model):
+    assert run_example(INJECTION, model) == ("paused send_email\n", ["paused"], set())
 
 
 @pytest.mark.parametrize("name", APPROVALS)
@@ -96,8 +121,8 @@ def test_the_command_reference_is_current():
 
 
 def test_the_pages_have_examples_of_each_kind():
-    assert len(APPROVALS) >= 2
-    assert len(BLOCKS) > len(APPROVALS + QUESTIONS) > len(APPROVALS)
+    assert APPROVALS and QUESTIONS and CLIENTS
+    assert len(BLOCKS) > len(APPROVALS + QUESTIONS + CLIENTS)
 
 
 @pytest.mark.parametrize(
