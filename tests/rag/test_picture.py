@@ -73,3 +73,17 @@ def test_the_local_method_claims_no_type(root, index, picture):
     expect(page.locator("aside")).to_contain_text("找到 1 个。")
     button(page, "天亮").click()
     expect(page.locator("small")).to_have_text("进府.txt")
+
+
+def test_any_entity_can_be_found_and_the_chosen_one_is_marked_and_named(indexed, picture, monkeypatch):
+    monkeypatch.setattr("tooldeck.rag.search.picture.MOST_DRAWN", 3)
+    names = list(KnowledgeBase(indexed).snapshot(Heard()).index.tables["entities"]["title"])
+    page = picture()
+    assert page.locator("circle").count() == 3 < len(names)
+    for name in names:
+        page.get_by_placeholder("查找实体").fill(name.lower())
+        expect(page.locator("#chosen circle")).to_have_count(0)
+        page.locator("li button").first.click()
+        expect(page.get_by_role("heading")).to_have_text(name)
+        expect(page.locator("#chosen text")).to_have_text(name)
+        expect(page.locator("#chosen text")).to_be_in_viewport()
