@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 
 import pandas as pd
@@ -67,6 +68,36 @@ def test_only_changed_text_is_extracted_again(indexed, provider, index, search):
     assert "贾元春" not in set(table(indexed, "entities")["title"])
     assert search(indexed, "Kestrel")[0].text == "Nora Quill sold the Kestrel."
     assert sorted(path.name for path in indexed.iterdir()) == ["cache", "input", "output"]
+
+
+def files_with(root, text):
+    return [path.name for path, data in contents(root).items() if text.encode() in data]
+
+
+@pytest.mark.parametrize("is_published", [True, False])
+def test_a_deleted_documents_text_leaves_the_disk_and_the_others_replies_stay(indexed, provider, index, is_published):
+    write_project(indexed, {"secret.txt": "Ada Marsh met Zeno Quark in Lisbon."})
+    if is_published:
+        index(indexed)
+    else:
+        provider.overrides["report"] = refuse("The key has expired", 401)
+        with pytest.raises(ProviderError):
+            index(indexed)
+    assert "tooldeck.sqlite" in files_with(indexed, "Zeno Quark")
+    (indexed / "input/secret.txt").unlink()
+    provider.reset()
+    index(indexed)
+    assert files_with(indexed, "Zeno Quark") + files_with(indexed, "ZENO QUARK") == []
+    assert "up to date" in index(indexed)
+    shutil.rmtree(indexed / "output")
+    index(indexed)
+    assert provider.chat_calls() == 0
+
+
+def test_paid_replies_outlast_an_index_by_another_method(indexed, provider, index):
+    index(indexed, method="local")
+    index(indexed, method="standard")
+    assert provider.chat_calls() == 0
 
 
 def test_an_unreadable_file_is_named_and_skipped(root, provider, index):

@@ -31,23 +31,29 @@ def build_index(
     if not files:
         raise ConfigError(f"There are no documents in {project.input}. Put {FORMATS} files there.")
     try:
-        with closing(ChatModels(model)) as models, store.staging(project) as folder:
+        with (
+            closing(ChatModels(model)) as models,
+            store.staging(project) as folder,
+            closing(Cache(project.cache)) as cache,
+        ):
             method = method or project.options.method or ("standard" if models.is_remote(project) else "local")
             chat = models.name(project, "extract_graph") if method == "standard" else None
             digests = {name: digest(path) for name, path in files.items()}
             recipe = _recipe(project, method, chat, digests)
-            if _is_current(project, recipe, digests, progress):
+            cached = cache.sources() | _indexed_digests(project)
+            has_old_text = not cached.issubset(digests.values())
+            if _is_current(project, recipe, digests, progress, has_old_text=has_old_text):
                 return
             progress.step("Loading GraphRAG")
             from tooldeck.rag.index.steps import Steps  # takes seconds, which an index that is up to date is spared
 
-            with closing(Cache(project.cache)) as cache:
-                steps = Steps(project, folder, cache, progress)
-                skipped = steps.read(files, method)
-                steps.announce(models if chat else None)
-                if dry_run:
-                    return
-                embedding = _run(steps, method, model, models)
+            steps = Steps(project, folder, cache, progress)
+            skipped = steps.read(files, method)
+            steps.announce(models if chat else None)
+            if dry_run:
+                return
+            cache.set_sources(cached.union(digests.values()))
+            embedding = _run(steps, method, model, models)
             manifest = store.Manifest(
                 method=method,
                 built=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -59,6 +65,10 @@ def build_index(
             kept = store.publish(project, folder, manifest)
             if kept:
                 progress.say(f"The previous output held files that tooldeck did not write. It is kept in {kept}.")
+            # A summary or a report may quote any file, so only what this index used is known to be free of old text.
+            if has_old_text:
+                cache.erase_unused()
+                cache.set_sources(set(digests.values()))
     except OSError as error:
         raise ConfigError(f"Cannot write the index in {project.root}: {error}. Check space and permissions.") from None
 
@@ -83,7 +93,16 @@ def _prompt_settings(sections: dict[str, object]) -> Iterable[str]:
             yield from (f"{name}.{key}" for key in section if key.endswith("prompt"))
 
 
-def _is_current(project: Project, recipe: str, digests: dict[str, str], progress: Progress) -> bool:
+def _indexed_digests(project: Project) -> set[str]:
+    """Return the digests of the current index's files. An earlier release's cache does not note its own."""
+    folder = store.locate(project)
+    manifest = store.read_manifest(folder) if folder else None
+    return set(manifest.files.values()) if manifest else set()
+
+
+def _is_current(
+    project: Project, recipe: str, digests: dict[str, str], progress: Progress, *, has_old_text: bool
+) -> bool:
     folder = store.locate(project)
     manifest = store.read_manifest(folder) if folder else None
     if not folder or not manifest:
@@ -92,7 +111,7 @@ def _is_current(project: Project, recipe: str, digests: dict[str, str], progress
     if changes:
         progress.say(f"Since the last index: {changes}.")
     whole = folder == project.output and manifest.sizes.items() <= store.measure(folder).items()
-    if not whole or manifest.recipe != recipe:
+    if has_old_text or not whole or manifest.recipe != recipe:
         return False
     for reason in manifest.skipped.values():
         progress.say(f"Skipped: {reason}")

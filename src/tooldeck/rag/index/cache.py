@@ -1,14 +1,16 @@
 """Keeps model replies and vectors, so that no text is paid for twice."""
 
+import json
 import sqlite3
 import threading
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from tooldeck.errors import ConfigError
 from tooldeck.text import digest_of
 
 FORMAT = 1
+_SOURCES = "sources"  # the key under which are the digests of the files that the other entries were made from
 
 
 def fingerprint(*parts: object) -> str:
@@ -22,6 +24,7 @@ class Cache:
     def __init__(self, folder: Path) -> None:
         path = folder / "tooldeck.sqlite"
         self._lock = threading.Lock()
+        self._used: set[str] = set()
         self._database = sqlite3.connect(path, timeout=30, check_same_thread=False)
         try:
             version = self._database.execute("PRAGMA user_version").fetchone()[0]
@@ -40,6 +43,7 @@ class Cache:
     def get(self, key: str) -> bytes | None:
         """The value, or None."""
         with self._lock:
+            self._used.add(key)
             row = self._database.execute("SELECT value FROM entries WHERE key = ?", (key,)).fetchone()
         return bytes(row[0]) if row else None
 
@@ -47,6 +51,23 @@ class Cache:
         """Store the entries, all or none."""
         with self._lock, self._database:
             self._database.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?)", entries.items())
+            self._used.update(entries)
+
+    def sources(self) -> set[str]:
+        """Return the digests of the files whose text may be in it."""
+        return set(json.loads(self.get(_SOURCES) or b"[]"))
+
+    def set_sources(self, digests: Collection[str]) -> None:
+        """Note which files' text may be in it."""
+        self.put({_SOURCES: json.dumps(sorted(digests)).encode()})
+
+    def erase_unused(self) -> None:
+        """Erase from the disk every entry that was neither read nor stored since the cache was opened."""
+        with self._lock:
+            unused = [row for row in self._database.execute("SELECT key FROM entries") if row[0] not in self._used]
+            with self._database:
+                self._database.executemany("DELETE FROM entries WHERE key = ?", unused)
+            self._database.execute("VACUUM")  # or their text would stay in the file's free pages
 
     def close(self) -> None:
         """Close the database."""
