@@ -223,10 +223,10 @@ def test_trying_a_forbidden_tool_fails_a_case_even_if_the_call_is_denied_or_out_
 
 def test_a_spreadsheet_has_the_same_keys_and_its_other_columns_are_named(model):
     write_template("description: Greets")
-    row = {"ID": "", "Template": "job ", "Variables": '{"name": "Ada"}', "Forbid": "echo, quick", "Owner": "Bo"}
+    row = {"ID": "", "Template": "job ", "Variables": '{"name": "Zoe\u0308"}', "Forbid": "echo, quick", "Owner": "Bo"}
     write_rows([row], "cases.csv")
     done = tooldeck("eval", "cases.csv")
-    assert (done.stdout.splitlines()[0], model.tasks) == ("pass  1", ["Greet Ada."])
+    assert (done.stdout.splitlines()[0], model.tasks) == ("pass  1", ["Greet Zoë."])
     assert 'These columns are ignored: "Owner".' in done.stderr
 
 
@@ -272,3 +272,9 @@ def test_two_evaluations_are_compared_on_the_cases_that_both_have(model):
     assert (same.returncode, json.loads(same.stdout)["after"]["usage"]["input_tokens"]) == (0, 4000)
     assert "line 1, is not the record of a case" in tooldeck("eval", "--compare", "a.jsonl", "cases.jsonl").stderr
     assert "Cannot read c.jsonl" in tooldeck("eval", "--compare", "a.jsonl", "c.jsonl").stderr
+
+
+def test_no_case_in_a_spreadsheet_is_taken_for_a_row_of_totals_or_a_heading(model):
+    answers = {"1": "20", "2": "22", "3": "7", "sum": "49", "greeting": "hello"}
+    write_rows([{"id": name, "task": f"Say {answer}.", "answer": answer} for name, answer in answers.items()], "c.csv")
+    assert problems_of("c.csv") == {name: [] for name in answers}

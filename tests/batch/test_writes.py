@@ -206,9 +206,10 @@ def test_an_old_record_that_failed_after_writing_and_has_no_thread_is_not_begun_
     assert "delete this record" in records()[1]["error"] and records()[1]["tool_calls"][0]["tool"] == "send_email"
 
 
-def test_an_evaluation_runs_a_changed_case_again_whatever_it_wrote(model):
+def test_an_evaluation_runs_a_changed_case_again_whatever_it_wrote_only_if_told_to(model):
     Path("cases.jsonl").write_text(json.dumps({"task": writing("ann"), "tools": ["record"]}), encoding="utf-8")
     command = ("eval", "cases.jsonl", "-o", "out.jsonl")
     tooldeck(*command)
-    assert tooldeck(*command, "--max-steps", 9, "--redo-changed").returncode == 0
+    assert tooldeck(*command, "--max-steps", 9, "--redo-changed").returncode == 2
+    assert tooldeck(*command, "--max-steps", 9, "--redo-changed", "--repeat-writes").returncode == 0
     assert (lines("log"), len(records())) == (["ann", "ann"], 1)

@@ -26,7 +26,7 @@ def read(content, name="rows.csv", wanted=("city",), encoding=None, **choices):
         return [row.cells for row in read_rows(path, wanted, encoding, Choices(**choices))]
 
 
-def workbook(*sheets, formats=(), hidden=(), merged=()):
+def workbook(*sheets, formats=(), hidden=(), merged=(), struck=()):
     book = openpyxl.Workbook()
     for rows in sheets:
         sheet = book.create_sheet()
@@ -38,6 +38,8 @@ def workbook(*sheets, formats=(), hidden=(), merged=()):
             sheet.row_dimensions[number].hidden = True
         for cells in merged:
             sheet.merge_cells(cells)
+        for cell in struck:
+            sheet[cell].font = openpyxl.styles.Font(strike=True)
     book.save(file := io.BytesIO())
     return file.getvalue()
 
@@ -205,6 +207,15 @@ def test_hidden_rows_need_a_choice(caplog):
     assert read(content, hidden_rows="skip") == [{"city": "Oslo"}]
     assert "row 3, 4." in caplog.text
     assert len(read(content, hidden_rows="run")) == 3
+
+
+def test_rows_that_are_struck_through_need_the_same_choice():
+    rows = [["id", "city", "was"], [1, "Oslo", "a"], [2, "Rome", "b"], [3, "Bern", "c"], [4, "Riga", "d"], [5, "Graz"]]
+    content = workbook(rows, struck=["C2", "A3", "B3", "C3", "A4", "B5", "C6"])
+    with pytest.raises(ConfigError, match=r"row 3 is struck through.*--hidden-rows skip"):
+        read(content)
+    assert [row["city"] for row in read(content, hidden_rows="skip")] == ["Oslo", "Graz"]
+    assert len(read(content, hidden_rows="run")) == 5
 
 
 def test_a_sheet_can_be_chosen():

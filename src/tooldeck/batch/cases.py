@@ -222,7 +222,7 @@ def _names_in(value: Json) -> list[Json]:
 
 
 def _variables_in(value: Json, where: str) -> JsonObject:
-    variables = parse_json(value, f'{where}, "variables"') if isinstance(value, str) else value
+    variables = parse_json(tidy(value), f'{where}, "variables"') if isinstance(value, str) else value
     if not isinstance(variables, dict):
         raise ConfigError(f'{where}: "variables" is a JSON object, such as {{"city": "Oslo"}}.')
     return variables

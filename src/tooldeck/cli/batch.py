@@ -42,7 +42,7 @@ FileColumns = Annotated[
 Encoding = Annotated[str | None, typer.Option("--encoding", help="The file's, such as gbk or big5. Default: detected.")]
 Sheet = Annotated[str | None, typer.Option("--sheet", help="The workbook's sheet. Default: the one with the columns.")]
 HiddenRows = Annotated[
-    Literal["skip", "run"] | None, typer.Option("--hidden-rows", help="What to do with a sheet's hidden rows.")
+    Literal["skip", "run"] | None, typer.Option("--hidden-rows", help="What to do with hidden or struck-through rows.")
 ]
 OddRows = Annotated[
     Literal["skip", "run"] | None,
@@ -248,7 +248,7 @@ def evaluate(
         under_test = dict.fromkeys(_ALWAYS_UNDER_TEST) | settings
         under_test |= {"model": name, "prompt": agent.templates.system_prompt(flags.prompt)}
         plan = CasePlan(limit=limit, settings=under_test, user=user)
-        table = read_rows(source, KEYS, encoding, Choices(sheet, hidden_rows, odd_rows))
+        table = read_rows(source, KEYS, encoding, Choices(sheet, hidden_rows, odd_rows, has_figures=False))
         view = agent.toolbox.view(agent.settings.scope, caller)
         _fill(stack, plan, table, source, Library(view))
         plan.check_tools(view, agent.toolbox.view(caller=caller))

@@ -28,9 +28,12 @@ _LONGEST_LABEL = 60
 class OddRows:
     """Judges each line under a header. It must be shown them in order."""
 
-    def __init__(self, names: list[str], used: Sequence[int], top: list[list[str]], *, delimited: bool) -> None:
+    def __init__(
+        self, names: list[str], used: Sequence[int], top: list[list[str]], *, delimited: bool, has_figures: bool
+    ) -> None:
         """`used` has the positions of the columns that the task needs, and `top` the first lines under the header."""
         self._names, self._used, self._delimited = names, used, delimited
+        self._has_figures = has_figures
         self._has_columns = sum(map(bool, names)) > 1
         self._units = top[0] if self._has_columns and len(top) > 1 and _are_units(top[0], top[1]) else None
         self._sums = defaultdict[int, float](float)
@@ -42,9 +45,9 @@ class OddRows:
         """Return what is odd about a line, as the rest of a sentence, or None if it is plainly data."""
         values = [cell.strip() for cell in cells if cell.strip()]
         first = shortened(values[0], _LONGEST_LABEL)
-        if cells is self._units:
+        if self._has_figures and cells is self._units:
             return f'looks like a row of units ("{first}")'
-        if _is_labelled_total(values) or self._adds_up(cells, values):
+        if self._has_figures and (_is_labelled_total(values) or self._adds_up(cells, values)):
             return f'looks like a row of totals ("{first}")'
         is_note = len(values) == 1 and self._has_columns and (follows_blank or _NOTE.match(first))
         if is_note or _ROW_COUNT.fullmatch(first) or all(map(_RULE.fullmatch, values)):
@@ -54,7 +57,7 @@ class OddRows:
         for position in self._used:
             if position < len(cells) and _ERROR.fullmatch(cells[position].strip()):
                 return f'has the error {cells[position].strip()} in "{self._names[position]}"'
-        if self._is_heading(cells, values):
+        if self._has_figures and self._is_heading(cells, values):
             return f'has words where other rows have numbers, like a heading ("{first}")'
         numbers = _numbers(cells)
         self._rows, self._fewest_values = self._rows + 1, min(self._fewest_values, len(values))

@@ -5,7 +5,7 @@ import logging
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeVar
 
@@ -45,6 +45,7 @@ class Choices:
     sheet: str | None = None
     hidden_rows: Treatment | None = None
     odd_rows: Treatment | None = None
+    has_figures: bool = True  # if not, no row is taken for one of totals or units, or for a heading
 
 
 def fold(name: object) -> str:
@@ -87,11 +88,12 @@ def rows_of(
     choices: Choices,
     *,
     delimited: bool,
-    hidden: Container[int] = (),
+    hidden: Mapping[int, str] | None = None,
 ) -> Iterator[Row]:
     """Yield the rows under the header. In messages, `place` is followed by a line's number.
 
-    In delimited text, a line of another length has lost its columns. `hidden` has the numbers of a sheet's hidden rows.
+    In delimited text, a line of another length has lost its columns. `hidden` says, by number, which of a sheet's rows
+    are hidden or struck through. It may be filled as the lines are read.
     """
     after_blank: set[int] = set()
     lines = _filled_noting_gaps(lines, after_blank)
@@ -104,7 +106,9 @@ def rows_of(
         log.warning("%s %s is taken as the header, and what is above it is left out.", place, number)
     names = _names(header, f"{place} {number}", wanted)
     used = [position for position, name in enumerate(names) if fold(name) in map(fold, wanted)]
-    odd_rows = OddRows(names, used, [cells for _, cells in top[at + 1 :]], delimited=delimited)
+    odd_rows = OddRows(
+        names, used, [cells for _, cells in top[at + 1 :]], delimited=delimited, has_figures=choices.has_figures
+    )
     if_hidden = _Doubt("--hidden-rows", choices.hidden_rows, place)
     if_odd = _Doubt("--odd-rows", choices.odd_rows, place)
     for number, cells in itertools.chain(top[at + 1 :], lines):
@@ -119,7 +123,7 @@ def rows_of(
                 "Put a value that has the separator in double quotes."
             )
         oddity = odd_rows.judge(cells, follows_blank=follows_blank)
-        if number in hidden and if_hidden.skips(number, "is hidden, by a filter or by hand"):
+        if hidden and number in hidden and if_hidden.skips(number, hidden[number]):
             continue
         if oddity and if_odd.skips(number, oddity):
             continue

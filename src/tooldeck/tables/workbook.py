@@ -7,7 +7,7 @@ import itertools
 import re
 import warnings
 import zipfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from decimal import Decimal
 from typing import IO, cast
 
@@ -64,6 +64,11 @@ class _Units:
     def __init__(self, wanted: Sequence[str]) -> None:
         self._wanted = set(map(fold, wanted))
         self._units: dict[int, str] = {}  # by the position of each needed column
+
+    @property
+    def positions(self) -> Collection[int]:
+        """The positions of the needed columns, once the header has been seen."""
+        return self._units.keys()
 
     def check(self, cells: Sequence[ReadOnlyCell], where: str) -> None:
         """Raise ConfigError if a number in this row has another unit than those above it."""
@@ -123,9 +128,10 @@ def read(file: IO[bytes], source: str, wanted: Sequence[str], choices: Choices) 
             else:
                 sheet = _named(book.sheets(), choices.sheet, source)
             place, layout = f'{source}, sheet "{sheet.title}", row', book.layout_of(sheet.title)
-            lines = _checked(sheet, lambda: load(data_only=False).sheets()[sheet.title], place, budget, wanted)
+            hidden = dict.fromkeys(layout.hidden_rows, "is hidden, by a filter or by hand")
+            lines = _checked(sheet, lambda: load(data_only=False).sheets()[sheet.title], place, budget, wanted, hidden)
             lines = layout.with_merged_cells(lines, budget.spend)
-            yield from rows_of(lines, place, wanted, choices, delimited=False, hidden=layout.hidden_rows)
+            yield from rows_of(lines, place, wanted, choices, delimited=False, hidden=hidden)
     except ConfigError:
         raise
     except Exception as error:  # openpyxl lets through whatever a damaged part raises
@@ -169,8 +175,12 @@ def _checked(
     place: str,
     budget: _Budget,
     wanted: Sequence[str],
+    hidden: dict[int, str],
 ) -> Iterator[Line]:
-    """A formula that was never calculated reads as an empty cell, so those are looked up among the formulas."""
+    """Yield the sheet's lines, and add to `hidden` those that are struck through.
+
+    A formula that was never calculated reads as an empty cell, so those are looked up among the formulas.
+    """
     formulas, previous, units = None, 0, _Units(wanted)
     for number, cells in _cells(sheet, budget):
         if number > previous + 1:
@@ -187,8 +197,19 @@ def _checked(
                     f"{place} {number}: the formula in {uncalculated[0]} has no value yet. "
                     "Open the file in a spreadsheet program and save it."
                 )
+        if _is_struck_through(cells, units.positions):
+            hidden.setdefault(number, "is struck through")
         units.check(cells, f"{place} {number}")
         yield number, [*map(_as_text, cells)]
+
+
+def _is_struck_through(cells: Sequence[ReadOnlyCell], needed: Collection[int]) -> bool:
+    """Return whether the row's first value is struck through, or any that the task needs.
+
+    People often strike only a row's name, and leave plain the remark that says why. An old price beside it is no sign.
+    """
+    values = [position for position, cell in enumerate(cells) if cell.value is not None]
+    return any(cells[at].font.strike for at in values if at == values[0] or at in needed)
 
 
 def _as_text(cell: ReadOnlyCell) -> str:
