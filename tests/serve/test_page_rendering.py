@@ -1,5 +1,8 @@
+import re
 import unicodedata
 from collections import Counter
+from html import unescape
+from urllib.parse import unquote
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -163,3 +166,18 @@ def test_a_tools_image_enlarges(visit, serve, way):
     assert page.locator("dialog .frame").evaluate("frame => frame.scrollLeft") > 500
     press("Close")
     expect(large).to_have_count(0)
+
+
+def test_a_bare_link_leaves_out_the_chinese_after_it(page):
+    links = {
+        "见https://example.com/a了解更多": ["https://example.com/a"],
+        "打开https://example.com查看，或https://example.org/?id=7。谢谢": [
+            "https://example.com",
+            "https://example.org/?id=7",
+        ],
+        "（https://example.com/wiki/北京A股），很好": ["https://example.com/wiki/北京A股"],
+        "https://example.com/?q=天气&n=2然后": ["https://example.com/?q=天气&n=2"],
+        "[这里](https://example.com/2008年)": ["https://example.com/2008年"],
+    }
+    found = drawn(page, links, "html")
+    assert {text: [*map(unquote, re.findall(r'href="(.*?)"', unescape(html)))] for text, html in found.items()} == links

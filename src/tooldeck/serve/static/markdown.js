@@ -13,9 +13,15 @@ const NOT_TYPESET = /\\(?:[gex]?def|let|[a-z]{0,8}command|label|(?:eq)?ref|pmb|s
 // Temml makes every column that `alignat` asks for, and pads each row of a matrix to the longest.
 const UNCOUNTED_COLUMNS = /\\begin(?!\{[a-zA-Z]+\*?\})|\\begin\{align(?:ed)?at\*?\}(?!\{\d\})/;
 const MOST_CELLS = 10_000;
+// Chinese has no spaces, so a bare link ends at its punctuation, or at a character that follows a word of the address.
+// Characters that begin a part of the address, as in /wiki/北京, belong to it.
+const AFTER_A_LINK = /[，。、；：！？（）【】《》「」“”‘’…]|[\u2e80-\u9fff\uac00-\ud7af](?<=[/=][!-~]{0,200}[a-zA-Z0-9].)/g;
 
 const markdown = markdownIt({ html: false, linkify: true, breaks: true }).disable("image").use(dialect);
 markdown.linkify.set({ fuzzyLink: false }); // report.md is a file, not a site in Moldova
+const { match, matchAtStart } = markdown.linkify;
+markdown.linkify.match = (text) => match.call(markdown.linkify, text.replace(AFTER_A_LINK, " ")) ?? [];
+markdown.linkify.matchAtStart = (text) => matchAtStart.call(markdown.linkify, text.split(AFTER_A_LINK, 1)[0]);
 markdown.validateLink = (url) => /^(https?:\/\/|mailto:)/i.test(url);
 
 markdown.core.ruler.push("page", ({ tokens }) => {
