@@ -109,6 +109,8 @@ class CallDecision(_Body):
 
 
 class ResumeBody(RunBody):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"thread_id": "t1", "approve": True}]})
+
     thread_id: ThreadId
     approve: bool | dict[str, bool | CallDecision]
     """Decisions by call id; calls left out go on waiting. At a turn's first pause, one decision for all will do."""

@@ -135,12 +135,13 @@ class Store:
         return bool(self._database.get().held_among([self._key(_lock_of_run(run_id))]))
 
     def recent(self, limit: int = 100, containing: str = "") -> list[Thread]:
-        """The most recently used first. `containing` is looked for in titles and ids, in any case."""
+        """The most recently used first. Each word of `containing` must be in the title or id, in any case."""
         where, values = ("", []) if self.user is None else ("WHERE owner = ?", [self.user])
         if containing:  # here, since neither database can be relied on for the case of any letter but A to Z
-            wanted = containing.casefold()
+            words = containing.casefold().split()
             titles = self._select(f"SELECT id, title FROM {self._threads} {where} ORDER BY updated DESC", *values)
-            values = [key for key, title in titles if wanted in f"{id_in(key)}\n{title}".casefold()][:limit]
+            texts = ((key, f"{id_in(key)}\n{title}".casefold()) for key, title in titles)
+            values = [key for key, text in texts if all(word in text for word in words)][:limit]
             where = f"WHERE {id_among(values)}"
         rows = self._select(
             f"SELECT {_COLUMNS} FROM {self._threads} {where} ORDER BY updated DESC LIMIT ?", *values, limit

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Depends, Query, Response
 from pydantic import BaseModel, Field
 
 from tooldeck import loop
@@ -56,6 +56,18 @@ class ThreadDetails(ThreadSummary):
     run: Going | None = Field(description="The detached run that is going on in it.")
 
 
+def _thread_named(
+    thread_id: str,
+    by_query: Annotated[
+        str, Query(alias="id", description='With an empty path, the id. Clients drop "." and ".." from a path.')
+    ] = "",
+) -> str:
+    return thread_id or by_query
+
+
+NamedThread = Annotated[str, Depends(_thread_named)]
+
+
 @router.get("/whoami")
 async def whoami(service: Shared) -> WhoAmI:
     """The user whose threads and runs this request would reach."""
@@ -66,7 +78,7 @@ async def whoami(service: Shared) -> WhoAmI:
 def list_threads(
     service: Shared,
     limit: Annotated[int, Query(ge=1, le=10_000)] = 100,
-    q: Annotated[str, Query(description="Only those with this text in their title or id, in any case.")] = "",
+    q: Annotated[str, Query(description="Only those with each of these words in their title or id, in any case.")] = "",
 ) -> Response:
     """The most recently used first."""
     threads = service.store.recent(limit, q.strip())
@@ -76,7 +88,7 @@ def list_threads(
 
 @router.get("/threads/{thread_id:path}", response_model=ThreadDetails)
 async def read_thread(
-    thread_id: str,
+    thread_id: NamedThread,
     service: Shared,
     first: Annotated[int, Query(description="The first turn to give: from 0, or back from the end if below 0.")] = 0,
 ) -> Response:
@@ -92,12 +104,12 @@ async def read_thread(
 
 
 @router.patch("/threads/{thread_id:path}", status_code=204)
-def rename_thread(thread_id: str, body: Renaming, service: Shared) -> None:
+def rename_thread(thread_id: NamedThread, body: Renaming, service: Shared) -> None:
     service.store.rename(thread_id, body.title)
 
 
 @router.delete("/threads/{thread_id:path}", status_code=204)
-def delete_thread(thread_id: str, service: Shared) -> None:
+def delete_thread(thread_id: NamedThread, service: Shared) -> None:
     service.store.delete(thread_id)
 
 

@@ -5,7 +5,12 @@ import { word } from "./words.js";
 
 const LONGEST_SILENCE = 40_000; // the server sends something every 15 s
 
-export const threadPath = (id) => `threads/${encodeURIComponent(id)}`;
+/** A browser takes "." and ".." out of a path, even when they are escaped, so those ids go in the query. */
+export function threadPath(id, query = {}) {
+  const isDots = id === "." || id === "..";
+  const search = new URLSearchParams(isDots ? { id, ...query } : query).toString();
+  return `threads/${isDots ? "" : encodeURIComponent(id)}${search && "?"}${search}`;
+}
 
 export const get = async (path, signal) => jsonIn(await request("GET", path, undefined, signal));
 

@@ -153,7 +153,7 @@ export class Conversation {
   async #read(signal) {
     let thread;
     try {
-      thread = await get(`${threadPath(this.id)}?first=${this.#first}`, signal);
+      thread = await get(threadPath(this.id, { first: this.#first }), signal);
     } catch (error) {
       if (error.status === 404) [this.#thread, this.#first] = [null, -TURNS_AT_A_TIME];
       throw error;
