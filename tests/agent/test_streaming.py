@@ -5,7 +5,9 @@ from langchain_core.messages import AIMessage
 from support.model import delta, event_stream, gated, opening
 
 from tooldeck import Agent
+from tooldeck.agent.turn import turns_in
 from tooldeck.threads import thoughts
+from tooldeck.threads.transcript import to_messages
 
 SPLITS = [
     ("<think>Bergen?</think>\n\nOslo", "Bergen?", "Oslo"),
@@ -82,3 +84,13 @@ def test_text_that_is_rejected_after_it_was_shown_is_retracted(model, ending):
     with Agent({}) as agent:
         events = [(event.type, event.text) for event in opening(gate, agent.stream("whole"))]
     assert events[:-1] == [("token", "Half an"), ("retract", "Half an"), ("token", "whole")]
+
+
+@pytest.mark.parametrize("ending", [[delta("stop")], [delta("error")], []], ids=["empty", "rejected", "dropped"])
+def test_a_turn_keeps_the_thoughts_of_only_its_last_try(model, ending):
+    model.replies = [event_stream(delta(reasoning_content=f"Try {number}."), *ending) for number in range(1, 5)]
+    with Agent({}) as agent:
+        assert not list(agent.stream("go", thread_id="t"))[-1].result.ok
+        thread, rows = agent.store.load("t")
+    (turn,) = turns_in(thread, to_messages("t", rows), is_running=False)
+    assert [(item.type, item.text) for item in turn.items] == [("reasoning", "Try 4.")]

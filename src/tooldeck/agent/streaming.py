@@ -45,6 +45,7 @@ class TokenStream:
             return  # the same again, under another id
         if self._reply is None or self._reply.is_followed_by(message):
             self._show_exactly("")
+            self._partial.thoughts = []  # those of a try that is being made again
             self._reply = _Reply(message.id, starts_thinking=self._run.settings.model.thinks_unopened)
         if isinstance(message, AIMessageChunk):
             thought, text = self._reply.add(message)
