@@ -352,3 +352,13 @@ def test_every_tool_has_a_name_whatever_providers_allow(model):
         assert "Use crm__查询 or 客户__查询." in called("查询")[1]
         suggested = re.findall(r"(\w+) \(for", called("crm__get_it")[1])
         assert sorted(called(*suggested)[0]) == ["crm get-it", "crm get_it"]
+
+
+def test_a_denied_call_is_told_as_a_denial_and_not_as_an_exception(agent):
+    source = "await erase(log=LEDGER, text='a')"
+    paused = agent.run(template=write_program(source), variables=ANN)
+    (warning,) = agent.resume(paused.thread_id, False, reason="Not today.").warnings
+    said = 'It stopped at its call of "erase". The user denied this call, so it was not run.'
+    assert warning == f"The program job.py handed over to the agent: {said} Their reason: Not today."
+    coded = agent.run(script([call("run_code", code=with_ledger(source))]), code=True, approve=False)
+    assert coded.answer.startswith(said) and ledger() == []

@@ -39,6 +39,7 @@ async def take_step(run: Run, request: ModelRequest, ask_as: AskAs) -> tuple[AIM
             return step, has_ended
         run.state(Running).clear()
         has_ended = True
+        step = _with_denial_explained(run, program, step)
         if program.has_template:
             answer = await _end_template(run, program, step)
             run.credit("program" if answer else "agent")
@@ -108,6 +109,16 @@ async def _functions_for(run: Run, request: ModelRequest) -> Functions:
     # One that returns directly would end the graph under the program.
     own = [tool for tool in request.tools if isinstance(tool, BaseTool) and not tool.return_direct]
     return Functions(map(Function.of, [*inventory.tools.values(), *filter(run.settings.scope.allows, own)]))
+
+
+def _with_denial_explained(run: Run, program: Program, ending: Ending) -> Ending:
+    """Say plainly that a denial ended the program. The exception that it was raised as would look like a fault."""
+    for call, result in reversed(journal.calls_of(program.id, run.work)) if ending.how == "failed" else ():
+        if result and note(result).state == "denied" and result.text in ending.why:
+            return replace(
+                ending, why=f'It stopped at its call of "{note(result).tool or call["name"]}". {result.text}'
+            )
+    return ending
 
 
 async def _end_template(run: Run, program: Program, ending: Ending) -> AIMessage | None:
