@@ -394,3 +394,13 @@ async def test_a_call_joins_the_active_trace(agent):
         answers = [(await agent.arun(META)).answer, (await asyncio.to_thread(agent.run, META)).answer]
     assert list(map(json.loads, answers)) == [{"traceparent": f"00-{0xABC:032x}-{0xDE:016x}-01"}] * 2
     assert (await agent.arun(META)).answer == "{}"
+
+
+@pytest.mark.parametrize("only", [None, []])
+def test_the_toolboxs_own_tools_given_again_are_declared_once_and_have_the_fixed_arguments(model, only):
+    with Toolbox({"crm": crm()}) as box, Agent(box, tools=box.tools(), only=only) as agent:
+        result = agent.run(script([call("search", text="a", tenant_id="t2")]), arguments=tenant())
+        assert json.loads(result.answer)["tenant_id"] == "t1"
+        assert model.offered() == [tool.name for tool in box.tools()]
+        with pytest.raises(ConfigError, match="is from another Toolbox"):
+            Agent({"crm": crm()}, tools=box.tools())

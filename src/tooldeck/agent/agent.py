@@ -42,7 +42,7 @@ from tooldeck.prompts.template import Template
 from tooldeck.threads.store import Store
 from tooldeck.toolbox.listener import Elicit
 from tooldeck.toolbox.meta import meta_in
-from tooldeck.toolbox.scope import Only, Scope, pattern_for, patterns_in
+from tooldeck.toolbox.scope import Only, Scope, name_of, pattern_for, patterns_in
 from tooldeck.toolbox.toolbox import Toolbox
 from tooldeck.toolbox.view import View
 
@@ -103,9 +103,11 @@ class Agent:
         self.threads = Threads(self.store)
         long_results = LongResults()
         self.store.on_delete += [long_results.forget, self.toolbox.end_thread]
-        scope = Scope().narrowed(_with_own_tools(only, tools, middleware), read_only)
+        scope = Scope().narrowed(_with_own_tools(only, tools, middleware, self.toolbox), read_only)
         self.templates = Library(self.toolbox.view(scope))
-        self._tools, self._middleware = list(tools), list(middleware)
+        # Each run gets the servers' tools from the toolbox, with its own user's sessions and its fixed arguments.
+        self._tools = [tool for tool in tools if not self.toolbox.offers(tool)]
+        self._middleware = list(middleware)
         self._graph: AgentGraph | None = None
         switch("program", program)
         switch("guard", guard)
@@ -438,13 +440,13 @@ class Agent:
 
 
 def _with_own_tools(
-    only: Only | None, tools: "Sequence[UserTool]", middleware: "Sequence[Middleware]"
+    only: Only | None, tools: "Sequence[UserTool]", middleware: "Sequence[Middleware]", toolbox: Toolbox
 ) -> list[str] | None:
     """Nobody gives an Agent a tool in order to shut it out."""
     if only is None:
         return None
     own = [*tools, *(tool for piece in middleware for tool in getattr(piece, "tools", ()))]
-    return [*patterns_in(only), *map(pattern_for, own)]
+    return [*patterns_in(only), *(name_of(tool) if toolbox.offers(tool) else pattern_for(tool) for tool in own)]
 
 
 def _fallback(

@@ -92,6 +92,11 @@ class McpTool(BaseTool):
         return self._fixed
 
     @property
+    def dispatcher(self) -> Dispatcher:
+        """Internal: what sends its calls, which tells whose Toolbox it is from."""
+        return self._dispatcher
+
+    @property
     def server(self) -> str:
         """The name of its server in the config."""
         return str(self.metadata["server"])

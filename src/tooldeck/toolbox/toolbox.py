@@ -12,11 +12,13 @@ from tooldeck.config.callers import Caller
 from tooldeck.config.entry import ServerEntry
 from tooldeck.config.locations import bundled
 from tooldeck.config.servers import Config, ConfigSource, HasConnections, load_config
+from tooldeck.errors import ConfigError
 from tooldeck.lifetime import closed
 from tooldeck.toolbox.dispatcher import Dispatcher
 from tooldeck.toolbox.listener import Elicit
+from tooldeck.toolbox.names import alias
 from tooldeck.toolbox.offer_cache import OfferCache
-from tooldeck.toolbox.scope import Scope
+from tooldeck.toolbox.scope import Scope, name_of
 from tooldeck.toolbox.supervision.fleet import Fleet
 from tooldeck.toolbox.view import View
 
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
     from langchain_mcp_adapters.client import MultiServerMCPClient
 
     from tooldeck.toolbox.inventory import Inventory
+    from tooldeck.toolbox.tool import McpTool
 
 log = logging.getLogger("tooldeck")
 
@@ -95,6 +98,19 @@ class Toolbox:
 
     async def __aexit__(self, *error: object) -> None:
         await self.aclose()
+
+    def offers(self, tool: object) -> bool:
+        """Internal: return whether a tool is one of its own. Raises ConfigError for another Toolbox's of that name."""
+        known = getattr(tool, "metadata", None) or {}
+        is_named_alike = hasattr(tool, "dispatcher") and name_of(tool) == alias(known["server"], known["tool"])
+        if not (is_named_alike and any(entry.name == known["server"] for entry in self.config.servers)):
+            return False
+        if cast("McpTool", tool).dispatcher is not self._dispatcher:
+            raise ConfigError(
+                f'The tool "{name_of(tool)}" is from another Toolbox, and this config has a server "{known["server"]}" '
+                "too. Pass that Toolbox as the config and leave its tools out of tools=, or rename one of the servers."
+            )
+        return True
 
     def reopen(self) -> None:
         """Internal: allow it to be used again after `close`."""
