@@ -21,7 +21,7 @@ from tooldeck.agent import langgraph_internals as internals
 from tooldeck.agent.approvals import call_in_interrupt, list_in
 from tooldeck.agent.langgraph_internals import INTERRUPT, NULL_TASK_ID, RESUME, Place
 from tooldeck.jsontypes import Json, JsonObject
-from tooldeck.threads.notes import Claim, SentCall, ShownTool, SubgraphRun
+from tooldeck.threads.notes import Claim, SentCall, SubgraphRun
 
 _SENT, _TAKEN_BACK, _RETRIED = "tooldeck_sent", "tooldeck_taken_back", "tooldeck_retried"
 
@@ -118,11 +118,11 @@ class Checkpoints:
             return calls
         return {}
 
-    async def definition_shown(self, call_id: str) -> ShownTool | None:
-        """Return what a call's tool was when the graph paused at it, or when an answer that was kept was given."""
-        kept = next((answer for answer in internals.resume_values_in(self._config) if isinstance(answer, dict)), {})
-        definition: ShownTool | None = (await self.shown(call_id)).get(call_id, kept).get("definition")
-        return definition
+    async def last_shown(self, call_id: str) -> JsonObject | None:
+        """Return the `definition` and `fixed` that a call was shown with, from its interrupt or its kept answer."""
+        answers = internals.resume_values_in(self._config)
+        kept = next((answer for answer in answers if isinstance(answer, dict) and "definition" in answer), None)
+        return (await self.shown(call_id)).get(call_id, kept)
 
     async def ask(self, review: JsonObject, ids_in_reply: Sequence[str], check: Callable[[object], object]) -> object:
         """Interrupt the graph for a decision. One that names no interrupt counts only for a call that was shown.
@@ -131,7 +131,7 @@ class Checkpoints:
         """
         config, answers = self._config, internals.resume_values_in(self._config)
         shown = await self.shown(review["id"])
-        if await self.definition_shown(review["id"]) not in (None, review["definition"]):
+        if (await self.last_shown(review["id"]) or {}).get("definition") not in (None, review["definition"]):
             answers.clear()  # they were given about a tool that has changed since
             await self._write(self._places[-1], self._task_id, RESUME, [])
             await self._write(self._places[0], NULL_TASK_ID, RESUME, None)

@@ -92,12 +92,14 @@ async def interrupt_for(call: Call, pending: PendingCall, tool: BaseTool) -> obj
     listed = await _asking_in_reply(call) if call.checkpoints.are_its_own else [own]
     shown = call.run.approvals.tools[call.id] = approvals.as_shown(tool, pending.arguments)
     review, ids = approvals.review_of(pending, listed, shown), [made["id"] or "" for made in call.calls_of_reply]
-    before = review if call.run.has_replied else (await call.checkpoints.shown(call.id)).get(call.id, review)
+    # Other fixed arguments are the caller's mistake, and must not move the task to another tenant. So the resume is
+    # refused, where a changed tool, which the caller cannot undo, is asked about again.
+    before = await _last_shown(call) or review
+    why = why_changed(pending.tool, before.get("fixed", {}), pending.fixed)
 
     def check(answer: object) -> None:
-        seen = answer if isinstance(answer, dict) and "fixed" in answer and before is review else before
-        decision, why = Decision.parse(answer), why_changed(pending.tool, seen.get("fixed", {}), pending.fixed)
-        if decision.is_approved and why:  # a node makes them afresh from the state or the context
+        decision = Decision.parse(answer)
+        if decision.is_approved and why:
             raise BadDecision(why)
         decision.edit_of(pending, tool)
 
@@ -122,11 +124,16 @@ async def hold_for_credentials(call: Call) -> None:
     call.run.approvals.give({call.id: Decision.parse(await call.checkpoints.ask(review, ids, check))})
 
 
+async def _last_shown(call: Call) -> JsonObject:
+    """Return what a parent's checkpointer has of the call as it was shown, if the run was resumed at it."""
+    return {} if call.run.has_replied else await call.checkpoints.last_shown(call.id) or {}
+
+
 async def _change_since_shown(call: Call, tool: BaseTool) -> str:
     """Say how the tool has changed since the run paused at this call, which no earlier decision then covers."""
     if call.run.has_replied:
         return ""
-    before = await call.checkpoints.definition_shown(call.id) or call.run.approvals.tools.get(call.id)
+    before = (await _last_shown(call)).get("definition") or call.run.approvals.tools.get(call.id)
     return approvals.about_change(before, approvals.as_shown(tool, call.arguments)) if before else ""
 
 
