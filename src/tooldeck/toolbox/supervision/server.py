@@ -11,13 +11,13 @@ from tooldeck import loop
 from tooldeck.config.entry import ServerEntry, TransportName
 from tooldeck.errors import describe
 from tooldeck.jsontypes import JsonObject
-from tooldeck.toolbox import revisions
 from tooldeck.toolbox.allowance import Allowance
 from tooldeck.toolbox.diagnosis import NotDelivered, Rejected, ServerError
 from tooldeck.toolbox.hiding import secrets_among, secrets_of, with_secrets
 from tooldeck.toolbox.listener import Listener
 from tooldeck.toolbox.policy import approval_for
 from tooldeck.toolbox.supervision.catalogue import Catalogue, CatalogueCache, Hang, has_name
+from tooldeck.toolbox.supervision.negotiation import Negotiation
 from tooldeck.toolbox.supervision.session import Session
 
 if TYPE_CHECKING:
@@ -33,7 +33,6 @@ RESOURCE_LISTS = (("resources/list", "resources"), ("resources/templates/list", 
 _MAX_PAGES = 200
 _LONGEST_BACKOFF = 30
 _LONGEST_RELISTING = 5  # seconds that runs wait for a changed list; then they go on with the old one
-_LONGEST_PROBE = 3  # seconds that a working HTTP server has to say whether it speaks the new revision too
 _LONGEST_WAIT = 2  # a call waits out a short backoff, and fails at once during a long one
 
 
@@ -291,7 +290,7 @@ class Server:
         async with self._admit(self):
             began = time.monotonic()
             try:
-                await self._open()
+                await Negotiation(self.entry, self._new_session, self._use, self._read_first_catalogue).open()
             except Exception as error:
                 self.problem = describe(error)
                 self._failures += 1
@@ -304,90 +303,16 @@ class Server:
             else:
                 self.problem, self._failures, self._seconds = None, 0, time.monotonic() - began
 
-    async def _open(self) -> None:
-        """Open a session and read its lists.
+    def _new_session(self, entry: ServerEntry) -> Session:
+        return Session(entry, self._client, self._list_changed)
 
-        The earlier revisions come first, since a tool that sends its own questions works only in those.
-        """
-        session = await self._connect_any_way()
-        if session.is_stateless and revisions.may_switch(session.entry) and await self._switch_from(session):
-            return
-        await self._read_first_catalogue(session)
-        if revisions.may_switch(session.entry) and not session.is_stateless and self._needs_modern_tasks(session):
-            await session.close()  # a process keeps to the revision that it began with
-            try:
-                await self._read_first_catalogue(await self._connect(replace(session.entry, protocol=revisions.MODERN)))
-            except ServerError:
-                await self.disconnect()
-                await self._connect(session.entry)
+    def _use(self, session: Session) -> None:
+        self._session = session
 
-    async def _connect(self, entry: ServerEntry) -> Session:
-        session = self._session = Session(entry, self._client, self._list_changed)
-        await session.open()
-        return session
-
-    async def _connect_any_way(self) -> Session:
-        """Connect as the entry says. If its transport was a guess, try the others too."""
-        entry = self.entry
-        try:
-            return await self._connect_in_any_revision(entry)
-        except ServerError:
-            if entry.transport == "stdio" or not entry.transport_is_guess or self._wants_login():
-                raise
-            for way in entry.other_ways():
-                try:
-                    return await self._connect_in_any_revision(way)
-                except ServerError:
-                    if self._wants_login() and way.url == entry.url:  # a login is for one address
-                        raise
-            raise
-
-    async def _connect_in_any_revision(self, entry: ServerEntry) -> Session:
-        """Connect, and try the new revision if the greeting is refused. That revision itself asks for a second try."""
-        try:
-            return await self._connect(entry)
-        except ServerError as first:
-            is_named = entry.protocol == revisions.MODERN
-            if not (self._session and self._session.was_refused and (is_named or revisions.may_switch(entry))):
-                raise
-            await self.disconnect()
-            try:
-                return await self._connect(replace(entry, protocol=revisions.MODERN))
-            except ServerError as second:
-                if self._wants_login():
-                    raise
-                if is_named:
-                    advice = f'If it does not speak revision {revisions.MODERN}, remove its "protocol".'
-                    raise NotDelivered(f"{second}\n  {advice}") from None
-                raise NotDelivered(f"{first}\n  In revision {revisions.MODERN}, {second}") from None
-
-    async def _switch_from(self, working: Session) -> bool:
-        """Try the new revision, in which a stateless server can ask questions, and return whether it is now in use.
-
-        `working` is kept unless the lists can be read in that revision too.
-        """
-        unused = working
-        try:
-            async with asyncio.timeout(_LONGEST_PROBE):
-                modern = await self._connect(replace(working.entry, protocol=revisions.MODERN))
-            await self._read_first_catalogue(modern)
-        except (ServerError, TimeoutError):
-            unused, self._session = self._session or working, working
-        finally:
-            await unused.close()
-        return unused is working
-
-    def _wants_login(self) -> bool:
-        return self._session is not None and self._session.http_status in (401, 403)
-
-    def _needs_modern_tasks(self, session: Session) -> bool:
-        """Return whether a tool that may be used requires tasks, and not those that revision 2025-11-25 had."""
-        required = filter(revisions.requires_tasks, self.catalogue.tools if self.catalogue else ())
-        return not session.supports("tasks") and any(approval_for(self.entry, tool) != "never" for tool in required)
-
-    async def _read_first_catalogue(self, session: Session) -> None:
+    async def _read_first_catalogue(self, session: Session) -> Catalogue:
         instructions = (await session.open()).get("instructions") or ""
         await self._read_catalogue(session, Catalogue(instructions=str(instructions)), is_new=True)
+        return self.catalogue or Catalogue()
 
     async def _read_catalogue(self, session: Session, base: Catalogue, *, is_new: bool) -> None:
         self._is_stale = False
