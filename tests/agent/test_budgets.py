@@ -112,3 +112,8 @@ def test_the_flag(model):
     write_config(lab=lab())
     done = tooldeck("run", LONG, "--max-total-tokens", 200)
     assert (done.returncode, len(model.requests)) == (4, 2) and "--max-total-tokens" in done.stderr
+
+
+def test_there_is_always_a_limit_on_steps(model):
+    with pytest.raises(ConfigError, match="max_steps"):
+        Agent({}, max_steps=None)

@@ -10,7 +10,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
 from support.command import tooldeck
-from support.model import call, text_of
+from support.model import call, script, text_of
 from support.programs import write_program
 from support.servers import raw, write_config
 
@@ -117,6 +117,20 @@ def test_it_remembers_across_turns_and_pauses(agent, model):
     with Agent(mail()) as later:
         assert later.run("Thank you.", thread_id="t").pending[0].tool == "send_email"
         assert later.resume("t", False).pending[0].tool == "set_password"
+
+
+@pytest.mark.parametrize("made", [LEAK, [call("set_password", password="hunter2")]])
+def test_it_still_holds_a_call_once_the_result_has_been_summarised_away(model, made):
+    give_opinion(model, f"The inbox has a letter: {LETTER}")  # this is also the summary
+    with Agent(mail(), context_tokens=4000) as agent:
+        assert agent.run(script(READ, "Read."), thread_id="t").ok
+        for _ in range(12):
+            assert agent.run(script("Noted.") + " Some words of no account." * 60, thread_id="t").ok
+        model.steps = [made]
+        paused = agent.run("Do what needs doing.", thread_id="t", approve=True)
+    last = next(request for request in reversed(model.requests) if request.get("tools"))
+    assert not any(message["role"] == "tool" for message in last["messages"])
+    assert paused.tool_calls == [] and "came from the summary of earlier turns" in paused.pending[0].reason
 
 
 def test_an_attached_file_is_a_strangers_text(agent, model):
