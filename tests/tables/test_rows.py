@@ -4,6 +4,7 @@ import io
 import json
 import tempfile
 import tracemalloc
+import zipfile
 from pathlib import Path
 
 import openpyxl
@@ -216,6 +217,15 @@ def test_rows_that_are_struck_through_need_the_same_choice():
         read(content)
     assert [row["city"] for row in read(content, hidden_rows="skip")] == ["Oslo", "Graz"]
     assert len(read(content, hidden_rows="run")) == 5
+
+
+def test_a_workbook_that_lists_no_fonts_is_read():
+    styles = b'<styleSheet><cellXfs><xf fontId="1"/></cellXfs></styleSheet>'
+    whole, bare = zipfile.ZipFile(io.BytesIO(workbook([["city"], ["Oslo"]]))), io.BytesIO()
+    with whole, zipfile.ZipFile(bare, "w") as archive:
+        for name in whole.namelist():
+            archive.writestr(name, styles if name == "xl/styles.xml" else whole.read(name))
+    assert read(bare.getvalue()) == [{"city": "Oslo"}]
 
 
 def test_a_sheet_can_be_chosen():

@@ -209,7 +209,10 @@ def _is_struck_through(cells: Sequence[ReadOnlyCell], needed: Collection[int]) -
     People often strike only a row's name, and leave plain the remark that says why. An old price beside it is no sign.
     """
     values = [position for position, cell in enumerate(cells) if cell.value is not None]
-    return any(cells[at].font.strike for at in values if at == values[0] or at in needed)
+    try:
+        return any(cells[at].font.strike for at in values if at == values[0] or at in needed)
+    except IndexError:  # a program that writes the least it can may list no fonts
+        return False
 
 
 def _as_text(cell: ReadOnlyCell) -> str:
