@@ -5,7 +5,7 @@ import logging
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeVar
 
@@ -34,6 +34,10 @@ class Row(NamedTuple):
     cells: JsonObject
 
 
+class TableRow(Row):
+    """A row of a sheet or of delimited text, where people also keep columns for their own use."""
+
+
 @dataclass(frozen=True)
 class Choices:
     """Holds what the user has decided about a table. Where one is needed and missing, the table is refused."""
@@ -41,6 +45,7 @@ class Choices:
     sheet: str | None = None
     hidden_rows: Treatment | None = None
     odd_rows: Treatment | None = None
+    has_figures: bool = True  # if not, no row is taken for one of totals or units, or for a heading
 
 
 def fold(name: object) -> str:
@@ -83,11 +88,12 @@ def rows_of(
     choices: Choices,
     *,
     delimited: bool,
-    hidden: Container[int] = (),
+    hidden: Mapping[int, str] | None = None,
 ) -> Iterator[Row]:
     """Yield the rows under the header. In messages, `place` is followed by a line's number.
 
-    In delimited text, a line of another length has lost its columns. `hidden` has the numbers of a sheet's hidden rows.
+    In delimited text, a line of another length has lost its columns. `hidden` says, by number, which of a sheet's rows
+    are hidden or struck through. It may be filled as the lines are read.
     """
     after_blank: set[int] = set()
     lines = _filled_noting_gaps(lines, after_blank)
@@ -100,7 +106,9 @@ def rows_of(
         log.warning("%s %s is taken as the header, and what is above it is left out.", place, number)
     names = _names(header, f"{place} {number}", wanted)
     used = [position for position, name in enumerate(names) if fold(name) in map(fold, wanted)]
-    odd_rows = OddRows(names, used, [cells for _, cells in top[at + 1 :]], delimited=delimited)
+    odd_rows = OddRows(
+        names, used, [cells for _, cells in top[at + 1 :]], delimited=delimited, has_figures=choices.has_figures
+    )
     if_hidden = _Doubt("--hidden-rows", choices.hidden_rows, place)
     if_odd = _Doubt("--odd-rows", choices.odd_rows, place)
     for number, cells in itertools.chain(top[at + 1 :], lines):
@@ -115,13 +123,13 @@ def rows_of(
                 "Put a value that has the separator in double quotes."
             )
         oddity = odd_rows.judge(cells, follows_blank=follows_blank)
-        if number in hidden and if_hidden.skips(number, "is hidden, by a filter or by hand"):
+        if hidden and number in hidden and if_hidden.skips(number, hidden[number]):
             continue
         if oddity and if_odd.skips(number, oddity):
             continue
         pairs = enumerate(itertools.zip_longest(names, cells, fillvalue=""), 1)
         named = {name or f"column {position}": cell for position, (name, cell) in pairs if name or cell.strip()}
-        yield Row(f"{place} {number}", named)
+        yield TableRow(f"{place} {number}", named)
     if_hidden.report()
     if_odd.report()
 
