@@ -1,15 +1,19 @@
 """The sandbox by itself, with no Agent: its replies come from a recording."""
 
 import datetime
+import gc
 import os
 import re
 import subprocess
 import sys
+import weakref
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.servers import wait_until
 
 from tooldeck import ConfigError, loop
 from tooldeck.programs import shapes, values
@@ -135,6 +139,8 @@ def test_a_hand_over_is_apart_from_what_was_printed(sandbox):
         ("await find(1)", "give its arguments by name"),
         ("await find(id=float('nan'))", "TypeError"),
         ("await ask(5)", "the prompt must be text"),
+        ("class A:\n    def __bool__(self): return False", "Line 2: the sandbox would ignore __bool__"),
+        ("from time import strptime", "use time.strptime"),
         ("len", "cannot be the answer"),
     ],
 )
@@ -207,7 +213,9 @@ def text(said):
         ([text("3")], {"result": 3}, 3),
         ([text("007")], {"result": "007"}, "007"),
         ([text("12")], {"result": "12"}, "12"),
-        ([text("[1]")], {"result": "[1]"}, [1]),
+        ([text("[1]")], {"result": "[1]"}, "[1]"),
+        ([text("1.10")], None, "1.10"),
+        ([text("1.5")], None, 1.5),
         ([text('{"a": 1}')], {"result": [{"a": 1}]}, [{"a": 1}]),
         ([], {"result": []}, []),
         ([text('{"result": 3}')], {"result": 3}, {"result": 3}),
@@ -349,3 +357,70 @@ def test_re_is_wrapped_however_it_is_imported(sandbox):
 def test_a_regular_expression_that_would_differ_fails_at_its_line(sandbox, expression):
     ending, _ = run(sandbox, f"import re\n\n{expression}")
     assert ending.how == "failed" and ending.why.startswith("Line 3: ")
+
+
+DATES = [
+    *("1/2/24", "01/02/2024", "1/2/4", "24-01-02", "+2024-01-02", " 2024-01-02", "2024- 1- 2", "2024-02-30"),
+    *("20240102", "2024", "86400", "jan 2,2024", "Jan  2, 2024", "January 2, 2024", "3pm", "12 AM", "2024-W05-1"),
+    *("2024-01-02 03", "2024-01-02t03:04:05z", "2024-01-02T03:04:05Z", "2024-01-02T03:04:05+05", "2024年1月2日"),
+    *("2024-01-02T03:04:05.123456789-0530", "20240102T030405", "03:04:05,5", ""),
+]
+FORMATS = [
+    *("%d/%m/%Y", "%d/%m/%y", "%Y-%m-%d", "%Y%m%d", "%y%m%d", "%b %d, %Y", "%B %d, %Y", "%I %p", "%G-W%V-%u"),
+    *("%Y-%m-%dT%H:%M:%S%z", "%H:%M:%S,%f", "%Y年%m月%d日"),
+]
+
+
+def outcomes_in_both(sandbox, expression, cases):
+    source = f"""
+import datetime as dt, time
+from datetime import date, datetime
+outcomes = []
+for text, form in {cases!r}:
+    try:
+        outcomes.append(str({expression}))
+    except ValueError:
+        outcomes.append("refused")
+outcomes"""
+    pythons = {}
+    exec(source, pythons)
+    return run(sandbox, source)[0].value, pythons["outcomes"]
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "datetime.strptime(text, form)",
+        "sorted([text], key=lambda it: dt.datetime.strptime(it, form))",
+        "f'''\n{datetime.strptime(text, form):%Y} datetime.strptime('''",
+        "time.strptime(text, form).tm_year",
+        "datetime.fromisoformat(text)",
+        "date.fromisoformat(text)",
+    ],
+)
+def test_dates_are_read_as_python_reads_them(sandbox, expression):
+    ours, pythons = outcomes_in_both(sandbox, expression, [(text, form) for text in DATES for form in FORMATS])
+    assert ours == pythons
+
+
+@given(st.lists(st.tuples(st.text("0123 /-", min_size=4, max_size=10), st.sampled_from(FORMATS[:5])), max_size=50))
+def test_any_digits_are_the_date_that_python_makes_of_them(sandbox, cases):
+    ours, pythons = outcomes_in_both(sandbox, "datetime.strptime(text, form)", cases)
+    assert ours == pythons
+
+
+@pytest.mark.skipif(not Path("/usr/share/zoneinfo/America").exists(), reason="needs the system's zones")
+def test_a_date_in_another_season_has_that_season_s_offset(sandbox, monkeypatch):
+    monkeypatch.setenv("TZ", "America/New_York")
+    source = "import datetime\ndatetime.datetime(2024, 7, 1, 12).astimezone(datetime.timezone.utc).hour"
+    assert run(sandbox, Program(source, now="2024-01-01T10:00:00-05:00"))[0].value == 16
+
+
+@pytest.mark.parametrize("source", ["print(await find(id=1))", "await find(id=1)\nhand_over('no')"])
+def test_a_program_that_has_ended_is_freed(sandbox, source):
+    program = Program(source, row={})
+    run(sandbox, program)
+    held = weakref.ref(program)
+    program = None
+    wait_until(lambda: gc.collect() is not None and held() is None)
+    assert held() is None

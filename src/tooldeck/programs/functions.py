@@ -17,6 +17,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.programs import shapes, values
 from tooldeck.toolbox.effects import Assessment, assessment_of, hints_of
+from tooldeck.toolbox.schemas import listed
 from tooldeck.toolbox.tool import McpTool
 
 ASK = "ask"
@@ -69,18 +70,32 @@ class Function:
         """What a program relies on. Headers store its digest, so it holds the hint and not our own judgement."""
         return [self.as_given, self.returns, not self.has_read_only_hint]
 
+    @property
+    def is_of_python_sdk(self) -> bool:
+        """Whether FastMCP made it, which sends text as it is, and a list as a block for each item."""
+        return isinstance(self.as_given, dict) and str(self.as_given.get("title")).endswith("Arguments")
+
+    def types_of(self, parameter: str) -> set[str]:
+        """Return the JSON types that a parameter takes. "any" stands for whatever its schema does not name."""
+        schema = self.as_given if isinstance(self.as_given, dict) else self.parameters
+        fields = schema.get("properties")
+        spec = fields.get(parameter) if isinstance(fields, dict) else None
+        choices = listed(spec.get("anyOf")) or [spec] if isinstance(spec, dict) else []
+        named = [choice.get("type", "any") if isinstance(choice, dict) else "any" for choice in choices]
+        return {str(kind) for kinds in named for kind in listed(kinds) or [kinds]}
+
     def stub(self, *, typed: bool = True) -> str:
         """With types it is for a model to read. Without, it lets a checker find wrong names."""
         fields, required = self.parameters.get("properties") or {}, self.parameters.get("required") or ()
         plain = [name for name in fields if name.isidentifier() and not keyword.iskeyword(name)]
         kinds = {name: shapes.of_schema(fields[name], self.parameters) if typed else "Any" for name in plain}
-        listed = [f"{name}: {kind}" if name in required else f"{name}: {kind} = ..." for name, kind in kinds.items()]
-        if listed:
-            listed.insert(0, "*")
+        shown = [f"{name}: {kind}" if name in required else f"{name}: {kind} = ..." for name, kind in kinds.items()]
+        if shown:
+            shown.insert(0, "*")
         if len(plain) < len(fields) or not fields or self.parameters.get("additionalProperties"):
-            listed.append("**others")
+            shown.append("**others")
         returns = values.inside_wrapper(self.returns) if typed else None
-        return f"async def {self.name}({', '.join(listed)}) -> {shapes.of_schema(returns, returns)}: ..."
+        return f"async def {self.name}({', '.join(shown)}) -> {shapes.of_schema(returns, returns)}: ..."
 
 
 class Functions:

@@ -8,7 +8,8 @@ import contextlib
 import datetime
 import re
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import starmap
 from typing import Literal
 
 import pydantic_monty as monty
@@ -17,10 +18,11 @@ from tooldeck import loop
 from tooldeck.errors import did_you_mean
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.lifetime import Resource
-from tooldeck.programs import reading, regex, values
+from tooldeck.programs import dates, reading, regex, values
 from tooldeck.programs.functions import ASK, Functions
 from tooldeck.programs.limits import Limits
 from tooldeck.programs.program import Program
+from tooldeck.programs.results import Results, Unclear
 from tooldeck.programs.workers import Worker, WorkerPool
 from tooldeck.text import shortened
 
@@ -32,7 +34,7 @@ _LONGEST_ERROR = 2000
 _LONGEST_SLEEP = 600  # seconds in all
 # The checker's other findings are too often about code that runs well.
 _CERTAIN = re.compile(r"\[(unknown-argument|missing-argument|too-many-positional-arguments|unused-awaitable)]")
-_TEMPLATE_STUBS = """
+_STUBS = f"""{regex.STUB}{dates.STUB}
 row: Any
 today: str
 async def ask(prompt: str, schema: Any = None) -> Any: ...
@@ -62,6 +64,7 @@ class Reply:
 
     value: Json = None
     error: str | None = None
+    texts: Sequence[str] | None = field(default=None, compare=False)  # a result's blocks, if it had nothing but text
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,6 @@ class Ending:
     value: Json = None
     why: str = ""
     printed: str = ""
-    lacks_a_module: bool = False  # it imports one that the sandbox does not have
 
 
 class Sandbox:
@@ -98,6 +100,26 @@ class Sandbox:
             return interpreter.ending
 
 
+class _Output:
+    """What a program prints. Monty holds this where the collector cannot see, so it must refer to nothing else."""
+
+    def __init__(self) -> None:
+        self.printed = ""
+        self.since_hand_over = ""
+
+    def write(self, stream: str, text: str) -> None:
+        if self.since_hand_over:
+            self.since_hand_over = (self.since_hand_over + text)[:_MOST_PRINTED]
+            return
+        if stream == "stderr":
+            text, mark, why = text.partition(_AROUND_WHY)
+            self.since_hand_over = mark + why
+        if len(self.printed) < _MOST_PRINTED:
+            self.printed += text
+            if len(self.printed) >= _MOST_PRINTED:
+                self.printed = f"{self.printed[:_MOST_PRINTED]}\n[The rest of what it printed was dropped.]"
+
+
 class Interpreter:
     """One program on its way. After each step it has an `ending`, or `requests`: all of them asks, or all calls."""
 
@@ -111,12 +133,13 @@ class Interpreter:
         self._stopped_at: monty.FutureSnapshot | None = None
         self._unanswered: dict[int, Request] = {}
         self._round: list[int] = []
-        self._calls, self._slept, self._printed = 0, 0.0, ""
-        self._since_hand_over = ""  # what it has printed
+        self._positions: dict[int, int] = {}  # of the unanswered calls in the source
+        self._calls, self._slept, self._output = 0, 0.0, _Output()
+        self._results = Results(program.source, functions)
 
     async def start(self, *, check: bool = False) -> None:
         """With `check`, a wrong argument name or a missing `await` fails it before any call. Raises ConfigError."""
-        mistake = await loop.in_thread(reading.forgotten_await, self.program.source)
+        mistake = await loop.in_thread(reading.silent_mistake, self.program.source)
         if mistake:
             self.stop("failed", mistake)
             return
@@ -126,54 +149,61 @@ class Interpreter:
 
     async def go_on(self, replies: Sequence[Reply]) -> None:
         """The replies are in the order of `requests`."""
-        stopped_at, settled = self._stopped_at, dict(zip(self._round, map(_settled, replies), strict=True))
+        stopped_at, answered = self._stopped_at, list(zip(self._round, replies, strict=True))
         assert stopped_at
-        for call_id in self._round:
-            del self._unanswered[call_id]
-        await loop.in_thread(self._step, lambda: stopped_at.resume(settled))
+        await loop.in_thread(self._step, lambda: stopped_at.resume(dict(starmap(self._settled, answered))))
 
-    def stop(self, how: How, why: str = "", value: Json = None, *, lacks_a_module: bool = False) -> None:
+    def stop(self, how: How, why: str = "", value: Json = None) -> None:
         """End it in a way that it cannot catch."""
-        self.requests, self.ending = (
-            [],
-            Ending(how, value, shortened(why, _LONGEST_ERROR), self._printed, lacks_a_module),
-        )
+        self.requests, self.ending = [], Ending(how, value, shortened(why, _LONGEST_ERROR), self._output.printed)
 
     def close(self) -> None:
         """Give its worker back. From any thread."""
         if not self._worker.closing.is_set():
             loop.start_thread(self._worker.close)
 
+    def _settled(self, call_id: int, reply: Reply) -> tuple[int, monty.ExternalSettledResult]:
+        tool, position = self._unanswered.pop(call_id).tool, self._positions.pop(call_id)
+        if reply.error is not None:
+            return call_id, {"exc_type": "RuntimeError", "message": reply.error}
+        value = self._results.as_used(tool, position, reply.value, reply.texts) if tool else reply.value
+        return call_id, {"return_value": value}
+
     def _feed(self, pool: monty.Monty, *, check: bool) -> monty.SyncSnapshot:
         program, limits = self.program, self._sandbox.limits
         now = datetime.datetime.fromisoformat(program.now)
         inputs: JsonObject = {"today": program.today.isoformat()}
+        policy: monty.OSPolicy = {"datetime": now, "sleep": "call_host", "random_start": {"seed": program.id}}
+        zone = dates.zone_at(now)
+        if zone:  # or else a date in another season would get today's offset
+            policy["timezone"] = zone
         checkout = pool.checkout(
             limits={
                 "max_feed_duration_secs": limits.seconds,
                 "max_memory": limits.megabytes * 1024 * 1024,
                 "max_suspensions": 10 * limits.calls + 1000,
             },
-            os_policy={"datetime": now, "sleep": "call_host", "random_start": {"seed": program.id}},
+            os_policy=policy,
             type_check=check,
-            type_check_stubs=self._functions.stubs_for(program.source) + _TEMPLATE_STUBS + regex.STUB
-            if check
-            else None,
+            type_check_stubs=self._functions.stubs_for(program.source) + _STUBS if check else None,
             type_check_format="concise",
         )
         session = self._worker.take(checkout)
         if program.has_template:
             inputs["row"] = program.row
             session.feed_run(_HAND_OVER, skip_type_check=True)
-        source = regex.with_wrapper_bound(program.source)
-        if source != program.source:
-            session.feed_run(regex.WRAPPER, skip_type_check=True)
+        source = program.source
+        for module in (regex, dates):
+            source, unbound = module.with_wrapper_bound(source), source
+            if source != unbound:
+                session.feed_run(module.WRAPPER, skip_type_check=True)
+        self._results = Results(source, self._functions)  # positions are those of the source as it runs
         try:
-            return session.feed_start(source, inputs=inputs, print_callback=self._print)
+            return session.feed_start(source, inputs=inputs, print_callback=self._output.write)
         except monty.MontyTypingError as error:
             if _CERTAIN.search(error.display()):
                 raise
-        return session.feed_start(source, inputs=inputs, print_callback=self._print, skip_type_check=True)
+        return session.feed_start(source, inputs=inputs, print_callback=self._output.write, skip_type_check=True)
 
     def _step(self, first: Callable[[], monty.SyncSnapshot]) -> None:
         """Blocks until it waits or ends."""
@@ -181,15 +211,14 @@ class Interpreter:
         with self._worker.working():
             try:
                 snapshot = None if closing.is_set() else first()
-                while snapshot is not None and not (closing.is_set() or self._since_hand_over):
+                while snapshot is not None and not (closing.is_set() or self._output.since_hand_over):
                     snapshot = self._attend_to(snapshot)
             except monty.MontyError as error:
-                is_import = isinstance(error, monty.MontyRuntimeError) and isinstance(
-                    error.exception(), ModuleNotFoundError
-                )
-                self.stop("failed", self._explained(error), lacks_a_module=is_import)
-            if self._since_hand_over:
-                self.stop("handed_over", self._since_hand_over.split(_AROUND_WHY)[1].strip())
+                self.stop("failed", self._explained(error))
+            except Unclear as error:
+                self.stop("failed", f"{error}.")
+            if self._output.since_hand_over:
+                self.stop("handed_over", self._output.since_hand_over.split(_AROUND_WHY)[1].strip())
             if closing.is_set():
                 self.stop("failed", "Its sandbox was closed.")
             if self.ending:
@@ -227,6 +256,7 @@ class Interpreter:
             self.stop("handed_over", f'It was about to call "{request.tool}", which is not among its header\'s writes.')
         else:
             self._unanswered[snapshot.call_id] = request
+            self._positions[snapshot.call_id] = snapshot.position.start
             return snapshot.resume({"future": ...})
         return None
 
@@ -237,7 +267,8 @@ class Interpreter:
         if name != ASK:
             if positional:
                 raise TypeError("give its arguments by name")
-            return Request(self._functions.by_name[name].tool, self._as_json(named))
+            function = self._functions.by_name[name]
+            return Request(function.tool, self._results.with_texts_restored(function, self._as_json(named)))
         given = dict(zip(("prompt", "schema"), positional, strict=False)) | named
         if len(given) < len(positional) + len(named) or given.keys() - {"prompt", "schema"}:
             raise TypeError("it takes a prompt, and perhaps a schema")
@@ -285,18 +316,6 @@ class Interpreter:
         except ValueError as error:
             self.stop("failed", f"Its value cannot be the answer: {error}.")
 
-    def _print(self, stream: str, text: str) -> None:
-        if self._since_hand_over:
-            self._since_hand_over = (self._since_hand_over + text)[:_MOST_PRINTED]
-            return
-        if stream == "stderr":
-            text, mark, why = text.partition(_AROUND_WHY)
-            self._since_hand_over = mark + why
-        if len(self._printed) < _MOST_PRINTED:
-            self._printed += text
-            if len(self._printed) >= _MOST_PRINTED:
-                self._printed = f"{self._printed[:_MOST_PRINTED]}\n[The rest of what it printed was dropped.]"
-
     def _explained(self, error: monty.MontyError) -> str:
         if isinstance(error, monty.MontyTypingError):
             lines = error.display().splitlines()
@@ -311,12 +330,6 @@ class Interpreter:
             text = f"A program is limited to {self._sandbox.limits.megabytes} MB (TOOLDECK_PROGRAM_MEGABYTES)."
         own_frames = [frame for frame in frames if frame.filename == frames[0].filename]  # not the wrapper's
         return f"Line {own_frames[-1].line}: {text}" if frames else text
-
-
-def _settled(reply: Reply) -> monty.ExternalSettledResult:
-    if reply.error is None:
-        return {"return_value": reply.value}
-    return {"exc_type": "RuntimeError", "message": reply.error}
 
 
 def _named(name: str) -> Callable[[], None]:

@@ -16,22 +16,43 @@ _WRAPPER = "result"  # MCP wants an object, so Python's SDK puts any other value
 
 
 def of_result(blocks: list[JsonObject], structured: Json) -> Json:
-    """Its structured content, else its JSON parsed, else its text. Binary content is its base64."""
-    parts = [block["resource"] if isinstance(block.get("resource"), dict) else block for block in blocks]
-    texts = [str(part["text"]) for part in parts if "text" in part]
-    values = [_of_block(part) for part in parts]
-    if structured is not None and structured != {"content": blocks}:
+    """Return a result's structured content, else its JSON parsed, else its text. Binary content is its base64."""
+    values = [_of_block(part) for part in _parts_of(blocks)]
+    if _is_structured(blocks, structured):
         return _unwrapped(structured, values)
     if len(values) == 1:
         return values[0]
     if not values:
         return None
-    is_prose = len(texts) == len(values) and any(isinstance(value, str) for value in values)
-    return "\n".join(texts) if is_prose else values
+    texts = texts_of(blocks, structured)
+    return "\n".join(texts) if texts and any(isinstance(value, str) for value in values) else values
+
+
+def texts_of(blocks: list[JsonObject], structured: Json) -> list[str] | None:
+    """Return the texts of a result's blocks, or None if it has anything else or nothing."""
+    parts = _parts_of(blocks)
+    if _is_structured(blocks, structured) or not all("text" in part for part in parts):
+        return None
+    return [str(part["text"]) for part in parts] or None
+
+
+def of_content(content: str | list[str | JsonObject]) -> tuple[Json, list[str] | None]:
+    """Return the value and the texts of a LangChain message's content. A list of texts is its tool's own list."""
+    if isinstance(content, list) and all(isinstance(block, str) for block in content):
+        return content, None
+    given = content if isinstance(content, list) else [content]
+    blocks = [block if isinstance(block, dict) else {"text": block} for block in given]
+    return of_result(blocks, None), texts_of(blocks, None)
+
+
+def _of_unmarked_text(text: str) -> Json:
+    """Return a tool's text parsed as JSON, unless that would rewrite a number, as of `1.10` or `1234e56`."""
+    value = of_text(text)
+    return text if isinstance(value, int | float) and json.dumps(value) != text.strip() else value
 
 
 def of_text(text: str) -> Json:
-    """Its JSON parsed, else itself."""
+    """Return the text parsed as JSON, or else the text itself."""
     try:
         return json.loads(text, parse_constant=_refuse)
     except (ValueError, RecursionError):
@@ -105,13 +126,20 @@ def _unwrapped(structured: Json, said: list[Json]) -> Json:
     """The SDK's wrapper is known by a text that has only what is inside it."""
     if not isinstance(structured, dict) or list(structured) != [_WRAPPER] or said == [structured]:
         return structured
-    inside = structured[_WRAPPER]
-    return of_text(inside) if isinstance(inside, str) and inside.lstrip().startswith(("{", "[")) else inside
+    return structured[_WRAPPER]
+
+
+def _is_structured(blocks: list[JsonObject], structured: Json) -> bool:
+    return structured is not None and structured != {"content": blocks}
+
+
+def _parts_of(blocks: list[JsonObject]) -> list[JsonObject]:
+    return [block["resource"] if isinstance(block.get("resource"), dict) else block for block in blocks]
 
 
 def _of_block(block: JsonObject) -> Json:
     if "text" in block:
-        return of_text(str(block["text"]))
+        return _of_unmarked_text(str(block["text"]))
     data = block.get("data", block.get("blob", block.get("base64")))  # the last is LangChain's name
     return data if isinstance(data, str) else block
 
