@@ -215,6 +215,7 @@ class Note:
     answers: str | None = None  # as JSON, what the model answered to its questions before this round
     earlier: str | None = None  # the id of the parent's checkpoint that has the rounds before this one
     value: str | None = None  # as JSON, what it gets of a result, where the text does not say
+    texts: Sequence[str] | None = None  # of a result with only text: its blocks, or none if its content is its one
     shape: str | None = None  # that value's shape, in words for the model
     today: str | None = None  # the run's date, on a result that is recorded for compiling
     spent: Counters | None = None  # after its questions; written only up to format 2

@@ -282,7 +282,8 @@ def _with_note_of(original: BaseMessage, edited: BaseMessage) -> BaseMessage:
     """A middleware that rewrites a result may make a new message, and what happened to the call must not be lost."""
     if NOTE_KEY in edited.response_metadata or not isinstance(original, ToolMessage):
         return edited
-    return with_note(edited, replace(note(original), whole=None, page=None, value=None))  # those hold the old text
+    without_old_text = replace(note(original), whole=None, page=None, value=None, texts=None)
+    return with_note(edited, without_old_text)
 
 
 def _to_row(message: BaseMessage, record: TurnRecord | None) -> JsonObject:

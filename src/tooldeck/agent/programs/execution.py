@@ -4,7 +4,6 @@ import contextlib
 import json
 import uuid
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from dataclasses import asdict
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.messages.tool import tool_call
@@ -76,7 +75,8 @@ class Execution:
         interpreter, answers = self._interpreter, []
         while interpreter.requests and interpreter.requests[0].tool is None:
             replies = await ask_all(interpreter.requests)
-            answers.append({"digest": _digest(interpreter.requests), "replies": [asdict(reply) for reply in replies]})
+            given = [{"value": reply.value, "error": reply.error} for reply in replies]
+            answers.append({"digest": _digest(interpreter.requests), "replies": given})
             await self._in_time(interpreter.go_on(replies))
         again = next((request for request in interpreter.requests if request in self._unsure), None)
         if again:
@@ -142,8 +142,10 @@ async def _reply_from(result: ToolMessage | None) -> Reply:
         return Reply(error="The call has no result, so its outcome is unknown.")
     if result.status == "error":
         return Reply(error=str(result.text))
-    text = note(result).value or str(result.text)
-    return Reply(_parsed(text) if len(text) < values.QUICK_TO_PARSE else await loop.in_thread(_parsed, text))
+    noted = note(result)
+    text = noted.value or str(result.text)
+    value = _parsed(text) if len(text) < values.QUICK_TO_PARSE else await loop.in_thread(_parsed, text)
+    return Reply(value, texts=None if noted.texts is None else noted.texts or [str(result.text)])
 
 
 def _parsed(text: str) -> Json:

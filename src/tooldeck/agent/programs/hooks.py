@@ -84,15 +84,9 @@ async def _ask_model(request: ModelRequest, messages: Sequence[BaseMessage], ask
 
 def _with_value(call: Call, result: ToolMessage) -> ToolMessage:
     """Where a middleware has changed the text, the program gets that and no more."""
-    whole = call.whole_of(result)
-    plain = values.of_text(str(result.text))
-    if whole:
-        value = values.of_result(*whole)
-    elif isinstance(result.content, list):  # the user's own tool gave content blocks, or an empty list
-        blocks = [block if isinstance(block, dict) else {"text": block} for block in result.content]
-        value = values.of_result(blocks, None) if blocks else []
-    else:
-        value = plain
+    text = str(result.text)
+    whole, plain = call.whole_of(result), values.of_text(text)
+    value, texts = (values.of_result(*whole), values.texts_of(*whole)) if whole else values.of_content(result.content)
     if call.run.settings.code and isinstance(value, dict | list):
         shape = f"In code, {result.name} gave: {shapes.of_value(value)}"
         if call.program:
@@ -101,5 +95,7 @@ def _with_value(call: Call, result: ToolMessage) -> ToolMessage:
             result = with_note(result, Note(remarks=[*note(result).remarks, shape]))
     if not call.program:
         return result
+    if texts:
+        result = with_note(result, Note(texts=[] if texts == [text] else texts))
     # As text, since a checkpointer cannot store every number.
     return result if value == plain else with_note(result, Note(value=json.dumps(value)))
