@@ -232,9 +232,9 @@ def test_the_run_s_time_limit_ends_it_and_closing_leaves_no_worker(box, monkeypa
     monkeypatch.setenv("TOOLDECK_PROGRAM_SECONDS", "500")
     before = running()
     with Agent(box, program=True) as agent:
-        assert agent.run(template=write_program("1"), variables=ANN).ok and running() - before
+        assert agent.run(template=write_program("row"), variables=ANN).ok and running() - before
         assert agent.run(template=write_program(source), variables=ANN, timeout=1).error_code == "timeout"
-        assert agent.run(template=write_program("1"), variables=ANN).ok
+        assert agent.run(template=write_program("row"), variables=ANN).ok
     wait_until(lambda: not running() - before)
 
 
@@ -287,6 +287,11 @@ def test_a_row_that_failed_after_its_program_wrote_goes_on_from_there(model):
     "source",
     [
         "# To do",
+        '"""A helper for this template."""',
+        "def main():\n    return 0\nmain()",
+        "for row in [1, 2]:\n    print(row)\n[row for row in 'ab']",
+        "open('notes.txt').read()",
+        "def rows():\n    yield 1\nlist(rows())",
         "import os.path\ndef tidy(rows):\n    return [os.path.basename(row) for row in rows]\nLIMIT = 5",
         "def main():\n    print('Hello')\nif __name__ == '__main__':\n    main()",
         "from tooldeck import Agent\nprint(Agent().run(template='job').answer)",
@@ -297,6 +302,12 @@ def test_a_file_that_is_no_program_does_not_stand_for_the_task(agent, model, sou
     result = agent.run(template=write_program(source), variables=ANN)
     assert (result.ran_by, said(model)) == ("agent", [("user", "Handle Ann.")])
     assert "job.py was set aside" in result.warnings[0]
+
+
+@pytest.mark.parametrize("source", ["row = row['name']\nrow", "def name(row):\n    return row['name']\nname(row)"])
+def test_a_program_may_use_only_its_row_and_bind_that_name_too(agent, source):
+    result = agent.run(template=write_program(source), variables=ANN)
+    assert (result.ran_by, result.answer) == ("program", "Ann")
 
 
 def test_a_program_may_find_that_a_row_needs_nothing(agent):

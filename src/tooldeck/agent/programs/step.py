@@ -115,7 +115,7 @@ async def _end_template(run: Run, program: Program, ending: Ending) -> AIMessage
     if ending.printed:
         log.debug("%s.py printed:\n%s", program.name, ending.printed)
     if _was_no_program(run, program, ending):
-        why = f"it cannot run in the sandbox ({ending.why})" if ending.why else "it made no call and gave no answer"
+        why = f"it cannot run in the sandbox ({ending.why})" if ending.why else "it made no use of a tool or of its row"
         run.warn(f"{program.name}.py was set aside, since {why}. Rename it if it is not the template's program.")
         return None
     why, spec = ending.why, run.settings.output
@@ -137,8 +137,7 @@ async def _end_template(run: Run, program: Program, ending: Ending) -> AIMessage
 
 def _was_no_program(run: Run, program: Program, ending: Ending) -> bool:
     """A module or a script may have its template's name. That it ran to its end does not make the task done."""
-    did_nothing = ending.value is None if ending.how == "finished" else ending.lacks_a_module
-    return did_nothing and not run.work and reading.is_ordinary_python(program.source)
+    return ending.how != "handed_over" and not run.work and reading.is_ordinary_python(program.source)
 
 
 def _answer(run: Run, program: Program, ending: Ending) -> str:
