@@ -108,7 +108,7 @@ def test_text_passes_from_tool_to_tool_unchanged(do, read, passing):
 
 @pytest.mark.parametrize("read", ["typed", "plain", "own_text"])
 def test_text_is_unchanged_after_a_stay_in_a_list(do, read):
-    indexes = [index for index, text in enumerate(TEXTS) if text != '"quoted"']
+    indexes = [index for index, text in enumerate(TEXTS) if (read, text) != ("own_text", '"quoted"')]
     _, written = do(f"for text in [await {read}(index=i) for i in {indexes}]:\n    await write(content=text)")
     assert written == [TEXTS[index] for index in indexes]
 

@@ -83,14 +83,16 @@ def _of_undeclared(function: Function, value: Json, texts: Sequence[str] | None,
         return [] if use & _AS_A_LIST else None
     if texts:
         text = "\n".join(texts)
-        is_quoted_as_json = isinstance(value, str) and value != text and not function.is_of_python_sdk
+        if isinstance(value, str) and function.is_of_python_sdk:  # any quotes are the text's own
+            value = text
         tests_passed_by_both = Use.OPTIONAL | Use.TESTED if value else Use.OPTIONAL
         if _needs_text(use) or _is_only(use & ~tests_passed_by_both, Use.QUOTED | Use.SENT | Use.COMPARED):
-            return value if is_quoted_as_json else text
+            return value if isinstance(value, str) else text
         if len(texts) > 1 and isinstance(value, str):
             return list(map(_item, texts)) if function.is_of_python_sdk or use & _AS_A_LIST else value
         if Use.DATA in use and value == text:
-            return values.of_text(text)
+            number = values.of_text(text)
+            return number if isinstance(number, int | float) else text
     return [value] if _is_a_list_of_one(function, value, use) else value
 
 

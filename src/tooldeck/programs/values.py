@@ -48,7 +48,7 @@ def of_content(content: str | list[str | JsonObject]) -> tuple[Json, list[str] |
 def _of_unmarked_text(text: str) -> Json:
     """Return a tool's text parsed as JSON, unless that would rewrite a number, as of `1.10` or `1234e56`."""
     value = of_text(text)
-    return text if isinstance(value, int | float) and json.dumps(value) != text.strip() else value
+    return text if isinstance(value, int | float) and json.dumps(value) != text else value
 
 
 def of_text(text: str) -> Json:
