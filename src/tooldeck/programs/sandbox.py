@@ -153,6 +153,10 @@ class Interpreter:
         assert stopped_at
         await loop.in_thread(self._step, lambda: stopped_at.resume(dict(starmap(self._settled, answered))))
 
+    def can_go_on_with(self, functions: Functions) -> bool:
+        """Return whether its worker is still there, and those are the functions that it began with."""
+        return self._worker.is_alive and functions.by_tool == self._functions.by_tool
+
     def stop(self, how: How, why: str = "", value: Json = None) -> None:
         """End it in a way that it cannot catch."""
         self.requests, self.ending = [], Ending(how, value, shortened(why, _LONGEST_ERROR), self._output.printed)

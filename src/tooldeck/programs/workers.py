@@ -29,6 +29,16 @@ class Worker:
         self._held = contextlib.ExitStack()
         self._at_work = threading.RLock()
         self._pid: int | None = None
+        self._owner = os.getpid()
+
+    @property
+    def is_alive(self) -> bool:
+        """Whether it has a running process. In a forked child it has none, since that is the parent's."""
+        pid = self._pid
+        with contextlib.suppress(psutil.Error):
+            is_held = pid is not None and self._owner == os.getpid() and not self.closing.is_set()
+            return is_held and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+        return False
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
@@ -45,6 +55,8 @@ class Worker:
     def close(self) -> None:
         """Give the process back. One that goes on computing is killed, as nothing else can interrupt it."""
         self.closing.set()
+        if self._owner != os.getpid():
+            return
         while not self._at_work.acquire(timeout=_PATIENCE):
             pid = self._pid
             if pid is not None:

@@ -5,6 +5,7 @@ Under a parent's checkpointer, the next round names the checkpoint that has them
 """
 
 from collections.abc import Sequence
+from itertools import takewhile
 
 from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
@@ -16,6 +17,7 @@ from tooldeck.threads.messages import last_reply, note, with_note
 from tooldeck.threads.notes import Note
 
 _MOST_IN_STATE = 40  # messages of one program
+_FEWEST_LEFT_OUT = 5  # rounds
 
 
 async def compact(run: Run, state: Sequence[BaseMessage], reply: AIMessage) -> list[BaseMessage]:
@@ -45,6 +47,32 @@ async def recall(run: Run, program_id: str) -> list[BaseMessage]:
     if recalled:
         run.transcript.insert(recalled, before=rounds[0])
     return [*recalled, *rounds]
+
+
+async def put_back(run: Run, program_id: str, known: Sequence[BaseMessage]) -> bool:
+    """Do what `recall` does, from the work of the run that paused. Return False if the checkpoints were pruned.
+
+    Such a program could not go on in another process, and should not depend on which one it reaches.
+    """
+    first = next(message for message in run.work if journal.is_round(message) and note(message).program == program_id)
+    checkpoint = note(first).earlier
+    if checkpoint:
+        if not await Checkpoints(is_blocking=run.is_blocking).messages_at(checkpoint):
+            return False
+        before = takewhile(lambda message: message.id != first.id, known)
+        run.transcript.insert(journal.rounds_of(program_id, list(before)), before=first)
+    return True
+
+
+def first_state(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """Return the state for a graph to start with. A long program that is taken up has only its latest round in it."""
+    end = last_reply(messages)
+    if end is None or not journal.ends_at(messages[end], messages):
+        return list(messages)
+    if (note(messages[end]).round or 0) < _FEWEST_LEFT_OUT:
+        return list(messages)
+    start = next((at for at in reversed(range(end)) if note(messages[at]).round == 0), end)
+    return [*messages[:start], *messages[end:]]
 
 
 def caught_up(state: Sequence[BaseMessage], work: Sequence[BaseMessage]) -> list[BaseMessage]:

@@ -33,6 +33,11 @@ def is_running(message: BaseMessage) -> bool:
     return note(message).running
 
 
+def ends_at(reply: BaseMessage, work: Sequence[BaseMessage]) -> bool:
+    """Return whether nothing but results has followed that reply."""
+    return next((message.id for message in reversed(work) if not isinstance(message, ToolMessage)), None) == reply.id
+
+
 def next_to_run(work: Sequence[BaseMessage]) -> ToolMessage | None:
     """The first placeholder in the order of the calls, since results are stored as they come."""
     return next((result for _, result in calls_with_results(work) if result and is_running(result)), None)
