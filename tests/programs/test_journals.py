@@ -4,6 +4,7 @@ import asyncio
 import json
 from pathlib import Path
 
+import psutil
 import pytest
 from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langgraph.checkpoint.memory import InMemorySaver
@@ -17,6 +18,7 @@ from support.programs import ledger, with_ledger, write_program
 from support.servers import lab, shop, wait_until, write_config
 
 from tooldeck import Agent, RunError
+from tooldeck.programs.sandbox import Interpreter
 
 ANN = {"name": "Ann"}
 THREAD = {"configurable": {"thread_id": "1"}}
@@ -202,3 +204,84 @@ def test_an_edit_ends_the_model_s_code_and_the_model_is_told(agent):
     edit = {"approved": True, "arguments": {**paused.pending[0].arguments, "text": "right"}}
     answer = agent.resume(paused.thread_id, {paused.pending[0].id: edit}).answer
     assert ledger() == ["right"] and "The user changed" in answer and "Saved as wrong" not in answer
+
+
+REFUNDS = """
+done = []
+for n in range(COUNT):
+    await stock(item="a")
+    done.append(await refund(ledger=LEDGER, text=str(n)))
+len(done)
+"""
+
+
+@pytest.fixture
+def starts(monkeypatch):
+    """The programs that were run from their first line."""
+    started, start = [], Interpreter.start
+
+    def counted(interpreter, **options):
+        started.append(interpreter.program.id)
+        return start(interpreter, **options)
+
+    monkeypatch.setattr(Interpreter, "start", counted)
+    return started
+
+
+def refunds(count):
+    return write_program(REFUNDS.replace("COUNT", str(count)))
+
+
+def approved(agent, times, thread_id="t"):
+    return [agent.resume(thread_id, True) for _ in range(times)][-1]
+
+
+def workers():
+    return {child for child in psutil.Process().children() if "monty" in child.name() and child.status() != "zombie"}
+
+
+def test_a_long_program_is_not_replayed_at_each_approval(agent, starts):
+    agent.run(template=refunds(25), variables=ANN, thread_id="t")
+    result = approved(agent, 25)
+    assert (result.answer, len(result.tool_calls), ledger()) == ("25", 50, [str(n) for n in range(25)])
+    assert len(starts) == 3  # while it was still short
+
+
+def test_nor_is_it_under_a_parent_s_checkpointer(agent, starts):
+    graph = parent_of(agent.as_node(template=refunds(25), result="result"), InMemorySaver())
+    state = graph.invoke(ANN, THREAD)
+    while "__interrupt__" in state:
+        state = graph.invoke(Command(resume=True), THREAD)
+    assert [made["tool"] for made in state["result"]["tool_calls"]] == ["stock", "refund"] * 25
+    assert (state["answer"], ledger(), len(starts)) == ("25", [str(n) for n in range(25)], 3)
+
+
+def test_a_model_s_long_code_is_approved_call_by_call(agent, model, starts):
+    agent.run(script([call("run_code", code=with_ledger(REFUNDS.replace("COUNT", "8")))]), code=True, thread_id="t")
+    assert approved(agent, 8).answer.startswith("8\n[The program called shop__stock 8 times, shop__refund 8 times.")
+    assert (len(starts), len(model.requests[-1]["messages"]), model.refusals) == (3, 4, [])
+
+
+def test_a_kept_sandbox_is_not_used_once_it_is_behind_or_dead(box):
+    before = workers()
+    with Agent(box, program=True) as first, Agent(box, program=True) as second:
+        first.run(template=refunds(10), variables=ANN, thread_id="t")
+        for agent, times in ((first, 4), (second, 2), (first, 2)):
+            approved(agent, times)
+        for worker in workers() - before:
+            worker.kill()
+        wait_until(lambda: not workers() - before)
+        result = approved(first, 2)
+    assert (result.answer, result.ran_by, ledger()) == ("10", "program", [str(n) for n in range(10)])
+
+
+def test_a_kept_sandbox_is_not_used_with_other_tools(agent):
+    path = write_program("for n in range(6):\n    await add(a=n, b=1)\nawait refund(ledger=LEDGER, text='a')")
+    assert agent.resume(agent.run(template=path, variables=ANN).thread_id, only=["shop"]).error_code == "diverged"
+
+
+def test_a_new_task_after_a_long_program_s_pause_is_told_all_its_calls(agent, model):
+    agent.run(template=refunds(9), variables=ANN, thread_id="t")
+    approved(agent, 4)
+    agent.run("Never mind", thread_id="t")
+    assert "shop__stock 5 times, shop__refund 4 times" in model.requests[-1]["messages"][2]["content"]

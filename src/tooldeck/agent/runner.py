@@ -17,6 +17,7 @@ from tooldeck.agent.handle import RunHandle
 from tooldeck.agent.options import Answers, Emit, RunOptions
 from tooldeck.agent.partial_reply import PartialReply
 from tooldeck.agent.pause import NothingPending, Pause, pause_of
+from tooldeck.agent.programs import compaction
 from tooldeck.agent.result import Event, Result, RunError
 from tooldeck.agent.run import Run
 from tooldeck.agent.settings import Settings
@@ -185,7 +186,7 @@ class Runner:
         config |= {"run_name": "tooldeck", **(self.options.get("config") or {})}
         token = var_child_runnable_config.set(None)
         try:
-            start = {"messages": list(run.transcript.messages)}
+            start = {"messages": compaction.first_state(run.transcript.messages)}
             if self.emit is None:
                 return await checks.result_of(run, await self.graph.ainvoke(start, config, run=run))
             return await self._streamed(run, start, config, self.emit)

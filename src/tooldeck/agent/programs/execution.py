@@ -11,7 +11,7 @@ from langchain_core.messages.tool import tool_call
 from tooldeck import loop
 from tooldeck.agent.approvals import remark_on
 from tooldeck.agent.failures import Stopped
-from tooldeck.agent.programs import journal
+from tooldeck.agent.programs import journal, paused
 from tooldeck.agent.run import Run
 from tooldeck.jsontypes import Json
 from tooldeck.programs import values
@@ -36,6 +36,10 @@ class Execution:
         self._round = 0
         self._unsure: list[Request] = []  # those whose outcome is unknown
 
+    def take_over(self, kept: paused.Paused) -> None:
+        """Go on in the sandbox of an earlier run, instead of beginning."""
+        self._interpreter, self._round, self._unsure = kept.interpreter, kept.round, kept.unsure
+
     async def begin(self, rounds: Sequence[BaseMessage]) -> None:
         """Start it, and take it through the rounds that it has had."""
         interpreter = self._interpreter
@@ -57,7 +61,7 @@ class Execution:
 
         An edited call ends it, since it would go on as if its own arguments had been used.
         """
-        replies = []
+        self.reply_id, replies = None, []
         for index, request in enumerate(self._interpreter.requests):
             result = results.get(self._call_id(index))
             edited = note(result).edited if result and stops_at_edit else None
@@ -101,8 +105,12 @@ class Execution:
         return with_note(AIMessage("", id=self.reply_id, tool_calls=calls), facts)
 
     def close(self) -> None:
-        """Give its sandbox back. Any thread may call it."""
-        self._interpreter.close()
+        """Give its sandbox back, or keep it for a resume if it waits at a round. Any thread may call it."""
+        if self.reply_id is None:
+            self._interpreter.close()
+            return
+        waiting = paused.Paused(self._interpreter, self._round, self._unsure, self._run.work)
+        paused.keep(self._run.resources, self.reply_id, waiting)
 
     def _call_id(self, index: int) -> str:
         return f"program_{self.program.id}_{self._round}_{index}"

@@ -10,7 +10,7 @@ from langchain_core.tools import BaseTool
 
 from tooldeck import loop
 from tooldeck.agent import checks, history, paging
-from tooldeck.agent.programs import asking, compaction, journal
+from tooldeck.agent.programs import asking, compaction, journal, paused
 from tooldeck.agent.programs.execution import Execution, Running, diverged
 from tooldeck.agent.result import Event
 from tooldeck.agent.run import Run
@@ -64,6 +64,9 @@ async def _brought_up_to_date(run: Run, request: ModelRequest) -> Execution | No
         await running.execution.take(results_after(messages, position))
         return running.execution
     running.clear()
+    if position is not None and (execution := await _taken_over(run, request, messages[position])):
+        await execution.take(results_after(messages, last_reply(messages) or 0))
+        return execution
     program, rounds = await _unfinished(run)
     if program is None:
         return None
@@ -72,12 +75,37 @@ async def _brought_up_to_date(run: Run, request: ModelRequest) -> Execution | No
     if why:
         run.warn(f"The program {program.name}.py was set aside, since {why}. Compile it again, or correct its header.")
         return None
-    execution = running.execution = Execution(run, program, functions)
+    execution = _new_execution(run, program, functions)
+    await execution.begin(rounds)
+    return execution
+
+
+async def _taken_over(run: Run, request: ModelRequest, reply: BaseMessage) -> Execution | None:
+    """Return the program that paused at this reply, if its sandbox was kept and has the tools that this run has."""
+    if not journal.is_round(reply):
+        return None
+    functions = await _functions_for(run, request)
+    kept = paused.take(run.resources, str(reply.id))
+    if kept is None:
+        return None
+    if not (journal.ends_at(reply, run.work) and kept.interpreter.can_go_on_with(functions)):
+        kept.interpreter.close()
+        return None
+    execution = _new_execution(run, kept.interpreter.program, functions)
+    execution.take_over(kept)
+    if await compaction.put_back(run, execution.program.id, kept.work):
+        return execution
+    run.state(Running).clear()
+    return None
+
+
+def _new_execution(run: Run, program: Program, functions: Functions) -> Execution:
+    running = run.state(Running)
+    running.execution = Execution(run, program, functions)
     run.on_end(running.clear)
     if program.has_template:
         run.credit("program")
-    await execution.begin(rounds)
-    return execution
+    return running.execution
 
 
 async def _unfinished(run: Run) -> tuple[Program | None, list[BaseMessage]]:
