@@ -1,5 +1,6 @@
 """What a program gets of a result: text stays text, and a list is a list however many items it has."""
 
+import contextlib
 import json
 
 import pytest
@@ -72,7 +73,8 @@ def do(tmp_path_factory):
         return TEXTS[index]
 
     blocks = {name: {"content": [{"type": "text", "text": text}]} for name, text in SENT_AS_JSON.items()}
-    servers = {"files": {"server": server, "approval": "allow"}, "other": raw(*blocks, results=blocks)}
+    with contextlib.chdir(tmp_path_factory.mktemp("server")):
+        servers = {"files": {"server": server, "approval": "allow"}, "other": raw(*blocks, results=blocks)}
     with Agent(servers, tools=[own_names, own_text], program=True) as agent:
 
         def do(source, **variables):
