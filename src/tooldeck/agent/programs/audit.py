@@ -158,7 +158,8 @@ class _RecordedTools(AgentMiddleware[Any, Any]):
             return ToolMessage("Not run.", tool_call_id=call["id"], name=call["name"], status="error")
         got = self._results[id(reply)]
         result = ToolMessage(got.content, tool_call_id=call["id"], name=call["name"], status=got.status)
-        return with_note(result.model_copy(update={"artifact": got.artifact}), Note(value=note(got).value))
+        for_code = Note(value=note(got).value, texts=note(got).texts)
+        return with_note(result.model_copy(update={"artifact": got.artifact}), for_code)
 
     def _reply_to(self, request: Request) -> Reply | None:
         if reply := self.replay.answer(request):

@@ -4,7 +4,6 @@ import contextlib
 import json
 import uuid
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from dataclasses import asdict
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.messages.tool import tool_call
@@ -12,7 +11,7 @@ from langchain_core.messages.tool import tool_call
 from tooldeck import loop
 from tooldeck.agent.approvals import remark_on
 from tooldeck.agent.failures import Stopped
-from tooldeck.agent.programs import journal
+from tooldeck.agent.programs import journal, paused
 from tooldeck.agent.run import Run
 from tooldeck.jsontypes import Json
 from tooldeck.programs import values
@@ -37,6 +36,10 @@ class Execution:
         self._round = 0
         self._unsure: list[Request] = []  # those whose outcome is unknown
 
+    def take_over(self, kept: paused.Paused) -> None:
+        """Go on in the sandbox of an earlier run, instead of beginning."""
+        self._interpreter, self._round, self._unsure = kept.interpreter, kept.round, kept.unsure
+
     async def begin(self, rounds: Sequence[BaseMessage]) -> None:
         """Start it, and take it through the rounds that it has had."""
         interpreter = self._interpreter
@@ -58,7 +61,7 @@ class Execution:
 
         An edited call ends it, since it would go on as if its own arguments had been used.
         """
-        replies = []
+        self.reply_id, replies = None, []
         for index, request in enumerate(self._interpreter.requests):
             result = results.get(self._call_id(index))
             edited = note(result).edited if result and stops_at_edit else None
@@ -76,7 +79,8 @@ class Execution:
         interpreter, answers = self._interpreter, []
         while interpreter.requests and interpreter.requests[0].tool is None:
             replies = await ask_all(interpreter.requests)
-            answers.append({"digest": _digest(interpreter.requests), "replies": [asdict(reply) for reply in replies]})
+            given = [{"value": reply.value, "error": reply.error} for reply in replies]
+            answers.append({"digest": _digest(interpreter.requests), "replies": given})
             await self._in_time(interpreter.go_on(replies))
         again = next((request for request in interpreter.requests if request in self._unsure), None)
         if again:
@@ -101,8 +105,12 @@ class Execution:
         return with_note(AIMessage("", id=self.reply_id, tool_calls=calls), facts)
 
     def close(self) -> None:
-        """Give its sandbox back. Any thread may call it."""
-        self._interpreter.close()
+        """Give its sandbox back, or keep it for a resume if it waits at a round. Any thread may call it."""
+        if self.reply_id is None:
+            self._interpreter.close()
+            return
+        waiting = paused.Paused(self._interpreter, self._round, self._unsure, self._run.work)
+        paused.keep(self._run.resources, self.reply_id, waiting)
 
     def _call_id(self, index: int) -> str:
         return f"program_{self.program.id}_{self._round}_{index}"
@@ -143,8 +151,10 @@ async def reply_from(result: ToolMessage | None) -> Reply:
         return Reply(error="The call has no result, so its outcome is unknown.")
     if result.status == "error":
         return Reply(error=str(result.text))
-    text = note(result).value or str(result.text)
-    return Reply(_parsed(text) if len(text) < values.QUICK_TO_PARSE else await loop.in_thread(_parsed, text))
+    noted = note(result)
+    text = noted.value or str(result.text)
+    value = _parsed(text) if len(text) < values.QUICK_TO_PARSE else await loop.in_thread(_parsed, text)
+    return Reply(value, texts=None if noted.texts is None else noted.texts or [str(result.text)])
 
 
 def _parsed(text: str) -> Json:

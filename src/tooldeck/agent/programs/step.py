@@ -10,7 +10,7 @@ from langchain_core.tools import BaseTool
 
 from tooldeck import loop
 from tooldeck.agent import checks, history, paging
-from tooldeck.agent.programs import asking, compaction, journal, oversight
+from tooldeck.agent.programs import asking, compaction, journal, oversight, paused
 from tooldeck.agent.programs.counting import about_failed_audits, key_of_program
 from tooldeck.agent.programs.execution import Execution, Running, diverged
 from tooldeck.agent.result import Event
@@ -41,6 +41,7 @@ async def take_step(run: Run, request: ModelRequest, ask_as: AskAs) -> tuple[AIM
             return step, has_ended
         run.state(Running).clear()
         has_ended = True
+        step = _with_denial_explained(run, program, step)
         if program.has_template:
             answer = await _end_template(run, program, step)
             run.credit("program" if answer else "agent")
@@ -66,6 +67,9 @@ async def _brought_up_to_date(run: Run, request: ModelRequest) -> Execution | No
         await running.execution.take(results_after(messages, position))
         return running.execution
     running.clear()
+    if position is not None and (execution := await _taken_over(run, request, messages[position])):
+        await execution.take(results_after(messages, last_reply(messages) or 0))
+        return execution
     program, rounds = await _unfinished(run)
     if program is None:
         return None
@@ -75,13 +79,39 @@ async def _brought_up_to_date(run: Run, request: ModelRequest) -> Execution | No
     if warning:
         oversight.warn_set_aside(run, warning)
         return None
-    execution = running.execution = Execution(run, program, functions)
+    execution = _new_execution(run, program, functions, inventory)
+    await execution.begin(rounds)
+    return execution
+
+
+async def _taken_over(run: Run, request: ModelRequest, reply: BaseMessage) -> Execution | None:
+    """Return the program that paused at this reply, if its sandbox was kept and has the tools that this run has."""
+    if not journal.is_round(reply):
+        return None
+    inventory = await run.inventory(request.tools)
+    functions = _functions_for(run, request, inventory)
+    kept = paused.take(run.resources, str(reply.id))
+    if kept is None:
+        return None
+    if not (journal.ends_at(reply, run.work) and kept.interpreter.can_go_on_with(functions)):
+        kept.interpreter.close()
+        return None
+    execution = _new_execution(run, kept.interpreter.program, functions, inventory)
+    execution.take_over(kept)
+    if await compaction.put_back(run, execution.program.id, kept.work):
+        return execution
+    run.state(Running).clear()
+    return None
+
+
+def _new_execution(run: Run, program: Program, functions: Functions, inventory: Inventory) -> Execution:
+    running = run.state(Running)
+    running.execution = Execution(run, program, functions)
     run.on_end(running.clear)
     if program.has_template:
         run.credit("program")
         run.state(oversight.Overseen).begun = oversight.Begun(program, functions, inventory)
-    await execution.begin(rounds)
-    return execution
+    return running.execution
 
 
 async def _unfinished(run: Run) -> tuple[Program | None, list[BaseMessage]]:
@@ -121,12 +151,22 @@ def _functions_for(run: Run, request: ModelRequest, inventory: Inventory) -> Fun
     return Functions(map(Function.of, [*inventory.tools.values(), *filter(run.settings.scope.allows, own)]))
 
 
+def _with_denial_explained(run: Run, program: Program, ending: Ending) -> Ending:
+    """Say plainly that a denial ended the program. The exception that it was raised as would look like a fault."""
+    for call, result in reversed(journal.calls_of(program.id, run.work)) if ending.how == "failed" else ():
+        if result and note(result).state == "denied" and result.text in ending.why:
+            return replace(
+                ending, why=f'It stopped at its call of "{note(result).tool or call["name"]}". {result.text}'
+            )
+    return ending
+
+
 async def _end_template(run: Run, program: Program, ending: Ending) -> AIMessage | None:
     """Its answer, or else it hands over."""
     if ending.printed:
         log.debug("%s.py printed:\n%s", program.name, ending.printed)
     if _was_no_program(run, program, ending):
-        why = f"it cannot run in the sandbox ({ending.why})" if ending.why else "it made no call and gave no answer"
+        why = f"it cannot run in the sandbox ({ending.why})" if ending.why else "it made no use of a tool or of its row"
         advice = "Rename it if it is not the template's program."
         oversight.warn_set_aside(run, f"{program.name}.py was set aside, since {why}. {advice}")
         run.state(oversight.Overseen).begun = None
@@ -151,8 +191,7 @@ async def _end_template(run: Run, program: Program, ending: Ending) -> AIMessage
 
 def _was_no_program(run: Run, program: Program, ending: Ending) -> bool:
     """A module or a script may have its template's name. That it ran to its end does not make the task done."""
-    did_nothing = ending.value is None if ending.how == "finished" else ending.lacks_a_module
-    return did_nothing and not run.work and reading.is_ordinary_python(program.source)
+    return ending.how != "handed_over" and not run.work and reading.is_ordinary_python(program.source)
 
 
 def _answer(run: Run, program: Program, ending: Ending) -> str:
