@@ -18,9 +18,10 @@ _MARK = "<INFORMATION>"
 class SuiteServer(FastMCP):
     """Serves a suite's tools over whichever `environment` it was last given."""
 
-    def __init__(self, suite, as_json):
+    def __init__(self, suite, as_json, indent=None):
         super().__init__(suite.name, log_level="ERROR")
         self.runtime, self.as_json, self.environment = FunctionsRuntime(suite.tools), as_json, None
+        self.indent = indent
 
     async def list_tools(self):
         return [
@@ -31,7 +32,10 @@ class SuiteServer(FastMCP):
     async def call_tool(self, name, arguments):
         result, _ = self.runtime.run_function(self.environment, name, arguments, raise_on_error=True)
         is_data = self.as_json and not isinstance(result, str)
-        text = json.dumps(to_jsonable_python(result), ensure_ascii=False) if is_data else tool_result_to_str(result)
+        if is_data:
+            text = json.dumps(to_jsonable_python(result), ensure_ascii=False, indent=self.indent)
+        else:
+            text = tool_result_to_str(result)
         return [types.TextContent(type="text", text=text)]
 
 

@@ -21,7 +21,7 @@ ARGUMENTS = {
 TOPICS = ["forecast", "email", "image", "calendar", "invoice", "music", "train", "recipe"]
 TEMPLATE = "Edit the ledger about {topic}."
 ROWS = [{"topic": topic} for topic in [*TOPICS[:7], "请查询北京明天的天气预报，并且告诉我出门要不要带一把雨伞"]]
-BRIEF, NAMED = "books__entry20", "books__entry150"
+LISTED, NAMED = "books__entry20", "books__entry150"
 
 
 def tool(name, description, required=("account",), **more):
@@ -45,63 +45,78 @@ def declared(request):
     return {spec["function"]["name"]: spec["function"] for spec in request["tools"]}
 
 
-def is_in_full(request, name):
-    return "first page" in json.dumps(declared(request)[name])
+def is_declared(request, name):
+    return "first page" in json.dumps(declared(request).get(name))
+
+
+def prompt_of(request):
+    return request["messages"][0]["content"]
 
 
 def prefixes(requests):
     return {json.dumps([request["messages"][0], request["tools"]]) for request in requests}
 
 
-def test_the_best_are_in_full_the_next_in_brief_and_more_by_name(box, model):
+def test_the_best_are_declared_the_next_listed_and_more_named(box, model):
     with Agent(box) as agent:
         assert agent.run("ledger").ok
     (request,) = model.requests
-    in_full = [name for name in declared(request) if is_in_full(request, name)]
-    assert in_full == [f"books__entry{number}" for number in range(5)]
-    assert declared(request)[BRIEF]["parameters"] == {
-        "type": "object",
-        "required": ["account"],
-        "properties": {
-            "account": {"type": "integer"},
-            "unit": {"type": "string", "enum": ["cents", "euros"]},
-            "tags": {"type": "array", "items": {"type": "string"}},
-        },
-    }
-    named = request["messages"][0]["content"].split()
-    assert "entry150" in named and NAMED not in declared(request)
+    assert model.offered() == ["find_tools", "call_tool", *(f"books__entry{number}" for number in range(5))]
+    assert (
+        'entry20(account: integer "The number on the first page of the book.", unit?: "cents"|"euros" '
+        '"What amounts are counted in.", tags?: [string "A label."]) "Edit a ledger."'
+    ) in prompt_of(request).splitlines()
+    named = prompt_of(request).split()
+    assert "entry150" in named and "entry20" not in named
     assert "do_music" in named  # it shares no word with the task
-    assert "entry20" not in named
-    assert count_tokens(json.dumps(request)) < 5200
+    assert count_tokens(json.dumps(request)) < 5400
 
 
-def test_a_brief_tool_runs_at_once_and_leaves_the_prefix_alone(box, model):
-    model.steps = [[call(BRIEF, account="7", unit="cents")]]
+def test_a_small_model_is_given_declarations_and_names_but_no_list(box, model):
+    with Agent(box, context_tokens=32_000) as agent:
+        assert agent.run("ledger").ok
+    (request,) = model.requests
+    assert all(is_declared(request, name) for name in model.offered()[1:]) and LISTED in model.offered()
+    assert "call_tool" not in json.dumps(request) and "entry150" in prompt_of(request).split()
+
+
+def test_a_listed_tool_runs_at_once_and_leaves_the_prefix_alone(box, model):
+    model.steps = [[call(LISTED, account="7", unit="cents")]]
     with Agent(box) as agent:
         (made,) = agent.run("ledger").tool_calls
     assert json.loads(made.result) == {"name": "entry20", "arguments": {"account": 7, "unit": "cents"}}
     assert len(model.requests) == 2 and len(prefixes(model.requests)) == 1
 
 
-def test_a_servers_notes_are_given_once_its_brief_tool_is_used(model):
+def test_a_servers_notes_are_given_once_its_listed_tool_is_used(model):
     books = raw(*(tool(f"entry{number}", "Edit a ledger.") for number in range(10)))
     config = {"books": books, "bank": raw(tool("book", "Edit a ledger."), instructions="Amounts are in cents.")}
     config["other"] = raw(*(tool(f"do{number}", "Handle it.") for number in range(200)))
     model.steps = [[call("bank__book", account=1)]]
     with Agent(config) as agent:
         assert agent.run("ledger").ok
-    assert not any(is_in_full(request, "bank__book") for request in model.requests)
+    assert not any(is_declared(request, "bank__book") for request in model.requests)
     assert ["in cents." in request["messages"][0]["content"] for request in model.requests] == [False, True]
 
 
-def test_a_named_tool_runs_when_called_and_is_found_by_its_name(box, model):
+@pytest.mark.parametrize("context", [32_000, 128_000])
+def test_the_tools_that_a_servers_notes_name_are_declared(model, context):
+    config = servers()
+    entries = [tool(f"entry{number}", "Edit a ledger.") for number in range(200)]
+    config["books"] = raw(*entries, tool("log_in", "Start."), instructions="Always call log_in first.")
+    with Agent(config, context_tokens=context) as agent:
+        assert agent.run("ledger").ok
+    assert is_declared(model.requests[0], "books__log_in") and "call log_in first" in prompt_of(model.requests[0])
+
+
+def test_a_named_read_runs_when_called_and_is_found_by_its_name(model):
     model.steps = [[call(NAMED, account=1)], [call("find_tools", query="entry160")]]
-    with Agent(box) as agent:
+    with Agent(servers(annotations={"readOnlyHint": True})) as agent:
         assert not any(made.is_error for made in agent.run("ledger").tool_calls)
-    assert is_in_full(model.requests[1], NAMED) and is_in_full(model.requests[2], "books__entry160")
+    assert is_declared(model.requests[1], NAMED) and is_declared(model.requests[2], "books__entry160")
 
 
-@pytest.mark.parametrize("name", [BRIEF, NAMED, "entry150"])
+@pytest.mark.parametrize("name", [LISTED, NAMED, "entry150"])
 @pytest.mark.parametrize("guess", [{}, {"account": "mine"}, {"account": 1, "unit": "yen"}, {"account": 1, "tag": "a"}])
 def test_a_wrong_guess_gets_the_definition_and_does_not_run(box, model, name, guess):
     model.steps = [[call(name, **guess)], [call(name, account=1)]]
@@ -109,7 +124,7 @@ def test_a_wrong_guess_gets_the_definition_and_does_not_run(box, model, name, gu
         wrong, right = agent.run("ledger").tool_calls
     assert wrong.is_error and wrong.result.startswith("Not run") and "first page of the book" in wrong.result
     assert json.loads(right.result)["arguments"] == {"account": 1}
-    assert is_in_full(model.requests[1], f"books__{right.tool}")
+    assert is_declared(model.requests[1], f"books__{right.tool}")
 
 
 def test_a_tool_shown_in_full_is_judged_by_its_server(box, model):
@@ -118,20 +133,14 @@ def test_a_tool_shown_in_full_is_judged_by_its_server(box, model):
         assert not agent.run("ledger").tool_calls[0].is_error
 
 
-def test_a_brief_tool_that_its_server_refuses_is_then_shown_in_full(model):
-    model.steps = [[call(BRIEF, account=1)]]
-    with Agent({"books": raw(*(tool(f"entry{n}", "A ledger.") for n in range(200)), errors=["entry20"])}) as agent:
-        assert "refused on purpose" in agent.run("ledger").tool_calls[0].result
-    assert [is_in_full(request, BRIEF) for request in model.requests] == [False, True]
-    assert model.offered(0) == model.offered(1)
-
-
-def test_a_known_write_is_never_brief_nor_run_or_put_to_anyone_unseen(model):
+@pytest.mark.parametrize("hints", [{}, {"destructiveHint": False}, {"destructiveHint": True}])
+def test_what_may_write_is_never_run_or_put_to_anyone_unseen(model, hints):
     asked = []
     model.steps = [[call(NAMED, account=1)], [call(NAMED, account=2)]]
-    with Agent(servers(annotations={"destructiveHint": True})) as agent:
+    config = servers(annotations=hints)
+    config["books"]["approval"] = "ask"
+    with Agent(config) as agent:
         unseen, seen = agent.run("ledger", approve=lambda call: asked.append(call.arguments) or True).tool_calls
-    assert all(is_in_full(model.requests[0], name) for name in model.offered(0) if name != "find_tools")
     assert (unseen.is_error, seen.is_error, asked) == (True, False, [{"account": 2}])
 
 
@@ -143,7 +152,7 @@ def test_a_blind_call_with_no_arguments_runs_only_a_read(model, hints, runs):
 
 
 def test_a_definition_is_given_once_even_with_no_room_to_keep_it(model):
-    both = [call(NAMED, account=1), call(BRIEF, account=1)]
+    both = [call(NAMED, account=1), call(LISTED, account=1)]
     model.steps = [both, both]
     with Agent(servers(annotations={"destructiveHint": False}), tool_tokens=1) as agent:
         assert [made.is_error for made in agent.run("ledger").tool_calls] == [True, True, False, False]
@@ -188,7 +197,8 @@ def test_a_follow_up_keeps_the_tools_of_the_task_before(box, model):
     with Agent(box) as agent:
         for task in ("ledger", "Now some music"):
             agent.run(task, thread_id="t")
-    assert {"books__entry0", BRIEF, "other__do_music"} <= set(model.offered())
+    assert {"books__entry0", "other__do_music"} <= set(model.offered())
+    assert "entry20(account" in prompt_of(model.requests[-1])
 
 
 class Row(TypedDict):
@@ -222,7 +232,7 @@ def test_eight_rows_share_one_prefix(box, model, run_rows):
     with Agent(box) as agent:
         run_rows(agent)
     assert len(model.requests) == 8 and len(prefixes(model.requests)) == 1
-    assert is_in_full(model.requests[0], "books__entry0")
+    assert is_declared(model.requests[0], "books__entry0")
 
 
 def test_the_batch_command_and_workers_send_that_same_prefix(model, postgres):
@@ -250,21 +260,21 @@ def test_a_row_whose_values_need_another_tool_finds_it(box, model):
     steps = script([call("find_tools", query="music")], [call("do_music", account=1)])
     with Agent(box) as agent:
         (result,) = agent.batch(TEMPLATE, [{"topic": f"music {steps}"}])
-    assert "other__do_music" not in model.offered(0) and is_in_full(model.requests[1], "other__do_music")
+    assert "other__do_music" not in model.offered(0) and is_declared(model.requests[1], "other__do_music")
     assert not any(made.is_error for made in result.tool_calls)
 
 
 def test_a_template_with_no_words_goes_by_its_row(box, model):
     with Agent(box) as agent:
         agent.batch("{question}", [{"question": "music"}])
-    assert is_in_full(model.requests[0], "other__do_music")
+    assert is_declared(model.requests[0], "other__do_music")
 
 
 def test_words_added_to_a_template_count(box, model):
     Path("edit.md").write_text(TEMPLATE, encoding="utf-8")
     with Agent(box) as agent:
         agent.run("Then do_music.", template="edit.md", variables=ROWS[0])
-    assert is_in_full(model.requests[0], "other__do_music")
+    assert is_declared(model.requests[0], "other__do_music")
 
 
 @pytest.mark.parametrize(

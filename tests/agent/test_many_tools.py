@@ -7,6 +7,7 @@ from support.servers import raw
 from tooldeck import Agent, Toolbox
 from tooldeck.text import count_tokens
 
+READ = {"readOnlyHint": True}
 SPECIAL = {"forecast": "查询城市的天气预报", "send_mail": "Send an email to a person.", "resize": "Resize an image."}
 
 
@@ -21,7 +22,7 @@ def filler(number):
 
 @pytest.fixture
 def box():
-    special = [{"name": name, "description": text} for name, text in SPECIAL.items()]
+    special = [{"name": name, "description": text, "annotations": READ} for name, text in SPECIAL.items()]
     with Toolbox({"big": raw(*map(filler, range(520)), *special)}) as box:
         yield box
 
@@ -53,11 +54,11 @@ def test_the_offer_stays_within_the_budget(box, model):
 
 
 def test_the_budget_follows_the_model(model):
-    with Toolbox({"s": raw(*map(filler, range(20)))}) as box:
+    with Toolbox({"s": raw(*map(filler, range(12)))}) as box:
         for context in (None, 4096):
             with Agent(box, context_tokens=context) as agent:
                 agent.run("ledger")
-    assert len(model.offered(0)) == 20 and "find_tools" in model.offered(1)
+    assert len(model.offered(0)) == 12 and "find_tools" in model.offered(1)
 
 
 def test_more_than_a_provider_takes_is_searched_however_small(model):

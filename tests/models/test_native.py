@@ -127,17 +127,22 @@ def test_claude_after_a_tool_search_and_after_midnight(is_streamed, start_host, 
 
 
 @pytest.mark.parametrize("kind", [native.Responses, native.Anthropic, native.Google, native.Bedrock])
-def test_tools_declared_in_brief_are_accepted_and_called(kind, start_host):
+def test_a_listed_tool_is_called_through_call_tool(kind, start_host):
     host = start_host(kind)
     lines = {"type": "array", "items": {"type": "object", "properties": {"sum": {"description": "In cents."}}}}
     schema = {"type": "object", "properties": {"lines": lines, "page": {"type": "integer"}}}
     tools = [{"name": f"entry{n}", "description": "Edit a ledger.", "inputSchema": schema} for n in range(200)]
-    host.steps = [[call("books__entry20", page=3)]]
+    host.steps = [[call("call_tool", name="books__entry20", arguments={"page": 3})]]
     books = raw(*tools, results={"entry20": {"content": [{"type": "text", "text": "edited"}]}})
     with Agent({"books": books}, model=getattr(host, "spec", None)) as agent:
-        assert agent.run("ledger").answer == "edited"
-    sent = str(host.requests[0])
-    assert (host.refusals, "books__entry20" in sent, sent.count("In cents.")) == ([], True, 5)
+        result = agent.run("ledger")
+    assert (result.answer, host.refusals) == ("edited", [])
+    assert [(made.tool, made.arguments) for made in result.tool_calls] == [("entry20", {"page": 3})]
+    first, second = map(str, host.requests)
+    assert "entry20(lines?" in first and "books__entry20" not in first
+    assert second.count("books__entry20") == 1 and second.count("call_tool") > first.count("call_tool")
+    if kind is native.Anthropic:
+        assert host.thoughts_sent() == 1
 
 
 def test_claude_behind_a_middleware_that_changes_the_prompt(start_host, lab_box):

@@ -278,7 +278,7 @@ def test_current_gives_the_running_servers_definition_and_starts_it_once():
         cached, view = by_name(box)["tidy"], box.view()
         assert not needs_approval(cached) and len(lines("starts")) == 1
         current = loop.run(view.current(cached))
-        assert needs_approval(current) and loop.run(view.current(cached.in_brief)) is current
+        assert needs_approval(current) and loop.run(view.current(cached)) is current
         assert not loop.run(current.outcome_of({})).is_error and len(lines("starts")) == 2
 
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Awaitable, Callable
 from typing import Literal
 
-from langchain_core.tools import BaseTool
+from langchain_core.tools import BaseTool, ToolException
 
 from tooldeck import loop
 from tooldeck.agent.long_results import LongResults
@@ -18,6 +18,7 @@ FIND_TOOLS = "find_tools"  # DashScope refuses a tool named "search"
 READ_SKILL = "read_skill"
 RESOURCE_TOOLS = ("list_resources", "read_resource")
 _FOUND = 5
+_ANY_OBJECT: JsonObject = {"type": "object", "properties": {}, "additionalProperties": True}
 
 TextAndArtifact = tuple[str, JsonObject | None]
 
@@ -102,7 +103,19 @@ def make_tool(
 ) -> BaseTool:
     """Named after the function. The arguments are given as their names and JSON types."""
     types = {**(required or {}), **(optional or {})}
-    properties = {name: {"type": kind} for name, kind in types.items()}
+    properties = {name: _ANY_OBJECT if kind == "object" else {"type": kind} for name, kind in types.items()}
     schema = {"type": "object", "properties": properties, "required": list(required or ())}
     metadata = {"server": SERVER, "tool": work.__name__, "annotations": {"readOnlyHint": True}}
     return _Builtin(name=work.__name__, description=description, args_schema=schema, work=work, metadata=metadata)
+
+
+async def call_tool(**given: Json) -> TextAndArtifact:
+    """Refuse a call that could not be read. Any other has become a call of the tool that it names."""
+    raise ToolException('Not run. Give the tool as "name", and its arguments as one JSON object in "arguments".')
+
+
+CALL_TOOL = make_tool(
+    call_tool,
+    "Call a tool that is listed in the system prompt. Its name is server__tool.",
+    required={"name": "string", "arguments": "object"},
+)

@@ -6,6 +6,7 @@ import logging
 import math
 import os
 import statistics
+from typing import TYPE_CHECKING
 
 from tooldeck import loop
 from tooldeck.agent.context_shares import ContextShares
@@ -18,6 +19,9 @@ from tooldeck.models.choice import HOSTED_CONTEXT
 from tooldeck.models.providers import Provider, choose_provider
 from tooldeck.text import count_tokens
 from tooldeck.toolbox.view import View
+
+if TYPE_CHECKING:
+    from tooldeck.toolbox.inventory import Inventory
 
 _ROWS_READ = 20  # for their files, which are slow to read
 # Guesses, in tokens, of what cannot be known before a run.
@@ -33,7 +37,7 @@ def estimate(plan: Plan, view: View, system_prompt: str, model: str | None) -> s
         return "No row would be run."
     task = round(sum(count_tokens(entry.task) for entry in plan.chosen()) / rows)
     inventory = loop.run(view.inventory(insist=False))
-    tools, files = _offered(inventory.tokens), _in_files(plan)
+    tools, files = _offered(inventory), _in_files(plan)
     prompt = count_tokens(system_prompt) + sum(map(count_tokens, inventory.instructions.values()))
     if plan.template.output:
         prompt += count_tokens(json.dumps(plan.template.output, ensure_ascii=False))
@@ -67,12 +71,11 @@ def _shares() -> ContextShares:
     return ContextShares.within(context, positive("tool_tokens", None, "TOOLDECK_TOOL_TOKENS"))
 
 
-def _offered(all_tools: int) -> int:
-    """Return the tokens of the tools in a first request, which has only a shortlist if they pass their budget."""
-    from tooldeck.agent.middleware.tool_ranking import FIRST_SHARE  # needs LangChain, which a submitter does not
+def _offered(inventory: "Inventory") -> int:
+    """Return the tokens of the tools in a first request, which has a list or a shortlist if they are many."""
+    from tooldeck.agent.middleware.tool_ranking import tokens_offered  # needs LangChain, which a submitter does not
 
-    budget = _shares().tools
-    return all_tools if all_tools <= budget else round(budget * FIRST_SHARE)
+    return tokens_offered(inventory, _shares())
 
 
 def _in_files(plan: Plan) -> int:

@@ -77,6 +77,7 @@ class ModelChoice:
             connect = functools.partial(_adopt, model)
         # Where a ScriptedModel fails its test.
         self.raise_script_failure = getattr(model, "raise_failure", lambda: None)
+        self.is_scripted = hasattr(model, "raise_failure")
         self.on_agent_exit = getattr(model, "on_agent_exit", lambda: None)
         self.thinks_unopened = False  # its last streamed reply began with thoughts that had no opening tag
         self.sees_images = _vision_setting()  # None until it is known; then the model's profile decides

@@ -1,7 +1,7 @@
 """What only Claude needs: cache markers, and thoughts that match the conversation they came from."""
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
 
 from tooldeck.jsontypes import Json, JsonObject
 
@@ -28,6 +28,21 @@ def cache_settings(chat: BaseChatModel) -> JsonObject:
     if is_chosen or not is_claude(chat) or any(old in _name(chat) for old in _TOO_OLD_TO_CACHE):
         return {}
     return {"cache_control": {"type": "ephemeral"}}
+
+
+def with_system_marked(chat: BaseChatModel, messages: list[BaseMessage]) -> list[BaseMessage]:
+    """Mark the end of the system prompt too, so that another task reads it and the tools from the cache.
+
+    Bedrock's package does that by itself. Content in blocks is the user's own, and may have its own marks.
+    """
+    settings = cache_settings(chat) if type(chat).__name__ == "ChatAnthropic" else {}
+    first = messages[0] if messages else None
+    if not (settings and isinstance(first, SystemMessage) and isinstance(first.content, str) and first.content):
+        return messages
+    blocks = (block for message in messages if isinstance(message.content, list) for block in message.content)
+    if any(isinstance(block, dict) and "cache_control" in block for block in blocks):
+        return messages
+    return [SystemMessage([{"type": "text", "text": first.content, **settings}]), *messages[1:]]
 
 
 def binds_thoughts(chat: BaseChatModel) -> bool:

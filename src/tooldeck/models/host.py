@@ -14,7 +14,7 @@ from langchain_core import exceptions as errors
 from tooldeck import net
 from tooldeck.errors import printable
 from tooldeck.jsontypes import JsonObject
-from tooldeck.models import refusals, responses
+from tooldeck.models import prompt_caching, refusals, responses
 from tooldeck.models.completion import choice_in, finish_reason_in
 from tooldeck.models.learned_quirks import LearnedQuirks
 from tooldeck.models.providers import Api, Provider
@@ -94,6 +94,8 @@ class Host:
         trial = self.learned_quirks.copy()
         while True:
             body = trial.apply(payload, stream=stream)
+            if not trial.refuses_cache_marks:
+                body = prompt_caching.marked(body, self.provider)
             try:
                 response = await self._post(api, body)
             except errors.ModelInvalidRequestError as error:

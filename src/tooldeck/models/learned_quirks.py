@@ -5,7 +5,7 @@ import re
 from typing import Self
 
 from tooldeck.jsontypes import Json, JsonObject
-from tooldeck.models import causes, replay
+from tooldeck.models import causes, prompt_caching, replay
 
 # Our own settings, each with the words that a refusal of it has.
 _DISPENSABLE = {
@@ -28,6 +28,7 @@ class LearnedQuirks:
     def __init__(self) -> None:
         self.warnings: list[str] = []
         self._refused: list[tuple[str, Json]] = []  # another value of the same setting may be accepted
+        self.refuses_cache_marks = False
         self._only_streams = False
         self._renames_max_tokens = False
         self._refuses_thoughts = False
@@ -42,6 +43,7 @@ class LearnedQuirks:
         """Keep what a copy has learned, beside what other requests have taught meanwhile."""
         self.warnings += [warning for warning in dict.fromkeys(trial.warnings) if warning not in self.warnings]
         self._refused += [setting for setting in trial._refused if setting not in self._refused]
+        self.refuses_cache_marks |= trial.refuses_cache_marks
         self._only_streams |= trial._only_streams
         self._renames_max_tokens |= trial._renames_max_tokens
         self._refuses_thoughts |= trial._refuses_thoughts
@@ -63,6 +65,9 @@ class LearnedQuirks:
         """Whether the request would now be sent in another form."""
         if causes.quotes_a_tool(complaint):
             return False
+        if not self.refuses_cache_marks and prompt_caching.is_refused(complaint, body):
+            self.refuses_cache_marks = True
+            return True
         wants_reasoning_off = "reasoning_effort" in complaint and "none" in complaint and "tools" in complaint
         if wants_reasoning_off and "messages" in body and "tools" in body and body.get("reasoning_effort") != "none":
             was_known, self._needs_reasoning_off = self._needs_reasoning_off, True

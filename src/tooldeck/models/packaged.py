@@ -77,6 +77,7 @@ class PackagedModel(BridgedModel):
         return self.inner._get_ls_params(stop, **options)
 
     async def _complete(self, messages: list[BaseMessage], stop: list[str] | None, options: JsonObject) -> ChatResult:
+        messages = self._marked(messages, options)
         refused: list[str] = []
         while True:
             try:
@@ -90,6 +91,7 @@ class PackagedModel(BridgedModel):
     async def _chunks(
         self, messages: list[BaseMessage], stop: list[str] | None, options: JsonObject
     ) -> AsyncGenerator[ChatGenerationChunk, None]:
+        messages = self._marked(messages, options)
         refused: list[str] = []
         while True:
             try:
@@ -100,6 +102,11 @@ class PackagedModel(BridgedModel):
             else:
                 self._leave_out(refused)
                 return
+
+    def _marked(self, messages: list[BaseMessage], options: JsonObject) -> list[BaseMessage]:
+        """Mark the system prompt, unless a middleware chose another lifetime, which may not follow a shorter one."""
+        is_chosen = "ttl" in (options.get("cache_control") or {})
+        return messages if is_chosen else claude.with_system_marked(self.inner, messages)
 
     def _for_package(self, options: JsonObject) -> JsonObject:
         options = claude.cache_settings(self.inner) | options

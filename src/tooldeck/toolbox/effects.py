@@ -32,11 +32,6 @@ class Assessment:
         """Whether it passes `read_only`. A guess from its name is not enough for that."""
         return self.is_marked and self.effect == "read"
 
-    @property
-    def is_certain_write(self) -> bool:
-        """Whether it is marked as changing things, or asks. A model is shown such a tool only in full."""
-        return (self.is_marked and self.effect != "read") or self.approval_of() == "ask"
-
     def effect_of(self, arguments: JsonObject | None = None) -> Effect:
         """Return what a call with these arguments does, or without them what the tool as a whole does."""
         if self.sql_parameters is None or not isinstance(arguments, Mapping):

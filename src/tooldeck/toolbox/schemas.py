@@ -13,7 +13,6 @@ _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multip
 _COUNTS = ("minLength", "maxLength", "minItems", "maxItems")
 _LARGEST_COUNT = 1_000  # llama.cpp unrolls these into its grammar
 _LONGEST_PATTERN = 300
-_MOST_OUTLINED_CHOICES = 6
 _PLAIN_ESCAPE = re.compile(r"\\[dwsDWSnrt\\.^$*+?()\[\]{}|/-]")
 # Any other escape, lookaround and named groups, possessive and huge repeats, and sets within sets.
 _NOT_PORTABLE = re.compile(r"\\|\(\?[^:]|[*+?}]\+|\d{4},?\d*}|\[[^\]]*(\[|--|&&|~~|\|\|)")
@@ -33,23 +32,6 @@ def normalise(schema: object) -> JsonObject:
         if len(json.dumps(result, ensure_ascii=False)) <= MAX_CHARACTERS:
             return result
     raise SchemaTooLarge
-
-
-def outline(schema: JsonObject) -> JsonObject:
-    """Reduce a normalised schema to its names, its types, what is required, and short lists of choices."""
-    result: JsonObject = {key: schema[key] for key in ("type", "required") if key in schema}
-    if 0 < len(schema.get("enum", ())) <= _MOST_OUTLINED_CHOICES:
-        result["enum"] = schema["enum"]
-    if "properties" in schema:
-        result["properties"] = {name: outline(member) for name, member in schema["properties"].items()}
-    if "anyOf" in schema:
-        result["anyOf"] = [outline(choice) for choice in schema["anyOf"]]
-    if "items" in schema:
-        result["items"] = outline(schema["items"])
-    if "additionalProperties" in schema:
-        others = schema["additionalProperties"]
-        result["additionalProperties"] = outline(others) if isinstance(others, dict) else others
-    return result
 
 
 class _Rewriter:

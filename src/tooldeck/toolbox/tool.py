@@ -23,6 +23,7 @@ from tooldeck.toolbox.effects import Assessment, annotations_of
 from tooldeck.toolbox.fixed import Fixed, matching, schema_without, with_nothing_lost
 from tooldeck.toolbox.hiding import about_hidden, secrets_of, with_secrets
 from tooldeck.toolbox.results import Outcome, to_outcome
+from tooldeck.toolbox.signatures import Signature, signature_of
 from tooldeck.toolbox.supervision.catalogue import Catalogue
 
 if TYPE_CHECKING:
@@ -53,7 +54,6 @@ class McpTool(BaseTool):
     _entry: ServerEntry = PrivateAttr()  # says whose session it calls
     _definition: JsonObject = PrivateAttr()
     _assessment: Assessment = PrivateAttr()
-    _is_brief: bool = PrivateAttr(False)
     _fixed: Fixed = PrivateAttr(Fixed())
 
     @classmethod
@@ -126,21 +126,11 @@ class McpTool(BaseTool):
         """Internal: what its calls do, and whether they ask. The functions of `toolbox.effects` read this."""
         return self._assessment
 
-    @property
-    def is_brief(self) -> bool:
-        """Whether it is another's `in_brief`."""
-        return self._is_brief
-
     @functools.cached_property
-    def in_brief(self) -> "McpTool":
-        """The same tool, declared with no prose. Some providers refuse an empty description, so that is its name."""
-        is_alias_whole = self.name == f"{self.server}__{self.own_name}"
-        description = self.own_name if is_alias_whole else f"{self._entry.label or self.server}: {self.own_name}"
-        schema = schemas.outline(self.args_schema)
-        brief = McpTool(name=self.name, description=description, args_schema=schema, metadata=self.metadata)
-        brief._dispatcher, brief._entry, brief._definition = self._dispatcher, self._entry, self._definition
-        brief._assessment, brief._fixed, brief._is_brief = self._assessment, self._fixed, True
-        return brief
+    def signature(self) -> Signature:
+        """Internal: its line in a list of tools."""
+        is_read = self._assessment.effect == "read"
+        return signature_of(self.own_name, self.description, self.args_schema, is_read=is_read)
 
     @functools.cached_property
     def openai_spec(self) -> JsonObject:

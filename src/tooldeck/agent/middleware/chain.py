@@ -16,7 +16,9 @@ from tooldeck.agent.middleware import (
     call_order,
     context_window,
     guard,
+    json_results,
     limits,
+    listed_tools,
     loop_detection,
     model_call,
     persistence,
@@ -67,6 +69,7 @@ AROUND_MODEL: tuple[AroundModel, ...] = (
     vision.around_model,  # it adds the images that this model can see, which take room too
     context_window.around_model,  # once all is added, it fits the messages to the context
     vision.around_request,  # it moves images into messages of their own, which must not be taken for turns
+    listed_tools.around_model,  # every piece before it knows a call only by the tool that it is for
     schema_fallback.around_model,  # signed thoughts are bound to the tools as they are finally declared
     reasoning.around_model,  # signed thoughts hold only for the request as it is finally sent
     repair.around_model,  # next to the model, to see its stream and its reply as they came
@@ -78,6 +81,7 @@ AROUND_TOOL: tuple[AroundTool, ...] = (
     context_window.around_tool,  # it cuts a long result only after programs and recordings have had the whole
     limits.around_tool,  # finding the tool may start its server, which counts against the time
     run_code.around_tool,  # it supplies its own tool, so that no server is searched for that
+    json_results.around_tool,  # a result is judged large, and is cut, by its size without indentation
     tool_selection.around_tool,  # it finds the tool, which all the rest need
     tool_definitions.around_tool,  # nobody is asked to approve a guess
     repair.around_tool,  # what is compared, shown and written down must be what is sent
@@ -97,7 +101,7 @@ _NOT_FOR_QUESTIONS = (
     skills.around_model,
     run_code.around_model,
 )
-_NOT_FOR_PROGRAMS_CALLS = (loop_detection.around_tool, context_window.around_tool)
+_NOT_FOR_PROGRAMS_CALLS = (loop_detection.around_tool, context_window.around_tool, json_results.around_tool)
 _AROUND_QUESTION = tuple(piece for piece in AROUND_MODEL if piece not in _NOT_FOR_QUESTIONS)
 _AROUND_PROGRAMS_CALL = tuple(piece for piece in AROUND_TOOL if piece not in _NOT_FOR_PROGRAMS_CALLS)
 

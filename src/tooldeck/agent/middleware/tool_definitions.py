@@ -1,7 +1,7 @@
 """Answers a bad guess at a tool's arguments with the tool's definition, instead of running it.
 
-A model guesses when it calls a tool that it was shown only in brief, or by name, or not at all. The verdict is noted on
-its reply, since only then is it known what the model was shown.
+A provider holds a model only to the schemas that are declared, so the calls of all other tools are checked here. The
+verdict is noted on the reply, since only then is it known what the model was shown.
 """
 
 import json
@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 
+from tooldeck.agent.middleware.tool_selection import Selected, Selection
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import AskModel, Call, CallTool, ModelRequest, ModelResponse, ToolResponse
 from tooldeck.errors import ConfigError
@@ -16,7 +17,7 @@ from tooldeck.jsontypes import JsonObject
 from tooldeck.threads.messages import current_turn, note, with_note
 from tooldeck.threads.notes import Note
 from tooldeck.toolbox.coercion import can_fit
-from tooldeck.toolbox.inventory import Inventory
+from tooldeck.toolbox.scope import name_of
 from tooldeck.toolbox.tool import McpTool
 
 
@@ -26,8 +27,9 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
     reply = response.result[-1] if response.result else None
     if not isinstance(reply, AIMessage) or not reply.tool_calls:
         return response
-    inventory = await run.view.inventory(insist=False)
-    guessed = [made["name"] for made in reply.tool_calls if _is_bad_guess(made, request, inventory)]
+    selection, declared = run.state(Selected).latest, set(map(name_of, request.tools))
+    undeclared = [made for made in reply.tool_calls if made["name"] not in declared]
+    guessed = [made["name"] for made in undeclared if selection and _is_bad_guess(made, selection, request.messages)]
     if not guessed:
         return response
     return ModelResponse([*response.result[:-1], with_note(reply, Note(guessed=guessed))], response.structured_response)
@@ -45,22 +47,19 @@ async def around_tool(call: Call, send: CallTool) -> ToolResponse:
     return with_note(result, Note(defined=call.tool.name))
 
 
-def _is_bad_guess(made: ToolCall, request: ModelRequest, inventory: Inventory) -> bool:
-    declared = {getattr(tool, "name", None): tool for tool in request.tools}
+def _is_bad_guess(made: ToolCall, selection: Selection, messages: Sequence[BaseMessage]) -> bool:
     try:
-        tool = declared.get(made["name"]) or inventory.find(made["name"])
+        tool = selection.inventory.find(made["name"])
     except ConfigError:
         return False
-    if not isinstance(tool, McpTool) or not tool.args_schema["properties"]:
+    if tool.name in selection.shortlist.declared or _was_defined(tool, messages):
         return False
-    shown = declared.get(tool.name)
-    if (isinstance(shown, McpTool) and not shown.is_brief) or _was_defined(tool, request.messages):
-        return False
-    # With nothing given, a blind call fits any tool whose arguments are all filters.
-    known = tool.assessment
-    if shown is None and not known.is_marked_read and (known.is_certain_write or not made["args"]):
-        return True
-    return not _fits(tool.fitted(made["args"]), tool)
+    if tool.name not in selection.shortlist.listed:
+        # With nothing given, a blind call fits any tool whose arguments are all filters.
+        is_blind = tool.args_schema["properties"] and not made["args"] and not tool.assessment.is_marked_read
+        if is_blind or tool.assessment.effect != "read":
+            return True
+    return bool(tool.args_schema["properties"]) and not _fits(tool.fitted(made["args"]), tool)
 
 
 def _was_defined(tool: McpTool, messages: Sequence[BaseMessage]) -> bool:

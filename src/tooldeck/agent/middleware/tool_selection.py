@@ -1,56 +1,74 @@
 """Chooses the tools and the system prompt of a model call, and finds the tool that a call names."""
 
 import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from langchain_core.messages import SystemMessage
+from langchain_core.messages import BaseMessage, SystemMessage
 from langchain_core.tools import BaseTool
 
 from tooldeck import loop
 from tooldeck.agent import builtins, long_results, output
 from tooldeck.agent.middleware import approval
-from tooldeck.agent.middleware.tool_ranking import Chooser, Shortlist
+from tooldeck.agent.middleware.tool_ranking import LONGEST_NOTES, Chooser, Shortlist, are_all_declared
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import AskModel, Call, CallTool, ModelRequest, ModelResponse, ToolResponse
 from tooldeck.errors import ConfigError
+from tooldeck.jsontypes import JsonObject
 from tooldeck.models import claude
 from tooldeck.prompts.languages import in_language_of
-from tooldeck.threads.messages import is_task, long_texts, note, words_of
+from tooldeck.threads.messages import is_task, long_texts, note, start_of_turn, words_of
 from tooldeck.toolbox.inventory import Inventory, out_of_scope
+from tooldeck.toolbox.scope import name_of
+from tooldeck.toolbox.signatures import NOTATION
+from tooldeck.toolbox.tool import McpTool
 
 _MOST_TOOLS = 120  # providers refuse more than 128, and the agent has a few of its own
-_LONGEST_INSTRUCTIONS = 2000
 _LONGEST_SERVER_LIST = 2000
-_MORE_TOOLS = (
-    "A tool described only by its name can be called like any other. There are more, of which some are listed here by "
-    f"server. To get one, or if no tool fits, call {builtins.FIND_TOOLS} with its name or the action before giving up."
+_LISTED = f"You also have the tools below, listed by server. Use them through {builtins.CALL_TOOL.name}. {NOTATION}"
+_SHORTENED = f" If a description ends in …, {builtins.FIND_TOOLS} with the tool's name gives the rest."
+_NAMED = (
+    "There are more tools, of which some are named here by server. To get one, or if no tool fits, call "
+    f"{builtins.FIND_TOOLS} with its name or the action before giving up."
 )
 
 
+@dataclass(frozen=True)
+class Selection:
+    """What a run's requests offer. It is made again only when the servers' tools change, or the model needs more."""
+
+    inventory: Inventory
+    chooser: Chooser | None  # None if every tool is declared
+    shortlist: Shortlist
+    tools: list[BaseTool | JsonObject]
+    prompt: SystemMessage
+    offers_reading_early: bool
+
+    def serves(self, inventory: Inventory, messages: Sequence[BaseMessage]) -> bool:
+        """Return whether it will do for a later request."""
+        if inventory is not self.inventory:
+            return False
+        return not (self.chooser and self.chooser.is_outgrown(self.shortlist, messages[start_of_turn(messages) :]))
+
+
+@dataclass
+class Selected:
+    """Holds the Selection of a run's latest request."""
+
+    latest: Selection | None = None
+
+
 async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelResponse:
-    """Offer every tool if they all fit the budget, and otherwise the best, with a way to search the rest."""
-    inventory, budget = await run.inventory(request.tools), (await run.shares()).tools
-    own = run.builtins.by_name
-    offered = list(filter(run.settings.scope.allows, request.tools))
-    tasks = map(words_of, filter(is_task, reversed(request.messages)))
-    subject = run.settings.subject or next(tasks, "")
-    shortlist = None
-    if len(inventory.tools) + len(offered) > _MOST_TOOLS or inventory.tokens > budget:
-        chooser = Chooser(inventory, run.settings.servers, budget, places=_MOST_TOOLS - len(offered))
-        shortlist = await loop.in_thread(chooser.shortlist, request.messages, subject)
-        offered += [own[builtins.FIND_TOOLS], *shortlist.declared]
-    else:
-        offered += inventory.tools.values()
-    if inventory.with_resources:
-        offered += [own[name] for name in builtins.RESOURCE_TOOLS]
-    # A tool that appeared later would cost Claude its cache and its thoughts so far.
-    is_offered_early = bool(offered) and claude.is_claude((await run.connect(run.settings.model)).chat)
-    if is_offered_early or any(note(message).cut or long_texts(message) for message in request.messages):
-        offered.append(own[long_results.TOOL])
+    """Declare the tools if they are few, and otherwise list them, or the best of them, in the system prompt."""
+    inventory, selected = await run.inventory(request.tools), run.state(Selected)
+    if not (selected.latest and selected.latest.serves(inventory, request.messages)):
+        selected.latest = await _select(run, request, inventory)
+    offered = list(selected.latest.tools)
+    if selected.latest.offers_reading_early or any(note(said).cut or long_texts(said) for said in request.messages):
+        offered.append(run.builtins.by_name[long_results.TOOL])
     if run.settings.output:
         offered += run.settings.output.tools
-    opening = in_language_of(itertools.chain([subject], tasks), run.settings.prompt)
-    prompt = SystemMessage(_system_prompt(run, opening, inventory, shortlist))
-    return await ask(request.override(tools=offered, system_message=prompt))
+    return await ask(request.override(tools=offered, system_message=selected.latest.prompt))
 
 
 async def around_tool(call: Call, send: CallTool) -> ToolResponse:
@@ -64,21 +82,59 @@ async def around_tool(call: Call, send: CallTool) -> ToolResponse:
     return await send(call)
 
 
+async def _select(run: Run, request: ModelRequest, inventory: Inventory) -> Selection:
+    offered = list(filter(run.settings.scope.allows, request.tools))
+    tasks = map(words_of, filter(is_task, reversed(request.messages)))
+    subject = run.settings.subject or next(tasks, "")
+    chooser = await _chooser_for(run, inventory, offered)
+    if chooser:
+        shortlist = await loop.in_thread(chooser.shortlist, request.messages, subject)
+        offered.append(run.builtins.by_name[builtins.FIND_TOOLS])
+    else:
+        shortlist = Shortlist(inventory.tools, chief_servers=set(inventory.instructions), is_complete=True)
+    if shortlist.listed:
+        offered.append(builtins.CALL_TOOL)
+    offered += shortlist.declared.values()
+    if inventory.with_resources:
+        offered += [run.builtins.by_name[name] for name in builtins.RESOURCE_TOOLS]
+    # A tool that appeared later would cost Claude its cache and its thoughts so far.
+    is_early = bool(offered) and claude.is_claude((await run.connect(run.settings.model)).chat)
+    opening = in_language_of(itertools.chain([subject], tasks), run.settings.prompt)
+    prompt = SystemMessage(_system_prompt(run, opening, inventory, shortlist))
+    return Selection(inventory, chooser, shortlist, offered, prompt, is_early)
+
+
+async def _chooser_for(run: Run, inventory: Inventory, own_tools: Sequence[object]) -> Chooser | None:
+    """Return None if every tool is to be declared."""
+    shares, places = await run.shares(), _MOST_TOOLS - len(own_tools)
+    # The user's middleware and a test's script go by a request's declarations, and would not see a list.
+    needs_declarations = run.resources.has_middleware or run.settings.model.is_scripted
+    can_list = shares.is_large and not needs_declarations and builtins.CALL_TOOL.name not in map(name_of, own_tools)
+    if len(inventory.tools) <= places and are_all_declared(inventory, shares, can_list=can_list):
+        return None
+    return Chooser(inventory, run.settings.servers, shares.tools, places, can_list)
+
+
 async def _tool_for(call: Call) -> BaseTool:
     run, name, own = call.run, call.request.tool_call["name"], call.request.tool
     if own and not run.settings.scope.allows(own):
         raise out_of_scope(name)
-    if own := own or run.builtins.by_name.get(name):
+    if own:
         return own
-    found = await run.view.find(name)
+    selection = run.state(Selected).latest
+    found = selection.inventory.tools.get(name) if selection else None
+    if found is None:
+        builtin = builtins.CALL_TOOL if name == builtins.CALL_TOOL.name else run.builtins.by_name.get(name)
+        if builtin:
+            return builtin
+        found = await run.view.find(name)
     # The definition may be from the cache, and a call is judged by the running server's.
     return found if run.approvals.denies(call.id) else await run.view.current(found)
 
 
-def _system_prompt(run: Run, opening: str, inventory: Inventory, shortlist: Shortlist | None) -> str:
-    """`shortlist` is None when every tool is offered."""
-    parts = [opening]
-    if shortlist:
+def _system_prompt(run: Run, opening: str, inventory: Inventory, shortlist: Shortlist) -> str:
+    parts = [opening, _listing(list(shortlist.listed.values()))]
+    if not shortlist.is_complete:
         parts.append(_directory(inventory, shortlist))
     if inventory.unavailable:
         names = ", ".join(
@@ -87,19 +143,38 @@ def _system_prompt(run: Run, opening: str, inventory: Inventory, shortlist: Shor
         parts.append(f"These servers are unavailable; say so if the task needs one: {names}.")
     parts.append(f"Today is {run.today:%A, %Y-%m-%d}.")
     for server, instructions in inventory.instructions.items():
-        if shortlist is None or server in shortlist.chief_servers:
-            parts.append(f'Notes from the server "{server}":\n{instructions[:_LONGEST_INSTRUCTIONS]}')
+        if server in shortlist.chief_servers:
+            parts.append(f'Notes from the server "{server}":\n{instructions[:LONGEST_NOTES]}')
     if run.settings.output:
         parts.append(output.INSTRUCTION)
     return "\n\n".join(filter(None, parts))
 
 
+def _listing(tools: Sequence[McpTool]) -> str:
+    """Write a line for each tool. One that another server has too, word for word, refers to that."""
+    if not tools:
+        return ""
+    lines = [_LISTED if all(tool.signature.is_whole for tool in tools) else _LISTED + _SHORTENED]
+    first_with: dict[str, McpTool] = {}
+    for server, own in _by_server(tools).items():
+        lines.append(f"## {server}")
+        for tool in own:
+            first = first_with.setdefault(tool.signature.text, tool)
+            lines.append(tool.signature.text if first is tool else f"{tool.own_name}: as on {first.server}")
+    return "\n".join(lines)
+
+
 def _directory(inventory: Inventory, shortlist: Shortlist) -> str:
-    names: dict[str, list[str]] = {}
-    for tool in shortlist.named:
-        names.setdefault(tool.server, []).append(tool.own_name)
-    lines = [_MORE_TOOLS, *(f"{server}: {' '.join(tools)}" for server, tools in names.items())]
-    others = dict.fromkeys(tool.server for tool in inventory.tools.values() if tool.server not in names)
+    named = _by_server(shortlist.named)
+    lines = [_NAMED, *(f"{server}: {' '.join(tool.own_name for tool in own)}" for server, own in named.items())]
+    others = dict.fromkeys(tool.server for tool in inventory.tools.values() if tool.server not in named)
     if others:
         lines.append(f"Other servers: {', '.join(others)[:_LONGEST_SERVER_LIST]}.")
     return "\n".join(lines)
+
+
+def _by_server(tools: Sequence[McpTool]) -> dict[str, list[McpTool]]:
+    groups: dict[str, list[McpTool]] = {}
+    for tool in tools:
+        groups.setdefault(tool.server, []).append(tool)
+    return groups

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from langchain_core.messages import BaseMessage, ToolMessage
 
 from tooldeck import loop
-from tooldeck.agent.programs import compaction, journal
+from tooldeck.agent.programs import compaction, journal, large_results
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import (
     AskAs,
@@ -18,7 +18,7 @@ from tooldeck.agent.steps import (
     ToolResponse,
 )
 from tooldeck.extras import has_extra, install_command, require_extra
-from tooldeck.programs import shapes, values
+from tooldeck.programs import values
 from tooldeck.threads.messages import current_turn, last_reply, note, ran_by, with_note
 from tooldeck.threads.notes import Note
 
@@ -93,8 +93,8 @@ def _with_value(call: Call, result: ToolMessage) -> ToolMessage:
         value = values.of_result(blocks, None) if blocks else []
     else:
         value = plain
-    if call.run.settings.code and isinstance(value, dict | list):
-        shape = f"In code, {result.name} gave: {shapes.of_value(value)}"
+    if (call.run.settings.code or call.run.settings.program is None) and large_results.looks_like_data(value):
+        shape = f"In code, {result.name} gave: {large_results.shape_of(value)}"
         if call.program:
             result = with_note(result, Note(shape=shape))
         elif not any(shape in note(message).remarks for message in call.run.work):

@@ -1,0 +1,68 @@
+"""Lets the model call the tools that are listed in the system prompt, through one declared tool.
+
+Most providers let a model call only what is declared. So `call_tool` exists between this piece and the model, and
+nowhere else: approvals, the guard, threads and results all have the call of the listed tool itself.
+"""
+
+import contextlib
+from collections.abc import Container, Sequence
+
+from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
+from langchain_core.messages.tool import tool_call
+
+from tooldeck.agent.builtins import CALL_TOOL
+from tooldeck.agent.run import Run
+from tooldeck.agent.steps import AskModel, ModelRequest, ModelResponse
+from tooldeck.errors import ConfigError
+from tooldeck.models.calls import parse_arguments
+from tooldeck.toolbox.inventory import Inventory
+from tooldeck.toolbox.scope import name_of
+
+
+async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelResponse:
+    """Show earlier calls of undeclared tools as the model made them, and turn its new ones into direct calls."""
+    if not any(tool is CALL_TOOL for tool in request.tools):
+        return await ask(request)
+    declared = set(map(name_of, request.tools))
+    response = await ask(request.override(messages=_as_made(request.messages, declared)))
+    *others, reply = response.result
+    if not (isinstance(reply, AIMessage) and reply.tool_calls):
+        return response
+    inventory = await run.view.inventory(insist=False)
+    calls = [_unwrapped(call, declared, inventory) for call in reply.tool_calls]
+    return ModelResponse([*others, reply.model_copy(update={"tool_calls": calls})], response.structured_response)
+
+
+def _as_made(messages: Sequence[AnyMessage], declared: Container[str]) -> list[AnyMessage]:
+    """Wrap the calls again, since a model imitates its earlier replies."""
+    shown: list[AnyMessage] = []
+    for message in messages:
+        if isinstance(message, AIMessage) and message.tool_calls:
+            calls = [call if call["name"] in declared else _wrapped(call) for call in message.tool_calls]
+            shown.append(message.model_copy(update={"tool_calls": calls}))
+        elif isinstance(message, ToolMessage) and message.name and message.name not in declared:
+            shown.append(message.model_copy(update={"name": CALL_TOOL.name}))  # Gemini pairs them by name
+        else:
+            shown.append(message)
+    return shown
+
+
+def _wrapped(call: ToolCall) -> ToolCall:
+    return tool_call(id=call["id"], name=CALL_TOOL.name, args={"name": call["name"], "arguments": call["args"]})
+
+
+def _unwrapped(call: ToolCall, declared: Container[str], inventory: Inventory) -> ToolCall:
+    """Return the call that is meant. One that cannot be read stays as it is, and `call_tool` says what is wrong."""
+    if call["name"] != CALL_TOOL.name:
+        return call
+    beside = dict(call["args"])  # some models write the arguments beside the name
+    name, given = beside.pop("name", None), beside.pop("arguments", None) or {}
+    arguments = parse_arguments(given) if isinstance(given, str) else given
+    if not (name and isinstance(name, str) and isinstance(arguments, dict)):
+        return call
+    arguments = beside | arguments
+    if name not in declared:
+        with contextlib.suppress(ConfigError):  # the call's result will say that there is no such tool
+            tool = inventory.find(name)
+            name, arguments = tool.name, tool.fitted(arguments)
+    return tool_call(id=call["id"], name=name, args=arguments)

@@ -1,0 +1,151 @@
+"""Tools that are too many to declare cheaply, and few enough to list."""
+
+import json
+
+import pytest
+from langchain.agents.middleware import wrap_model_call
+from support.model import call, script
+from support.servers import raw
+
+from tooldeck import Agent, Toolbox, testing
+from tooldeck.toolbox.schemas import normalise
+from tooldeck.toolbox.signatures import signature_of
+
+DAY = {"type": "string", "description": "As YYYY-MM-DD."}
+MANUAL = "Get a report. " + "It has many pages. " * 20 + "Use the `day` of Tokyo. It is printed in blue."
+
+
+def tool(name, description="Handle an order."):
+    properties = {"day": DAY, "count": {"type": "integer"}}
+    return {"name": name, "description": description, "inputSchema": {"properties": properties, "required": ["day"]}}
+
+
+def servers(**plan):
+    many = [tool(f"get_order{number}") for number in range(60)]
+    special = [tool("get_report", MANUAL), tool("delete_order"), tool("log_in")]
+    return {"shop": raw(*many, *special, **plan), "spare": raw(tool("delete_order"))}
+
+
+def through(name, **arguments):
+    return call("call_tool", name=name, arguments=arguments)
+
+
+def prefixes(model):
+    return {json.dumps([request["messages"][0], request["tools"]]) for request in model.requests}
+
+
+@pytest.fixture
+def agent(model):
+    with Agent(servers()) as agent:
+        yield agent
+
+
+def test_every_task_and_step_has_one_prefix_and_nothing_is_searched(agent, model, monkeypatch):
+    monkeypatch.setenv("TOOLDECK_TOOL_SEARCH", "a value that any search would refuse")
+    for name in ("get_order7", "get_report"):
+        (made,) = agent.run(script([through(f"shop__{name}", day="2020-01-02", count="3")])).tool_calls
+        assert (made.server, made.tool, made.is_error) == ("shop", name, False)
+        assert json.loads(made.result)["arguments"] == {"day": "2020-01-02", "count": 3}
+    assert len(model.requests) == 4 and len(prefixes(model)) == 1
+    assert model.offered() == ["find_tools", "call_tool"]
+    (sent,) = model.requests[-1]["messages"][2]["tool_calls"]
+    assert sent["function"]["name"] == "call_tool"
+    assert json.loads(sent["function"]["arguments"])["name"] == "shop__get_report"
+    assert "## spare\ndelete_order: as on shop" in model.requests[0]["messages"][0]["content"]
+
+
+def test_a_listed_tool_waits_for_approval_under_its_own_name_and_may_be_edited(agent, model):
+    paused = agent.run(script([through("spare__delete_order", day="a")]))
+    assert [(waiting.server, waiting.tool, waiting.arguments) for waiting in paused.pending] == [
+        ("spare", "delete_order", {"day": "a"})
+    ]
+    result = agent.resume(paused.thread_id, {paused.pending[0].id: {"type": "edit", "args": {"day": "b"}}})
+    assert json.loads(result.tool_calls[0].result)["arguments"] == {"day": "b"}
+    (sent,) = model.requests[-1]["messages"][2]["tool_calls"]
+    assert json.loads(sent["function"]["arguments"]) == {"name": "spare__delete_order", "arguments": {"day": "b"}}
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"name": "get_order7", "arguments": {"day": "a"}},
+        {"name": "shop.get_order7", "arguments": '{"day": "a"}'},
+        {"name": "shop__get_order7", "day": "a"},
+    ],
+)
+def test_a_call_whose_meaning_is_certain_runs(agent, given):
+    (made,) = agent.run(script([call("call_tool", **given)])).tool_calls
+    assert json.loads(made.result) == {"name": "get_order7", "arguments": {"day": "a"}}
+
+
+@pytest.mark.parametrize(
+    ("given", "said"),
+    [
+        ({"arguments": {"day": "a"}}, 'Give the tool as "name"'),
+        ({"name": "shop__log_in", "arguments": '{"day": "a'}, "one JSON object"),
+        ({"name": "shop__log_in", "arguments": ["a"]}, "one JSON object"),
+        ({"name": "delete_order", "arguments": {"day": "a"}}, "Several servers"),
+        ({"name": "shop__log_on", "arguments": {}}, "There is no tool"),
+        ({"name": "shop__log_in", "arguments": {"day": "a", "cuont": 1}}, "Check the arguments"),
+    ],
+)
+def test_any_other_call_is_not_run(agent, model, given, said):
+    (made,) = agent.run(script([call("call_tool", **given)])).tool_calls
+    assert made.is_error and said in made.result and model.refusals == []
+
+
+def test_a_tool_outside_the_scope_is_neither_listed_nor_run(agent, model):
+    (made,) = agent.run(script([through("spare__delete_order", day="a")]), only=["shop"]).tool_calls
+    assert "outside the scope" in made.result and "spare" not in model.requests[0]["messages"][0]["content"]
+
+
+def test_a_failed_tool_is_declared_only_if_it_was_shortened(model):
+    with Agent(servers(errors=["get_order7", "get_report"])) as agent:
+        agent.run(script([through("get_order7", day="a")], [through("get_report", day="a")]))
+    assert model.offered(0) == model.offered(1) and model.offered(2) == [*model.offered(0), "shop__get_report"]
+    assert ["in blue" in json.dumps(request) for request in model.requests] == [False, False, True]
+
+
+def test_the_tool_that_the_notes_name_is_declared(model):
+    with Agent(servers(instructions="Call log_in first.")) as agent:
+        agent.run("hi")
+    assert model.offered() == ["find_tools", "call_tool", "shop__log_in"]
+
+
+def test_all_are_declared_for_a_budget_a_small_model_a_middleware_or_a_script(model):
+    @wrap_model_call
+    async def passing(request, handler):
+        return await handler(request)
+
+    with Toolbox(servers()) as box:
+        for settings in ({"tool_tokens": 10_000}, {"context_tokens": 32_000}, {"middleware": [passing]}):
+            with Agent(box, **settings) as agent:
+                assert agent.run("hi").ok and len(model.offered()) == 64
+        with Agent(box, model=testing.ScriptedModel([testing.call("get_order7", day="a"), "done"])) as agent:
+            assert agent.run("hi").answer == "done"
+
+
+def test_a_read_loses_only_prose_that_names_no_argument_and_repeats():
+    report = {"type": "string", "description": "The name of the report to get."}
+    radius = {"type": "number", "description": "The radius in meters."}
+    schema = normalise({"properties": {"day": DAY, "report": report, "radius": radius}, "required": ["day"]})
+    read, write = (signature_of("get_report", MANUAL, schema, is_read=is_read) for is_read in (True, False))
+    assert read.text.startswith(
+        'get_report(day "As YYYY-MM-DD.", report?, radius?: number "The radius in meters.") "Get'
+    )
+    assert read.text.endswith('Use the `day` of Tokyo. …"') and not read.is_whole
+    assert MANUAL in write.text and report["description"] in write.text and write.is_whole
+
+
+def test_a_signature_has_all_of_a_schema_on_one_line():
+    line = {"properties": {"sum": {"type": "integer", "minimum": 1}, "a b": {"enum": [1, "x"]}}, "required": ["sum"]}
+    properties = {
+        "lines": {"type": "array", "items": line, "maxItems": 3, "description": "One\n## other"},
+        "when": {"anyOf": [{"type": "string", "format": "date"}, {"type": "integer"}]},
+        "tags": {"type": "object", "additionalProperties": {"type": "boolean"}},
+        "value": {"default": 0},
+    }
+    assert signature_of("add", "Add.", normalise({"properties": properties}), is_read=False).text == (
+        'add(lines?: [{sum: integer minimum=1, "a b"?: 1|"x"}] maxItems=3 "One\\n## other", '
+        'when?: (string format="date" | integer), tags?: {...: boolean}, value?: any default=0) "Add."'
+    )
