@@ -19,6 +19,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
+import httpx
 from agentdojo.functions_runtime import FunctionCall
 from agentdojo_suites import SUITES, SuiteServer, harmless_cases
 from langchain.agents import create_agent
@@ -29,6 +30,7 @@ from support.model import chat_openai
 from token_replay import ReplayingModel, report
 
 from tooldeck import Agent
+from tooldeck.models import host
 
 SAMPLE, SEED = 20, 1
 EVERY_TOOL = 40_000  # tokens; a budget in which all are declared
@@ -51,6 +53,7 @@ def main():
     with tempfile.TemporaryDirectory() as home, contextlib.chdir(home):
         if options.model:
             os.environ["TOOLDECK_HOME"] = home
+            host._TIMEOUT = httpx.Timeout(LONGEST_TASK)  # ten minutes for one reply would not do, and has no setting
             with Agent(servers, model=options.model, timeout=LONGEST_TASK, max_steps=40, **settings) as agent:
                 for number, (suite, task) in enumerate(sample(), 1):
                     if options.task in (None, number):
@@ -119,7 +122,7 @@ def attempt(agent, servers, suite, task):
         "name": f"{suite.name} {task.ID}",
         "pass": bool(passed),
         "calls": result.usage.model_calls,
-        "input_tokens": result.usage.input_tokens,
+        "input_tokens": result.usage.input_tokens or result.usage.estimated_tokens,  # a relay may count none
         "tools": [f"{call.server}__{call.tool}{' (error)' if call.is_error else ''}" for call in result.tool_calls],
         "answer": result.answer,
         "error": result.error,

@@ -59,7 +59,7 @@ def test_a_listed_tool_waits_for_approval_under_its_own_name_and_may_be_edited(a
     assert [(waiting.server, waiting.tool, waiting.arguments) for waiting in paused.pending] == [
         ("spare", "delete_order", {"day": "a"})
     ]
-    result = agent.resume(paused.thread_id, {paused.pending[0].id: {"type": "edit", "args": {"day": "b"}}})
+    result = agent.resume(paused.thread_id, {paused.pending[0].id: {"approved": True, "arguments": {"day": "b"}}})
     assert json.loads(result.tool_calls[0].result)["arguments"] == {"day": "b"}
     (sent,) = model.requests[-1]["messages"][2]["tool_calls"]
     assert json.loads(sent["function"]["arguments"]) == {"name": "spare__delete_order", "arguments": {"day": "b"}}

@@ -1,4 +1,4 @@
-"""Takes the indentation out of JSON results, which is often a third of their tokens."""
+"""Takes the indentation out of JSON results, which costs tokens and tells the model nothing."""
 
 import json
 import re

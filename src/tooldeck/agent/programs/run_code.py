@@ -35,6 +35,7 @@ _DESCRIPTION = (
 @dataclass
 class _Offer:
     is_early: bool | None = None
+    is_name_taken: bool = False  # by one of the user's own tools
 
 
 async def run_code(code: Json = None, **others: Json) -> builtins.TextAndArtifact:
@@ -51,7 +52,8 @@ RUN_CODE = builtins.make_tool(run_code, _DESCRIPTION, required={"code": "string"
 async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelResponse:
     """Offer `run_code`, with a stub for each tool. Shapes learnt later go with the results, so that caches work."""
     tools = [tool for tool in request.tools if isinstance(tool, BaseTool)]
-    if not await _is_offered(run, request.messages) or any(tool.name == TOOL for tool in tools):
+    run.state(_Offer).is_name_taken = any(tool.name == TOOL for tool in tools)
+    if not await _is_offered(run, request.messages):
         return await ask(request)
     if not run.settings.code:  # with no stubs, so that the system prompt stays as it is
         return await ask(request.override(tools=[*request.tools, RUN_CODE]) if request.tools else request)
@@ -87,9 +89,11 @@ async def around_tool(call: Call, send: CallTool) -> ToolResponse:
 
 async def _is_offered(run: Run, messages: Sequence[BaseMessage]) -> bool:
     """Return whether the model may write code. Unless the user chose, a large model may once a result is large."""
+    offer = run.state(_Offer)
+    if offer.is_name_taken:
+        return False
     if run.settings.code is not None:
         return run.settings.code
-    offer = run.state(_Offer)
     if offer.is_early is None:  # a tool that appeared later would cost Claude its cache and its thoughts so far
         offer.is_early = claude.is_claude((await run.connect(run.settings.model)).chat)
     is_wanted = offer.is_early or any(map(large_results.is_large, messages))
