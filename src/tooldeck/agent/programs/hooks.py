@@ -7,7 +7,7 @@ from langchain_core.messages import BaseMessage, ToolMessage
 from langgraph.errors import GraphBubbleUp
 
 from tooldeck import loop
-from tooldeck.agent.programs import compaction, journal, oversight
+from tooldeck.agent.programs import compaction, journal, large_results, oversight
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import (
     AskAs,
@@ -19,7 +19,7 @@ from tooldeck.agent.steps import (
     ToolResponse,
 )
 from tooldeck.extras import has_extra, install_command, require_extra
-from tooldeck.programs import shapes, values
+from tooldeck.programs import values
 from tooldeck.threads.messages import answer_in, current_turn, is_answer, last_reply, note, ran_by, with_note
 from tooldeck.threads.notes import Note
 
@@ -103,8 +103,8 @@ def _with_value(call: Call, result: ToolMessage) -> ToolMessage:
     text = str(result.text)
     whole, plain = call.whole_of(result), values.of_text(text)
     value, texts = (values.of_result(*whole), values.texts_of(*whole)) if whole else values.of_content(result.content)
-    if call.run.settings.code and isinstance(value, dict | list):
-        shape = f"In code, {result.name} gave: {shapes.of_value(value)}"
+    if (call.run.settings.code or call.run.settings.program is None) and large_results.looks_like_data(value):
+        shape = f"In code, {result.name} gave: {large_results.shape_of(value)}"
         if call.program:
             result = with_note(result, Note(shape=shape))
         elif not any(shape in note(message).remarks for message in call.run.work):
