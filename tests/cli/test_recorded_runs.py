@@ -26,10 +26,10 @@ def listed(*flags):
 
 
 def test_a_failed_run_tells_how_to_see_what_happened(model):
-    model.steps = [[call("add", a="{", b=1)], [call("add", a=1, b=2)], "Done."]
+    model.steps = [[call("add", a=1, b=2)], "Done."]
     flags = ["-t", "job", "--var", "name=Ann", "--prompt", "Be brief.", "--user", "ann lee"]
     assert "threads show" not in tooldeck("run", *flags).stderr
-    failed = tooldeck("run", *flags, "--max-steps", 2)
+    failed = tooldeck("run", *flags, "--max-steps", 1)
     assert failed.returncode == 4
     shown = tooldeck(*shlex.split(failed.stderr.partition("To see what happened: tooldeck ")[2])).stdout
     parts = ["[system] Be brief.", '[template] job {"name": "Ann"}', '{"a": 1, "b": 2}\n3', "[turn] limit (max_steps)"]

@@ -91,7 +91,7 @@ def test_only_this_users_runs_of_the_present_text_serve(agent, author):
     run(agent, "Nobody", "Noone")
     run(agent, "Ann", "Bert", "Carla", user="ann")
     run(agent, "Wordy", user="ann", task="And hurry.")
-    run(agent, "Later", user="ann", history=[("user", "Hi"), ("assistant", "Hello")])
+    run(agent, "Later", user="ann", history=[("user", "Hello there"), ("assistant", "Hello")])
     author.replies = [error(400, "out of credit")]
     run(agent, "Failed", user="ann")
     said = compiled("--user", "ann").stderr

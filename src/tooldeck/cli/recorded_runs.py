@@ -33,7 +33,8 @@ def about_settings(details: "RunDetails", turn: "Turn") -> Iterator[tuple[str, s
 
 def about_rejected(messages: "Sequence[BaseMessage]") -> Iterator[tuple[str, str]]:
     """Yield the replies that were not accepted, and what the model was told of them. A turn's items have neither."""
-    from tooldeck.threads.messages import note
+    from tooldeck.agent import output
+    from tooldeck.threads.messages import calls_with_results, note
 
     for message in messages:
         if note(message).rejected:
@@ -42,9 +43,13 @@ def about_rejected(messages: "Sequence[BaseMessage]") -> Iterator[tuple[str, str
             yield "rejected", "\n".join(filter(None, said)) or "(an empty reply)"
         elif note(message).correction:
             yield "correction", str(message.text)
+    for call, result in calls_with_results(messages):
+        if result and call["name"] in (output.TOOL, output.DECLINE_TOOL):
+            yield "rejected", f"{call['name']} {exact_json(call['args'])}"
+            yield "correction", str(result.text)
 
 
-def case_of(name: str, turn: "Turn") -> JsonObject:
+def case_of(name: str, turn: "Turn", details: "RunDetails | None") -> JsonObject:
     """Return an eval case that expects the calls which succeeded, and forbids the tools that were only denied."""
     from tooldeck.agent import builtins
     from tooldeck.agent.turn_items import CallItem
@@ -63,11 +68,12 @@ def case_of(name: str, turn: "Turn") -> JsonObject:
     denied = {tool for state, tool, _ in named if state == "denied"} - {call["tool"] for call in expected}
     case: JsonObject = {"id": name, "task": task.text}
     if task.template:
-        case = {"id": name, "template": task.template, "variables": task.variables}
+        variables = details.row if details and details.row else task.variables  # the first has their own types
+        case = {"id": name, "template": task.template, "variables": variables}
         case |= {"task": task.added} if task.added else {}
     if expected or not items:  # an empty list forbids every call
-        case["tools"] = expected
-    return case | {"answer": [], "forbid": sorted(denied)}
+        return case | {"tools": expected, "forbid": sorted(denied), "answer": []}
+    return case | {"forbid": sorted(denied)}  # with no `answer`, so that a case which checks nothing is refused
 
 
 def _expecting(value: Json) -> Json:

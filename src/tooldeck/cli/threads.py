@@ -239,7 +239,7 @@ def _as_case(thread: "Thread", rows: Sequence[JsonObject], details: "RunDetails 
         raise ConfigError(
             f'A case is one task, and "{thread.id}" has {len(turns)}. Choose a recorded run from: tooldeck threads runs'
         )
-    case = recorded_runs.case_of(thread.id, turns[0])
+    case = recorded_runs.case_of(thread.id, turns[0], details)
     if turns[0].status != "ok":
         tell("warning: This run did not succeed, and the case expects what it did. Correct that before you use it.")
     if details and details.follows_turns:
