@@ -13,6 +13,7 @@ from tooldeck.agent import fixed_arguments, long_results, record_limits
 from tooldeck.agent.programs.recording import WholeResults
 from tooldeck.agent.result import Result
 from tooldeck.agent.run import Run
+from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.programs import values
 from tooldeck.programs.program import Program
 from tooldeck.prompts.template import Template
@@ -160,7 +161,7 @@ class _Draft:
                 result = with_note(result, Note(whole=whole))
         if not with_value or text is None or text != (whole_of(result) or result.content):
             return result
-        value = values.of_result(*sent) if sent else values.of_text(text)
+        value = _value_of(*sent) if sent else values.of_text(text)
         as_text = None if value == values.of_text(text) else json.dumps(value, ensure_ascii=False)
         return with_note(result, Note(today=self._run.today.isoformat(), value=as_text))
 
@@ -210,6 +211,12 @@ class _Draft:
                 f"{samples.tokens:,.0f}",
                 shlex.join([str(given) if is_path else name, *owner]),
             )
+
+
+def _value_of(blocks: list[JsonObject], structured: Json) -> Json:
+    """Return what a program gets. Beside structured content, a list has a block for each item, which go unread."""
+    is_structured = structured is not None and structured != {"content": blocks}
+    return values.of_result(blocks[:2] if is_structured else blocks, structured)
 
 
 def _title_of(task: BaseMessage) -> str:
