@@ -21,7 +21,7 @@ def config(isolated, model):
     write_config(raw=raw("ping"))
 
 
-def test_stdout_has_only_the_answer_and_nothing_is_drawn_or_stored(tmp_path):
+def test_stdout_has_only_the_answer_and_nothing_is_drawn_and_no_thread_is_made(tmp_path):
     write_config(raw=raw("ping"), broken={"command": "no-such-program"})
     task = script([call("ping")], "**北京** [red]晴[/red]\x1b]0;title\x07")
     done = tooldeck("run", task, env={**os.environ, "PYTHONPROFILEIMPORTTIME": "1"})
@@ -30,7 +30,7 @@ def test_stdout_has_only_the_answer_and_nothing_is_drawn_or_stored(tmp_path):
     imported = {line.split("|")[-1].strip().partition(".")[0] for line in done.stderr.splitlines()}
     assert "langgraph" in imported
     assert not imported & {"rich", "prompt_toolkit"}
-    assert not (tmp_path / "home" / "threads.sqlite").exists()
+    assert tooldeck("threads").stdout == ""
 
 
 def test_flags_reach_the_model(model):

@@ -276,6 +276,19 @@ def test_each_kind_of_run_is_bounded_in_number_and_size(agent, model, monkeypatc
     assert [run.title[0] for run in runs_of(agent)] == ["y", "F"] and runs_of(agent, "ann") == []
 
 
+def test_runs_at_once_are_all_kept_and_compiling_is_offered_once(agent, model, job, caplog):
+    model.steps = [[call("add", a=1, b=2)]]
+    results = agent.batch(job, [{"name": number} for number in range(16)])
+    assert sorted(result.record_id for result in results) == sorted(run.id for run in runs_of(agent))
+    assert caplog.text.count("enough to compile") == 1
+
+
+def test_a_stream_that_is_left_is_recorded_as_unfinished(on_sqlite):
+    with contextlib.closing(on_sqlite.graph.stream({"messages": [("user", ADD)]})) as parts:
+        next(parts)
+    assert [run.status for run in runs_of(on_sqlite)] == ["unfinished"]
+
+
 def test_old_runs_are_deleted(agent):
     record_id, now = agent.run("Old").record_id, datetime.datetime.now(datetime.UTC)
     with time_machine.travel(now + datetime.timedelta(days=29)):

@@ -30,7 +30,7 @@ from tooldeck.threads.messages import (
     words_of,
 )
 from tooldeck.threads.notes import FilledTemplate, Note, RunDetails, TurnRecord
-from tooldeck.threads.recorded_runs import RecordedRun, RecordedRuns
+from tooldeck.threads.recorded_runs import ID_PREFIX, RecordedRun, RecordedRuns
 from tooldeck.threads.store import title_from
 from tooldeck.threads.transcript import to_messages, to_row
 
@@ -91,7 +91,7 @@ class _Draft:
         self._sent, self._wholes = dict(run.transcript.sent), dict(run.state(WholeResults))
         is_reworded = words_of(self._task) != asked.text  # as by redacting it, which the values would undo
         self._filled = None if is_reworded else run.settings.filled
-        self.id = f"run-{digest_of([asked.place, self._task.id])[:16]}"
+        self.id = f"{ID_PREFIX}{digest_of([asked.place, self._task.id])[:16]}"
 
     def save(self) -> bool:
         """Write the record, and return whether there is one."""

@@ -13,6 +13,7 @@ from tooldeck.threads.databases import Database, Execute
 from tooldeck.threads.formats import id_in, key_of
 from tooldeck.threads.notes import RanBy, RunDetails
 
+ID_PREFIX = "run-"
 MOST_DAYS = 30
 # These two hold for each kind apart, so that a program's many runs push out neither the agent's nor the failures.
 MOST_RUNS = 1_000

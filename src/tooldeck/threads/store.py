@@ -25,7 +25,7 @@ from tooldeck.threads.attachments import delete_attachments
 from tooldeck.threads.databases import Database, id_among, open_database
 from tooldeck.threads.formats import id_in, key_of, to_json
 from tooldeck.threads.notes import RunDetails, Thread
-from tooldeck.threads.recorded_runs import RecordedRuns
+from tooldeck.threads.recorded_runs import ID_PREFIX, MOST_DAYS, RecordedRuns
 from tooldeck.threads.runs import RunTable, StoredRun
 
 MAX_ID_LENGTH = 200
@@ -44,7 +44,12 @@ class NoSuchThread(ConfigError):
     """No thread has that id, among those of the user who asked."""
 
     def __init__(self, thread_id: str, user: str | None = None) -> None:
-        if user is None:
+        if thread_id.startswith(ID_PREFIX):
+            super().__init__(
+                f'There is no thread or recorded run "{thread_id}". Records are kept for up to {MOST_DAYS} days. '
+                "List them with: tooldeck threads runs (and --user, if they have an owner)"
+            )
+        elif user is None:
             super().__init__(f'There is no thread "{thread_id}". List them with: tooldeck threads')
         else:
             super().__init__(f'User "{user}" has no thread "{thread_id}". List their threads to find its id.')

@@ -47,7 +47,7 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
             input = _by_interrupt(input, self.get_state(config).interrupts)
         with (
             self._invocation(run, input, config, options) as (input, config),
-            recorded.blocking(run, config, self.checkpointer) as config,
+            recorded.recording_of(run, config, self.checkpointer) as config,
         ):
             yield from super().stream(input, merge_configs(_UNPOOLED, config), **options)
 
@@ -58,7 +58,7 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
         if config and _has_several_decisions(input):
             input = _by_interrupt(input, (await self.aget_state(config)).interrupts)
         with self._invocation(run, input, config, options) as (input, config):
-            async with recorded.awaited(run, config, self.checkpointer) as config:
+            async with recorded.recording_of(run, config, self.checkpointer) as config:
                 parts: Any = super().astream(input, config, **options)
                 async with contextlib.aclosing(parts):
                     async for part in parts:

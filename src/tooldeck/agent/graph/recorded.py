@@ -3,7 +3,7 @@
 import contextlib
 import sys
 import uuid
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -40,13 +40,29 @@ class Recording(BaseCallbackHandler):
         self._run, self._is_node = run, node.asked is not None
         self._asked = node.asked = replace(node.asked or Asked(), place=_place_of(config, is_kept=is_kept))
         self._final: list[BaseMessage] = []
-        self.config = config if self._is_node else merge_configs(config, {"callbacks": [self]})
+        self._config = config if self._is_node else merge_configs(config, {"callbacks": [self]})
+
+    def __enter__(self) -> RunnableConfig:
+        return self._config
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        # A generator that was dropped is closed by the collector, on any thread and at any time.
+        if not sys.is_finalizing():
+            ending = loop.submit(self._end(error))
+            if not loop.is_ours():
+                loop.wait(ending)
+
+    async def __aenter__(self) -> RunnableConfig:
+        return self._config
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        await self._end(error)
 
     def on_chain_end(self, outputs: Json, **others: object) -> None:
         """Note a step's output. The last to come is the graph's."""
         self._final = outputs.get("messages", []) if isinstance(outputs, Mapping) else []
 
-    async def end(self, error: BaseException | None) -> None:
+    async def _end(self, error: BaseException | None) -> None:
         """Record how the graph ended, and tell a RunError which record that is."""
         run, messages = self._run, self._run.transcript.messages
         if not messages or (error is None and self._is_node):
@@ -73,45 +89,17 @@ class Recording(BaseCallbackHandler):
         return await run.result({"messages": messages})
 
 
-def _recording_of(given: Run | None, config: RunnableConfig, *, has_checkpointer: bool) -> Recording | None:
-    """Return the Recording of an invocation, if it is to have one. `given` is the Run that its caller made."""
+def recording_of(
+    given: Run | None, config: RunnableConfig, checkpointer: object
+) -> Recording | contextlib.nullcontext[RunnableConfig]:
+    """Return a context, sync or async, that records the invocation inside it and gives that its config.
+
+    `given` is the Run that the graph's caller made, if any.
+    """
     run: Run = config["configurable"][RUN_KEY]
     if run.is_to_be_recorded and (given is None or run.state(NodeTask).asked):
-        return Recording(run, config, is_kept=has_checkpointer)
-    return None
-
-
-@contextlib.contextmanager
-def blocking(given: Run | None, config: RunnableConfig, checkpointer: object) -> Iterator[RunnableConfig]:
-    """Record the invocation inside, for a sync caller. Yield the config that it must be given."""
-    recording = _recording_of(given, config, has_checkpointer=bool(checkpointer))
-    error = None
-    try:
-        yield recording.config if recording else config
-    except BaseException as raised:
-        error = raised
-        raise
-    finally:
-        # A generator that was dropped is closed by the collector, on any thread and at any time.
-        if recording and not sys.is_finalizing():
-            ending = loop.submit(recording.end(error))
-            if not loop.is_ours():
-                loop.wait(ending)
-
-
-@contextlib.asynccontextmanager
-async def awaited(given: Run | None, config: RunnableConfig, checkpointer: object) -> AsyncIterator[RunnableConfig]:
-    """Record the invocation inside, as `blocking` does, for an async caller."""
-    recording = _recording_of(given, config, has_checkpointer=bool(checkpointer))
-    error = None
-    try:
-        yield recording.config if recording else config
-    except BaseException as raised:
-        error = raised
-        raise
-    finally:
-        if recording:
-            await recording.end(error)
+        return Recording(run, config, is_kept=bool(checkpointer))
+    return contextlib.nullcontext(config)
 
 
 def _place_of(config: RunnableConfig, *, is_kept: bool) -> str:
