@@ -55,9 +55,9 @@ class StoredRecordings(Recordings):
                 else:
                     self.runs.append(run)
         self.runs.reverse()
-        self._require_enough()
+        self._check_enough()
 
-    def _require_enough(self) -> None:
+    def _check_enough(self) -> None:
         if len(self.runs) < 2:
             too_few = (
                 "Compiling needs a run to show the model and another to check on, "
