@@ -279,14 +279,93 @@ def test_tools_with_no_annotations_are_writes_unless_the_user_says_otherwise(aut
         compiled(author, flags=["--reads", "lab__ecko"])
 
 
-def test_the_agents_failed_calls_and_the_order_of_its_writes_need_not_be_copied(author):
-    def plan(name):
+def test_writes_keep_the_recorded_order_unless_the_runs_differ_in_it(author):
+    def plan(name, step=1):
         ship = [call("ship", ledger="ledger", text=text) for text in (name, "sent")]
-        return [[call("no_such_tool")], [call("ship", ledger=".", text=name)], ship]
+        return [[call("no_such_tool")], [call("ship", ledger=".", text=name)], ship[::step]]
+
+    draft = 'for text in ("sent", row["name"]):\n    await ship(ledger="ledger", text=text)'
+    record(author, plan)
+    assert compiled(author, draft, draft.replace('"sent", row["name"]', 'row["name"], "sent"')).exit_code == 0
+    assert 'text="sent") before shop__ship(ledger="ledger", text="Ann"), and no run' in author.briefs[1]
+
+    record(author, lambda name: plan(name, -1 if name == "Bert" else 1), NAMES, "--no-program", out="free.jsonl")
+    done = compiled(author, draft, runs="free.jsonl")
+    assert (done.exit_code, len(author.briefs), "The order of its writes" in done.stderr) == (0, 1, True)
+
+
+def test_an_odd_run_is_named_and_can_be_left_out(author):
+    record(author, lambda name: [ships(name)[0], ships("Bart" if name == "Bert" else name)[1]])
+    done = compiled(author)
+    assert (done.exit_code, "larger" in done.stderr) == (1, False)
+    assert "passed 4 runs, and failed only on row 2." in done.stderr and "with --without 2." in done.stderr
+    done = compiled(author, flags=["--yes", "--without", "2"])
+    assert (done.exit_code, "Left out 1: --without" in done.stderr, "Bert" in author.briefs[0]) == (0, True, False)
+    with pytest.raises(ConfigError, match="Those are: row 1, row 2"):
+        compiled(author, flags=["--without", "9"])
+
+
+def test_a_read_in_other_words_is_answered_if_some_run_made_the_programs_own(author):
+    def plan(name):
+        words = name if name == "Ann" else f"{name} {'.' * (len(name) - 1)}"
+        ship = call("ship", ledger="ledger", text=f"{name} {len(words)}")
+        return [[call("query", sql="SELECT 1")], [call("stock", item=words)], [ship]]
 
     record(author, plan)
-    done = compiled(author, 'for text in ("sent", row["name"]):\n    await ship(ledger="ledger", text=text)')
-    assert (done.exit_code, "The order of its writes" in done.stderr) == (0, True)
+    done = compiled(author)
+    assert (done.exit_code, "did not see: 2 passed" in done.stderr, "wider or narrower" in done.stderr) == (
+        0,
+        True,
+        True,
+    )
+    done = compiled(author, RIGHT.replace('item=row["name"]', 'item=row["name"] + " please"'))
+    assert (done.exit_code, "No run read shop__stock with the arguments" in done.stderr) == (1, True)
+    done = compiled(author, LOOK + "left = min(left, 10)\n" + SHIP)
+    assert (done.exit_code, "did not see: 2 inconclusive" in done.stderr) == (1, True)
+
+
+def test_a_changed_result_hands_over_before_the_write_and_is_compiled_in_next_time(author):
+    def plan(name):
+        status, shipped = name.split()[1], call("ship", ledger="ledger", text=name)
+        return [[call("query", sql=f"SELECT '{status}' AS status")], *([[shipped]] if status.lower() == "lost" else [])]
+
+    draft = """
+status = (await query(sql=f"SELECT '{row['name'].split()[1]}' AS status"))[0]["status"]
+if status == "lost":
+    await ship(ledger="ledger", text=row["name"])
+"Done."
+"""
+    record(author, plan, ["a lost", "b sent", "c lost", "d sent", "e lost"])
+    assert compiled(author, draft).exit_code == 0
+    assert "sent" not in PROGRAM.read_text(encoding="utf-8")
+    said = record(author, plan, ["f lost", "g LOST", "h LOST", "i missing"], out="later.jsonl").stderr
+    assert [one["ran_by"] for one in records("later.jsonl")] == ["program", "both", "both", "both"]
+    assert "$[].status is in upper case" in said and '$[].status has a new value, "missing"' in said
+    assert sorted(ledger()[3:]) == ["f lost", "g LOST", "h LOST"]
+
+    mended = draft.replace("status ==", "status.lower() ==")
+    assert compiled(author, draft, mended, flags=["later.jsonl", "--yes"]).exit_code == 0
+    record(author, plan, ["j LOST", "k missing", "l found"], out="last.jsonl")
+    assert [one["ran_by"] for one in records("last.jsonl")] == ["program", "program", "both"]
+    assert ledger()[-1] == "j LOST"
+
+
+def test_a_compiled_program_runs_only_under_the_system_prompt_of_its_runs(author):
+    def ran_by(*flags):
+        Path("later.jsonl").unlink(missing_ok=True)
+        record(author, ships, ["Zed"], *flags, out="later.jsonl")
+        return records("later.jsonl")[0]["ran_by"]
+
+    brief = ["--prompt", "Be brief."]
+    record(author, ships, NAMES, *brief)
+    assert compiled(author, flags=["--yes", *brief]).exit_code == 0
+    assert [ran_by(*brief), ran_by(), ran_by("--prompt", "Change nothing.")] == ["program", "agent", "agent"]
+
+    record(author, ships, NAMES, "--no-program", out="plain.jsonl")
+    assert compiled(author, runs="plain.jsonl").exit_code == 0
+    assert ran_by() == "program"
+    Path("prompts/system.md").write_text("Ship nothing to Zed.", encoding="utf-8")
+    assert ran_by() == "agent"
 
 
 def test_secrets_reach_neither_the_model_nor_the_file(author):

@@ -153,8 +153,8 @@ def test_the_check_finds_a_wrong_name_before_any_call_and_is_not_fussy(sandbox):
 
 
 def test_a_header_of_a_newer_format_is_refused_whatever_its_keys():
-    with pytest.raises(ConfigError, match="format 2, from a newer tooldeck"):
-        Header.read("# /// tooldeck\n# reads = []\n# format = 2\n# ///\n", "job.py")
+    with pytest.raises(ConfigError, match="format 3, from a newer tooldeck"):
+        Header.read("# /// tooldeck\n# reads = []\n# format = 3\n# ///\n", "job.py")
 
 
 def test_the_same_program_has_the_same_time_and_chance(sandbox):
@@ -189,6 +189,8 @@ def test_a_header_stops_any_other_write_and_notices_changes(sandbox):
         ("# /// tooldeck\n# writes = [\n# ///", "not TOML"),
         ("# /// tooldeck\n# write = []\n# ///", 'Did you mean "writes"'),
         ("# /// tooldeck\n# writes = 'crm__delete'\n# ///", "must be a list"),
+        ("# /// tooldeck\n# results.find = 1\n# ///", "must be a table"),
+        ("# /// tooldeck\n# results.find.'$' = {kinds = 'list'}\n# ///", "must have kinds"),
     ],
 )
 def test_a_broken_header_is_an_error_rather_than_no_restriction(header, why):

@@ -352,3 +352,12 @@ def test_every_tool_has_a_name_whatever_providers_allow(model):
         assert "Use crm__查询 or 客户__查询." in called("查询")[1]
         suggested = re.findall(r"(\w+) \(for", called("crm__get_it")[1])
         assert sorted(called(*suggested)[0]) == ["crm get-it", "crm get_it"]
+
+
+def test_a_system_prompt_that_its_header_does_not_name_sets_it_aside(agent):
+    path, rehearse = write_program(SHIPS), "This is a rehearsal. Change nothing."
+    result = agent.run(template=path, variables=ANN, prompt=rehearse)
+    assert (result.ran_by, ledger()) == ("agent", [])
+    line = re.search(r'prompt = "\w+"', result.warnings[0])[0]
+    write_program(f"# /// tooldeck\n# {line}\n# ///\n{SHIPS}")
+    assert agent.run(template=path, variables=ANN, prompt=rehearse).ran_by == "program"

@@ -125,6 +125,8 @@ class Agent:
             context_tokens=positive("context_tokens", context_tokens, "TOOLDECK_CONTEXT_TOKENS"),
             tool_tokens=positive("tool_tokens", tool_tokens, "TOOLDECK_TOOL_TOKENS"),
             prompt=self.templates.system_prompt(prompt),
+            default_prompt=self.templates.default_system_prompt(),
+            project_prompt=self.templates.system_prompt(None),
             skills=Skills.find(skills, self.templates.project),
             max_steps=max_steps,
             timeout=timeout,

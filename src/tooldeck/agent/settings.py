@@ -71,6 +71,8 @@ class Settings:
     context_tokens: int | None
     tool_tokens: int | None
     prompt: str
+    default_prompt: str  # tooldeck's
+    project_prompt: str  # what a run has if none is given
     max_steps: int
     timeout: float | None
     approve: Approve | None
@@ -124,7 +126,10 @@ class Settings:
         return replace(self.reaching(options, template), servers=template.servers if template else (), **changes)
 
     def program_for(self, task: str | None, options: RunOptions, template: Template | None) -> "Program | None":
-        """None if more was said or given than the template, which its program would not see. Raises ConfigError."""
+        """Return the template's program, unless the run has a task or files that it would not see. Raises ConfigError.
+
+        A program does not see the system prompt either, so it is set aside under any but the one that it was made for.
+        """
         chosen = options.get("program")
         if not self.uses_programs or chosen is False or template is None or task or options.get("files"):
             return None
@@ -132,10 +137,13 @@ class Settings:
             return None
         from tooldeck.programs.program import Program  # most runs have none
 
-        if isinstance(chosen, Program):  # a batch's row comes with its own
-            return chosen
-        switch("program", chosen)
-        return Program.of(template, options.get("variables") or {}) if template.program else None
+        if not isinstance(chosen, Program):  # a batch's row comes with its own
+            switch("program", chosen)
+            if not template.program:
+                return None
+            chosen = Program.of(template, options.get("variables") or {})
+        prompt = self.prompt
+        return chosen.under(prompt, is_default=prompt == self.default_prompt, is_projects=prompt == self.project_prompt)
 
     def reaching(self, options: RunOptions, template: Template | None = None) -> Self:
         """With just the options that decide what it may reach, and as whom. Raises ConfigError."""

@@ -1,6 +1,7 @@
 """Runs a program against a recording, which stands in for the tools, and says whether it did the same."""
 
 import datetime
+import functools
 import json
 import re
 from collections.abc import Awaitable, Callable, Collection, Sequence
@@ -9,12 +10,14 @@ from typing import Literal
 
 from tooldeck import loop
 from tooldeck.agent.output import OutputSpec
+from tooldeck.compiler.ordering import Orders
 from tooldeck.compiler.recordings import Recording
+from tooldeck.compiler.similar import similar_read
 from tooldeck.jsontypes import Json
 from tooldeck.programs import values
 from tooldeck.programs.functions import Functions
 from tooldeck.programs.program import Header, Program
-from tooldeck.programs.replay import Replay, SameText, as_sent, is_same_call, is_same_value
+from tooldeck.programs.replay import Made, Replay, SameText, as_sent, is_same_call, is_same_value
 from tooldeck.programs.sandbox import Ending, Reply, Request, Sandbox
 from tooldeck.text import shortened
 
@@ -35,6 +38,8 @@ class Check:
     writes: Sequence[Request] = ()  # those that it made as recorded
     answer: str = ""
     gaps: Collection[str] = ()  # what could not be compared
+    calls: Sequence[Made] = ()  # all that it made, with the replies that it got
+    guessed: Collection[str] = ()  # the tools of those reads that only a similar read could answer
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,12 @@ class Checker:
     spec: OutputSpec | None
     ask: Callable[[Request, Recording], Awaitable[Reply]]
     hide_secrets: Callable[[str], str]
+    runs: Sequence[Recording]  # all of them, which together show what orders of writes are allowed
+
+    @functools.cached_property
+    def orders(self) -> Orders:
+        """The orders in which the runs made their writes."""
+        return Orders(self.functions, [self.replay_of(run).missing_writes() for run in self.runs])
 
     def replay_of(self, run: Recording, same_text: SameText | None = None) -> Replay:
         """Return a stand-in for the tools of that run."""
@@ -62,7 +73,23 @@ class Checker:
             ending = await self.sandbox.run(program, self.functions, trial.answer, check=True)
             return await trial.judge(ending)
         except _Ended as ended:
+            if trial.guessed and ended.verdict == "failed":  # its own read might have given what it needed
+                unrecorded = trial.listed(trial.guessed)
+                return Check(run, "inconclusive", f"The run made no such read: {unrecorded}. From its own: {ended.why}")
             return Check(run, ended.verdict, ended.why)
+
+
+def with_guesses_weighed(checks: Sequence[Check]) -> list[Check]:
+    """Return the checks, where a pass that rests on a similar read counts only if another shows the read to work."""
+    passed = [check for check in checks if check.verdict == "passed"]
+    proven = {call.request.tool for check in passed for call in check.calls if call.request.tool not in check.guessed}
+    why = "No run read {} with the arguments that the program gives."
+    return [
+        Check(check.run, "inconclusive", why.format(", ".join(unproven)))
+        if (unproven := sorted(set(check.guessed) - proven))
+        else check
+        for check in checks
+    ]
 
 
 @dataclass
@@ -79,7 +106,8 @@ class _Trial:
     def __init__(self, checker: Checker, run: Recording, others: Sequence[Recording]) -> None:
         self.checker, self.run, self.others = checker, run, others
         self.replay = checker.replay_of(run, self._is_reworded)
-        self.has_called = False
+        self.calls: list[Made] = []
+        self.guessed: list[Request] = []
         self.prose: list[str] = []  # what `ask` wrote, which is never the same twice
         self.gaps: set[str] = set()
 
@@ -89,38 +117,43 @@ class _Trial:
             if request.arguments["schema"] is None and _is_prose(reply.value):
                 self.prose.append(reply.value.strip())
             return reply
-        self.has_called = True
         sent = Request(request.tool, as_sent(self.checker.functions.by_tool[request.tool], request.arguments))
         recorded = self.replay.answer(sent)
         if recorded is None and self.replay.is_write(sent):
-            expected = self._listed(self.replay.missing_writes()) or "none"
-            raise _Ended("failed", f"It called {self._listed([sent])}. The run's remaining writes were: {expected}")
-        return recorded or self._borrowed(sent)
+            expected = self.listed(self.replay.missing_writes()) or "none"
+            raise _Ended("failed", f"It called {self.listed([sent])}. The run's remaining writes were: {expected}")
+        self.calls.append(Made(sent, recorded or self._borrowed(sent) or self._guessed(sent)))
+        return self.calls[-1].reply
 
     async def judge(self, ending: Ending) -> Check:
+        recorded = [self.run.calls[position] for position in self.replay.written]
+        made = [call.request for call in recorded if call.succeeded]
+        if breach := self.checker.orders.first_breach(made):
+            earlier, later = (self.listed([write]) for write in breach)
+            raise _Ended("failed", f"It called {earlier} before {later}, and no run has such writes in that order.")
         if ending.how != "finished":
             raise _Ended("handed over" if ending.how == "handed_over" else "raised an error", ending.why)
         missing, written = self.replay.missing_writes(), self.replay.written
         if missing:
-            raise _Ended("failed", f"It did not make these recorded writes: {self._listed(missing)}")
+            raise _Ended("failed", f"It did not make these recorded writes: {self.listed(missing)}")
         if self.checker.spec:
             await self._compare_output(self.checker.spec, ending.value)
-        elif self.run.calls and not self.has_called:
+        elif self.run.calls and not self.calls:
             raise _Ended("inconclusive", "It made none of the recorded calls, so there was nothing to compare.")
         self._check_last_write()
         if written != sorted(written):
-            self.gaps.add("The order of its writes, which is not the recorded one.")
+            self.gaps.add("The order of its writes, where they are alike or the runs differ in it.")
         if self.replay.has_moved_a_read:
             self.gaps.add(_MOVED_READ)
-        made = [self.run.calls[position].request for position in written if self.run.calls[position].succeeded]
-        return Check(self.run, "passed", writes=made, answer=values.as_text(ending.value), gaps=self.gaps)
+        answer, guessed = values.as_text(ending.value), {str(request.tool) for request in self.guessed}
+        return Check(self.run, "passed", "", made, answer, self.gaps, self.calls, guessed)
 
     def _check_last_write(self) -> None:
         """An agent that gave up on a write, or was denied it, does not show that none was needed."""
         made = [self.run.calls[position].request for position in self.replay.written]
         tried = [self.run.calls[position].request for position in self.replay.writes]
         if tried and tried[-1] not in made:
-            why = f"The run's last write failed, and the program did not try it: {self._listed(tried[-1:])}"
+            why = f"The run's last write failed, and the program did not try it: {self.listed(tried[-1:])}"
             raise _Ended("inconclusive", why)
 
     async def _compare_output(self, spec: OutputSpec, value: Json) -> None:
@@ -132,15 +165,25 @@ class _Trial:
             given, recorded = (self._short(json.dumps(one, ensure_ascii=False)) for one in (output, self.run.output))
             raise _Ended("failed", f"Its output was {given}, and the run's was {recorded}.")
 
-    def _borrowed(self, request: Request) -> Reply:
+    def _borrowed(self, request: Request) -> Reply | None:
         """Answer a read from the other runs of that day, if they all agree."""
         calls = [call for other in self.others if other.date == self.run.date for call in other.calls]
         replies = [call.reply for call in calls if is_same_call(self.checker.functions, request, call.request)]
         if not replies or any(reply != replies[0] for reply in replies):
-            raise _Ended("inconclusive", f"No recording says what this read would give: {self._listed([request])}")
+            return None
         if self.replay.written:
             self.gaps.add(_MOVED_READ)
         return replies[0]
+
+    def _guessed(self, request: Request) -> Reply:
+        """Answer a read with the run's own wider or narrower one, since an agent rarely words two searches alike."""
+        similar = similar_read(self.checker.functions.by_tool[str(request.tool)], request, self.run.calls)
+        reply = self.replay.answer(similar) if similar else None
+        if reply is None:
+            raise _Ended("inconclusive", f"No recording says what this read would give: {self.listed([request])}")
+        self.guessed.append(request)
+        self.gaps.add(f"What {request.tool} would give on some runs, whose own wider or narrower read answered it.")
+        return reply
 
     def _is_reworded(self, made: str, recorded: str) -> bool:
         is_reworded = _is_prose(recorded) and self._differs_only_in_prose(made, recorded)
@@ -156,7 +199,7 @@ class _Trial:
         pattern = ".+".join(re.escape(part.strip()) for part in own_parts)
         return len(own_parts) > 1 and re.fullmatch(pattern, recorded.strip(), re.DOTALL) is not None
 
-    def _listed(self, requests: Sequence[Request]) -> str:
+    def listed(self, requests: Sequence[Request]) -> str:
         return self._short("; ".join(map(as_call, requests)))
 
     def _short(self, text: str) -> str:

@@ -4,23 +4,25 @@ import json
 import logging
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tooldeck.agent.agent import Agent
 from tooldeck.agent.output import OutputSpec
 from tooldeck.agent.result import Result, Usage
 from tooldeck.compiler import request
-from tooldeck.compiler.checks import Check, Checker
+from tooldeck.compiler.checks import Check, Checker, Verdict, with_guesses_weighed
+from tooldeck.compiler.learning import Sample, expectations_from
 from tooldeck.compiler.recordings import Recording, Recordings
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import Json
-from tooldeck.programs.program import Header
+from tooldeck.programs.expectations import Expectations
+from tooldeck.programs.program import Header, name_of_prompt
 from tooldeck.programs.sandbox import Reply, Request
 
 MOST_DRAFTS = 4
 _ADVICE = {
     "handed over": "(If no program could be sure of this row, keep that.)",
-    "inconclusive": "(Make the run's own reads instead, if they serve.)",
+    "inconclusive": "(Make the run's own reads instead, if they serve. If the runs differ in those, keep to one way.)",
 }
 
 log = logging.getLogger("tooldeck")
@@ -45,12 +47,22 @@ class Draft:
     @property
     def has_failed(self) -> bool:
         """Whether it did something other than what a run did."""
-        return any(check.verdict == "failed" for check in [*self.seen, *self.unseen])
+        return bool(self.checks_that("failed"))
+
+    @property
+    def odd_runs(self) -> list[Recording]:
+        """The runs that it failed on, if it passed at least twice as many. They may be what is wrong."""
+        failed = self.checks_that("failed")
+        return [check.run for check in failed] if 2 * len(failed) <= len(self.checks_that("passed")) else []
 
     @property
     def is_accepted(self) -> bool:
         """No check failed, and it passed one that the model has not seen."""
         return not self.has_failed and any(check.verdict == "passed" for check in self.unseen)
+
+    def checks_that(self, verdict: Verdict) -> list[Check]:
+        """Return its checks with that verdict, seen or unseen."""
+        return [check for check in [*self.seen, *self.unseen] if check.verdict == verdict]
 
 
 class Drafting:
@@ -63,31 +75,56 @@ class Drafting:
         self._agent, self._recordings, self._brief = agent, recordings, brief
         spec = None if brief.template.output is None else OutputSpec(brief.template.output)
         self._checker = Checker(
-            agent.resources.sandbox, recordings.functions, brief.writes, spec, self._answer_ask, recordings.hide_secrets
+            agent.resources.sandbox,
+            recordings.functions,
+            brief.writes,
+            spec,
+            self._answer_ask,
+            recordings.hide_secrets,
+            recordings.runs,
         )
         self._asked: dict[str, Reply] = {}
 
     async def best(self, say: Callable[[str], None]) -> Draft:
-        """The last draft, unless it is worse than one that was only sent back to be improved."""
-        draft, acceptable = Draft(), None
+        """Return the last draft that can be accepted. If there is none, return the one that came nearest."""
+        drafts: list[Draft] = []
         troubles: list[str] = []
         while self.count < MOST_DRAFTS:
             self.count += 1
             say(f"Asking for draft {self.count}, from {len(self.shown)} runs.")
-            draft = await self._draft(draft.source, troubles)
+            draft = await self._draft(drafts[-1].source if drafts else "", troubles)
             if draft.contradiction:
                 return draft
+            drafts.append(draft)
             troubles = self._troubles_with(draft)
-            if draft.source and not draft.flaw and not draft.has_failed:
-                draft.unseen = await self._checks(draft, self.kept_back, self._recordings.runs)
+            if draft.source and not draft.has_failed:
+                await self._check_on_unseen(draft)
                 troubles = troubles or self._show_a_failure(draft)
-            if draft.is_accepted:
-                acceptable = draft
             if not troubles:
                 break
             for trouble in troubles:
                 log.debug("Draft %d: %s", self.count, self._recordings.hide_secrets(trouble))
-        return acceptable or draft
+        accepted = [draft for draft in drafts if draft.is_accepted]
+        best = accepted[-1] if accepted else max(reversed(drafts), key=lambda draft: len(draft.checks_that("passed")))
+        if best.is_accepted:
+            best.header = replace(best.header, results=self._expectations_of(best))
+        elif best.checks_that("passed") and not best.unseen:  # the other runs may show that one run is the odd one
+            await self._check_on_unseen(best)
+        return best
+
+    async def _check_on_unseen(self, draft: Draft) -> None:
+        seen = [check.run for check in draft.seen]
+        unseen = [run for run in [*self._shown_late, *self.kept_back] if run not in seen]
+        checks = with_guesses_weighed([*draft.seen, *await self._checks(draft, unseen, self._recordings.runs)])
+        draft.seen, draft.unseen = checks[: len(seen)], checks[len(seen) :]
+
+    def _expectations_of(self, draft: Draft) -> dict[str, Expectations]:
+        """Only a run that it passed shows that it reads such results rightly."""
+        samples = []
+        for check in draft.checks_that("passed"):
+            is_write = self._checker.replay_of(check.run).is_write
+            samples += [Sample(call, check.run.row, is_write(call.request)) for call in check.calls]
+        return expectations_from(samples, draft.source, self._recordings.hide_secrets)
 
     async def _draft(self, last: str, troubles: Sequence[str]) -> Draft:
         shown = list(map(self._recordings.without_secrets, self.shown))
@@ -118,7 +155,8 @@ class Drafting:
         """Of the tools that it names, those that a run used and those that only read."""
         functions, used = self._recordings.functions, {tool for run in self._recordings.runs for tool in run.tools}
         named = [functions.by_name[name] for name in re.findall(r"\w+", source) if name in functions.by_name]
-        return Header.of(self._brief.template, (tool for tool in named if tool.tool in used or not tool.is_write))
+        header = Header.of(self._brief.template, (tool for tool in named if tool.tool in used or not tool.is_write))
+        return replace(header, prompt=name_of_prompt(self._brief.rules))
 
     async def _checks(self, draft: Draft, runs: Sequence[Recording], others: Sequence[Recording]) -> list[Check]:
         return [await self._checker.check(draft.source, draft.header, run, others) for run in runs]
@@ -127,9 +165,10 @@ class Drafting:
         """What is not wrong, but proves nothing, is sent back once, or for as long as no run passes."""
         if draft.flaw:
             return [draft.flaw]
-        is_strict = self.count == 1 or not any(check.verdict == "passed" for check in draft.seen)
+        checks = with_guesses_weighed(draft.seen)
+        is_strict = self.count == 1 or not any(check.verdict == "passed" for check in checks)
         unwanted = ["failed", "raised an error", *(["inconclusive", "handed over"] if is_strict else [])]
-        return [_trouble_in(check) for check in draft.seen if check.verdict in unwanted]
+        return [_trouble_in(check) for check in checks if check.verdict in unwanted]
 
     def _show_a_failure(self, draft: Draft) -> list[str]:
         """That run is no longer unseen, so another must remain."""

@@ -27,12 +27,13 @@ from tooldeck.programs.replay import Made, as_sent
 from tooldeck.programs.sandbox import Reply, Request
 from tooldeck.prompts.template import Template
 from tooldeck.secrets import Secrets, is_secret_name
-from tooldeck.text import encodable
+from tooldeck.text import encodable, shortened
 from tooldeck.toolbox.names import alias
 
 MOST_SHOWN = 6
 _MOST_KEPT_BACK = 40
 _SHORTEST_SECRET = 8
+_LONGEST_LIST = 500
 _UNANSWERED_IN_OLD_RECORDS = "The call was not repeated; if it had begun, it may have had effects."
 _SURELY_SECRET = re.compile("pass|secret", re.IGNORECASE)  # a token or a signature may be a mere word
 
@@ -90,6 +91,20 @@ class Recordings:
                     else:
                         alike.append(run)
                         self.runs.append(run)
+        self._check_enough()
+
+    def leave_out(self, names: Sequence[str]) -> None:
+        """Leave out the runs that the user names, as the report does or without the word "row". Raises ConfigError."""
+        for name in dict.fromkeys(names):
+            kept = [run for run in self.runs if run.name not in (name, f"row {name}")]
+            if len(kept) == len(self.runs):
+                known = shortened(", ".join(run.name for run in self.runs), _LONGEST_LIST)
+                raise ConfigError(f'--without "{name}" names no run that can serve. Those are: {known}.')
+            self.left_out["--without names it"] += len(self.runs) - len(kept)
+            self.runs = kept
+        self._check_enough()
+
+    def _check_enough(self) -> None:
         if len(self.runs) < 2:
             too_few = f"Compiling needs a run to show the model and another to check on, and has {len(self.runs)}."
             fix = "Record some: tooldeck batch TEMPLATE ROWS --limit 8 --no-program -o runs.jsonl"

@@ -1,5 +1,6 @@
 """What was checked and what was not, for the person who decides whether the program is used."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -37,13 +38,21 @@ def why_refused(draft: Draft, brief: Brief, unmarked: Sequence[str]) -> str:
     if draft.contradiction:
         return (
             f"The model says that the runs contradict the template: {draft.contradiction}\n"
-            "If so, make the template clearer and record again, or delete that run's line from a copy of the file."
+            "If so, make the template clearer and record again, or leave that run out with --without and its name."
         )
     if draft.flaw:
         return f"The model gave no usable program. {draft.flaw} Try a larger --model."
     if not draft.has_failed:
         return "The program passed on no unseen run, so nothing speaks for it. Record more runs, or try another model."
     advice = ["The program does not do what the runs did. See whether those are right, or try a larger --model."]
+    if draft.odd_runs:
+        names = ", ".join(run.name for run in draft.odd_runs)
+        flags = " ".join(f"--without {shlex.quote(run.name.removeprefix('row '))}" for run in draft.odd_runs)
+        advice = [
+            f"The program passed {len(draft.checks_that('passed'))} runs, and failed only on {names}. "
+            f"If the agent was wrong there, compile again with {flags}. "
+            "If it was right, the program lacks a rule: say that rule in the template, and record again."
+        ]
     if unmarked:
         advice.append(
             f"These tools are not known to be reads, so their calls had to be the very same: {', '.join(unmarked)}. "
@@ -79,7 +88,7 @@ def _about_pass(check: Check, brief: Brief) -> Iterator[str]:
 def _gaps(draft: Draft, brief: Brief) -> Iterator[str]:
     checks = [*draft.seen, *draft.unseen]
     yield "Whether the runs themselves are right. A program that copies their mistake passes, so read them."
-    yield "Values and results unlike theirs, and any branch that they do not take."
+    yield "Values unlike theirs, and any branch that they do not take. A result of another shape is handed over."
     proven = {write.tool for check in draft.unseen for write in check.writes}
     unproven = [tool for tool in draft.header.writes or () if tool in brief.writes and tool not in proven]
     if unproven:

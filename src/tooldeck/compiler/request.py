@@ -56,7 +56,10 @@ task means, so filter its results. An empty result may be a message instead of a
 - When the task's condition is not met, the right thing is to write nothing and say so. That is no reason to hand over.
 - Make the reads that the runs made, with arguments formed in the same way, leaving out any that were of no use. The \
 program is checked by replaying these runs and others that you are not shown: it must make the same writes, with the \
-same arguments, and give the same structured output. A read that no run made cannot be answered there.
+same arguments and in the order that the runs keep to, and give the same structured output. A read that no run made \
+cannot be answered there.
+- An agent is irregular. Runs may make needless reads, word a search differently, or make independent writes in \
+another order. That is no contradiction: take the way of reading that most runs used, or the one that misses least.
 - Put no password, key or token in the program. `***` stands for one that was hidden.
 - A person will read it before it is used. Keep it plain, with a brief comment on each assumption.
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Self
 
 from tooldeck.errors import ConfigError, check_format, did_you_mean
 from tooldeck.jsontypes import Json, JsonObject
+from tooldeck.programs.expectations import Expectations, problem_in
 from tooldeck.programs.values import as_json
 from tooldeck.prompts.template import Template, as_data
 from tooldeck.text import digest_of
@@ -18,9 +19,10 @@ from tooldeck.text import digest_of
 if TYPE_CHECKING:
     from tooldeck.programs.functions import Function, Functions
 
-_FORMAT = 1
+_FORMAT = 2  # 1 had no `prompt` or `results`
+_DEFAULT_PROMPT = "default"  # stands for the one that comes with tooldeck, whose words may change with a release
 _HEADER = re.compile(r"^# /// tooldeck[ \t]*$(?P<lines>(?:\n#.*$)*?)(?:(?P<end>\n# ///[ \t]*$)|(?!\n#))", re.MULTILINE)
-_KINDS = {"template": str, "writes": list, "tools": dict}
+_KINDS = {"template": str, "writes": list, "tools": dict, "prompt": str, "results": dict}
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Header:
     template: str | None = None  # a digest
     writes: list[str] | None = None  # the only tools it may call that are not reads
     tools: dict[str, str] = field(default_factory=dict)  # digests of their schemas
+    prompt: str | None = None  # names the system prompt that it was made for; with none, that is its project's own
+    results: dict[str, Expectations] = field(default_factory=dict)  # by tool
 
     @classmethod
     def of(cls, template: Template, used: "Iterable[Function]") -> Self:
@@ -56,12 +60,19 @@ class Header:
                 raise ConfigError(f'{where}: "{key}" is not a key of the header.{did_you_mean(key, _KINDS)}')
             if not isinstance(value, _KINDS[key]):
                 raise ConfigError(f'{where}: "{key}" in its header must be a {_KINDS[key].__name__}.')
+        if problem := problem_in(given.get("results", {})):
+            raise ConfigError(f"{where}: in its header, {problem}. Correct it, or compile the program again.")
         return cls(**given)
 
     def __str__(self) -> str:
-        known = {"format": _FORMAT, "template": self.template, "writes": self.writes}
-        lines = [f"{key} = {json.dumps(value)}" for key, value in known.items() if value is not None]
-        lines += [f"tools.{json.dumps(name)} = {json.dumps(digest)}" for name, digest in self.tools.items()]
+        known = {"format": _FORMAT, "template": self.template, "prompt": self.prompt, "writes": self.writes}
+        lines = [f"{key} = {_as_toml(value)}" for key, value in known.items() if value is not None]
+        lines += [f"tools.{_as_toml(name)} = {_as_toml(digest)}" for name, digest in self.tools.items()]
+        for tool, expectations in self.results.items():
+            lines.append(f"[results.{_as_toml(tool)}]")
+            for path, expected in expectations.items():
+                facts = ", ".join(f"{key} = {_as_toml(value)}" for key, value in expected.items())
+                lines.append(f"{_as_toml(path)} = {{ {facts} }}")
         return "".join(f"# {line}\n" for line in ["/// tooldeck", *lines, "///"])
 
 
@@ -76,6 +87,7 @@ class Program:
     has_template_changed: bool = False
     now: str = field(default_factory=lambda: datetime.datetime.now().astimezone().isoformat())  # its clock stands still
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])  # also seeds `random`
+    other_prompt: str | None = None  # names its run's system prompt, if it was not made for that; never stored
 
     @classmethod
     def of(cls, template: Template, variables: Mapping[str, object]) -> Self:
@@ -104,7 +116,15 @@ class Program:
 
     def to_dict(self) -> JsonObject:
         """The row is text, since a checkpointer cannot store every number."""
-        return asdict(replace(self, row=None)) | {"row": json.dumps(self.row, ensure_ascii=False)}
+        stored = asdict(replace(self, row=None)) | {"row": json.dumps(self.row, ensure_ascii=False)}
+        del stored["other_prompt"]
+        return stored
+
+    def under(self, prompt: str, *, is_default: bool, is_projects: bool) -> Self:
+        """Return it for a run with that system prompt, which may be tooldeck's default and may be its project's own."""
+        name = name_of_prompt("" if is_default else prompt)
+        is_its_own = is_projects if self.header.prompt is None else self.header.prompt == name
+        return replace(self, other_prompt=None if is_its_own else name)
 
     def anew(self) -> Self:
         """With today's date, for one that has waited in a queue."""
@@ -114,6 +134,8 @@ class Program:
         """What has changed since its header was written, if anything has."""
         if self.has_template_changed:
             return "its template has changed"
+        if self.other_prompt:
+            return f'it was not made for this system prompt, which a header names as prompt = "{self.other_prompt}"'
         for name, digest in self.header.tools.items():
             function = functions.by_tool.get(name)
             if function is None:
@@ -121,6 +143,17 @@ class Program:
             if _digest(function.contract) != digest:
                 return f'the schema of "{name}" has changed'
         return None
+
+
+def name_of_prompt(rules: str) -> str:
+    """Return what a header says for a system prompt. No rules mean tooldeck's default."""
+    return _digest(rules.strip()) if rules else _DEFAULT_PROMPT
+
+
+def _as_toml(value: object) -> str:
+    """Write a text, a number, a boolean or a list of those, which JSON writes as TOML does."""
+    text = json.dumps(value, ensure_ascii=False)
+    return "".join(character if character.isprintable() else f"\\U{ord(character):08x}" for character in text)
 
 
 def _digest_of(template: Template) -> str:

@@ -51,6 +51,8 @@ class Replay:
         self.has_moved_a_read = False  # whether a read was made on the other side of a write than in the recording
         self._functions, self._reads, self._same_text = functions, reads, same_text
         self.writes = [position for position, call in enumerate(calls) if self.is_write(call.request)]
+        self._unmade = dict.fromkeys(self.writes)
+        self._sent = [_in_servers_types(functions, call.request) for call in calls]
         self._times_read: Counter[int] = Counter()
 
     def is_write(self, request: Request) -> bool:
@@ -63,18 +65,18 @@ class Replay:
 
     def answer(self, request: Request) -> Reply | None:
         """Return the recorded reply to a call, or None if there is none. A recorded write answers only once."""
-        return self._answer_write(request) if self.is_write(request) else self._answer_read(request)
+        sent = _in_servers_types(self._functions, request)
+        return self._answer_write(sent) if self.is_write(sent) else self._answer_read(sent)
 
     def missing_writes(self) -> list[Request]:
         """Return the recorded writes that succeeded and have not been made again."""
-        left = [self.calls[position] for position in self.writes if position not in self.written]
-        return [call.request for call in left if call.succeeded]
+        return [self.calls[position].request for position in self._unmade if self.calls[position].succeeded]
 
     def _answer_write(self, request: Request) -> Reply | None:
-        left = [position for position in self.writes if position not in self.written]
         # A write that had to be tried twice need not fail again.
-        for position in sorted(left, key=lambda position: not self.calls[position].succeeded):
-            if is_same_call(self._functions, request, self.calls[position].request, self._same_text):
+        for position in sorted(self._unmade, key=lambda position: not self.calls[position].succeeded):
+            if _is_same_as_sent(self._functions, request, self._sent[position], self._same_text):
+                del self._unmade[position]
                 self.written.append(position)
                 return self.calls[position].reply
         return None
@@ -82,8 +84,8 @@ class Replay:
     def _answer_read(self, request: Request) -> Reply | None:
         """Answer a read that was made several times as it was after as many writes, and then in order."""
         by_writes: dict[int, list[int]] = {}
-        for position, call in enumerate(self.calls):
-            if is_same_call(self._functions, request, call.request):
+        for position, recorded in enumerate(self._sent):
+            if _is_same_as_sent(self._functions, request, recorded):
                 before = sum(write < position and self.calls[write].succeeded for write in self.writes)
                 by_writes.setdefault(before, []).append(position)
         if not by_writes:
@@ -97,13 +99,8 @@ class Replay:
 
 def is_same_call(functions: Functions, made: Request, recorded: Request, same_text: SameText | None = None) -> bool:
     """Return whether two calls ask the same of one tool. Spelt-out defaults and spacing in SQL or JSON do not count."""
-    function = functions.by_tool.get(str(made.tool))
-    if made.tool != recorded.tool or function is None or made == recorded:
-        return made.tool == recorded.tool and is_same_value(made.arguments, recorded.arguments, same_text)
-    given, expected = as_sent(function, made.arguments), as_sent(function, recorded.arguments)
-    return given.keys() == expected.keys() and all(
-        is_same_value(value, expected[name], same_text) or _is_same_sql(function, name, value, expected[name])
-        for name, value in given.items()
+    return made.tool == recorded.tool and _is_same_as_sent(
+        functions, _in_servers_types(functions, made), _in_servers_types(functions, recorded), same_text
     )
 
 
@@ -118,7 +115,7 @@ def is_same_value(made: Json, recorded: Json, same_text: SameText | None = None)
         return isinstance(made, bool) == isinstance(recorded, bool)
     if not (isinstance(made, str) and isinstance(recorded, str)):
         return False
-    held = values.of_text(made)
+    held = values.of_text(made) if made.lstrip().startswith(("{", "[")) else None
     if isinstance(held, dict | list) and is_same_value(held, values.of_text(recorded), same_text):
         return True
     return same_text is not None and same_text(made, recorded)
@@ -132,14 +129,34 @@ def as_sent(function: Function, arguments: JsonObject) -> JsonObject:
     return {name: value for name, value in fitted.items() if name not in defaults or value != defaults[name]}
 
 
+def holds_sql(function: Function, name: str, value: Json) -> bool:
+    """Return whether the argument of that name is a text of SQL."""
+    parameters = function.assessment.sql_parameters or sql.parameters_among([(name, "")], function.own_name, "")
+    return isinstance(value, str) and parameters is not None and parameters.effect_of({name: value}) is not None
+
+
+def _in_servers_types(functions: Functions, request: Request) -> Request:
+    function = functions.by_tool.get(str(request.tool))
+    return Request(request.tool, as_sent(function, request.arguments)) if function else request
+
+
+def _is_same_as_sent(functions: Functions, made: Request, recorded: Request, same_text: SameText | None = None) -> bool:
+    if made.tool != recorded.tool or made.arguments.keys() != recorded.arguments.keys():
+        return False
+    function = functions.by_tool.get(str(made.tool))
+    return all(
+        is_same_value(value, recorded.arguments[name], same_text)
+        or (function is not None and _is_same_sql(function, name, value, recorded.arguments[name]))
+        for name, value in made.arguments.items()
+    )
+
+
 def _is_same_sql(function: Function, name: str, made: Json, recorded: Json) -> bool:
     if isinstance(made, list) and isinstance(recorded, list) and len(made) == len(recorded):
         return all(_is_same_sql(function, name, one, other) for one, other in zip(made, recorded, strict=True))
     if not (isinstance(made, str) and isinstance(recorded, str)):
         return False
-    parameters = function.assessment.sql_parameters or sql.parameters_among([(name, "")], function.own_name, "")
-    is_sql = parameters is not None and parameters.effect_of({name: recorded}) is not None
-    return is_sql and _sql_tokens(made) == _sql_tokens(recorded)
+    return _sql_tokens(made) == _sql_tokens(recorded) and holds_sql(function, name, recorded)
 
 
 def _sql_tokens(text: str) -> list[str]:

@@ -1,6 +1,7 @@
 """Takes one program from reply to reply. Its sandbox stays live between steps, or else its journal is replayed."""
 
 import contextlib
+import functools
 import json
 import uuid
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
@@ -16,6 +17,7 @@ from tooldeck.agent.programs import journal
 from tooldeck.agent.run import Run
 from tooldeck.jsontypes import Json
 from tooldeck.programs import values
+from tooldeck.programs.expectations import Given, change_in
 from tooldeck.programs.functions import Functions
 from tooldeck.programs.program import Program
 from tooldeck.programs.sandbox import Ending, Interpreter, Reply, Request
@@ -56,7 +58,8 @@ class Execution:
     async def take(self, results: dict[str, ToolMessage], *, stops_at_edit: bool = True) -> None:
         """Give it the results of the round that it waits at.
 
-        An edited call ends it, since it would go on as if its own arguments had been used.
+        An edited call ends it, since it would go on as if its own arguments had been used. So does a result unlike
+        those that it was compiled from, which it might misread.
         """
         replies = []
         for index, request in enumerate(self._interpreter.requests):
@@ -68,6 +71,9 @@ class Execution:
             if result is None or note(result).state == "unknown":
                 self._unsure.append(request)
             replies.append(await _reply_from(result))
+            if result and (change := await self._change_in(request, replies[-1], result)):
+                self._interpreter.stop("handed_over", change)
+                return
         self._round += 1
         await self._in_time(self._interpreter.go_on(replies))
 
@@ -103,6 +109,16 @@ class Execution:
     def close(self) -> None:
         """Give its sandbox back. Any thread may call it."""
         self._interpreter.close()
+
+    async def _change_in(self, request: Request, reply: Reply, result: ToolMessage) -> str | None:
+        program = self.program
+        if not program.header.results or reply.error is not None:
+            return None
+        expected, given = program.header.results.get(str(request.tool)), Given.of(request.arguments, program.row)
+        find = functools.partial(change_in, reply.value, expected, program.source, given)
+        is_small = len(note(result).value or result.text) < values.QUICK_TO_PARSE
+        change = find() if is_small else await loop.in_thread(find)
+        return change and f'A result of "{request.tool}" is unlike those that it was compiled from: {change}.'
 
     def _call_id(self, index: int) -> str:
         return f"program_{self.program.id}_{self._round}_{index}"
