@@ -19,6 +19,7 @@ RunsArgument = Annotated[list[Path], typer.Argument(help="What `tooldeck batch -
 Reads = Annotated[
     list[str] | None, typer.Option("--reads", help="Tools that only read, though not marked so: a glob, as for --only.")
 ]
+Without = Annotated[list[str] | None, typer.Option("--without", help="A run to leave out, as the report names it.")]
 Save = Annotated[bool, typer.Option("--yes", "-y", help="Save a program that passes, without asking.")]
 Replace = Annotated[bool, typer.Option("--replace", help="Replace a program that was written or edited by hand.")]
 
@@ -29,6 +30,7 @@ def compile_template(
     template: TemplateArgument,
     runs: RunsArgument,
     reads: Reads = None,
+    without: Without = None,
     save: Save = False,
     may_replace: Replace = False,
     schema: options.Schema = None,
@@ -64,6 +66,7 @@ def compile_template(
     for warning in inventory.warnings:
         tell(f"warning: {warning}")
     recordings = compiler.read_recordings(found, flags.prompt and system_prompt, user, inventory, runs)
+    recordings.leave_out(without or [])
     for line in recordings.about_left_out():
         tell(line)
 
