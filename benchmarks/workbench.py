@@ -1,6 +1,6 @@
 """Compiles 24 of WorkBench's templates, and scores their programs on the rows that were not recorded.
 
-    python benchmarks/workbench.py DATA SERVER [--relay FOLDER | --model NAME] [--keep FOLDER]
+    python benchmarks/workbench.py DATA SERVER [--relay FOLDER | --model NAME] [--keep FOLDER] [--changes]
 
 DATA has templates.json and WorkBench's tables. SERVER is a script that serves its tools: `SERVER DATA --frozen`.
 The templates are a seeded sample. Of each, `tooldeck batch` records five rows, `tooldeck compile --yes` writes the
@@ -10,9 +10,15 @@ process, with its clock set to the data's date.
 The model that compiles is the environment's, or is reached through a relay (relay.py). The agent that is recorded is a
 stand-in, which makes the reads in workbench_reads.py and then the data's right writes. That flatters programs, since a
 real agent's runs are less regular and some are wrong. With --record-with-model, the model is recorded instead.
+Without that option, a recorded.jsonl that is already in a template's folder under --keep is used as it is, whoever made
+it. With --reviewed, a recorded run whose writes are not the data's is left out, as by a person who has read the runs.
 
 A row is right if the program alone made the data's writes, in any order and ignoring case. It is wrong if the program
 made any other write, or ended without making them all. No agent finishes the rows that are handed over.
+
+With --changes, the programs then meet changed results (workbench_changes.py), on the rows that they got right. The
+kinds of change take turns, and each draws a template, a tool and a field by a seed. A change is kept if it makes some
+row wrong for the program without the `results` of its header. It is caught if no row is wrong with them.
 """
 
 import argparse
@@ -21,14 +27,17 @@ import datetime
 import json
 import os
 import random
+import re
 import sys
 import tempfile
 from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
 import time_machine
+import workbench_changes
 from relay import Relay
 from support.model import ScriptedModel, error, text_of
 from typer.testing import CliRunner
@@ -38,8 +47,18 @@ from tooldeck import ConfigError
 from tooldeck.cli import app
 from tooldeck.prompts.template import Template
 
-SEED, TEMPLATES, RECORDED = 15, 24, 5
+SEED, TEMPLATES, RECORDED, CHANGES = 15, 24, 5, 20
 OUTCOMES = ("right", "handed over", "wrong", "no program")
+
+
+@dataclass
+class Compiled:
+    """A template that has a program, with the rows that it got right and their records."""
+
+    number: int
+    folder: Path
+    rows: list
+    records: list
 
 
 class StandIn(ScriptedModel):
@@ -94,10 +113,24 @@ def tooldeck(*arguments, environment):
     return done
 
 
-def batch(name, rows, environment):
+def batch(name, rows, environment, *, is_fresh=True):
+    if is_fresh:
+        Path(f"{name}.jsonl").unlink(missing_ok=True)
     Path(f"{name}.json").write_text(json.dumps([row["variables"] for row in rows]), encoding="utf-8")
     tooldeck("batch", "task", f"{name}.json", "-o", f"{name}.jsonl", "--yes", environment=environment)
-    return [json.loads(line) for line in Path(f"{name}.jsonl").read_text(encoding="utf-8").splitlines()]
+    return records_in(f"{name}.jsonl")
+
+
+def records_in(path):
+    return [json.loads(line) for line in Path(path).read_text(encoding="utf-8").splitlines()]
+
+
+def configure(options, change=()):
+    arguments = [str(options.server), str(options.data), "--frozen"]
+    if change:
+        arguments = [workbench_changes.__file__, *change, sys.executable, *arguments]
+    servers = {"workplace": {"command": sys.executable, "args": arguments}}
+    Path("servers_config.json").write_text(json.dumps({"mcpServers": servers}), encoding="utf-8")
 
 
 def as_counted(calls):
@@ -109,40 +142,121 @@ def as_counted(calls):
     )
 
 
-def outcome_of(record, row, write_tools):
-    made = as_counted(call for call in record["tool_calls"] if call["tool"] in write_tools)
-    wanted = as_counted(row["writes"])
+def writes_in(record):
+    return as_counted(
+        call for call in record["tool_calls"] if call["effect"] != "read" and call["server"] == "workplace"
+    )
+
+
+def outcome_of(record, row):
+    made, wanted = writes_in(record), as_counted(row["writes"])
     if record["ran_by"] != "both":
         assert (record["status"], record["ran_by"]) == ("ok", "program"), f"The program did not run: {record}"
         return "right" if made == wanted else "wrong"
     return "handed over" if made <= wanted else "wrong"
 
 
+def outcomes_of(records, rows):
+    return [outcome_of(record, row) for record, row in zip(records, rows, strict=True)]
+
+
+def record_runs(number, template, options, stand_in, environment):
+    rows = template["rows"][:RECORDED]
+    if options.record_with_model:
+        return batch("recorded", rows, environment, is_fresh=False)
+    if Path("recorded.jsonl").exists():
+        return records_in("recorded.jsonl")
+    if number not in READS:
+        sys.exit(f"The stand-in has no reads for template {number}. Add --record-with-model.")
+    stand_in.teach(number, template["template"], rows)
+    records = batch("recorded", rows, stand_in.environment)
+    stand_in.teach(number, template["template"], [])
+    return records
+
+
+def right_runs_among(records, template):
+    wanted = {json.dumps(row["variables"], sort_keys=True): as_counted(row["writes"]) for row in template["rows"]}
+    return [record for record in records if writes_in(record) == wanted[json.dumps(record["input"], sort_keys=True)]]
+
+
 def measure(number, template, data, options, stand_in, environment):
     """In the template's own folder. Its recordings are kept, and all else is done again."""
-    server = {"command": sys.executable, "args": [str(options.server), str(options.data), "--frozen"]}
-    Path("servers_config.json").write_text(json.dumps({"mcpServers": {"workplace": server}}), encoding="utf-8")
+    configure(options)
     Path("rules.md").write_text(data["rules"], encoding="utf-8")
     Path("prompts").mkdir(exist_ok=True)
     Path("prompts/task.md").write_text(template["template"], encoding="utf-8")
-    for stale in ("prompts/task.py", "others.jsonl"):
-        Path(stale).unlink(missing_ok=True)
-    recorded = template["rows"][:RECORDED]
-    others = [row for row in template["rows"] if all(row["variables"] != seen["variables"] for seen in recorded)]
+    Path("prompts/task.py").unlink(missing_ok=True)
+    recorded = record_runs(number, template, options, stand_in, environment)
+    others = [row for row in template["rows"] if all(row["variables"] != seen["input"] for seen in recorded)]
+    right = right_runs_among(recorded, template)
+    if len(right) < len(recorded):
+        print(f"{number:2} has {len(recorded) - len(right)} of {len(recorded)} recorded runs with other writes")
+    Path("reviewed.jsonl").write_text("".join(f"{json.dumps(record)}\n" for record in right), encoding="utf-8")
 
-    stand_in.teach(number, template["template"], recorded)
-    batch("recorded", recorded, environment if options.record_with_model else stand_in.environment)
-    stand_in.teach(number, template["template"], [])
-    compiled = tooldeck("compile", "task", "recorded.jsonl", "--yes", environment=environment)
+    runs = "reviewed.jsonl" if options.reviewed else "recorded.jsonl"
+    compiled = tooldeck("compile", "task", runs, "--yes", environment=environment)
     # A real agent may leave too few good runs. Any other refusal says nothing about programs.
-    expected = SystemExit | ConfigError if options.record_with_model else SystemExit
-    if compiled.exception and not isinstance(compiled.exception, expected):
+    has_bad_runs = len(right) < len(recorded) or any(record["status"] != "ok" for record in recorded)
+    if compiled.exception and not isinstance(
+        compiled.exception, (SystemExit | ConfigError) if has_bad_runs else SystemExit
+    ):
         raise compiled.exception
     if compiled.exit_code:
-        return Counter({"no program": len(others)})
-    write_tools = {write["tool"] for each in data["templates"] for row in each["rows"] for write in row["writes"]}
+        return Counter({"no program": len(others)}), None
     records = batch("others", others, stand_in.environment)
-    return Counter(outcome_of(record, row, write_tools) for record, row in zip(records, others, strict=True))
+    outcomes = outcomes_of(records, others)
+    kept = [position for position, outcome in enumerate(outcomes) if outcome == "right"]
+    return Counter(outcomes), Compiled(number, Path.cwd(), [others[at] for at in kept], [records[at] for at in kept])
+
+
+def drawn_changes(programs, seed):
+    """Return, for each kind, the changes that alter a result which some program reads, in a seeded order."""
+    by_kind = {kind: [] for kind in workbench_changes.KINDS}
+    for program in programs:
+        source = (program.folder / "prompts/task.py").read_text(encoding="utf-8").partition("# ///\n")[2]
+        reads = [call for record in program.records for call in record["tool_calls"] if call["effect"] == "read"]
+        for tool in sorted({call["tool"] for call in reads}):
+            results = [parsed(call["result"]) for call in reads if call["tool"] == tool]
+            for change in workbench_changes.changes_of(tool, results, source):
+                by_kind[change.kind].append((program, change))
+    chance = random.Random(seed)
+    return [chance.sample(changes, len(changes)) for changes in chance.sample([*by_kind.values()], len(by_kind))]
+
+
+def outcomes_under(change, program, options, stand_in, *, is_checked):
+    with contextlib.chdir(program.folder):
+        path = Path("prompts/task.py")
+        whole = path.read_text(encoding="utf-8")
+        unchecked = re.sub(r"(?ms)^# \[results\..*?^(?=# ///$)", "", whole)
+        assert unchecked != whole
+        try:
+            configure(options, change)
+            path.write_text(whole if is_checked else unchecked, encoding="utf-8")
+            # A program that pages through changed results may never come to their end.
+            records = batch("changed", program.rows, stand_in.environment | {"TOOLDECK_PROGRAM_CALLS": "60"})
+            return Counter(outcomes_of(records, program.rows))
+        finally:
+            configure(options)
+            path.write_text(whole, encoding="utf-8")
+
+
+def measure_changes(programs, options, stand_in):
+    kinds, tried, caught = drawn_changes(programs, options.seed), 0, []
+    while kinds and len(caught) < options.changes:
+        waiting = kinds.pop(0)
+        while waiting:
+            program, change = waiting.pop()
+            tried += 1
+            harmed = outcomes_under(change, program, options, stand_in, is_checked=False)["wrong"]
+            if harmed:
+                wrong = outcomes_under(change, program, options, stand_in, is_checked=True)["wrong"]
+                caught.append(not wrong)
+                about = f"{program.number:2} {change.kind}: {change.tool} {change.field}"
+                print(f"{'MISSED' if wrong else 'caught'} {about:72} wrong rows: {harmed}, then {wrong}", flush=True)
+                kinds.append(waiting)
+                break
+    print(f"Of {tried} changes, {len(caught)} made the unchecked program act wrongly.")
+    print(f"  handed over before a wrong write: {sum(caught)}")
 
 
 def main():
@@ -153,14 +267,19 @@ def main():
     parser.add_argument("--model", help="as for tooldeck")
     parser.add_argument("--record-with-model", action="store_true")
     parser.add_argument("--keep", type=lambda path: Path(path).resolve(), help="a folder for the runs and programs")
-    parser.add_argument("--first", type=int, default=TEMPLATES, help="only so many of the templates")
+    parser.add_argument("--first", type=int, help="only so many of the templates")
+    parser.add_argument("--templates", type=int, nargs="+", help="these, by their positions in templates.json")
+    parser.add_argument("--reviewed", action="store_true", help="leave out the recorded runs that are wrong")
+    parser.add_argument("--changes", type=int, nargs="?", const=CHANGES, help="find so many harmful changes, or 20")
+    parser.add_argument("--seed", type=int, default=SEED, help="draws the changes")
     options = parser.parse_args()
     data = json.loads((options.data / "templates.json").read_text(encoding="utf-8"))
-    chosen = sorted(random.Random(SEED).sample(range(len(data["templates"])), TEMPLATES))[: options.first]
+    sample = sorted(random.Random(SEED).sample(range(len(data["templates"])), TEMPLATES))
+    chosen = (options.templates or sample)[: options.first]
     for name in ("TOOLDECK_DATABASE_URL", "TOOLDECK_FALLBACK_MODEL", "LANGSMITH_TRACING"):
         os.environ.pop(name, None)
 
-    total, compiled = Counter(), 0
+    total, programs = Counter(), []
     with contextlib.ExitStack() as stack:
         work = options.keep or Path(stack.enter_context(tempfile.TemporaryDirectory()))
         os.environ["TOOLDECK_HOME"] = str(work / "home")
@@ -174,18 +293,21 @@ def main():
             folder, template = work / f"{number:02}", data["templates"][number]
             folder.mkdir(parents=True, exist_ok=True)
             with contextlib.chdir(folder):
-                counts = measure(number, template, data, options, stand_in, environment)
-            total, compiled = total + counts, compiled + ("no program" not in counts)
+                counts, program = measure(number, template, data, options, stand_in, environment)
+            total += counts
+            programs += [program] if program else []
             listed = ", ".join(f"{counts[outcome]} {outcome}" for outcome in OUTCOMES if counts[outcome])
             print(f"{number:2} {listed:32} {template['template'][:80]}", flush=True)
 
-    if relay and relay.waiting:
-        print(f"Not final: {len(relay.waiting)} requests wait. Put each one's reply beside it, and run this again.")
-        print(*relay.waiting, sep="\n")
-        sys.exit(3)
-    print(f"{compiled} of {len(chosen)} templates have a program. Of the {total.total()} rows that were not recorded:")
-    for outcome in OUTCOMES:
-        print(f"  {outcome}: {total[outcome]} ({total[outcome] / total.total():.1%})")
+        if relay and relay.waiting:
+            print(f"Not final: {len(relay.waiting)} requests wait. Put each one's reply beside it, and run this again.")
+            print(*relay.waiting, sep="\n")
+            sys.exit(3)
+        print(f"{len(programs)} of {len(chosen)} templates have a program. Of the {total.total()} new rows:")
+        for outcome in OUTCOMES:
+            print(f"  {outcome}: {total[outcome]} ({total[outcome] / total.total():.1%})")
+        if options.changes:
+            measure_changes(programs, options, stand_in)
 
 
 if __name__ == "__main__":
