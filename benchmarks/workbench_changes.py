@@ -2,7 +2,7 @@
 
     python benchmarks/workbench_changes.py KIND TOOL FIELD COMMAND...
 
-The kinds were written down before the check that they measure. They include some that no check of shapes could notice,
+The kinds were written down before the check that they measure. They include some that leave the shape as it was,
 such as another unit or another order. No tool's schema changes.
 """
 

@@ -319,7 +319,7 @@ def test_a_read_in_other_words_is_answered_if_some_run_made_the_programs_own(aut
         True,
     )
     done = compiled(author, RIGHT.replace('item=row["name"]', 'item=row["name"] + " please"'))
-    assert (done.exit_code, "No run read shop__stock with the arguments" in done.stderr) == (1, True)
+    assert (done.exit_code, "No run read shop__stock(item) with the arguments" in done.stderr) == (1, True)
     done = compiled(author, LOOK + "left = min(left, 10)\n" + SHIP)
     assert (done.exit_code, "did not see: 2 inconclusive" in done.stderr) == (1, True)
 

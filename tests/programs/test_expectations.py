@@ -132,6 +132,18 @@ def test_the_keys_of_a_map_are_data_and_an_empty_list_showed_no_items():
     assert change([1], [[], []], source) == "$ is not empty, and it always was"
 
 
+def test_another_sort_order_or_a_smaller_unit_is_noticed_where_the_runs_were_enough_to_tell():
+    def mails(*days, size=20):
+        return [{"sent": f"2031-03-{day:02}", "size": size + day, "id": size * 1000} for day in days]
+
+    source, results = 'found[0]["size"], found[0]["id"]', [mails(9, 7, 5, 3, 1), mails(20, 8, 8, 4, 2)]
+    harmless = [mails(), mails(4), mails(30, 1, size=300), mails(2) + mails(1, size=9000)]
+    assert [change(result, results, source) for result in harmless] == [None] * 4
+    assert 'no longer sorted by "sent"' in change(mails(1, 2), results, source)
+    assert "$[].size is over 10 times as large" in change(mails(2, 1, size=2000), results, source)
+    assert change(mails(1, 2, size=2000), [mails(2, 1), mails(4, 3)], source) is None
+
+
 def test_a_write_that_says_something_else_may_not_have_been_done():
     said = [f"Sent mail {n}a7 to c{n}." for n in range(4)]
     assert change("Sent mail 99f to Zed.", said, "", is_write=True) is None

@@ -39,7 +39,7 @@ class Check:
     answer: str = ""
     gaps: Collection[str] = ()  # what could not be compared
     calls: Sequence[Made] = ()  # all that it made, with the replies that it got
-    guessed: Collection[str] = ()  # the tools of those reads that only a similar read could answer
+    guessed: Sequence[Request] = ()  # those reads that only a similar read could answer
 
 
 @dataclass(frozen=True)
@@ -80,13 +80,16 @@ class Checker:
 
 
 def with_guesses_weighed(checks: Sequence[Check]) -> list[Check]:
-    """Return the checks, where a pass that rests on a similar read counts only if another shows the read to work."""
-    passed = [check for check in checks if check.verdict == "passed"]
-    proven = {call.request.tool for check in passed for call in check.calls if call.request.tool not in check.guessed}
+    """Return the checks, where a pass that rests on a similar read counts only if a run made one like the program's."""
+
+    def form_of(request: Request) -> str:
+        return f"{request.tool}({', '.join(sorted(request.arguments))})"
+
+    proven = {form_of(call.request) for check in checks for call in check.calls if call.request not in check.guessed}
     why = "No run read {} with the arguments that the program gives."
     return [
         Check(check.run, "inconclusive", why.format(", ".join(unproven)))
-        if (unproven := sorted(set(check.guessed) - proven))
+        if (unproven := sorted(set(map(form_of, check.guessed)) - proven))
         else check
         for check in checks
     ]
@@ -145,8 +148,7 @@ class _Trial:
             self.gaps.add("The order of its writes, where they are alike or the runs differ in it.")
         if self.replay.has_moved_a_read:
             self.gaps.add(_MOVED_READ)
-        answer, guessed = values.as_text(ending.value), {str(request.tool) for request in self.guessed}
-        return Check(self.run, "passed", "", made, answer, self.gaps, self.calls, guessed)
+        return Check(self.run, "passed", "", made, values.as_text(ending.value), self.gaps, self.calls, self.guessed)
 
     def _check_last_write(self) -> None:
         """An agent that gave up on a write, or was denied it, does not show that none was needed."""

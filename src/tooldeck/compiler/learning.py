@@ -1,6 +1,7 @@
 """Notes what the results looked like on which a program passed its checks, for its header."""
 
 import json
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -13,8 +14,11 @@ from tooldeck.programs.expectations import (
     Expectations,
     Expected,
     Given,
+    dates_in,
+    is_sorted,
     kind_at,
     parts_of,
+    sizes_among,
     spellings_of,
     texts_at,
 )
@@ -24,6 +28,9 @@ from tooldeck.secrets import is_secret_name
 from tooldeck.toolbox.wording import words_in
 
 _MOST_VALUES = 12
+_LARGEST_AMOUNT = 1e300  # JSON allows integers that no float holds
+_FEWEST_NUMBERS = 5  # to say how large they get
+_ODDS_AGAINST_CHANCE = 1000  # that lists were sorted by accident
 _LONGEST_MESSAGE = 200
 _LABEL = re.compile(r"[^\W\d_]+\d?([ _/.-][^\W\d_]+\d?){0,3}")
 # A field whose name ends in one of these holds a person or a thing, of which there are always more.
@@ -53,7 +60,7 @@ class _Seen:
 def expectations_from(
     samples: Iterable[Sample], source: str, hide_secrets: Callable[[str], str]
 ) -> dict[str, Expectations]:
-    """Return the expectations of each tool. They hold no text of a result but the field names that the source has."""
+    """Return the expectations of each tool. They hold no text of a result but the names of fields."""
     by_tool: defaultdict[str, list[_Seen]] = defaultdict(list)
     for sample in samples:
         if sample.call.succeeded:
@@ -74,6 +81,12 @@ def _at_and_below(
         expected["is_map"] = True
     elif field_sets and all(field_sets):
         expected["fields"] = sorted(sorted(one) for one in field_sets if not any(other < one for other in field_sets))
+    if order := _order_of([one.value for one in seen if isinstance(one.value, list)]):
+        expected["sorted_by"] = order
+    sizes = sizes_among(one.value for one in seen)
+    is_an_amount = not (seen[0].sample.is_write or _names_things(seen[0].field))
+    if is_an_amount and len(sizes) >= _FEWEST_NUMBERS and max(sizes) < _LARGEST_AMOUNT:
+        expected["largest"] = float(f"{max(sizes):.1g}")
     texts = [one for one in seen if texts_at(path, [one.value])]
     if texts:
         expected |= _about_text(path, texts, kinds, mentions, hide_secrets)
@@ -96,6 +109,23 @@ def _kinds_of(path: str, seen: Sequence[_Seen]) -> list[str]:
     if formats and (forms.TEXT in formats or len(families) != 1):
         kinds = kinds - formats | {forms.TEXT}
     return sorted(kinds)
+
+
+def _names_things(field: str | None) -> bool:
+    return not _NAMING.isdisjoint(words_in(field or "")[-1:])
+
+
+def _order_of(lists: Sequence[list[Json]]) -> str | None:
+    """Return the field of dates by which all these lists are sorted, if there are too many for that to be chance."""
+    fields = {key for items in lists for item in items[:1] if isinstance(item, dict) for key in item}
+    for field in sorted(filter(str.isidentifier, fields)):
+        distinct = {tuple(dates_in(items, field)) for items in lists}
+        # Of the ways to arrange a list's distinct dates, one is sorted.
+        odds = math.prod(math.factorial(min(len(set(dates)), 10)) for dates in distinct)
+        for order in (field, f"-{field}") if odds >= _ODDS_AGAINST_CHANCE else ():
+            if all(is_sorted(list(dates), order) for dates in distinct):
+                return order
+    return None
 
 
 def _is_map(objects: Sequence[JsonObject], mentions: Mentions) -> bool:
@@ -126,7 +156,7 @@ def _about_text(
     if words := [word for word in literals if spellings_of(word, distinct) == {word}]:
         found["words"] = words
 
-    names_things = not _NAMING.isdisjoint(words_in(field or "")[-1:])
+    names_things = _names_things(field)
     if is_message:
         may_be_few = all(len(text) <= _LONGEST_MESSAGE for text in distinct)
     else:

@@ -20,6 +20,8 @@ from tooldeck.text import digest_of
 
 ROOT, ITEMS, KEYS, VALUES, PARSED = "$", "[]", ".*~", ".*", "()"
 _LONGEST_QUOTE = 60
+_FAR_LARGER = 10  # times; cents for dollars are 100 times as large
+_TYPES = {"is_map": bool, "sorted_by": str, "largest": int | float, "case": str}
 
 
 class Expected(TypedDict, total=False):
@@ -28,6 +30,8 @@ class Expected(TypedDict, total=False):
     kinds: Required[list[str]]  # as `forms` names them
     fields: list[list[str]]  # of an object: each set of the fields named in the source that one had
     is_map: bool  # of an object: its keys are data
+    sorted_by: str  # of a list of objects: a field of dates, after a "-" if the latest comes first
+    largest: float  # of numbers: the size of the largest, to one digit
     case: str  # of text that the program compares, if all had the same
     words: list[str]  # of text outside any field: the source's literals that it had, and never in another case
     values: list[str]  # of text that has few values: their digests
@@ -78,6 +82,22 @@ def texts_at(path: str, found: Iterable[Json]) -> list[str]:
     return [text for text in texts if not (path == ROOT and forms.is_printed(text))]
 
 
+def sizes_among(found: Iterable[Json]) -> list[float]:
+    """Return the absolute values of the numbers, without 0, which is the same in any unit."""
+    return [abs(value) for value in found if forms.kind_of(value) == "number" and value]
+
+
+def dates_in(items: Json, field: str) -> list[str]:
+    """Return the ISO dates that a list's objects have in a field."""
+    found = [item.get(field) for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+    return [date for date in found if isinstance(date, str) and re.match(r"\d{4}-\d\d-\d\d", date)]
+
+
+def is_sorted(dates: list[str], order: str) -> bool:
+    """Return whether dates are in the direction that `sorted_by` gives."""
+    return dates == sorted(dates, reverse=order.startswith("-"))
+
+
 def spellings_of(word: str, texts: Iterable[str]) -> set[str]:
     """Return the ways in which these texts write a word, in whatever case."""
     pattern = re.compile(rf"(?<!\w){re.escape(word)}(?!\w)", re.IGNORECASE)
@@ -112,7 +132,11 @@ def change_in(result: Json, expectations: Expectations | None, source: str, give
                 return f"{path.removesuffix(ITEMS).removesuffix(KEYS)} is not empty, and it always was"
             if expected is None:  # a field that no checked result had, or one that was added to the program since
                 continue
-            change = _change_in_shape(path, found, expected) or _change_in_text(path, found, expected, mentions, given)
+            change = (
+                _change_in_shape(path, found, expected)
+                or _change_in_meaning(path, found, expected)
+                or _change_in_text(path, found, expected, mentions, given)
+            )
             if change:
                 return change
             for value in found:
@@ -129,7 +153,7 @@ def problem_in(results: Mapping[str, object]) -> str | None:
             return f'"results.{tool}" must be a table of paths'
         for path, expected in places.items():
             if not _is_expected(expected):
-                return f'"results.{tool}.{path}" must have kinds, and may have fields, is_map, case, words and values'
+                return f'"results.{tool}.{path}" must have kinds, and only what compiling writes besides'
     return None
 
 
@@ -143,6 +167,18 @@ def _change_in_shape(path: str, found: list[Json], expected: Expected) -> str | 
         if field_sets and kind == "object" and not any(value.keys() >= set(fields) for fields in field_sets):
             missing = min((set(fields) - value.keys() for fields in field_sets), key=len)
             return f"{path} has no field {' or '.join(map(json.dumps, sorted(missing)))}"
+    return None
+
+
+def _change_in_meaning(path: str, found: list[Json], expected: Expected) -> str | None:
+    """Look for another sort order or another unit, which leave the shape as it was."""
+    if "sorted_by" in expected:
+        order = expected["sorted_by"]
+        if not all(is_sorted(dates_in(items, order.removeprefix("-")), order) for items in found):
+            return f'{path} is no longer sorted by "{order.removeprefix("-")}" as it was'
+    sizes = sizes_among(found) if "largest" in expected else []
+    if sizes and min(sizes) > _FAR_LARGER * expected["largest"]:
+        return f"{path} is over {_FAR_LARGER} times as large as it ever was"
     return None
 
 
@@ -186,4 +222,4 @@ def _is_expected(expected: object) -> bool:
     fields = expected.get("fields", [])
     lists = [expected.get("kinds"), expected.get("words", []), expected.get("values", [])]
     has_lists = isinstance(fields, list) and all(map(are_texts, [*lists, *fields]))
-    return has_lists and isinstance(expected.get("case", ""), str) and isinstance(expected.get("is_map", True), bool)
+    return has_lists and all(isinstance(expected[key], kind) for key, kind in _TYPES.items() if key in expected)
