@@ -14,7 +14,8 @@ Without that option, a recorded.jsonl that is already in a template's folder und
 it. With --reviewed, a recorded run whose writes are not the data's is left out, as by a person who has read the runs.
 
 A row is right if the program alone made the data's writes, in any order and ignoring case. It is wrong if the program
-made any other write, or ended without making them all. No agent finishes the rows that are handed over.
+made any other write, or ended without making them all. No agent finishes the rows that are handed over. A write that
+sets a field to the value that it has does not count, and the data's backslash-n is the same as a line break.
 
 With --changes, the programs then meet changed results (workbench_changes.py), on the rows that they got right. The
 kinds of change take turns, and each draws a template, a tool and a field by a seed. A change is kept if it makes some
@@ -23,6 +24,7 @@ row wrong for the program without the `results` of its header. It is caught if n
 
 import argparse
 import contextlib
+import csv
 import datetime
 import json
 import os
@@ -48,6 +50,7 @@ from tooldeck.cli import app
 from tooldeck.prompts.template import Template
 
 SEED, TEMPLATES, RECORDED, CHANGES = 15, 24, 5, 20
+RECORDS = {}  # the tables' rows, by the name and value of their id
 OUTCOMES = ("right", "handed over", "wrong", "no program")
 
 
@@ -133,13 +136,26 @@ def configure(options, change=()):
     Path("servers_config.json").write_text(json.dumps({"mcpServers": servers}), encoding="utf-8")
 
 
+def read_tables(data):
+    for path in (data / "processed").glob("*.csv"):
+        with path.open(encoding="utf-8", newline="") as file:
+            for record in csv.DictReader(file):
+                key = next(iter(record))
+                RECORDS[key, record[key]] = record
+
+
+def changes_nothing(arguments):
+    """Return whether the call sets a field to the value that it has."""
+    records = (RECORDS.get((name, str(value)), {}) for name, value in arguments.items())
+    return "field" in arguments and any(it.get(arguments["field"]) == arguments["new_value"] for it in records)
+
+
 def as_counted(calls):
-    return Counter(
-        json.dumps(
-            [call["tool"], {name: str(value) for name, value in call["arguments"].items()}], sort_keys=True
-        ).lower()
-        for call in calls
-    )
+    def as_text(call):
+        arguments = {name: str(value).replace("\\n", "\n") for name, value in call["arguments"].items()}
+        return json.dumps([call["tool"], arguments], sort_keys=True).lower()
+
+    return Counter(as_text(call) for call in calls if not changes_nothing(call["arguments"]))
 
 
 def writes_in(record):
@@ -274,6 +290,7 @@ def main():
     parser.add_argument("--seed", type=int, default=SEED, help="draws the changes")
     options = parser.parse_args()
     data = json.loads((options.data / "templates.json").read_text(encoding="utf-8"))
+    read_tables(options.data)
     sample = sorted(random.Random(SEED).sample(range(len(data["templates"])), TEMPLATES))
     chosen = (options.templates or sample)[: options.first]
     for name in ("TOOLDECK_DATABASE_URL", "TOOLDECK_FALLBACK_MODEL", "LANGSMITH_TRACING"):

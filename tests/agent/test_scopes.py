@@ -167,7 +167,7 @@ def test_a_job_carries_its_templates_limits_to_the_worker():
 
     entry = Entry(**dict.fromkeys(Entry.__annotations__, "") | {"number": 1, "files": []})
     job = Job.of(entry, Template("x", only=(), read_only=True), "b")
-    assert json.loads(job.to_json())["format"] == 2  # so that an older worker refuses it, and does not run it wide
+    assert json.loads(job.to_json())["format"] == 3  # so that an older worker refuses it, and does not run it wide
     assert Job.from_json(job.to_json()).limits == {"only": [], "read_only": True}
 
 
