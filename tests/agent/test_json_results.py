@@ -53,3 +53,18 @@ def test_any_json_comes_out_the_same_on_one_line(values, indent, is_ascii):
     text = "\n".join(json.dumps(value, indent=indent, ensure_ascii=is_ascii) for value in values)
     expected = [json.dumps(value, separators=(",", ": "), ensure_ascii=is_ascii) for value in values]
     assert without_indentation(text).split("\n") == expected
+
+
+ESCAPED = r'{"city": "\u5317\u4eac\u200b\ud83d", "face": "\ud83d\ude00"}'
+LEGIBLE = r'{"city": "北京\u200b\ud83d", "face": "😀"}'
+
+
+@pytest.mark.parametrize(("arguments", "expected"), [({"path": "cities.json"}, ESCAPED), ({"id": 7}, LEGIBLE)])
+def test_escapes_stay_in_a_json_files_text_and_for_what_cannot_be_seen(model, arguments, expected):
+    assert sent_for(model, "read", [ESCAPED], **arguments) == expected
+
+
+def test_escaped_text_that_is_also_the_structured_content_is_sent_once(model):
+    result = {"content": [{"type": "text", "text": ESCAPED}], "structuredContent": {"result": ESCAPED}}
+    with Agent({"s": raw("get_city", results={"get_city": result})}) as agent:
+        assert agent.run(script([call("get_city")])).answer == LEGIBLE

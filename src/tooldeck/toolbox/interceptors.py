@@ -59,7 +59,7 @@ async def call_through(
         secrets.give_back(credentials)
     if isinstance(result, CallToolResult):
         hidden = secrets_of(with_secrets(entry, credentials), headers_sent)
-        return to_outcome(result.model_dump(mode="json", by_alias=True, exclude_none=True), hidden)
+        return to_outcome(result.model_dump(mode="json", by_alias=True, exclude_none=True), hidden, arguments)
     if isinstance(result, ToolMessage):
         return Outcome(str(result.text), is_error=result.status == "error", stand_in=result)
     return Outcome("(no output)", stand_in=result)

@@ -6,11 +6,12 @@ import json
 import re
 from dataclasses import dataclass, field
 
-from tooldeck.jsontypes import Json, JsonObject
+from tooldeck.jsontypes import Json, JsonObject, values_in
 from tooldeck.secrets import Secrets
 from tooldeck.text import encodable
 
 _ESCAPED_CHARACTER = re.compile(r"(\\\\)|((?:\\u(?!00[0-7])[0-9a-fA-F]{4})+)")
+_JSON_FILE = re.compile(r"\.(\w*json\w?|ipynb|lock)\b", re.IGNORECASE)
 # How files of these kinds begin in base64.
 _SIGNATURES = {
     "iVBORw0KGgo": "image/png",
@@ -39,8 +40,8 @@ class Outcome:
     whole: Json = field(default=None, compare=False, repr=False)  # its blocks and structured content, binary data too
 
 
-def to_outcome(result: JsonObject, secrets: Secrets) -> Outcome:
-    """Make an Outcome from a tool's result, a resource's contents or a prompt's message."""
+def to_outcome(result: JsonObject, secrets: Secrets, arguments: Json = None) -> Outcome:
+    """Make an Outcome from a resource's contents, a prompt's message, or the result of a call with those arguments."""
     files = _Files()
     content, structured = result.get("content") or [], result.get("structuredContent")
     blocks = [block if isinstance(block, dict) else {"text": block} for block in _as_list(content)]
@@ -48,6 +49,8 @@ def to_outcome(result: JsonObject, secrets: Secrets) -> Outcome:
         parts = [_describe(block, files) for block in blocks]
         if structured is not None and structured != {"content": content}:
             parts.append(_unsaid(files.taken_from(structured), parts))
+        if any("\\u" in part for part in parts) and not names_a_json_file(arguments):
+            parts = list(map(_unescape, parts))
         shown_structure = secrets.hide_in(structured)  # tracers see it
     except RecursionError:
         return Outcome("The tool ran, but its result is nested too deeply to read.", is_error=True)
@@ -56,6 +59,11 @@ def to_outcome(result: JsonObject, secrets: Secrets) -> Outcome:
     whole = [blocks, shown_structure] if shown == text else _without_secrets([blocks, structured], secrets)
     is_error = bool(result.get("isError"))
     return Outcome(shown, is_error, shown_structure, files.attachments, hides_a_secret=shown != text, whole=whole)
+
+
+def names_a_json_file(arguments: Json) -> bool:
+    """Return whether a call's result may be a JSON file's own text, which an edit must quote exactly."""
+    return any(map(_JSON_FILE.search, values_in(arguments)))
 
 
 def _without_secrets(data: Json, secrets: Secrets) -> Json:
@@ -134,7 +142,8 @@ def _unsaid(structured: Json, parts: list[str]) -> str:
         if not structured:
             return ""
     written = json.dumps(structured, ensure_ascii=False)
-    return "" if "".join(written.split()) in "".join(text.split()) else written
+    said = "".join("".join(map(_unescape, parts)).split())
+    return "" if "".join(written.split()) in said else written
 
 
 def _parsed(text: str) -> Json:
@@ -156,7 +165,7 @@ def _describe(block: JsonObject, files: _Files) -> str:
     if isinstance(block.get("resource"), dict):
         block = block["resource"]
     if "text" in block:
-        return files.taken_from_text(_unescape(str(block["text"])))
+        return files.taken_from_text(str(block["text"]))
     data = block.get("data") or block.get("blob")
     if isinstance(data, str):
         return files.keep(data, _kind_of(block))
@@ -180,4 +189,9 @@ def _unescape(text: str) -> str:
     """
     if "\\u" not in text or _parsed(text) is text:
         return text
-    return _ESCAPED_CHARACTER.sub(lambda match: match[1] or json.loads(f'"{match[2]}"'), text)
+    return _ESCAPED_CHARACTER.sub(lambda match: match[1] or "".join(map(_legible, json.loads(f'"{match[2]}"'))), text)
+
+
+def _legible(character: str) -> str:
+    """Return a character, or its escape if it would be invisible or is half of a pair."""
+    return character if character.isprintable() else json.dumps(character)[1:-1]

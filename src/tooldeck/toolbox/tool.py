@@ -224,7 +224,7 @@ class McpTool(BaseTool):
 
             return await call_through(client, call, with_all_secrets, self.own_name, arguments, listener)
         result = await call({"name": self.own_name, "arguments": arguments}, listener)
-        return to_outcome(result, secrets_of(with_all_secrets))
+        return to_outcome(result, secrets_of(with_all_secrets), arguments)
 
     def _refuse_if_stricter(self, arguments: JsonObject, catalogue: Catalogue) -> None:
         """Raise NotDelivered if the running server's definition restricts the call more than this one does."""

@@ -8,6 +8,7 @@ from langchain_core.messages import ToolMessage
 from tooldeck import loop
 from tooldeck.agent.steps import Call, CallTool, ToolResponse
 from tooldeck.jsontypes import JsonObject, values_in
+from tooldeck.toolbox.results import names_a_json_file
 
 _QUICK = 50_000  # characters; starting a thread would take longer
 # Numbers are only checked, never converted, so none is too large.
@@ -16,7 +17,6 @@ _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 _WORDS_FOR_FILES = frozenset(
     _WORD.findall("file files filename filepath path paths uri url content contents text source raw blob cat")
 )
-_JSON_FILE = re.compile(r"\.(\w*json\w?|ipynb|lock)\b", re.IGNORECASE)
 _OTHER_FILE = re.compile(r"\.(xls[xm]?|csv|tsv|docx|pptx|pdf|db|sqlite3?|parquet)$", re.IGNORECASE)
 
 
@@ -54,9 +54,8 @@ def without_indentation(text: str) -> str:
 
 def _may_read_a_file(tool: str, arguments: JsonObject) -> bool:
     """Return whether the result may be text that the model will quote to an edit tool, which needs its exact spaces."""
-    texts = list(values_in(arguments))
-    if any(map(_JSON_FILE.search, texts)):
+    if names_a_json_file(arguments):
         return True
-    if any(map(_OTHER_FILE.search, texts)):  # the server made the JSON from it
+    if any(map(_OTHER_FILE.search, values_in(arguments))):  # the server made the JSON from it
         return False
     return any(word.lower() in _WORDS_FOR_FILES for word in _WORD.findall(" ".join([tool, *arguments])))
