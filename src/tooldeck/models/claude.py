@@ -17,17 +17,17 @@ def is_claude(chat: BaseChatModel) -> bool:
 
 
 def unwrapped(chat: BaseChatModel) -> BaseChatModel:
-    """The provider's own object, if this is a PackagedModel."""
-    inner = getattr(chat, "inner", None)
+    """Return the provider's own object if this is a PackagedModel, and otherwise the model itself."""
+    inner = vars(chat).get("inner")  # Pydantic is slow to say that an attribute is missing
     return inner if isinstance(inner, BaseChatModel) else chat
 
 
 def cache_settings(chat: BaseChatModel) -> JsonObject:
-    """Claude caches only what it is asked to. With these, each request is read from the last one's cache."""
-    is_chosen = "cache_control" in (getattr(chat, "model_kwargs", None) or {})
-    if is_chosen or not is_claude(chat) or any(old in _name(chat) for old in _TOO_OLD_TO_CACHE):
+    """Return the settings with which Claude reads each request from the last one's cache. It caches nothing unasked."""
+    if not is_claude(chat) or any(old in _name(chat) for old in _TOO_OLD_TO_CACHE):
         return {}
-    return {"cache_control": {"type": "ephemeral"}}
+    is_chosen = "cache_control" in (getattr(chat, "model_kwargs", None) or {})
+    return {} if is_chosen else {"cache_control": {"type": "ephemeral"}}
 
 
 def with_system_marked(chat: BaseChatModel, messages: list[BaseMessage]) -> list[BaseMessage]:
@@ -47,8 +47,7 @@ def with_system_marked(chat: BaseChatModel, messages: list[BaseMessage]) -> list
 
 def binds_thoughts(chat: BaseChatModel) -> bool:
     """Whether its thoughts may be tied to all that came before them. Models that take a budget for them are older."""
-    thinking = getattr(unwrapped(chat), "thinking", None) or {}
-    return is_claude(chat) and thinking.get("type") != "enabled"
+    return is_claude(chat) and (getattr(unwrapped(chat), "thinking", None) or {}).get("type") != "enabled"
 
 
 def has_thoughts(message: BaseMessage) -> bool:

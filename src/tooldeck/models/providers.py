@@ -1,5 +1,6 @@
 """Chooses the model's endpoint from a model name and the environment. Imports no SDK."""
 
+import functools
 import os
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -34,12 +35,12 @@ class Provider:
     apis: tuple[Api, ...] = ("chat",)  # in the order that they are tried
     headers: dict[str, str] = field(default_factory=dict, repr=False, compare=False)
 
-    @property
+    @functools.cached_property
     def host(self) -> str:
         """Its address, without anything that could be secret."""
         return urlsplit(self.base_url).hostname or ""
 
-    @property
+    @functools.cached_property
     def operator(self) -> str:
         """The provider that runs its host, which OPENAI_BASE_URL may have made another than the one named."""
         if self.host.endswith(".aliyuncs.com"):  # it has a host for each region and workspace
