@@ -4,12 +4,15 @@ import json
 import re
 
 import pytest
+from langchain.agents.middleware import dynamic_prompt
 from support.model import call, script
 from support.servers import raw
 
 from tooldeck import Agent
+from tooldeck.agent.programs import hooks
 
 ROWS = [{"id": number, "note": 'import re; it\'s "北京"\n'} for number in range(1500)]
+IDS = list(range(3000))
 
 
 def server(*texts):
@@ -60,9 +63,36 @@ def test_text_is_called_text_and_errors_keep_their_lines(model):
         assert "shop__create_export gave: text (str, not parsed)" in last_result(model)
 
 
-@pytest.mark.parametrize("settings", [{"code": False}, {"context_tokens": 32_000}])
-def test_it_is_neither_offered_nor_run_when_forbidden_or_for_a_small_model(model, settings):
+@pytest.mark.parametrize(
+    "settings",
+    [{"code": False}, {"context_tokens": 32_000}, {"middleware": [dynamic_prompt(lambda request: "Be brief.")]}],
+)
+def test_it_is_neither_offered_nor_run_when_forbidden_for_a_small_model_or_past_middleware(model, settings):
     with Agent(server(json.dumps(ROWS)), **settings) as agent:
         result = agent.run(script([call("create_export")], [call("run_code", code="1")], "Done."))
     assert "run_code" not in model.offered() and "run_code" not in model.requests[1]["messages"][-1]["content"]
     assert "There is no tool" in result.tool_calls[1].result
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        json.dumps(IDS, indent=1) + "\n",
+        f"[0.123456789012345678901, {IDS}]",
+        f"[1e400, {IDS}]",
+    ],
+    ids=["a file", "more digits than a float has", "too large for a float"],
+)
+def test_json_that_parsing_would_change_is_passed_on_as_it_came(model, text):
+    with Agent(server(text)) as agent:
+        variable = exported(agent, model)
+        result = agent.run(script([call("run_code", code=f"len(await get_small(text={variable}))")]), thread_id="t")
+    assert [made.arguments for made in result.tool_calls if made.tool == "get_small"] == [{"text": text}]
+
+
+def test_its_calls_are_not_bounded_by_the_usual_limit_on_a_graphs_steps(model, monkeypatch):
+    monkeypatch.setattr(hooks, "_USUAL_GRAPH_STEPS", 12)
+    code = "for number in range(10):\n    await get_small(number=number)\nnumber"
+    task = script([call("create_export")], [call("run_code", code=code)], "Done.")
+    with Agent(server(json.dumps(ROWS))) as agent:
+        assert agent.graph.invoke({"messages": [task]}, {"recursion_limit": 12})["messages"][-1].text == "Done."

@@ -159,7 +159,7 @@ class Agent:
             make_audit_graph=functools.partial(_audit_graph, self._tools, self._middleware),
             templates=self.templates,
             settings=self.settings,
-            has_middleware=bool(middleware),
+            wraps_model_calls=any(map(_wraps_model_calls, middleware)),
             reviewed_tools=frozenset(name for piece in middleware for name in getattr(piece, "interrupt_on", ())),
             expects_programs=expects_programs,
         )
@@ -491,3 +491,10 @@ def _events(run: Callable[[Emit], Awaitable[Result]]) -> AsyncGenerator[Event, N
         emit(Event(type="result", result=await run(emit)))
 
     return loop.relay(produce)
+
+
+def _wraps_model_calls(middleware: "Middleware") -> bool:
+    from langchain.agents.middleware import AgentMiddleware  # whoever gives middleware has imported it already
+
+    hooks = ("wrap_model_call", "awrap_model_call")
+    return any(getattr(type(middleware), hook, None) is not getattr(AgentMiddleware, hook) for hook in hooks)

@@ -114,8 +114,8 @@ async def call_tool(**given: Json) -> TextAndArtifact:
     raise ToolException('Not run. Give the tool as "name", and its arguments as one JSON object in "arguments".')
 
 
-CALL_TOOL = make_tool(
-    call_tool,
-    "Call a tool that is listed in the system prompt. Its name is server__tool.",
-    required={"name": "string", "arguments": "object"},
+_CALLS = "Call a tool that is listed in the system prompt. Its name is server__tool."
+CALL_TOOL = make_tool(call_tool, _CALLS, required={"name": "string", "arguments": "object"})
+CALL_TOOL_WITH_TEXT = make_tool(
+    call_tool, f"{_CALLS} Write its arguments as one JSON object.", required={"name": "string", "arguments": "string"}
 )

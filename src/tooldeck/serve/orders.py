@@ -15,7 +15,7 @@ from tooldeck.toolbox.listener import Elicit
 
 
 async def starter_for(order: bodies.Order, service: Service) -> Starter:
-    """Raises Refusal or ConfigError."""
+    """Return what starts the run that a request asks for. Raises Refusal or ConfigError."""
     if isinstance(order, bodies.ChatBody):
         return starter_for_task(order.message, await _options_of_chat(order, service), service)
     if isinstance(order, bodies.TaskBody):
@@ -24,7 +24,7 @@ async def starter_for(order: bodies.Order, service: Service) -> Starter:
 
 
 def starter_for_task(task: str | None, options: RunOptions, service: Service) -> Starter:
-    """On behalf of the requester."""
+    """Return what starts a task on behalf of the requester."""
 
     async def start(emit: Emit | None, elicit: Elicit | None, handle: RunHandle | None) -> Result:
         await service.check_servers(options)
@@ -80,14 +80,14 @@ async def _files_in(body: bodies.ChatBody | bodies.TaskBody) -> list[tuple[str, 
 
 
 def _code(asked: bool | None, *own: bool | None) -> bool | None:
-    """A client may turn it off, but not on."""
+    """Return the request's choice of `code`. Raises Refusal if it would turn that on."""
     if asked and not code_allowed(*own):
-        raise Refusal(400, "This server does not allow code. Leave that out, or start the server with --code.")
+        raise Refusal(400, 'A request can turn "code" off, but not on. Leave it out, or start the server with --code.')
     return asked
 
 
 def _options_in(body: bodies.Limits, service: Service) -> RunOptions:
-    """Those that a resume takes too."""
+    """Return the options that a resume takes too."""
     limits = service.agent.settings
     for name, asked, most in (
         ("max_steps", body.max_steps, limits.max_steps),

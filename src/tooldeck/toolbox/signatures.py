@@ -13,6 +13,7 @@ _OPENING = 200  # characters of a description that are kept whatever they say
 _SENTENCE = re.compile(r"(?:[^\n.。]|\.(?!\s+[A-Z]))*(?:[\n.。]\s*|$)")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|[^\W_]")
 _PLAIN_NAME = re.compile(r"[\w.-]+")
+_OTHER_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}  # JSON leaves these as they are
 _STRUCTURE = ("type", "description", "enum", "anyOf", "items", "properties", "required", "additionalProperties")
 # These tell nothing about an argument of a tool that reads.
 _EMPTY_WORDS = (
@@ -33,8 +34,8 @@ def signature_of(name: str, description: str, schema: JsonObject, *, is_read: bo
     """Return the signature of a tool with a normalised schema. Only a read is shortened, since it can be made again."""
     shown = _opening_of(description, schema) if is_read else description
     if is_read:
-        schema = _without_repeats(schema, f"{name} {shown}")
-    text = f"{_label(name)}({_members(schema)}) {_quoted(shown)}"
+        schema = _without_repeats(schema, name)
+    text = f"{label_of(name)}({_members(schema)}) {_quoted(shown)}"
     return Signature(text, count_tokens(text) + 1, is_whole=shown == description)
 
 
@@ -51,9 +52,12 @@ def _opening_of(description: str, schema: JsonObject) -> str:
     return description if opening == description else f"{' '.join(opening.split())} …"
 
 
-def _without_repeats(schema: JsonObject, said: str) -> JsonObject:
-    """Drop each argument's description that has no word of its own, as "The city to get hotels from" may not."""
-    known = _words_in(f"{said} {_EMPTY_WORDS}")
+def _without_repeats(schema: JsonObject, tool_name: str) -> JsonObject:
+    """Drop each argument's description that only repeats names, as "The city to get hotels from" may.
+
+    Words of the tool's description do not count, since that does not say which argument they belong to.
+    """
+    known = _words_in(f"{tool_name} {_EMPTY_WORDS}")
     properties = {}
     for name, member in schema["properties"].items():
         is_repeat = _words_in(member.get("description", "")) <= known | _words_in(name)
@@ -70,7 +74,7 @@ def _members(schema: JsonObject) -> str:
     for name, member in schema.get("properties", {}).items():
         optional = "" if name in schema.get("required", ()) else "?"
         kind = _type_of(member)
-        members.append(f"{_label(name)}{optional}{'' if kind == 'string' else f': {kind}'}{_details_of(member)}")
+        members.append(f"{label_of(name)}{optional}{'' if kind == 'string' else f': {kind}'}{_details_of(member)}")
     others = schema.get("additionalProperties")
     if others:
         members.append(f"...: {_described(others if isinstance(others, dict) else {})}")
@@ -104,10 +108,11 @@ def _details_of(schema: JsonObject) -> str:
     return "".join(details) + (f" {_quoted(schema['description'])}" if "description" in schema else "")
 
 
-def _label(name: str) -> str:
+def label_of(name: str) -> str:
+    """Return a name as a list shows it, which is in quotes unless it is plain."""
     return name if _PLAIN_NAME.fullmatch(name) else _quoted(name)
 
 
 def _quoted(value: Json) -> str:
     """Write a value as JSON, so that a server's text stays on its own line, and cannot pass for another's tool."""
-    return json.dumps(value, ensure_ascii=False)
+    return json.dumps(value, ensure_ascii=False).translate(_OTHER_LINE_BREAKS)

@@ -80,7 +80,7 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
             run.state(ResultReading).is_unread = not is_chat
         elif run.settings.context is not None:
             options["context"] = run.settings.context
-        most_steps = programs.recursion_limit(run) or (config or {}).get("recursion_limit")
+        most_steps = programs.recursion_limit(run, (config or {}).get("recursion_limit"))
         state, config = retries.join(run, state, config)
         with contextlib.ExitStack() as ending:
             ending.callback(run.end)

@@ -5,15 +5,18 @@ nowhere else: approvals, the guard, threads and results all have the call of the
 """
 
 import contextlib
+import json
 from collections.abc import Container, Sequence
 
 from langchain_core.messages import AIMessage, AnyMessage, ToolCall, ToolMessage
 from langchain_core.messages.tool import tool_call
 
-from tooldeck.agent.builtins import CALL_TOOL
+from tooldeck.agent.builtins import CALL_TOOL, CALL_TOOL_WITH_TEXT
+from tooldeck.agent.middleware import normalize
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import AskModel, ModelRequest, ModelResponse
 from tooldeck.errors import ConfigError
+from tooldeck.models import claude
 from tooldeck.models.calls import parse_arguments
 from tooldeck.toolbox.inventory import Inventory
 from tooldeck.toolbox.scope import name_of
@@ -24,7 +27,10 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
     if not any(tool is CALL_TOOL for tool in request.tools):
         return await ask(request)
     declared = set(map(name_of, request.tools))
-    response = await ask(request.override(messages=_as_made(request.messages, declared)))
+    # Gemini refuses an object that has no declared properties, or leaves it empty.
+    as_text = "gemini" in normalize.name_of(claude.unwrapped(request.model)).lower()
+    tools = [CALL_TOOL_WITH_TEXT if as_text and tool is CALL_TOOL else tool for tool in request.tools]
+    response = await ask(request.override(messages=_as_made(request.messages, declared, as_text=as_text), tools=tools))
     *others, reply = response.result
     if not (isinstance(reply, AIMessage) and reply.tool_calls):
         return response
@@ -33,12 +39,12 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
     return ModelResponse([*others, reply.model_copy(update={"tool_calls": calls})], response.structured_response)
 
 
-def _as_made(messages: Sequence[AnyMessage], declared: Container[str]) -> list[AnyMessage]:
+def _as_made(messages: Sequence[AnyMessage], declared: Container[str], *, as_text: bool) -> list[AnyMessage]:
     """Wrap the calls again, since a model imitates its earlier replies."""
     shown: list[AnyMessage] = []
     for message in messages:
         if isinstance(message, AIMessage) and message.tool_calls:
-            calls = [call if call["name"] in declared else _wrapped(call) for call in message.tool_calls]
+            calls = [call if call["name"] in declared else _wrapped(call, as_text) for call in message.tool_calls]
             shown.append(message.model_copy(update={"tool_calls": calls}))
         elif isinstance(message, ToolMessage) and message.name and message.name not in declared:
             shown.append(message.model_copy(update={"name": CALL_TOOL.name}))  # Gemini pairs them by name
@@ -47,8 +53,9 @@ def _as_made(messages: Sequence[AnyMessage], declared: Container[str]) -> list[A
     return shown
 
 
-def _wrapped(call: ToolCall) -> ToolCall:
-    return tool_call(id=call["id"], name=CALL_TOOL.name, args={"name": call["name"], "arguments": call["args"]})
+def _wrapped(call: ToolCall, as_text: bool) -> ToolCall:
+    arguments = json.dumps(call["args"], ensure_ascii=False) if as_text else call["args"]
+    return tool_call(id=call["id"], name=CALL_TOOL.name, args={"name": call["name"], "arguments": arguments})
 
 
 def _unwrapped(call: ToolCall, declared: Container[str], inventory: Inventory) -> ToolCall:
@@ -61,8 +68,8 @@ def _unwrapped(call: ToolCall, declared: Container[str], inventory: Inventory) -
     if not (name and isinstance(name, str) and isinstance(arguments, dict)):
         return call
     arguments = beside | arguments
-    if name not in declared:
-        with contextlib.suppress(ConfigError):  # the call's result will say that there is no such tool
-            tool = inventory.find(name)
+    with contextlib.suppress(ConfigError):  # the call's result will say if there is no such tool
+        tool = inventory.find(name)
+        if name not in declared or tool.name not in declared:  # a listed tool comes before a declared one of its name
             name, arguments = tool.name, tool.fitted(arguments)
     return tool_call(id=call["id"], name=name, args=arguments)

@@ -29,7 +29,7 @@ _MAKERS = {
 
 async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelResponse:
     """Send the thoughts that still hold. If they are refused, as after a middleware's edit, leave all out."""
-    if not run.resources.has_middleware:  # which might hand the request, with these settings, to another kind of model
+    if not run.resources.wraps_model_calls:  # middleware might hand these settings to another kind of model
         request = request.override(model_settings=claude.cache_settings(request.model) | request.model_settings)
     messages = [_readable_by(request.model, message) for message in request.messages]
     try:

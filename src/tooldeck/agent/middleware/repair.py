@@ -10,6 +10,7 @@ from langchain_core.tools import BaseTool
 from tooldeck.agent.middleware.normalize import name_of
 from tooldeck.agent.middleware.schema_fallback import Redeclared, declaration_of
 from tooldeck.agent.middleware.stream_guard import StreamGuard
+from tooldeck.agent.middleware.tool_selection import Selected
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import AskModel, Call, CallTool, ModelRequest, ModelResponse, ToolResponse
 from tooldeck.errors import describe
@@ -53,7 +54,9 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
     if isinstance(reply.content, str):
         reply = reply.model_copy(update={"content": encodable(reply.content)})
     if offered and not reply.tool_calls and not reply.invalid_tool_calls:
-        reply = _with_written_calls(reply, offered, request.messages)
+        selection = run.state(Selected).latest
+        listed = selection.shortlist.listed if selection else {}
+        reply = _with_written_calls(reply, {**listed, **offered}, request.messages)
     reply = with_note(_with_fitted_calls(reply, offered), Note(model=name_of(request.model)))
     return ModelResponse([*others, reply], response.structured_response)
 

@@ -20,7 +20,7 @@ from tooldeck.prompts.languages import in_language_of
 from tooldeck.threads.messages import is_task, long_texts, note, start_of_turn, words_of
 from tooldeck.toolbox.inventory import Inventory, out_of_scope
 from tooldeck.toolbox.scope import name_of
-from tooldeck.toolbox.signatures import NOTATION
+from tooldeck.toolbox.signatures import NOTATION, label_of
 from tooldeck.toolbox.tool import McpTool
 
 _MOST_TOOLS = 120  # providers refuse more than 128, and the agent has a few of its own
@@ -107,8 +107,8 @@ async def _select(run: Run, request: ModelRequest, inventory: Inventory) -> Sele
 async def _chooser_for(run: Run, inventory: Inventory, own_tools: Sequence[object]) -> Chooser | None:
     """Return None if every tool is to be declared."""
     shares, places = await run.shares(), _MOST_TOOLS - len(own_tools)
-    # The user's middleware and a test's script go by a request's declarations, and would not see a list.
-    needs_declarations = run.resources.has_middleware or run.settings.model.is_scripted
+    # A `wrap_model_call` and a test's script go by a request's declarations, and would not see a list.
+    needs_declarations = run.resources.wraps_model_calls or run.settings.model.is_scripted
     can_list = shares.is_large and not needs_declarations and builtins.CALL_TOOL.name not in map(name_of, own_tools)
     if len(inventory.tools) <= places and are_all_declared(inventory, shares, can_list=can_list):
         return None
@@ -124,9 +124,10 @@ async def _tool_for(call: Call) -> BaseTool:
     selection = run.state(Selected).latest
     found = selection.inventory.tools.get(name) if selection else None
     if found is None:
-        builtin = builtins.CALL_TOOL if name == builtins.CALL_TOOL.name else run.builtins.by_name.get(name)
-        if builtin:
-            return builtin
+        if name == builtins.CALL_TOOL.name and (selection is None or selection.shortlist.listed):
+            return builtins.CALL_TOOL  # with no list, the name can only mean a server's tool
+        if name in run.builtins.by_name:
+            return run.builtins.by_name[name]
         found = await run.view.find(name)
     # The definition may be from the cache, and a call is judged by the running server's.
     return found if run.approvals.denies(call.id) else await run.view.current(found)
@@ -160,13 +161,14 @@ def _listing(tools: Sequence[McpTool]) -> str:
         lines.append(f"## {server}")
         for tool in own:
             first = first_with.setdefault(tool.signature.text, tool)
-            lines.append(tool.signature.text if first is tool else f"{tool.own_name}: as on {first.server}")
+            lines.append(tool.signature.text if first is tool else f"{label_of(tool.own_name)}: as on {first.server}")
     return "\n".join(lines)
 
 
 def _directory(inventory: Inventory, shortlist: Shortlist) -> str:
     named = _by_server(shortlist.named)
-    lines = [_NAMED, *(f"{server}: {' '.join(tool.own_name for tool in own)}" for server, own in named.items())]
+    lines = [_NAMED]
+    lines += [f"{server}: {' '.join(label_of(tool.own_name) for tool in own)}" for server, own in named.items()]
     others = dict.fromkeys(tool.server for tool in inventory.tools.values() if tool.server not in named)
     if others:
         lines.append(f"Other servers: {', '.join(others)[:_LONGEST_SERVER_LIST]}.")

@@ -25,12 +25,14 @@ from tooldeck.threads.notes import Note
 
 # Each of a program's calls may be a step of the graph. Its own limit on calls bounds them.
 _MOST_GRAPH_STEPS = 10_000_000
+_USUAL_GRAPH_STEPS = 9_999  # LangChain's default for an agent
 
 
-def recursion_limit(run: Run) -> int | None:
-    """Return the limit on the graph's steps for a run that may have a program, or None for any other."""
-    may_have_one = run.settings.code or run.settings.program or ran_by(run.work) != "agent"
-    return _MOST_GRAPH_STEPS if may_have_one else None
+def recursion_limit(run: Run, given: int | None) -> int | None:
+    """Return the limit on the graph's steps. Code that nobody asked for does not lift a low one that a caller gave."""
+    expects_one = run.settings.code or run.settings.program or ran_by(run.work) != "agent"
+    may_have_one = run.settings.code is None and (given is None or given >= _USUAL_GRAPH_STEPS)
+    return _MOST_GRAPH_STEPS if expects_one or may_have_one else given
 
 
 async def around_model(run: Run, request: ModelRequest, ask: AskModel, *, ask_as: AskAs) -> ModelResponse:

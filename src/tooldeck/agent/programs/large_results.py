@@ -1,8 +1,10 @@
 """Gives a model's code the large results that it has already had, as variables, so that no call is made again."""
 
 import json
+import math
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 
 from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.tools import ToolException
@@ -10,7 +12,7 @@ from langchain_core.tools import ToolException
 from tooldeck.agent import builtins, long_results
 from tooldeck.agent.run import Run
 from tooldeck.jsontypes import Json
-from tooldeck.programs import reading, shapes, values
+from tooldeck.programs import reading, shapes
 from tooldeck.text import count_tokens, digest_of
 from tooldeck.threads.messages import note, whole_of, with_note
 from tooldeck.threads.notes import Note
@@ -72,9 +74,23 @@ def _name_of(text: str) -> str:
 
 
 def _value_of(text: str) -> Json:
-    """Return a result's JSON, parsed, or else its text. FastMCP sends a list as one JSON value for each item."""
-    value = values.of_text(text)
-    if value is not text or not text.startswith(("{", "[")):
-        return value
-    items = [values.of_text(line) for line in text.split("\n")]
-    return items if all(isinstance(item, dict | list) for item in items) else text
+    """Return a result's JSON objects or lists, parsed, or else its text.
+
+    FastMCP sends a list as one value for each item. JSON that still has its own line breaks may be a file's text, so it
+    stays text, for code to pass on unchanged.
+    """
+    try:
+        items = [json.loads(line, parse_float=_exact, parse_constant=_exact) for line in text.split("\n")]
+    except (ValueError, ArithmeticError, RecursionError):
+        return text
+    if not all(isinstance(item, dict | list) for item in items):
+        return text
+    return items[0] if len(items) == 1 else items
+
+
+def _exact(number: str) -> float:
+    """Return a number as a float. Raises ValueError if that would change its value."""
+    value = float(number)
+    if not math.isfinite(value) or Decimal(repr(value)) != Decimal(number):
+        raise ValueError(number)
+    return value

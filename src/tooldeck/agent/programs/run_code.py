@@ -30,6 +30,7 @@ _DESCRIPTION = (
     "it. There are no files and no network. You may import asyncio (gather), base64, collections, csv, datetime, "
     "decimal, hashlib, itertools, json, math, re and statistics. There is no io, del or yield."
 )
+_LISTED_TOO = "# Each tool that is listed above is a function: await server__tool(name=value)"
 
 
 @dataclass
@@ -60,8 +61,10 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
     await loop.aload("tooldeck.programs.functions")  # most runs have no use for it
     from tooldeck.programs.functions import Function
 
-    own = run.builtins.by_name
+    own = run.builtins.by_name | {builtins.CALL_TOOL.name: builtins.CALL_TOOL}
     stubs = [Function.of(tool).stub() for tool in tools if own.get(tool.name) is not tool and not tool.return_direct]
+    if any(tool is builtins.CALL_TOOL for tool in tools):
+        stubs.append(_LISTED_TOO)
     prompt = "\n".join([f"{request.system_prompt}\n\nIn {TOOL}, the tools are these functions:", *stubs])
     return await ask(request.override(tools=[RUN_CODE, *request.tools], system_message=SystemMessage(prompt)))
 
@@ -94,6 +97,8 @@ async def _is_offered(run: Run, messages: Sequence[BaseMessage]) -> bool:
         return False
     if run.settings.code is not None:
         return run.settings.code
+    if run.resources.wraps_model_calls:  # it may hide tools or judge calls, and would not see those that code makes
+        return False
     if offer.is_early is None:  # a tool that appeared later would cost Claude its cache and its thoughts so far
         offer.is_early = claude.is_claude((await run.connect(run.settings.model)).chat)
     is_wanted = offer.is_early or any(map(large_results.is_large, messages))
