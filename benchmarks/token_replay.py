@@ -44,11 +44,12 @@ class ReplayingModel(ScriptedModel):
         super().__init__(keep=False)
         self.verbose, self.totals = verbose, Counter()
         self._caches, self._sizes = {"cold": set(), "warm": set()}, {}
-        self._left, self._last = [], None
+        self.right_calls, self._left, self._last = [], [], None
 
     def begin(self, calls):
         """Start a task, whose calls are each a server, a tool and its arguments."""
         self._left, self._last = list(calls), None
+        self.right_calls = [(server, tool) for server, tool, _ in calls]
         self._caches["cold"].clear()
 
     def objections(self, body):

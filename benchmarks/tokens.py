@@ -72,6 +72,9 @@ def replay(servers, settings, verbose):
         with Agent(servers, max_steps=100, **settings) as agent:
             for task in tasks_for(servers, ours):
                 result = agent.run(task, approve=lambda call: True)
+                # A refusal is shorter than a result, so a call that did not run would flatter the count.
+                done = [(call.server, call.tool) for call in result.tool_calls if not call.is_error]
+                assert [call for call in done if call[0] in servers] == ours.right_calls, (task, result)
                 assert result.answer == ours.ANSWER, (task, result)
         report(theirs, ours)
 
