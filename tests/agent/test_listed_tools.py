@@ -101,11 +101,13 @@ def test_a_tool_outside_the_scope_is_neither_listed_nor_run(agent, model):
     assert "outside the scope" in made.result and "spare" not in model.requests[0]["messages"][0]["content"]
 
 
-def test_a_failed_tool_is_declared_only_if_it_was_shortened(model):
-    with Agent(servers(errors=["get_order7", "get_report"])) as agent:
-        agent.run(script([through("get_order7", day="a")], [through("get_report", day="a")]))
-    assert model.offered(0) == model.offered(1) and model.offered(2) == [*model.offered(0), "shop__get_report"]
-    assert ["in blue" in json.dumps(request) for request in model.requests] == [False, False, True]
+@pytest.mark.parametrize("errors", [[], ["get_order7", "get_report"]])
+def test_the_first_result_of_a_shortened_tool_brings_its_whole_description(model, errors):
+    steps = [through("get_order7", day="a")], [through("get_report", day="a")], [through("get_report", day="b")]
+    with Agent(servers(errors=errors)) as agent:
+        result = agent.run(script(*steps))
+    assert [json.dumps(request).count("in blue") for request in model.requests] == [0, 0, 1, 1]
+    assert len(prefixes(model)) == 1 and not any("in blue" in made.result for made in result.tool_calls)
 
 
 def test_the_tool_that_the_notes_name_is_declared(model):

@@ -1,4 +1,4 @@
-"""Answers a bad guess at a tool's arguments with the tool's definition, instead of running it.
+"""Gives the model what it has not seen of a tool's definition: in place of a bad guess, or with a first result.
 
 A provider holds a model only to the schemas that are declared, so the calls of all other tools are checked here. The
 verdict is noted on the reply, since only then is it known what the model was shown.
@@ -39,12 +39,26 @@ async def around_tool(call: Call, send: CallTool) -> ToolResponse:
     """Answer a bad guess with the definition. The tool is offered in full from then on."""
     reply = call.reply
     is_guess = reply is not None and call.request.tool_call["name"] in note(reply).guessed
-    if not is_guess or not isinstance(call.tool, McpTool):
+    if not isinstance(call.tool, McpTool):
         return await send(call)
+    if not is_guess:
+        return _with_whole_description(call, call.tool, await send(call))
     definition = json.dumps(call.tool.openai_spec["function"], ensure_ascii=False)
     result = call.refused(f"Not run. Check the arguments against this definition, then call it again:\n{definition}")
     result.artifact = {"found": [call.tool.name]}
     return with_note(result, Note(defined=call.tool.name))
+
+
+def _with_whole_description(call: Call, tool: McpTool, result: ToolResponse) -> ToolResponse:
+    """Add the description of a tool whose line was shortened, since the rest may say how to read the result."""
+    selection = call.run.state(Selected).latest
+    is_listed = selection is not None and tool.name in selection.shortlist.listed
+    if not is_listed or tool.signature.is_whole or not isinstance(result, ToolMessage):
+        return result
+    remark = f"This tool's whole description: {tool.description}"
+    if any(remark in note(message).remarks for message in call.run.work):
+        return result
+    return with_note(result, Note(remarks=[*note(result).remarks, remark]))
 
 
 def _is_bad_guess(made: ToolCall, selection: Selection, messages: Sequence[BaseMessage]) -> bool:

@@ -177,16 +177,13 @@ class Chooser:
         return [tools[result.name] for result in turn if isinstance(result, ToolMessage) and result.name in tools]
 
     def _needed_in(self, turn: Sequence[BaseMessage], listed: Container[str]) -> list[list[McpTool]]:
-        """Return, for each result, the tools to declare: those that it found, and the one that it came from.
-
-        A listed tool stays listed, unless it has failed and its signature leaves something out.
-        """
+        """Return, for each result, the tools to declare: those that it found, and its own unless that is listed."""
         tools, groups = self.inventory.tools, []
         for result in turn:
             if isinstance(result, ToolMessage):
                 names = result.artifact.get("found", []) if isinstance(result.artifact, dict) else []
                 name = result.name or ""
-                if name not in listed or (result.status == "error" and not tools[name].signature.is_whole):
+                if name not in listed:
                     names = [name, *names]
                 groups.append([tools[name] for name in names if name in tools])
         return groups
