@@ -4,12 +4,12 @@ import functools
 import os
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
 from tooldeck import loop
 from tooldeck.agent import batches
 from tooldeck.agent.audits import Audits
+from tooldeck.agent.launcher import Launcher, audit_graph
 from tooldeck.agent.long_results import LongResults
 from tooldeck.agent.options import (
     Answers,
@@ -33,7 +33,6 @@ from tooldeck.agent.result import Event, Result
 from tooldeck.agent.settings import Settings
 from tooldeck.agent.threads import Threads
 from tooldeck.config.arguments import Arguments, fixed_by_caller
-from tooldeck.config.callers import Caller
 from tooldeck.config.servers import ConfigSource
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.lifetime import closed
@@ -56,7 +55,6 @@ if TYPE_CHECKING:
     from tooldeck.agent.graph.graph import AgentGraph
     from tooldeck.agent.graph.node import OfState, Task
     from tooldeck.agent.graph.sync_async import Middleware, UserTool
-    from tooldeck.agent.handle import RunHandle
 
 
 class Agent:
@@ -110,9 +108,8 @@ class Agent:
         scope = Scope().narrowed(_with_own_tools(only, tools, middleware, self.toolbox), read_only)
         self.templates = Library(self.toolbox.view(scope))
         # Each run gets the servers' tools from the toolbox, with its own user's sessions and its fixed arguments.
-        self._tools = [tool for tool in tools if not self.toolbox.offers(tool)]
-        self._middleware = list(middleware)
-        self._graph: AgentGraph | None = None
+        own_tools = [tool for tool in tools if not self.toolbox.offers(tool)]
+        middleware = list(middleware)
         switch("program", program)
         switch("guard", guard)
         switch("record", record)
@@ -156,13 +153,14 @@ class Agent:
             store=self.store,
             long_results=long_results,
             audits=Audits(uses_own_objects=has_model_object or bool(middleware)),
-            make_audit_graph=functools.partial(_audit_graph, self._tools, self._middleware),
+            make_audit_graph=functools.partial(audit_graph, own_tools, middleware),
             templates=self.templates,
             settings=self.settings,
             has_middleware=bool(middleware),
             reviewed_tools=frozenset(name for piece in middleware for name in getattr(piece, "interrupt_on", ())),
             expects_programs=expects_programs,
         )
+        self.launcher = Launcher(self.resources, own_tools, middleware)
 
     def run(self, task: str | None = None, **options: Unpack[RunOptions]) -> Result:
         """Do a task, and return a Result that says how it ended. A mistake in the options raises ConfigError.
@@ -203,7 +201,7 @@ class Agent:
 
     async def arun(self, task: str | None = None, **options: Unpack[RunOptions]) -> Result:
         """Do a task, as `run` does, from async code."""
-        return await self.start(task, options, None)
+        return await self.launcher.start(task, options, None)
 
     def stream(self, task: str | None = None, **options: Unpack[RunOptions]) -> Generator[Event, None, None]:
         """Do a task and yield its Events, the last of which has the Result. Closing the stream cancels the run."""
@@ -211,7 +209,7 @@ class Agent:
 
     def astream(self, task: str | None = None, **options: Unpack[RunOptions]) -> AsyncGenerator[Event, None]:
         """Do a task and yield its Events, as `stream` does, from async code."""
-        return _events(functools.partial(self.start, task, options))
+        return _events(functools.partial(self.launcher.start, task, options))
 
     def resume(
         self,
@@ -238,7 +236,7 @@ class Agent:
         **options: Unpack[ResumeOptions],
     ) -> Result:
         """Go on with a paused run, as `resume` does, from async code."""
-        return await self.start_resume(thread_id, approve, reason, output_type, options, None)
+        return await self.launcher.start_resume(thread_id, approve, reason, output_type, options, None)
 
     def stream_resume(
         self,
@@ -262,7 +260,7 @@ class Agent:
         **options: Unpack[ResumeOptions],
     ) -> AsyncGenerator[Event, None]:
         """Go on with a paused run and yield its Events, from async code."""
-        return _events(functools.partial(self.start_resume, thread_id, approve, reason, output_type, options))
+        return _events(functools.partial(self.launcher.start_resume, thread_id, approve, reason, output_type, options))
 
     def batch(
         self,
@@ -309,18 +307,13 @@ class Agent:
         whole_number("concurrency", concurrency or 0)
         whole_number("max_batch_tokens", max_batch_tokens)
         found, checked = await batches.check_rows(self.resources, template, rows, file_column, for_each_row)
-        await self.get_ready_for_rows(found, for_each_row)
+        await self.launcher.get_ready_for_rows(found, for_each_row)
         return await batches.run_rows(lambda row: self.arun(**row), checked, concurrency, max_batch_tokens)
 
     @property
     def graph(self) -> "AgentGraph":
         """The compiled graph: a node for any parent whose state has `messages`."""
-        if self._graph is None:
-            loop.load("tooldeck.agent.graph.graph")
-            from tooldeck.agent.graph.graph import build_graph
-
-            self._graph = build_graph(self.resources, self._tools, self._middleware)
-        return self._graph
+        return self.launcher.graph
 
     def as_node(
         self,
@@ -372,7 +365,7 @@ class Agent:
         if self._owns_toolbox:
             self.toolbox.reopen()
         try:
-            await self.get_ready()
+            await self.launcher.get_ready()
         except BaseException:
             await self.aclose()
             raise
@@ -391,78 +384,12 @@ class Agent:
         """Internal: return the library as a run with these options sees it. Raises ConfigError."""
         return self.resources.templates_for(options, template)
 
-    async def get_ready(self, settings: Settings | None = None) -> None:
-        """Internal: raise ConfigError for what would fail every run. Given a run's settings, start its servers."""
-        chosen = settings or self.settings
-        view = self.toolbox.view(chosen.scope, Caller(is_just_looking=True, arguments=chosen.arguments))
-        if settings and self._graph is None:
-            await view.launch()  # while LangChain is imported
-        await self._load(needs_model=settings.program is None if settings else not self.resources.expects_programs)
-        await view.insist()
-        # The tools of a server that serves each caller apart are known only to the run, which checks again.
-        if settings and settings.arguments and not any(entry.is_personal for entry in view.entries.values()):
-            await view.inventory()
-
-    async def get_ready_for_rows(self, template: Template, options: RunOptions) -> None:
-        """Internal: raise ConfigError once for what would fail every row of a batch."""
-        settings = self.settings.reaching(options, template)
-        any_row: RunOptions = {**options, "variables": dict.fromkeys(template.names, "")}
-        await self.get_ready(replace(settings, program=settings.program_for(None, any_row, template)))
-        await self.templates_for(options, template).check_servers(template)
-
-    async def start(
-        self, task: str | None, options: RunOptions, emit: Emit | None, handle: "RunHandle | None" = None
-    ) -> Result:
-        """Internal: do what `arun` does, and give each Event to `emit` as it happens."""
-        text, settings = await self.resources.prepare(task, options)
-        await self.get_ready(settings)
-        from tooldeck.agent.runner import Runner
-
-        return await Runner(self.graph, settings, options, emit, handle).start(text)
-
-    async def start_resume(
-        self,
-        thread_id: str,
-        approve: Answers,
-        reason: str,
-        output_type: "OutputType | None",
-        given: ResumeOptions,
-        emit: Emit | None,
-        handle: "RunHandle | None" = None,
-        *,
-        first_pause_only: bool = False,
-    ) -> Result:
-        """Internal: do what `aresume` does, and give each Event to `emit` as it happens."""
-        check_names(given, ResumeOptions.__annotations__)
-        options = cast("RunOptions", {**given, "approve": given.get("approve_later"), "output_type": output_type})
-        settings = await loop.in_thread(self.resources.settings_for, options)
-        await self._load(needs_model=not self.resources.expects_programs)  # the pause says which servers it may start
-        from tooldeck.agent.runner import Runner
-
-        runner = Runner(self.graph, settings, options, emit, handle)
-        return await runner.resume(thread_id, approve, reason, first_pause_only=first_pause_only)
-
-    async def _load(self, *, needs_model: bool) -> None:
-        if self._graph is None:
-            await loop.in_thread(getattr, self, "graph")
-        await loop.aload("tooldeck.agent.runner")
-        if needs_model:
-            await self.settings.model.connect()
-
     def _start_closing(self) -> list[Future[None]]:
         closings = [self.toolbox.start_closing()] if self._owns_toolbox else []
         closings += [model.close() for model in (self.settings.model, self.settings.fallback) if model]
         if self.resources.has_sandbox:
             closings.append(self.resources.sandbox.pool.close())
         return [*closings, self.store.start_closing()]
-
-
-def _audit_graph(
-    tools: "Sequence[UserTool]", middleware: "Sequence[Middleware]", resources: Resources, stand_in: "Middleware"
-) -> "AgentGraph":
-    from tooldeck.agent.graph.audit import build_audit_graph
-
-    return build_audit_graph(resources, tools, middleware, stand_in)
 
 
 def _with_own_tools(

@@ -115,7 +115,9 @@ class Batch:
     async def here(self, agent: Agent, concurrency: int, credentials: Mapping[str, str]) -> None:
         """Do the rows in this process."""
         if any(self.plan.unfinished()):
-            await agent.get_ready_for_rows(self.plan.template, {"user": self.plan.user, "credentials": credentials})
+            await agent.launcher.get_ready_for_rows(
+                self.plan.template, {"user": self.plan.user, "credentials": credentials}
+            )
         store = agent.store
         pace = Pace(self._reserve_request) if self.rpm else None
         await loop.in_thread(store.open)

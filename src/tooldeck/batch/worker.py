@@ -24,7 +24,7 @@ async def work(agent: Agent, url: str, concurrency: int, caller: Caller, ready: 
     """Do rows until cancelled. The `caller`'s credentials are for the rows of that user, and no other's."""
     store = agent.store
     await loop.in_thread(store.open)
-    await agent.get_ready()
+    await agent.launcher.get_ready()
     async with Queue.opened(url) as queue:
 
         async def do_row(thread_id: str, starts: int) -> None:

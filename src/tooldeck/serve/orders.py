@@ -28,7 +28,9 @@ def starter_for_task(task: str | None, options: RunOptions, service: Service) ->
 
     async def start(emit: Emit | None, elicit: Elicit | None, handle: RunHandle | None) -> Result:
         await service.check_servers(options)
-        return await service.agent.start(task, {**options, **service.requester.options, "elicit": elicit}, emit, handle)
+        return await service.agent.launcher.start(
+            task, {**options, **service.requester.options, "elicit": elicit}, emit, handle
+        )
 
     return start
 
@@ -47,7 +49,7 @@ def _starter_for_decision(order: bodies.ResumeBody, service: Service) -> Starter
         # A client that lost a reply sends its request again, and that must not decide the calls that came next.
         has_no_ids = isinstance(order.approve, bool)
         given: ResumeOptions = {**options, "elicit": elicit}
-        return await service.agent.start_resume(*decided, given, emit, handle, first_pause_only=has_no_ids)
+        return await service.agent.launcher.start_resume(*decided, given, emit, handle, first_pause_only=has_no_ids)
 
     return resume
 
