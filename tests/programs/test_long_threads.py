@@ -1,5 +1,6 @@
 """A program's turn reads only the end of its thread, and the model gets the rest if it comes to be asked."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -40,12 +41,16 @@ def test_earlier_turns_are_read_only_for_the_model(agent, model, monkeypatch):
     assert [(turn["status"], turn["task"].get("template")) for turn in turns] == [("ok", None), *[("ok", "job")] * 7]
 
 
-def test_a_write_of_unknown_outcome_is_remembered_however_long_ago(model):
+@pytest.mark.parametrize("is_older", [False, True])
+def test_a_write_of_unknown_outcome_is_remembered_however_long_ago(is_older, model):
     log = str(Path("log").absolute())
     write_program(f'await (crash(log={log!r}) if row["name"] == "again" else echo(text="x"))\n"done"')
     with Agent({"lab": lab()}) as agent:
         assert agent.run(script([call("crash", log=log)]), thread_id="t").tool_calls[0].outcome_unknown
         for number in range(4):
             assert tick(agent, number).ok
+        if is_older:  # format 2 did not note where that write is
+            agent.store.save(replace(agent.store.find("t"), first_unknown=None, knows_first_unknown=None), {})
         tick(agent, "again")
+        assert agent.store.find("t").first_unknown == 2
     assert lines(log) == ["crashed"]

@@ -14,6 +14,7 @@ from support.web import serving
 
 from tooldeck import Agent, ConfigError
 from tooldeck.config.locations import home
+from tooldeck.threads.counts import Counts
 from tooldeck.threads.formats import FORMAT
 from tooldeck.threads.store import Store
 
@@ -149,3 +150,13 @@ def test_a_bad_database_url_is_explained_without_its_password(postgres, monkeypa
         with pytest.raises(ConfigError, match="TOOLDECK_DATABASE_URL") as raised:
             Store().open()
         assert "hunter22" not in str(raised.value)
+
+
+@pytest.mark.parametrize("fixture", ["format_1.sqlite", "format_2.sqlite"])
+def test_a_released_database_takes_records_and_counts(fixture, database, model, lab_box):
+    install(fixture, database)
+    with Agent(lab_box, record=True) as agent:
+        before = agent.threads.list()
+        assert agent.threads.get(agent.run("Hello").record_id).title == "Hello"
+        assert agent.store.counts.add("key", Counts(runs=1)).runs == 1
+        assert agent.threads.list() == before != []

@@ -102,7 +102,7 @@ class Sqlite:
 
     @contextlib.contextmanager
     def lock(self, name: str, patience: float) -> Iterator[None]:
-        """Its file is removed afterwards, or a batch would leave one for every row. filelock notices the removal."""
+        """Hold a lock, and then remove its file, or a batch would leave one for every row. filelock notices that."""
         with contextlib.ExitStack() as stack:
             with self._explained():
                 path = home("locks") / _digest(name).hex()
@@ -120,7 +120,7 @@ class Sqlite:
                         path.unlink()
 
     def has_lost(self, name: str, execute: Execute | None = None) -> bool:
-        """Once a lock's file is removed, another process can lock a new one."""
+        """Return whether the lock's file was removed, after which another process can lock a new one."""
         try:
             path, inode = self._held[name]
             return path.stat().st_ino != inode
@@ -130,7 +130,7 @@ class Sqlite:
             return name in self._held
 
     def held_among(self, names: Sequence[str]) -> set[str]:
-        """Those that any process holds now. A file that a killed one left is found out, and removed, by locking it."""
+        """Return the locks that any process holds. A file that a killed one left is removed, once it is locked."""
         held = set()
         with _looking_at_locks, self._explained():
             folder = home("locks")
@@ -238,13 +238,13 @@ class Postgres:
             self._locks.release(_key(name))
 
     def has_lost(self, name: str, execute: Execute) -> bool:
-        """If it has not, nobody can take the lock until this transaction ends."""
+        """Return whether the lock was lost. If not, nobody can take the lock until this transaction ends."""
         holder = self._locks.holder_of(_key(name))
         query = "SELECT 1 FROM tooldeck_locks WHERE key = ? AND holder = ? FOR SHARE"
         return holder is not None and not execute(query, [_key(name), holder]).fetchall()
 
     def held_among(self, names: Sequence[str]) -> set[str]:
-        """Those that any process holds now."""
+        """Return the locks that any process holds now."""
         from tooldeck.threads.locks import HELD
 
         with self.transaction() as execute:
@@ -255,7 +255,7 @@ class Postgres:
         """Do nothing: Postgres reuses the space of deleted rows when it vacuums, and its log is not ours to empty."""
 
     def close(self) -> None:
-        """Its locks end with it."""
+        """Close the connections, which ends their locks."""
         self._pool.close()
         self._locks.close()
 

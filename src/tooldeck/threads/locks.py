@@ -55,7 +55,7 @@ class Locks:
             return key not in self._holders and self._connected(lambda: self._take(key))
 
     def release(self, key: int) -> None:
-        """Never fails: a connection that is lost holds nothing."""
+        """Release a lock. This never fails, since a connection that is lost holds nothing."""
         with self._mutex, contextlib.suppress(psycopg.Error):
             holder, query = self._holders.pop(key), "DELETE FROM tooldeck_locks WHERE key = %s AND holder = %s"
             try:
@@ -68,7 +68,7 @@ class Locks:
         return self._holders.get(key)
 
     def close(self) -> None:
-        """Its locks end with it."""
+        """Close the connection, which ends its locks."""
         self._closed.set()
         with self._mutex:
             self._connection.close()

@@ -113,12 +113,12 @@ def tokens_in(message: BaseMessage) -> int:
 
 
 def last_task(messages: Sequence[BaseMessage]) -> int | None:
-    """Its position."""
+    """Return the position of the last task."""
     return next((position for position in reversed(range(len(messages))) if is_task(messages[position])), None)
 
 
 def last_reply(messages: Sequence[BaseMessage]) -> int | None:
-    """Its position."""
+    """Return the position of the last reply."""
     latest_first = reversed(range(len(messages)))
     return next((position for position in latest_first if isinstance(messages[position], AIMessage)), None)
 

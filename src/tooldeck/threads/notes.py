@@ -340,6 +340,7 @@ class Thread:
     summary: Summary | None = None
     short_summary: Summary | None = None  # for a request that a provider refuses as too long; since format 3
     first_unknown: int | None = None  # the position of the first write whose outcome is unknown; since format 3
+    knows_first_unknown: bool | None = None  # if not, it is older than that field and has not been read whole since
 
     @property
     def pending(self) -> Sequence[WaitingCall]:
@@ -362,7 +363,7 @@ class Thread:
             self.pause = StoredPause(**given)
 
 
-_BESIDE_THE_PAUSE = ("sent", "counters", "summary", "short_summary", "first_unknown")
+_BESIDE_THE_PAUSE = ("sent", "counters", "summary", "short_summary", "first_unknown", "knows_first_unknown")
 
 
 def _known_in(kind: type[TurnRecord | RunDetails | StoredPause], stored: Mapping[str, Json]) -> JsonObject:

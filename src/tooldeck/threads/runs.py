@@ -65,7 +65,7 @@ class RunTable:
         return self._change(query, self._key(run_id))
 
     def asked_among(self, runs: Collection[RunKey]) -> list[RunKey]:
-        """Those that a request to stop, or an answer, was left for. So one query serves all of a process's runs."""
+        """Return the runs that a request to stop, or an answer, was left for. One query serves a whole process."""
         by_key = {key_of(*run): run for run in runs}
         query = f"SELECT id FROM tooldeck_runs WHERE {id_among(by_key)} AND (stop = 1 OR answer IS NOT NULL)"
         with self._database.get().transaction() as execute:

@@ -47,7 +47,8 @@ class NoSuchThread(ConfigError):
     def __init__(self, thread_id: str, user: str | None = None) -> None:
         if thread_id.startswith(ID_PREFIX):
             super().__init__(
-                f'There is no thread or recorded run "{thread_id}". Records are kept for up to {MOST_DAYS} days. '
+                f'There is no thread "{thread_id}". A recorded run can only be shown, exported or deleted, by its '
+                f"owner and for up to {MOST_DAYS} days. "
                 "List them with: tooldeck threads runs (and --user, if they have an owner)"
             )
         elif user is None:
@@ -75,14 +76,14 @@ def new_id() -> str:
 
 
 def check_id(thread_id: object) -> str:
-    """Raises ConfigError for what cannot be a thread's id."""
+    """Return a thread's id. Raises ConfigError for what cannot be one."""
     if not (isinstance(thread_id, str) and 0 < len(thread_id) <= MAX_ID_LENGTH and thread_id.isprintable()):
         raise ConfigError(f"A thread's id is text of 1 to {MAX_ID_LENGTH} printable characters.")
     return thread_id
 
 
 def check_user(user: object) -> str:
-    """Raises ConfigError. A blank one is refused, or callers whose name went missing would share their threads."""
+    """Return a user's name. Raises ConfigError, also for a blank one, whose callers would share their threads."""
     if not (isinstance(user, str) and user.strip() and user.isprintable() and len(user) <= MAX_USER_LENGTH):
         raise ConfigError(f"user must be one line of text, of 1 to {MAX_USER_LENGTH} characters.")
     return user
@@ -98,7 +99,7 @@ class Store:
         self.user: str | None = None
 
     def of(self, user: str | None) -> Self:
-        """That user's threads, over the same connections. Raises ConfigError for what cannot be a user."""
+        """Return that user's threads, over the same connections. Raises ConfigError for what cannot be a user."""
         theirs = copy.copy(self)
         theirs.user = None if user is None else check_user(user)
         return theirs
@@ -123,7 +124,7 @@ class Store:
         return id(self._database), self._key(thread_id)
 
     def open(self) -> None:
-        """Raises ConfigError now for a database that cannot be used."""
+        """Open the database now. Raises ConfigError if it cannot be used."""
         self._database.get()
 
     @contextlib.contextmanager
@@ -166,7 +167,7 @@ class Store:
         return [_listed([id_in(key), *rest]) for key, *rest in rows]
 
     def find(self, thread_id: str) -> Thread:
-        """Raises NoSuchThread."""
+        """Return a thread without its messages. Raises NoSuchThread."""
         rows = self._select(f"SELECT {_COLUMNS} FROM {self._threads} WHERE id = ?", self._key(check_id(thread_id)))
         if not rows:
             raise NoSuchThread(thread_id, self.user)
@@ -192,7 +193,7 @@ class Store:
         return Thread(name, run.title, run.status, run.updated, sent=details.sent), details.messages, details
 
     def pages(self, thread_id: str, since: int | None = None) -> Iterator[dict[int, JsonObject]]:
-        """Its messages by position, the latest page first, or else forwards from `since`."""
+        """Yield a thread's messages by position, the latest page first, or else forwards from `since`."""
         key = self._key(thread_id)
         last = self._select(f"SELECT max(position) FROM {self._messages} WHERE thread_id = ?", key)[0][0]
         query = f"""SELECT position, message FROM {self._messages}

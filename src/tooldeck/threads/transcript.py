@@ -20,11 +20,11 @@ from tooldeck.threads.messages import (
     open_calls,
     record_of,
     start_of_turn,
-    with_note,
+    with_note_replaced,
     without_programs,
     words_of,
 )
-from tooldeck.threads.notes import NOTE_KEY, RECORD_KEY, Counters, SentCall, Summary, Thread, TurnRecord
+from tooldeck.threads.notes import NOTE_KEY, RECORD_KEY, Counters, Note, SentCall, Summary, Thread, TurnRecord
 from tooldeck.threads.runs import StoredRun
 from tooldeck.threads.store import NoSuchThread, Store, damaged, title_from
 
@@ -43,6 +43,7 @@ class Transcript:
         self._short_summary: Summary | None = None
         self._index_by_id: dict[str | None, int] = {}
         self._unsaved: set[int] = set()
+        self._outdated_notes: dict[str | None, Note] = {}  # by id; the graph hands each back at every step
 
     @property
     def summary(self) -> Summary | None:
@@ -96,7 +97,7 @@ class Transcript:
             if index is None and (i > last_known or self._lacks(message)):
                 self._append(message)
             elif index is not None and message is not self.messages[index] and message != self.messages[index]:
-                self.messages[index] = _with_note_of(self.messages[index], message)
+                self.messages[index] = self._with_note_of(self.messages[index], message)
                 self._unsaved.add(index)
 
     def insert(self, messages: Sequence[BaseMessage], *, before: BaseMessage) -> None:
@@ -111,6 +112,17 @@ class Transcript:
 
     async def save(self, counters: Counters | None = None) -> None:
         """Do nothing, since outside a thread there is nowhere to write."""
+
+    def _with_note_of(self, original: BaseMessage, edited: BaseMessage) -> BaseMessage:
+        """Return a result that a middleware has rewritten with what happened to its call, but without its old text."""
+        if not isinstance(original, ToolMessage):
+            return edited
+        has_note = NOTE_KEY in edited.response_metadata
+        if edited.content != original.content and note(edited) == note(original):
+            self._outdated_notes[edited.id] = note(edited)
+        if has_note and self._outdated_notes.get(edited.id) != note(edited):
+            return edited
+        return with_note_replaced(edited, replace(note(original), whole=None, page=None, value=None, texts=None))
 
     def _lacks(self, message: BaseMessage) -> bool:
         """A result that a parent graph stored in an earlier invocation comes only after this run's own."""
@@ -150,7 +162,7 @@ class StoredTranscript(Transcript):
 
     @property
     def identity(self) -> tuple[object, str | None]:
-        """With its first message, since another person may use its name once it is deleted."""
+        """The thread and its first message, since another person may use its name once it is deleted."""
         return self._store.identity(self.thread.id), self.messages[0].id
 
     @property
@@ -259,6 +271,9 @@ class StoredTranscript(Transcript):
         self._positions = sorted(latest)
         self._first_read = min(latest, default=0)
         self.is_glance = self._tokens == 0 and self._first_read > 0
+        if self._first_read == 0:
+            self.thread.first_unknown = next((at for at in self._positions if _is_unknown_write(latest[at])), None)
+            self.thread.knows_first_unknown = True
         for position in self._positions:
             self._append(latest[position])
         self._unsaved.clear()
@@ -267,7 +282,8 @@ class StoredTranscript(Transcript):
     def _read_latest(self, tokens: int | None) -> dict[int, BaseMessage]:
         latest: dict[int, BaseMessage] = {}
         count, has_task = 0, False
-        needed = self.thread.first_unknown if tokens == 0 else None  # or a program would repeat that write unasked
+        first_unknown = self.thread.first_unknown if self.thread.knows_first_unknown else 0
+        needed = first_unknown if tokens == 0 else None  # or a program would repeat that write unasked
         for page in self._store.pages(self.thread.id):
             messages = to_messages(self.thread.id, list(page.values()))
             latest.update(zip(page, messages, strict=True))
@@ -305,14 +321,6 @@ def to_messages(thread_id: str, rows: Sequence[JsonObject]) -> list[BaseMessage]
         return messages_from_dict(rows)
     except (ValueError, LookupError, TypeError, AttributeError):
         raise damaged(thread_id) from None
-
-
-def _with_note_of(original: BaseMessage, edited: BaseMessage) -> BaseMessage:
-    """A middleware that rewrites a result may make a new message, and what happened to the call must not be lost."""
-    if NOTE_KEY in edited.response_metadata or not isinstance(original, ToolMessage):
-        return edited
-    without_old_text = replace(note(original), whole=None, page=None, value=None, texts=None)
-    return with_note(edited, without_old_text)
 
 
 def _is_unknown_write(message: BaseMessage) -> bool:
