@@ -19,10 +19,11 @@ from langchain.agents.middleware import (
 from langchain_core.callbacks import BaseCallbackHandler
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
+from pydantic import SecretStr
 from support.command import tooldeck
-from support.model import call, chat_openai, error
+from support.model import KEY, call, chat_openai, error
 from support.programs import ledger, write_program
-from support.servers import shop, write_config
+from support.servers import raw, shop, write_config
 
 import tooldeck as library
 from tooldeck import Agent, loop, testing
@@ -93,7 +94,7 @@ def test_the_hundredth_run_is_audited_and_nothing_is_sent_for_it(box, model):
     ("steps", "expected", "logged"),
     [
         (lambda: [ships(), LOOK, "Other words."], (1, 1, 0), None),
-        (lambda: [LOOK, ships("Bob")], (1, 0, 1), 'gave {"text": "Ann"}, and the agent {"text": "Bob"}'),
+        (lambda: [LOOK, ships("Bob")], (1, 0, 1), 'gave {"text": "Ann"}, and the agent gave {"text": "Bob"}'),
         (lambda: [LOOK, "Nothing to do."], (1, 0, 1), "the program called shop__ship, and the agent did not"),
         (lambda: [ships(), ships(tool="refund")], (1, 0, 1), "a call of shop__refund that the program did not"),
         (lambda: [[call("stock", item="Bob")], ships("Bob")], (1, 0, 0), None),
@@ -335,3 +336,37 @@ def test_a_node_s_program_that_is_set_aside_is_logged_once(box, model, caplog):
             parent_of(agent).invoke({"name": "Ann"}, {"configurable": {"thread_id": thread_id}})
     (record,) = caplog.records
     assert record.levelname == "WARNING" and "job.py was set aside, since its template has changed" in record.message
+
+
+def test_the_log_of_a_disagreement_has_none_of_the_run_s_secrets(box, model, caplog):
+    secrets = ["variable-secret-42", "credential-4711", "fixed-secret-0815", KEY]
+    write_program('await ship(ledger=LEDGER, text=row["api_token"] + row["name"])', "Send {api_token} to {name}.")
+    model.steps = ["Nothing to do."]
+    with Agent(box, audit=1) as agent:
+        agent.run(
+            template="job",
+            variables={"api_token": secrets[0], "name": " ".join(secrets[1:])},
+            credentials={"CRM": secrets[1]},
+            arguments={"shop__refund": {"text": SecretStr(secrets[2])}},
+        )
+    assert "disagreed" in caplog.text and [secret for secret in secrets if secret in caplog.text] == []
+
+
+def test_a_value_that_middleware_redacts_reaches_neither_an_audit_nor_a_record(box, model, caplog):
+    write_program('await ship(ledger=LEDGER, text=row["name"][:3])')
+    with Agent(box, audit=1, record=True, middleware=[PIIMiddleware("email")]) as agent:
+        result = agent.run(template="job", variables={"name": "ann@example.com"})
+        assert agent.threads.get(result.record_id).turns[0]["status"] == "ok"
+        assert "ann@" not in str(agent.store.recorded_runs.details_of(result.record_id))
+    assert (result.ran_by, model.requests, caplog.text) == ("program", [], "")
+
+
+def test_an_agent_may_find_its_tools_in_a_list(model):
+    write_program('await ship(ledger=LEDGER, text=row["name"])')
+    others = [
+        {"name": f"get_{n}", "description": "A thing. " * 30, "inputSchema": {"type": "object"}} for n in range(80)
+    ]
+    listed = {"name": "shop__ship", "arguments": {"ledger": str(Path("ledger").absolute()), "text": "Ann"}}
+    model.steps = [[call("call_tool", nome="?")], [call("find_tools", query="ship")], [call("call_tool", **listed)]]
+    run_once({"shop": shop(), "other": raw(*others)})
+    assert (verdicts(), ledger()) == ((1, 1, 0), ["Ann"])

@@ -4,6 +4,8 @@ from pathlib import Path
 from typing import TypedDict
 
 import pytest
+from langchain.agents.middleware import before_model
+from langchain_core.tools import tool
 from langgraph.graph import START, StateGraph
 from pydantic import BaseModel
 from support import set_variables
@@ -80,13 +82,14 @@ def test_a_command_makes_the_offer_on_stderr(agent):
     run(agent, "Hal")
     done = in_a_process("run", "-t", "prompts/job.md", "--var", "name=Hal", "--user", "ann")
     assert done.stdout.endswith("done Hal 3\n")
+    assert "note: The template" in done.stderr and "warning" not in done.stderr
     assert done.stderr.rstrip().endswith("tooldeck compile prompts/job.md --user ann")
 
 
 def test_only_this_users_runs_of_the_present_text_serve(agent, author):
     run(agent, "Olga", "Otto", user="ann")
     Path("prompts/job.md").write_text("Send {name}", encoding="utf-8")
-    with pytest.raises(ConfigError, match="0 of this template's present text"):
+    with pytest.raises(ConfigError, match=r"and has 0\.\nRun the template's present text"):
         compiled("--user", "ann")
     run(agent, "Nobody", "Noone")
     run(agent, "Ann", "Bert", "Carla", user="ann")
@@ -141,5 +144,44 @@ def test_a_run_that_waited_for_approval_serves(agent, author):
     for paused in run(agent, *NAMES[:3]):
         assert agent.resume(paused.thread_id).ok
     author.drafts = [LOOK + 'await refund(ledger="ledger", text=str(left))']
+    done = compiled()
+    assert done.exit_code == 0 and "Left out" not in done.stderr
+
+
+@before_model
+def redact_customers(state, runtime):
+    last = state["messages"][-1]
+    return {"messages": [last.model_copy(update={"content": last.content.replace("customer-", "?")})]}
+
+
+def test_a_program_s_result_that_a_hook_redacts_is_recorded_as_redacted(author):
+    Path("prompts/job.py").write_text(
+        f'await query(sql="SELECT * FROM orders LIMIT 1")\n{LOOK}{SHIP}', encoding="utf-8"
+    )
+    with Agent(record=True, middleware=[redact_customers]) as agent:
+        (result,) = run(agent, "Ann")
+        recorded = str(agent.store.recorded_runs.details_of(result.record_id))
+    assert result.ran_by == "program" and "?00000" in recorded and "customer-" not in recorded
+
+
+@pytest.mark.parametrize("why", ["on no server", "not recorded whole"])
+def test_runs_that_cannot_be_compiled_bring_no_offer(why, author, caplog):
+    @tool
+    def look(name: str) -> str:
+        """Look."""
+        return name
+
+    step = call("look", name="Ann") if why == "on no server" else call("query", sql="SELECT * FROM orders LIMIT 1")
+    author.plan = lambda task: [[step]]
+    with Agent(record=True, tools=[look], middleware=[redact_customers]) as agent:
+        assert all(result.ok for result in run(agent, *NAMES))
+    assert caplog.messages == []
+    with pytest.raises(ConfigError, match=why):
+        compiled()
+
+
+def test_runs_in_which_the_model_wrote_code_serve(agent, author):
+    author.plan = lambda task: [[call("run_code", code=f"row = {{'name': {task[5:]!r}}}\n{LOOK}{SHIP}")]]
+    assert all(result.ok for result in run(agent, *NAMES[:3], code=True))
     done = compiled()
     assert done.exit_code == 0 and "Left out" not in done.stderr

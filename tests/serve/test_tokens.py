@@ -198,3 +198,14 @@ def test_an_issuer_that_publishes_no_keys_has_withdrawn_them(api, provider, eage
     monkeypatch.setattr(tokens, "FRESH_FOR", 0)
     wait_until(lambda: status(api, token) == 401)
     assert "cannot be fetched" not in caplog.text and caplog.text.count("so no JWT is accepted") == 1
+
+
+def test_a_record_can_be_deleted_only_with_its_own_user_s_token(serve, provider):
+    api = serve({}, issuer=access_for("127.0.0.1").issuer, api_key=API_KEY, record=True)
+    ann, bob = ({"authorization": f"Bearer {provider.token(user)}"} for user in ("ann", "bob"))
+    record_id = api.post("/run", json={"task": "Hello"}, headers=ann).json()["record_id"]
+    for headers in (bob, {}):
+        assert api.get(f"/threads/{record_id}", headers=headers).status_code == 404
+        assert api.delete(f"/threads/{record_id}", headers=headers).status_code == 404
+        assert api.delete("/threads/", params={"id": f"ann\n{record_id}"}, headers=headers).is_client_error
+    assert api.delete(f"/threads/{record_id}", headers=ann).status_code == 204

@@ -344,3 +344,27 @@ def test_over_http_a_record_is_named_and_is_no_conversation(model, lab_box):
         record_id = api.ok("/run", task=ADD)["record_id"]
         assert api.get("/threads").json() == []
         assert [api.delete(f"/threads/{record_id}").status_code for _ in range(2)] == [204, 404]
+
+
+def test_a_detached_run_that_is_read_back_names_its_record(model, lab_box):
+    with serving(lab_box, record=True) as api:
+        run_id = api.start(chat={"message": ADD})["id"]
+        record_id = wait_until(lambda: api.get(f"/runs/{run_id}").json().get("result", {}).get("record_id"))
+        assert api.delete(f"/threads/{record_id}").status_code == 204
+        assert "record_id" not in api.get(f"/runs/{run_id}").json()["result"]
+
+
+@pytest.mark.parametrize("way", ["resumed", "task", "node"])
+def test_a_secret_value_is_hidden_however_the_task_was_filled(way, on_sqlite, model):
+    text, variables = "Use {api_token}.", {"api_token": "variable-secret-42"}
+    model.steps = [[call("echo", text="variable-secret-42")], "Done."]
+    if way == "resumed":
+        Path("job.md").write_text(text, encoding="utf-8")
+        model.steps.insert(0, [call("erase", log=str(Path("log").absolute()))])
+        on_sqlite.resume(on_sqlite.run(template="job.md", variables=variables).thread_id)
+    elif way == "task":
+        on_sqlite.run(text, variables=variables)
+    else:
+        on_sqlite.as_node(text).invoke(variables)
+    (run,) = runs_of(on_sqlite)
+    assert run.status == "ok" and "secret-42" not in f"{run} {on_sqlite.store.recorded_runs.details_of(run.id)}"

@@ -5,19 +5,21 @@ import logging
 import os
 import shlex
 import time
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from langchain_core.messages import BaseMessage, ToolMessage
 
-from tooldeck.agent import fixed_arguments, long_results, record_limits
+from tooldeck.agent import builtins, fixed_arguments, long_results, record_limits
+from tooldeck.agent.middleware.json_results import without_indentation
 from tooldeck.agent.programs.recording import WholeResults
 from tooldeck.agent.result import Result
 from tooldeck.agent.run import Run
+from tooldeck.agent.run_secrets import secrets_of
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.programs import values
 from tooldeck.programs.program import Program
 from tooldeck.prompts.template import Template
-from tooldeck.secrets import is_plain_word, secrets_in
 from tooldeck.text import digest_of
 from tooldeck.threads.messages import (
     files_of,
@@ -45,6 +47,7 @@ class Asked:
 
     text: str = ""  # its task, before any middleware saw it
     template: object = None  # as the caller named it
+    variables: Mapping[str, object] = field(default_factory=dict, repr=False)
     place: str = ""  # where it is in a parent graph, whose tasks need not have ids of their own
     is_resume: bool = False  # of a paused thread, which is recorded only if its beginning was
 
@@ -60,12 +63,17 @@ async def keep(run: Run, result: Result, asked: Asked, *, is_unfinished: bool = 
     return replace(result, record_id=draft.id) if await run.resources.recorder.write(draft.save) else result
 
 
+def id_of(task: BaseMessage, place: str = "") -> str:
+    """Return the id of the record of the run that has this task, at that place in a parent graph."""
+    return f"{ID_PREFIX}{digest_of([place, task.id])[:16]}"
+
+
 def digest_of_text(template: Template) -> str:
     """Return what the records of a template's runs go by."""
     return digest_of(template.text)[:16]
 
 
-def why_unfit(details: RunDetails, task: BaseMessage) -> str | None:
+def why_unfit(details: RunDetails, task: BaseMessage, work: Sequence[BaseMessage]) -> str | None:
     """Return why no program could be learnt from a template's run, however it ended, or None if one could."""
     record = record_of(task)
     if files_of(task) or (record and record.task and record.task["added"]):
@@ -76,7 +84,21 @@ def why_unfit(details: RunDetails, task: BaseMessage) -> str | None:
         return "a server was unavailable when it ran"
     if details.hides_secret:
         return "a secret was hidden in its record"
-    return "it was too large to record whole" if details.is_abridged else None
+    if details.is_abridged:
+        return "it was too large to record whole"
+    for result in work:
+        if isinstance(result, ToolMessage) and result.status != "error" and (why := _why_unfit_result(note(result))):
+            return why
+    return None
+
+
+def _why_unfit_result(noted: Note) -> str | None:
+    if noted.server == builtins.SERVER:
+        return "it read a resource, which a program cannot do" if noted.tool == "read_resource" else None
+    if not noted.server:
+        return "it called a tool that is on no server, which compiling cannot see"
+    is_whole = noted.today or noted.program
+    return None if is_whole else "a result was not recorded whole, as after a kill or a middleware's edit"
 
 
 class _Draft:
@@ -91,7 +113,7 @@ class _Draft:
         self._sent, self._wholes = dict(run.transcript.sent), dict(run.state(WholeResults))
         is_reworded = words_of(self._task) != asked.text  # as by redacting it, which the values would undo
         self._filled = None if is_reworded else run.settings.filled
-        self.id = f"{ID_PREFIX}{digest_of([asked.place, self._task.id])[:16]}"
+        self.id = id_of(self._task, asked.place)
 
     def save(self) -> bool:
         """Write the record, and return whether there is one."""
@@ -101,7 +123,7 @@ class _Draft:
         earlier = table.details_of(self.id) if is_taken_up else None
         if self._asked.is_resume and earlier is None:
             return False
-        details, text = record_limits.fit_to_store(self._details(earlier), self._secrets())
+        details, text = record_limits.fit_to_store(self._details(earlier), secrets_of(self._run, self._variables()))
         recorded = self._summary(details)
         table.save(recorded, text)
         if recorded.sample:
@@ -121,7 +143,7 @@ class _Draft:
         work = [
             self._made_whole(message, results, with_value=known.template is not None)
             if isinstance(message, ToolMessage)
-            else message
+            else self._without_redacted_row(message)
             for message in self._work
         ]
         settings = run.settings
@@ -149,6 +171,11 @@ class _Draft:
             task=task,
         )
 
+    def _without_redacted_row(self, reply: BaseMessage) -> BaseMessage:
+        """Drop a program's own copy of the template's values, unless they are known not to have been redacted."""
+        begins = note(reply).begins
+        return with_note(reply, Note(begins=begins | {"row": "{}"})) if begins and not self._filled else reply
+
     def _made_whole(self, result: ToolMessage, earlier: dict[str, ToolMessage], *, with_value: bool) -> ToolMessage:
         """Return a result with its whole text, and with what a program would have got of it."""
         before = earlier.get(result.tool_call_id)
@@ -156,28 +183,31 @@ class _Draft:
             return before
         noted, (text, sent) = note(result), self._wholes.get(result.tool_call_id, (None, None))
         if noted.cut and whole_of(result) is None:
-            whole = text or self._run.resources.long_results.whole(self._run.settings.user, noted.result_id)
-            if whole and whole.startswith(long_results.without_notice(str(result.text))):  # or it has been redacted
-                result = with_note(result, Note(whole=whole))
-        if not with_value or text is None or text != (whole_of(result) or result.content):
+            kept = self._run.resources.long_results.whole(self._run.settings.user, noted.result_id)
+            page = long_results.without_notice(str(result.text))  # if no text begins with it, it has been redacted
+            whole = next((whole for whole in _forms_of(kept or text) if whole.startswith(page)), None)
+            result = with_note(result, Note(whole=whole))
+        shown = whole_of(result) or str(result.text)
+        if not with_value or text is None or shown not in _forms_of(text):
             return result
-        value = _value_of(*sent) if sent else values.of_text(text)
-        as_text = None if value == values.of_text(text) else json.dumps(value, ensure_ascii=False)
-        return with_note(result, Note(today=self._run.today.isoformat(), value=as_text))
+        value, texts = (_value_of(*sent), values.texts_of(*sent)) if sent else values.of_content(text)
+        as_text = None if value == values.of_text(shown) else json.dumps(value, ensure_ascii=False)
+        today = self._run.today.isoformat()
+        return with_note(result, Note(today=today, value=as_text, texts=[] if texts == [shown] else texts))
 
-    def _secrets(self) -> list[str]:
-        """Return the run's own secrets. Those of the config and the environment are known without it."""
-        settings = self._run.settings
-        fixed = [*settings.arguments, *(it for entry in self._run.view.entries.values() for it in entry.arguments)]
-        variables = self._filled.to_stored()["variables"] if self._filled else {}
-        named = [it for name, value in variables.items() if name.lower() != "key" for it in secrets_in(name, value)]
-        guessed = [secret for secret in named if not is_plain_word(secret)]
-        return [*settings.credentials.values(), *(secret for it in fixed for secret in it.secrets), *guessed]
+    def _variables(self) -> Mapping[str, object]:
+        """Return the values that its task was filled with. Of a resumed run's, only its thread knows."""
+        filled, begun = self._run.settings.filled, record_of(self._task)
+        if filled:
+            return filled.to_stored()["variables"]
+        return begun.task["variables"] if begun and begun.task else self._asked.variables
 
     def _summary(self, details: RunDetails) -> RecordedRun:
-        result, (task,) = self._result, to_messages(self.id, details.messages[:1])
+        result = self._result
+        task, *work = to_messages(self.id, details.messages if details.template else details.messages[:1])
         has_work = bool(result.tool_calls or details.schema)  # answers in words are not compared
-        is_sample = self._status == "ok" and result.ran_by != "program" and has_work and not why_unfit(details, task)
+        is_sample = self._status == "ok" and result.ran_by != "program" and has_work
+        is_sample = is_sample and bool(details.template) and not why_unfit(details, task, work)
         return RecordedRun(
             id=self.id,
             title=_title_of(task),
@@ -189,7 +219,7 @@ class _Draft:
             tokens=result.usage.total_tokens,
             thread_id=self._run.stored_in,
             template=details.template,
-            sample=digest_of(details.row)[:16] if details.template and is_sample else None,
+            sample=digest_of(details.row)[:16] if is_sample else None,
         )
 
     def _offer_to_compile(self, table: RecordedRuns) -> None:
@@ -210,7 +240,15 @@ class _Draft:
                 samples.model_calls,
                 f"{samples.tokens:,.0f}",
                 shlex.join([str(given) if is_path else name, *owner]),
+                extra={"label": "note"},  # it is a warning only so that a library's user sees it
             )
+
+
+def _forms_of(text: str | None) -> Iterator[str]:
+    """Yield the forms in which the model may have been given a result's text, if no middleware edited it."""
+    if text is not None:
+        yield text
+        yield without_indentation(text)
 
 
 def _value_of(blocks: list[JsonObject], structured: Json) -> Json:

@@ -121,7 +121,7 @@ class Runner:
         return await self._holding(thread_id, take_turn, may_be_a_program=self.settings.program is not None)
 
     def _asked(self, task: str) -> Asked:
-        return Asked(task, self.options.get("template"))
+        return Asked(task, self.options.get("template"), self.options.get("variables") or {})
 
     def _has_begun(self, transcript: StoredTranscript, task: str, before: Run | None) -> bool:
         if not transcript.messages:

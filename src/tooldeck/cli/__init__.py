@@ -63,8 +63,8 @@ def _before_any_command(
 
 class _ToStderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        kind = "warning: " if record.levelno >= logging.WARNING else ""
-        tell(kind + record.getMessage())
+        label = getattr(record, "label", "warning")
+        tell(f"{label}: {record.getMessage()}" if record.levelno >= logging.WARNING else record.getMessage())
 
 
 def main() -> None:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tooldeck.cli import options
-from tooldeck.cli.terminal.display import plain, tell
+from tooldeck.cli.terminal.display import counted, plain, tell
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
 
@@ -39,7 +39,7 @@ def add(
     entry = _entry(target, env or [], header or [], workspace_of(path))
     whole = interpret(with_entry(path, name, entry).data, path, workspace_of(path))
     alone = replace(whole, servers=tuple(server for server in whole.servers if server.name == name))
-    outcome = "not tried" if force else f"{loop.run(_count_tools(alone))} tools"
+    outcome = "not tried" if force else counted(loop.run(_count_tools(alone)), "tool")
     is_new = not path.exists()
     with_entry(path, name, entry).save()  # read again, since the file may have changed during the trial
     context.obj.allow(workspace_of(path), path)

@@ -297,7 +297,7 @@ def _check_changes(changes: "Changes", output: "Output", url: str | None) -> Non
 
 
 def _leave_to_workers(flags: AgentFlags, credential: list[str] | None, jobs: int | None) -> None:
-    """A credential is among what they decide, since the queue would have to store it."""
+    """Refuse the flags that workers decide. A credential is one, since the queue would have to store it."""
     theirs = [*flags.given(), "credential"] if credential else list(flags.given())
     if theirs:
         given = options.as_typed(theirs)

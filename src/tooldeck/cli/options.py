@@ -68,7 +68,7 @@ class OnBehalf:
             self.flags += ["--credential", name]
 
     def caller(self, thread: str = "command") -> "Caller":
-        """For a command that uses servers with no run. Unless it has a thread, it counts as one."""
+        """Return the caller for a command that uses servers with no run. Unless it has a thread, it counts as one."""
         from tooldeck.config.callers import Caller
         from tooldeck.threads.store import check_user
 
@@ -118,12 +118,12 @@ class AgentFlags:
     yes: Yes = False
 
     def given(self) -> dict[str, Any]:
-        """Those that were given, by field name."""
+        """Return the flags that were given, by field name."""
         values = {field: getattr(self, field.name) for field in fields(self)}
         return {field.name: value for field, value in values.items() if value != field.default}
 
     def arguments(self) -> dict[str, Any]:
-        """For the Agent, which keeps its defaults for the flags that were not given."""
+        """Return the arguments for the Agent, which keeps its defaults for the flags that were not given."""
         arguments = self.given()
         if arguments.pop("yes", False):
             arguments["approve"] = True
@@ -153,7 +153,7 @@ class AgentFlags:
 
 
 def names_in(values: list[str]) -> list[str]:
-    """Of a flag that may be repeated, or list its names with commas."""
+    """Return the names of a flag that may be repeated, or may list its names with commas."""
     return [name for value in values for name in re.split("[,，]", value)]
 
 

@@ -18,7 +18,7 @@ _MISTAKES = (400, 401, 403, 404, 413, 422)  # the caller's, as against the serve
 
 
 def refuse_flags(flags: AgentFlags, **others: object) -> None:
-    """Raises ConfigError for the flags that a request cannot carry."""
+    """Raise ConfigError for the flags that a request cannot carry."""
     refused = [name for name, value in others.items() if value]
     refused += [name for name in flags.given() if name not in _SENT_FLAGS]
     if refused:

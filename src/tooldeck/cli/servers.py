@@ -11,7 +11,7 @@ import typer
 
 from tooldeck.cli import options
 from tooldeck.cli.options import OnBehalf
-from tooldeck.cli.terminal.display import plain, print_json, print_rows, tell
+from tooldeck.cli.terminal.display import counted, plain, print_json, print_rows, tell
 from tooldeck.cli.tools import effect_details, effect_row
 from tooldeck.errors import ConfigError, describe, did_you_mean
 from tooldeck.jsontypes import JsonObject
@@ -75,7 +75,7 @@ def doctor(
                 status["name"],
                 status["state"],
                 status["transport"],
-                f"{status['tools']} tools",
+                counted(status["tools"], "tool"),
                 _took(status),
                 status["problem"],
             ]

@@ -13,7 +13,7 @@ import typer
 
 from tooldeck.agent.result import PendingCall, Result, ToolCall
 from tooldeck.cli import options, recorded_runs
-from tooldeck.cli.terminal.display import explain, name_of, plain, print_json, print_rows, tell
+from tooldeck.cli.terminal.display import counted, explain, name_of, plain, print_json, print_rows, tell
 from tooldeck.cli.terminal.escaping import exact_json
 from tooldeck.errors import ConfigError
 from tooldeck.files import create_private
@@ -212,8 +212,7 @@ def _about(turn: "Turn") -> Iterator[tuple[str, str]]:
         yield "error", turn.error
     if turn.recorded or turn.status != "ok":
         status = f"{turn.status} ({turn.error_code})" if turn.error_code else turn.status
-        calls = "1 model call" if turn.usage.model_calls == 1 else f"{turn.usage.model_calls} model calls"
-        yield "turn", f"{status}: {calls}, {tokens_and_cost(turn.usage)}"
+        yield "turn", f"{status}: {counted(turn.usage.model_calls, 'model call')}, {tokens_and_cost(turn.usage)}"
 
 
 def stored_turns(thread: "Thread", rows: Sequence[JsonObject]) -> "list[Turn]":
@@ -244,6 +243,8 @@ def _as_case(thread: "Thread", rows: Sequence[JsonObject], details: "RunDetails 
         tell("warning: This run did not succeed, and the case expects what it did. Correct that before you use it.")
     if details and details.follows_turns:
         tell("warning: This run followed earlier turns, which the case does not have.")
+    if details and details.arguments:
+        tell("warning: This run had fixed arguments, which the case does not have. Fix them in the config for it.")
     if details and (details.hides_secret or details.is_abridged):
         tell("warning: Some of this run's values were hidden or cut in its record, and so they are in the case.")
     return case

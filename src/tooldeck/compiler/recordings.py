@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import ClassVar
 
 from tooldeck.agent import builtins, long_results
 from tooldeck.agent.result import Result, ToolCall
@@ -71,6 +72,7 @@ class Recordings:
     functions: Functions
     runs: list[Recording] = field(default_factory=list)
     left_out: Counter[str] = field(default_factory=Counter)  # by reason
+    how_to_record: ClassVar[str] = "Record some: tooldeck batch TEMPLATE ROWS --limit 8 --no-program -o runs.jsonl"
 
     def read(self, paths: Sequence[Path]) -> None:
         """Raises ConfigError, also if too few can serve."""
@@ -80,7 +82,7 @@ class Recordings:
                 name = f"row {record['id']} of {path.name}" if len(paths) > 1 else f"row {record['id']}"
                 try:
                     run = self._run_in(record, name, path)
-                except _Unusable as why:
+                except Unusable as why:
                     self.left_out[str(why)] += 1
                 except (LookupError, TypeError, ValueError, AttributeError):
                     self.left_out["the record is damaged"] += 1
@@ -91,7 +93,7 @@ class Recordings:
                     else:
                         alike.append(run)
                         self.runs.append(run)
-        self._check_enough()
+        self.check_enough()
 
     def leave_out(self, names: Sequence[str]) -> None:
         """Leave out the runs that the user names, as the report does or without the word "row". Raises ConfigError."""
@@ -102,13 +104,13 @@ class Recordings:
                 raise ConfigError(f'--without "{name}" names no run that can serve. Those are: {known}.')
             self.left_out["--without names it"] += len(self.runs) - len(kept)
             self.runs = kept
-        self._check_enough()
+        self.check_enough()
 
-    def _check_enough(self) -> None:
+    def check_enough(self) -> None:
+        """Raise ConfigError if the runs are too few, or if any program would pass on them."""
         if len(self.runs) < 2:
             too_few = f"Compiling needs a run to show the model and another to check on, and has {len(self.runs)}."
-            fix = "Record some: tooldeck batch TEMPLATE ROWS --limit 8 --no-program -o runs.jsonl"
-            raise ConfigError("\n".join([too_few, *self.about_left_out(), fix]))
+            raise ConfigError("\n".join([too_few, *self.about_left_out(), self.how_to_record]))
         if self.template.output is None and not any(run.tools for run in self.runs):
             raise ConfigError(
                 "These runs used no tool, and answers in words are not compared, so any program would pass. "
@@ -159,15 +161,15 @@ class Recordings:
         stamp, result = record["batch"], Result.from_dict(record)
         versions = [version for version, stamped in self.versions if stamped == stamp["template"]]
         if not versions:
-            raise _Unusable("it was made with another template, --schema, --prompt or --user than is given here")
+            raise Unusable("it was made with another template, --schema, --prompt or --user than is given here")
         if not result.ok or stamp.get("redo"):
-            raise _Unusable("it failed, or is not finished")
+            raise Unusable("it failed, or is not finished")
         if result.ran_by == "program":
-            raise _Unusable("a program did it, so it shows nothing new")
+            raise Unusable("a program did it, so it shows nothing new")
         if "server_down" in marks_of(record):
-            raise _Unusable("a server was unavailable when it ran")
+            raise Unusable("a server was unavailable when it ran")
         row = _row_in(record, name, versions)
-        calls = [self._made(call, str(position), stamp) for position, call in enumerate(result.tool_calls)]
+        calls = [self.made(call, str(position), stamp) for position, call in enumerate(result.tool_calls)]
         date = stamp.get("date") or datetime.date.fromtimestamp(path.stat().st_mtime).isoformat()
         return Recording(
             name,
@@ -180,29 +182,29 @@ class Recordings:
             is_dated="date" in stamp,
         )
 
-    def _made(self, call: ToolCall, position: str, stamp: JsonObject) -> Made | None:
-        """None for a call that is no part of the task itself, such as a search for tools."""
+    def made(self, call: ToolCall, position: str, stamp: JsonObject) -> Made | None:
+        """Return a call as a program would make it, or None if it is no part of the task, as a search for tools is."""
         function = self.functions.by_tool.get(alias(call.server, call.tool))
         if function is None and call.server == builtins.SERVER and call.tool == "read_resource":
-            raise _Unusable("it read a resource, which a program cannot do")
+            raise Unusable("it read a resource, which a program cannot do")
         if function is None and (call.is_error or call.server == builtins.SERVER):
             return None
         if function is None:
-            raise _Unusable(f'it called "{alias(call.server, call.tool)}", which is not available now')
+            raise Unusable(f'it called "{alias(call.server, call.tool)}", which is not available now')
         if call.outcome_unknown or (function.is_write and _is_old_and_unanswered(call)):
-            raise _Unusable("the outcome of one of its calls is unknown")
+            raise Unusable("the outcome of one of its calls is unknown")
         request = Request(function.tool, as_sent(function, call.arguments))
         if call.is_error:
             return Made(request, Reply(error=call.result))
         if "values" not in stamp and not _text_is_all(function, call):
-            raise _Unusable(
+            raise Unusable(
                 f'it has only the text of a result of "{function.tool}", and a program would get more '
                 f"(whole results are kept for a batch's first {RECORDED_ROWS} rows, and were not by 0.1)"
             )
         return Made(request, Reply(stamp.get("values", {}).get(position, values.of_text(call.result))))
 
 
-class _Unusable(Exception):
+class Unusable(Exception):
     """Why a record cannot serve."""
 
 
@@ -231,7 +233,7 @@ def _row_in(record: Record, name: str, versions: Sequence[Template]) -> JsonObje
         variables = values_in(version, record["input"], name, has_files=True)
         if is_record_of(record, encodable(version.fill(variables))):
             return Program.of(version, variables).row or {}
-    raise _Unusable("it was given files, which a program does not see, or its input has been edited")
+    raise Unusable("it was given files, which a program does not see, or its input has been edited")
 
 
 def _text_is_all(function: Function, call: ToolCall) -> bool:

@@ -8,7 +8,7 @@ from typing import Self
 from langchain_core.messages import BaseMessage
 
 from tooldeck.agent import history, run_record
-from tooldeck.compiler.recordings import Recording, Recordings, _Unusable
+from tooldeck.compiler.recordings import Recording, Recordings, Unusable
 from tooldeck.config.arguments import FixedArgument
 from tooldeck.errors import ConfigError
 from tooldeck.programs.functions import Function, Functions
@@ -26,6 +26,10 @@ _MOST_READ = 100  # of those that can serve; fewer than half are ever shown or c
 class StoredRecordings(Recordings):
     """The recorded runs of a template's present text. They all had the same system prompt and output schema."""
 
+    how_to_record = (
+        "Run the template's present text with some different values, through `tooldeck run --template` or an Agent "
+        "that has record=True. A user's own runs need --user, and a batch's need its output file."
+    )
     prompt: str | None = None  # the system prompt
     _has_schema = False  # the runs' is known, even if they had none
 
@@ -46,7 +50,7 @@ class StoredRecordings(Recordings):
                 continue
             try:
                 run = self._recording_of(recorded, table)
-            except _Unusable as why:
+            except Unusable as why:
                 self.left_out[str(why)] += 1
             except (ConfigError, LookupError, TypeError, ValueError, AttributeError):
                 self.left_out["the record is damaged"] += 1
@@ -56,33 +60,19 @@ class StoredRecordings(Recordings):
                 else:
                     self.runs.append(run)
         self.runs.reverse()
-        self._check_enough()
-
-    def _check_enough(self) -> None:
-        if len(self.runs) < 2:
-            too_few = (
-                "Compiling needs a run to show the model and another to check on, "
-                f"and {len(self.runs)} of this template's present text can serve."
-            )
-            fix = (
-                "Run it with some different values, through `tooldeck run --template` or an Agent that has "
-                "record=True. A user's own runs need --user, and a batch's need its output file."
-            )
-            raise ConfigError("\n".join([too_few, *self.about_left_out(), fix]))
-        if self.template.output is None and not any(run.tools for run in self.runs):
-            raise ConfigError("These runs used no tool. Give the template an output schema, and run it again.")
+        self.check_enough()
 
     def _recording_of(self, recorded: RecordedRun, table: RecordedRuns) -> Recording:
         if recorded.status != "ok":
-            raise _Unusable("it failed, or is not finished")
+            raise Unusable("it failed, or is not finished")
         if recorded.ran_by == "program":
-            raise _Unusable("a program did it, so it shows nothing new")
+            raise Unusable("a program did it, so it shows nothing new")
         details = table.details_of(recorded.id)
         if details is None:
-            raise _Unusable("it has just been deleted")
+            raise Unusable("it has just been deleted")
         task, *work = to_messages(recorded.id, details.messages)
-        if why := run_record.why_unfit(details, task):
-            raise _Unusable(why)
+        if why := run_record.why_unfit(details, task, work):
+            raise Unusable(why)
         calls, ending = self._calls_in(work), record_of(task)
         self._require_same_settings(details)
         return Recording(
@@ -97,11 +87,11 @@ class StoredRecordings(Recordings):
 
     def _require_same_settings(self, details: RunDetails) -> None:
         if self.prompt not in (None, details.prompt):
-            raise _Unusable("it had another system prompt than the latest run, or than --prompt gives")
+            raise Unusable("it had another system prompt than the latest run, or than --prompt gives")
         if not self._has_schema:
             self.template = replace(self.template, output=details.schema)
         elif details.schema != self.template.output:
-            raise _Unusable("it had another output schema than the latest run, or than the template or --schema gives")
+            raise Unusable("it had another output schema than the latest run, or than the template or --schema gives")
         self.prompt, self._has_schema = details.prompt, True
 
     def _calls_in(self, work: list[BaseMessage]) -> list[Made]:
@@ -110,13 +100,13 @@ class StoredRecordings(Recordings):
             if result is None:
                 continue
             noted, call = note(result), history.describe_call(asked, result)
-            is_whole = noted.today or noted.program
-            values = {"0": json.loads(noted.value)} if noted.value else {}
-            made = self._made(replace(call, result=whole_of(result) or call.result), "0", {"values": values})
-            if made and not (is_whole or call.is_error):
-                raise _Unusable("a result was not recorded whole, as after a kill or a middleware's edit")
-            calls.append(made)
-        return list(filter(None, calls))
+            text, values = whole_of(result) or call.result, {"0": json.loads(noted.value)} if noted.value else {}
+            made = self.made(replace(call, result=text), "0", {"values": values})
+            if made is None:
+                continue
+            texts = None if noted.texts is None else noted.texts or [text]
+            calls.append(replace(made, reply=replace(made.reply, texts=texts)))
+        return calls
 
 
 def fixed_in_runs(template: Template, table: RecordedRuns) -> tuple[FixedArgument, ...]:

@@ -1,11 +1,11 @@
 """Runs and threads as the store has them, which is all that any replica can see. Everything here blocks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from langchain_core.messages import BaseMessage
 
-from tooldeck.agent import history
+from tooldeck.agent import history, run_record
 from tooldeck.agent.result import UNCONFIRMED, PendingCall, Result
 from tooldeck.agent.turn import Turn, turns_in
 from tooldeck.agent.turn_items import TextItem
@@ -51,7 +51,7 @@ def find_run(store: Store, run_id: str) -> StoredRun:
 
 
 def version_of(store: Store, run: StoredRun) -> object:
-    """It is quick to read, and changes whenever the run's snapshot does."""
+    """Return a value that is quick to read, and changes whenever the run's snapshot does."""
     return store.is_going(run.id), store.find(run.thread_id).updated
 
 
@@ -70,7 +70,9 @@ def of_run(store: Store, run_id: str) -> RunSnapshot:
     if is_going and turn.status == "running":
         return RunSnapshot(run, turn, None)
     following = start_of_turn(messages)
-    result = _result_of(turn, messages[: following or None], thread, is_last=not following).to_dict()
+    recorded = store.recorded_runs.find(run_record.id_of(messages[0]))
+    ending = _result_of(turn, messages[: following or None], thread, is_last=not following)
+    result = replace(ending, record_id=recorded.id if recorded else None).to_dict()
     status = "paused" if turn.status == "running" else turn.status  # another run has taken its turn up
     return RunSnapshot(run, turn, {"content": result["answer"], **result, "status": status})
 

@@ -106,7 +106,7 @@ class Node:
         text, settings = await resources.prepare(task, options)
         settings = replace(settings, can_keep_summary=_takes_messages(self._output, channels))
         run = Run(resources, settings, parent_state=values)
-        run.state(NodeTask).asked = run_record.Asked(text, options.get("template"))
+        run.state(NodeTask).asked = run_record.Asked(text, options.get("template"), options.get("variables") or {})
         opening = _with_ids([*convert_to_messages(options.get("history") or ()), await task_message(run, text)])
         messages = Retry(config).first_task(self, state, opening)
         graph = self._graph.builder
@@ -158,7 +158,7 @@ def _check_key(option: str, key: str | None, channels: Channels) -> None:
 
 
 async def _of_state(function: Callable[..., Json], state: object, config: RunnableConfig) -> Json:
-    """As LangGraph calls a node: with `runtime`, `store` or `config` too, if it asks for them."""
+    """Call it as LangGraph calls a node: with `runtime`, `store` or `config` too, if it asks for them."""
     runtime = internals.runtime_in(config)
     offered = {"runtime": runtime, "store": runtime.store, "config": config}
     try:
@@ -174,7 +174,7 @@ async def _of_state(function: Callable[..., Json], state: object, config: Runnab
 
 
 def _files_from(given: Json, values: Mapping[str, Json]) -> list[Json]:
-    """In place of "{key}", that key's file or files."""
+    """Return the files, with that key's file or files in place of "{key}"."""
     files = []
     for file in given if isinstance(given, list) else [given]:
         is_key = isinstance(file, str) and file.startswith("{") and file.endswith("}")
@@ -197,7 +197,7 @@ def _takes_messages(key: str | None, channels: Channels) -> bool:
 
 
 def _answer_for(key: str, channels: Channels, ending: Result, reply: BaseMessage) -> Json:
-    """In the form that the key takes: as a message, as one more item of a list, or as it is."""
+    """Return the answer in the form that the key takes: as a message, as one more item of a list, or as it is."""
     if _takes_messages(key, channels):
         return [reply]
     channel = channels.get(key)

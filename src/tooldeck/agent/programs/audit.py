@@ -3,8 +3,8 @@
 import contextlib
 import functools
 import json
-from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from langchain.agents.middleware import AgentMiddleware, ToolCallRequest
@@ -18,6 +18,7 @@ from tooldeck.agent.programs.agreement import Comparison
 from tooldeck.agent.programs.execution import reply_from
 from tooldeck.agent.result import RunError
 from tooldeck.agent.run import Run
+from tooldeck.agent.run_secrets import secrets_of
 from tooldeck.agent.steps import AskModel, ModelRequest, ModelResponse, ToolResponse
 from tooldeck.errors import describe, printable
 from tooldeck.jsontypes import Json, JsonObject
@@ -25,7 +26,7 @@ from tooldeck.programs.functions import Functions
 from tooldeck.programs.program import Program
 from tooldeck.programs.replay import Made, Replay, as_sent
 from tooldeck.programs.sandbox import Reply, Request
-from tooldeck.secrets import HIDDEN, is_secret_name
+from tooldeck.secrets import HIDDEN, Secrets, is_secret_name
 from tooldeck.text import shortened
 from tooldeck.threads.messages import calls_with_results, note, start_of_turn, with_note
 from tooldeck.threads.notes import Note
@@ -39,11 +40,11 @@ _LONGEST_QUOTE = 300
 
 @dataclass(frozen=True)
 class Finding:
-    """What an audit found. Only `values` quotes the run's data."""
+    """What an audit found. Only `given` has the run's data."""
 
     verdict: Literal["agreed", "disagreed", "inconclusive"]
     why: str = ""
-    values: str = ""
+    given: Mapping[str, JsonObject] = field(default_factory=dict)  # the values that differ, by who gave them
 
 
 class Audit:
@@ -72,6 +73,7 @@ class Audit:
         state = {key: value for key, value in request.state.items() if key != "messages"}
         self._make_run = functools.partial(Run, run.resources, settings, parent_state=state)
         self._view = _FrozenView(run.view, inventory)
+        self._secrets = secrets_of(run, program.row or {})
         self.tokens = 0
 
     async def carry_out(self) -> Finding:
@@ -95,6 +97,15 @@ class Audit:
             return tools.finding or Finding("inconclusive", "the agent's run did not end well")
         return await loop.in_thread(self._judge, tools.replay, comparison, answer if spec else None)
 
+    def quote(self, finding: Finding) -> str:
+        """Return the values that differ as a sentence for the log, with no secret in it."""
+        said = []
+        for who, fields in finding.given.items():
+            text = json.dumps(_without_secrets(fields), ensure_ascii=False)
+            hidden = Secrets([text], self._secrets).hide(text)  # first, since half of a secret cannot be found
+            said.append(f"{who} gave {shortened(printable(hidden), _LONGEST_QUOTE)}")
+        return f"The {', and the '.join(said)}."
+
     async def _ask_agent(self, run: Run, tools: "_RecordedTools") -> str | None:
         """Return the agent's answer, or None if it was stopped or a middleware interrupted it."""
         graph: Any = await loop.in_thread(run.resources.make_audit_graph, run.resources, tools)
@@ -111,7 +122,7 @@ class Audit:
     def _judge(self, replay: Replay, comparison: Comparison, output: str | None) -> Finding:
         if missing := replay.missing_writes():
             why = f"the program called {missing[0].tool}, and the agent did not"
-            return Finding("disagreed", why, f"The program gave {_quoted(missing[0].arguments)}.")
+            return Finding("disagreed", why, {"program": missing[0].arguments})
         if output is None:
             return Finding("agreed") if replay.writes else Finding("inconclusive", "it has no write and no output")
         agents, programs = _fields_of(output), _fields_of(self._answer)
@@ -138,7 +149,7 @@ class _RecordedTools(AgentMiddleware[Any, Any]):
         self._results = {id(call.reply): result for call, result in zip(calls, results, strict=True)}
         self._known_to_program = {*(program.header.writes or ()), *(call.request.tool for call in calls)}
         own = [tool for name, tool in run.builtins.by_name.items() if name not in builtins.RESOURCE_TOOLS]
-        self._harmless = [*own, run_code.RUN_CODE]  # they reach nothing outside the run
+        self._harmless = [*own, builtins.CALL_TOOL, run_code.RUN_CODE]  # they reach nothing outside the run
 
     async def awrap_model_call(self, request: ModelRequest, handler: AskModel) -> ModelResponse:
         """Leave out the tools that a provider would run by itself, such as a web search."""
@@ -172,7 +183,7 @@ class _RecordedTools(AgentMiddleware[Any, Any]):
         alike = [write for write in self.replay.missing_writes() if write.tool == request.tool]
         if not alike:
             why = f"the agent made a call of {request.tool} that the program did not"
-            self.finding = Finding("disagreed", why, f"The agent gave {_quoted(agents)}.")
+            self.finding = Finding("disagreed", why, {"agent": agents})
             return None
         differences = [
             (self._comparison.differing_keys(agents, as_sent(function, write.arguments)), write) for write in alike
@@ -186,7 +197,7 @@ class _RecordedTools(AgentMiddleware[Any, Any]):
         return None
 
     def _is_sure_write(self, request: Request) -> bool:
-        """A tool whose effect is unknown may be a mere look-up, unless the program has a use for it too."""
+        """Return whether it writes. A tool of unknown effect may be a mere look-up, unless the program uses it too."""
         function = self._functions.by_tool.get(str(request.tool))
         if function is None or not self.replay.is_write(request):
             return False
@@ -218,13 +229,8 @@ def _fields_of(output: str) -> JsonObject:
     return value if isinstance(value, dict) else {"value": value}
 
 
-def _both(agents: JsonObject, programs: JsonObject, keys: Sequence[str]) -> str:
-    first, second = (_quoted({key: given.get(key) for key in keys}) for given in (programs, agents))
-    return f"The program gave {first}, and the agent {second}."
-
-
-def _quoted(fields: JsonObject) -> str:
-    return shortened(printable(json.dumps(_without_secrets(fields), ensure_ascii=False)), _LONGEST_QUOTE)
+def _both(agents: JsonObject, programs: JsonObject, keys: Sequence[str]) -> dict[str, JsonObject]:
+    return {"program": {key: programs.get(key) for key in keys}, "agent": {key: agents.get(key) for key in keys}}
 
 
 def _without_secrets(data: Json) -> Json:

@@ -17,7 +17,7 @@ from tooldeck.agent.steps import ModelRequest
 from tooldeck.errors import ConfigError, report_unexpected
 from tooldeck.models.choice import ModelChoice
 from tooldeck.threads.counts import Counts
-from tooldeck.threads.messages import calls_with_results, note, record_of
+from tooldeck.threads.messages import calls_with_results, note, record_of, start_of_turn, words_of
 
 if TYPE_CHECKING:
     from tooldeck.agent.programs.audit import Audit
@@ -75,7 +75,7 @@ async def count_ending(run: Run, request: ModelRequest, answer: str | None) -> N
         if is_ok:
             await _counter(run, key_of_agent(run.settings.subject)).add(Counts(runs=1, tokens=tokens))
         return
-    is_auditable = is_ok and hand_over is None and _has_only_tools_results(run)
+    is_auditable = is_ok and hand_over is None and _has_only_tools_results(run) and _task_has_its_values(run)
     counter = _counter(run, key)
     more = Counts(
         runs=1, succeeded=int(is_ok), hand_overs=int(bool(hand_over)), auditable=int(is_auditable), tokens=tokens
@@ -107,9 +107,18 @@ def _is_plain_run_of_template(run: Run) -> bool:
 
 
 def _has_only_tools_results(run: Run) -> bool:
-    """A call that a person denied or edited, or whose outcome is unknown, cannot be answered as it was."""
+    """Return whether every call can be answered as it was: none was denied or edited, or has an unknown outcome."""
     results = (result and note(result) for _, result in calls_with_results(run.work))
     return all(noted and noted.state in ("done", "failed") and noted.edited is None for noted in results)
+
+
+def _task_has_its_values(run: Run) -> bool:
+    """Return whether the agent would see the values that the program had, which a middleware may have redacted."""
+    filled, messages = run.settings.filled, run.transcript.messages
+    if filled is None or not run.resources.has_middleware:
+        return True
+    words = words_of(messages[start_of_turn(messages)])
+    return all(value.strip() in words for value in filled.to_stored()["variables"].values())
 
 
 async def _start_audit(run: Run, request: ModelRequest, begun: Begun, answer: str, counter: Counter) -> None:
@@ -140,7 +149,7 @@ async def _audit_and_count(audit: "Audit", name: str, model: ModelChoice, counte
         more += Counts(agreements=1, agreement_tokens=audit.tokens, verdicts=(True,))
     elif finding.verdict == "disagreed":
         more += Counts(disagreements=1, last_disagreement=finding.why, verdicts=(False,))
-        log.warning("An audit of %s.py disagreed: %s. %s", name, finding.why, finding.values)
+        log.warning("An audit of %s.py disagreed: %s. %s", name, finding.why, audit.quote(finding))
     else:
         log.debug("An audit of %s.py proved nothing: %s.", name, finding.why)
     counts = await counter.add(more)

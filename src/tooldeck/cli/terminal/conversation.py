@@ -78,7 +78,7 @@ class Conversation:
             tell(f"To go on later: tooldeck chat --thread {quoted([self._thread_id, *self._front.behalf.flags])}")
 
     def attach(self, path: Path) -> None:
-        """For the next message. Raises ConfigError now if it cannot be read."""
+        """Attach a file to the next message. Raises ConfigError now if it cannot be read."""
         read_files([path])
         self._files.append(path)
         tell(f"{path.name} goes with your next message.")
@@ -142,7 +142,7 @@ class Conversation:
 
 
 def _read_line() -> str:
-    """From a pipe, each line is a message."""
+    """Read one line of a pipe as a message."""
     line = sys.stdin.buffer.readline()
     if not line:
         raise EOFError

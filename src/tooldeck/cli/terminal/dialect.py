@@ -187,7 +187,7 @@ def _table(state: StateBlock, first: int, end: int, silent: bool) -> bool:
 
 
 def _break_cells(state: StateCore) -> None:
-    """A cell has no other way to begin a line than `<br>`."""
+    """Turn a cell's `<br>` into a line break, since it has no other way to begin a line."""
     for opening, cell in pairwise(state.tokens):
         if opening.type in ("th_open", "td_open"):
             for token in cell.children or ():

@@ -83,7 +83,7 @@ def save_attachments(calls: Sequence[ToolCall], user: str | None = None, thread_
 
 
 def plain(text: object) -> str:
-    """Without the control characters that would let a server's text drive the terminal."""
+    """Return the text without the control characters that would let a server's text drive the terminal."""
     return _CONTROLS.sub("", "" if text is None else str(text))
 
 
@@ -104,3 +104,8 @@ def print_rows(rows: Iterable[Sequence[object]]) -> None:
 
 def _width(text: str) -> int:
     return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in text)
+
+
+def counted(number: int, noun: str) -> str:
+    """Return the number with its noun, such as "1 tool" or "2 tools"."""
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"

@@ -21,7 +21,7 @@ _THREADS_RECALLED = 20
 
 
 def message_reader(store: Store, commands: list[str]) -> Callable[[], str]:
-    """Its function raises EOFError for Ctrl-D."""
+    """Return a function that reads one message, and raises EOFError for Ctrl-D."""
     session = PromptSession[str](
         [("ansicyan bold", "> ")],
         multiline=True,

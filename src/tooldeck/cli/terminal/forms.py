@@ -47,7 +47,7 @@ class Field:
         return [str(hint) for hint in (self.schema.get("description"), *numbered) if hint]
 
     def parse(self, typed: str) -> Json:
-        """None leaves the field out. Raises ValueError, in words for the person."""
+        """Return the value, or None to leave the field out. Raises ValueError, in words for the person."""
         if not typed:
             if self.required and self.schema.get("default") is None:
                 raise ValueError("This one is needed. Ctrl-D declines the whole question.")

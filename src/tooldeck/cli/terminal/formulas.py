@@ -19,7 +19,7 @@ _ONE_FACTOR = re.compile(r"√?(?:[\d.]+|[^\W\d]+)!?|.|\([^()]*\)")
 
 
 def as_text(tex: str) -> str | None:
-    """None if it cannot be read, or defines macros, whose expansion has no bound."""
+    """Return a formula as text, or None if it cannot be read or defines macros, whose expansion has no bound."""
     if _DEFINITION.search(tex):
         return None
     tex = re.sub(r"(?<!\\)%", r"\\%", tex)  # a model means per cent, not a comment
@@ -97,7 +97,7 @@ def _grouped(text: str, whole: re.Pattern[str] = _ONE_TERM) -> str:
 
 
 def _marked(text: str, mark: str) -> str:
-    """Once on each character, or marks within marks would double the text each time."""
+    """Put the mark once on each character, or marks within marks would double the text each time."""
     return "".join(each if unicodedata.combining(each) else each + mark for each in text.replace(mark, ""))
 
 

@@ -46,7 +46,7 @@ def confirm(question: str) -> bool:
 
 
 def fill_in(question: Question, *, is_over: IsOver) -> JsonObject | None:
-    """None declines."""
+    """Ask for the answer to a question. Return None if it is declined."""
     _announce(f"{one_line(question.server)} asks")
     new_console().print(plain("\n".join(filter(None, [question.message, question.url]))), soft_wrap=True)
     fields = [] if question.url else Field.all_in(question.schema)
@@ -95,5 +95,5 @@ def _choose(prompt: str, words: tuple[str, ...], is_over: IsOver) -> str:
 
 
 def _read(prompt: str, is_over: IsOver) -> str:
-    """Raises EOFError for Ctrl-D, and when the question is withdrawn."""
+    """Read a line. Raises EOFError for Ctrl-D, and when the question is withdrawn."""
     return read_from(PromptSession[str](prompt), is_over).strip()
