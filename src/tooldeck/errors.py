@@ -6,6 +6,7 @@ import re
 import traceback
 from collections.abc import Iterable
 
+from tooldeck.codes import meaning_of
 from tooldeck.secrets import mask
 
 # After a data URL's head, or from the way that a PNG or a JPEG begins.
@@ -18,7 +19,8 @@ class ConfigError(Exception):
     """A mistake in set-up. The message names the cause and the fix."""
 
     def __init__(self, message: str) -> None:
-        super().__init__(mask(message))
+        super().__init__(mask(str(message)))
+        self.meaning = meaning_of(message)
 
 
 class ScriptError(AssertionError):

@@ -14,6 +14,7 @@ from jsonschema import Draft202012Validator, FormatChecker, SchemaError, Validat
 from jsonschema.protocols import Validator
 from referencing import Registry
 
+from tooldeck.codes import coded
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import Json, JsonObject
 
@@ -54,6 +55,21 @@ class Schema:
     def problems(self, value: object) -> list[ValidationError]:
         """Where the value does not fit. Raises SlowPattern."""
         return list(self._validator.iter_errors(cast("Json", value)))
+
+
+def bad_value(problem: ValidationError, text: str) -> str:
+    """Return the text with a code that names the field and the rule that its value breaks."""
+    # Pydantic writes an optional value as a union with null, of which the other member says what is needed.
+    while len(members := [it for it in problem.context if it.validator_value != "null"]) == 1:
+        problem = members[0]
+    rule, limit, path = str(problem.validator), cast("Json", problem.validator_value), list(problem.absolute_path)
+    if rule == "required" and not path:
+        path = [name for name in limit if name not in cast("JsonObject", problem.instance)]
+    if not path:
+        return text
+    if len(problem.absolute_path) > 1:  # the rule is about a part of the field
+        return coded("bad_value", text, subject=str(path[0]))
+    return coded("bad_value", text, subject=str(path[0]), rule=rule, limit=limit)
 
 
 def _draft_of(schema: JsonObject) -> type[Validator]:

@@ -14,10 +14,11 @@ from langgraph.types import Interrupt
 from tooldeck import loop
 from tooldeck.agent.options import Approve
 from tooldeck.agent.result import PendingCall
+from tooldeck.codes import Coded, meaning_of
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.text import digest_of, in_quotes
-from tooldeck.threads.notes import ShownTool, WaitingCall
+from tooldeck.threads.notes import CallDetails, ShownTool, WaitingCall
 from tooldeck.toolbox.coercion import fit
 from tooldeck.toolbox.effects import effect_of
 from tooldeck.toolbox.fixed import fixed_of
@@ -91,7 +92,20 @@ class Approvals:
     def __init__(self) -> None:
         self.early: list[PendingCall] = []  # approved, and waiting only for the calls ahead of them
         self.tools: dict[str, ShownTool] = {}  # by call id, as each was when its call was last shown
+        self.details: dict[str, CallDetails] = {}  # by call id, for those that this run has shown
+        self.edited: list[str] = []  # the ids of the early ones whose arguments were changed
         self._by_id: dict[str, Decision] = {}
+
+    def show(self, call: PendingCall, tool: BaseTool, *, is_repeat: bool) -> ShownTool:
+        """Note what a call's tool is as a person is asked about it, and return that."""
+        shown, earlier = as_shown(tool, call.arguments), self.tools.get(call.id)
+        self.tools[call.id] = shown
+        self.details[call.id] = {
+            "parameters": _parameters_of(tool),
+            "is_repeat": is_repeat,
+            "earlier_tool": None if earlier == shown else earlier,
+        }
+        return shown
 
     def give(self, decisions: Mapping[str, Decision]) -> None:
         """Take decisions, by their calls' ids."""
@@ -109,13 +123,15 @@ class Approvals:
         """Return whether the call has been denied."""
         return call_id in self._by_id and not self._by_id[call_id].is_approved
 
-    def keep_early(self, call: PendingCall) -> None:
+    def keep_early(self, call: PendingCall, edited: JsonObject | None) -> None:
         """Remember an approved call, with its final arguments, until its turn comes."""
-        self.early.append(call)
+        self.early.append(call if edited is None else replace(call, arguments=edited))
+        if edited is not None:
+            self.edited.append(call.id)
 
     def begin_reply(self) -> None:
         """Forget the decisions, since a provider may use the same ids in its next reply."""
-        self._by_id, self.tools = {}, {}
+        self._by_id, self.tools, self.details = {}, {}, {}
 
 
 def call_in_interrupt(value: object) -> PendingCall | None:
@@ -213,13 +229,18 @@ def _checked(arguments: object, call: PendingCall, tool: BaseTool) -> JsonObject
     for name, value in call.fixed.items():
         if data.get(name, value) != value:
             raise BadDecision(f'An edit cannot change "{name}", which is fixed. Leave it as it is, or deny the call.')
-    offered = convert_to_openai_tool(tool)["function"]["parameters"]
+    offered = _parameters_of(tool)
     schema = tool.input_schema_left if isinstance(tool, McpTool) else offered
     fitted: JsonObject = fit(fixed_of(tool).others_in(data), schema)
     problems = [*_unknown_names(fitted, call, offered), *_problems_in(fitted, schema)]
     if problems:
-        raise BadDecision(f"{refusal}: {' '.join(problems[:_MOST_PROBLEMS])}")
+        raise BadDecision(Coded.of(f"{refusal}: {' '.join(problems[:_MOST_PROBLEMS])}", meaning_of(problems[0])))
     return fitted
+
+
+def _parameters_of(tool: BaseTool) -> JsonObject:
+    parameters: JsonObject = convert_to_openai_tool(tool)["function"]["parameters"]
+    return parameters
 
 
 def _unknown_names(arguments: JsonObject, call: PendingCall, schema: JsonObject) -> list[str]:
@@ -232,10 +253,10 @@ def _unknown_names(arguments: JsonObject, call: PendingCall, schema: JsonObject)
 
 def _problems_in(arguments: JsonObject, schema: Json) -> list[str]:
     loop.load("tooldeck.validation")  # most runs check no schema
-    from tooldeck.validation import Schema
+    from tooldeck.validation import Schema, bad_value
 
     try:
         problems = Schema(schema).problems(arguments)
     except Exception:  # the server's schema is broken, so only the server can tell
         return []
-    return [f"{problem.json_path}: {problem.message[:200]}." for problem in problems]
+    return [bad_value(problem, f"{problem.json_path}: {problem.message[:200]}.") for problem in problems]

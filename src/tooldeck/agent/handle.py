@@ -16,6 +16,7 @@ from tooldeck.agent.run import Run
 from tooldeck.agent.turn import Turn, turn_of
 from tooldeck.agent.turn_items import CallItem, Item, QuestionItem, TextItem
 from tooldeck.agent.turn_record import StopCause
+from tooldeck.codes import meaning_of, message_of
 from tooldeck.jsontypes import JsonObject
 from tooldeck.threads.databases import StoreUnusable
 from tooldeck.threads.messages import note, start_of_turn
@@ -51,6 +52,12 @@ class RunHandle:
         """Why the run was cancelled, once it has been."""
         return "request" if self.is_stopped else "shutdown"
 
+    @property
+    def asking_in(self) -> str | None:
+        """The id of its thread, while a server's question waits for an answer. Any thread may ask."""
+        is_asking = any(item.state == "open" for item in self._questions.copy().values())
+        return self._transcript.thread.id if is_asking else None
+
     async def store_task(self, run: Run, transcript: StoredTranscript) -> None:
         """Store the run's task, and in the same transaction the row that leads to it from the run's id."""
         self._run, self._transcript = run, transcript
@@ -84,6 +91,9 @@ class RunHandle:
         """Send one of the run's Events."""
         if event.type == "warning":
             turn_record.add_warnings(self._transcript, [event.text])
+            if event.text in self._transcript.record.warnings:
+                self._send({"type": "warning", **message_of(event.text, meaning_of(event.text))})
+            return
         if event.call is None or event.call_id is None:
             self._send(event.to_dict())
             return
@@ -116,6 +126,10 @@ class RunHandle:
         return {**question, "url": secrets_of(self._run.view.entries[question["server"]]).hide(question["url"])}
 
     def _as_sent(self, item: Item) -> Item:
+        if isinstance(item, CallItem) and item.state == "running":  # it may wait its turn with an edit
+            decision = self._run.approvals.of(item.call_id)
+            if decision and isinstance(decision.arguments, dict):
+                return replace(item, call=replace(item.call, arguments=decision.arguments))
         return self._questions.get(item.question["id"], item) if isinstance(item, QuestionItem) else item
 
     async def _save(self) -> None:

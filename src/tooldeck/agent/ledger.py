@@ -14,6 +14,7 @@ from typing import Self
 from langchain_core.messages import BaseMessage, ToolCall, ToolMessage
 
 from tooldeck.agent.checkpoints import Checkpoints
+from tooldeck.codes import coded
 from tooldeck.jsontypes import JsonObject
 from tooldeck.text import digest_of
 from tooldeck.threads.databases import StoreUnusable
@@ -245,7 +246,8 @@ def names_in(call: ToolCall) -> tuple[str, str]:
 
 def warning_about(tool: str) -> str:
     """Return the warning for a person about a call whose outcome is unknown."""
-    return f'The outcome of a call of "{tool}" is unknown. Check whether it took effect.'
+    warning = f'The outcome of a call of "{tool}" is unknown. Check whether it took effect.'
+    return coded("outcome_unknown", warning, subject=tool)
 
 
 def noted_as(result: ToolMessage, state: CallState, sent: SentCall | None) -> ToolMessage:

@@ -14,6 +14,7 @@ from tooldeck.agent.output import OutputSpec
 from tooldeck.agent.result import PendingCall, Result
 from tooldeck.agent.run import Run
 from tooldeck.agent.settings import Settings
+from tooldeck.codes import Coded, coded
 from tooldeck.config.entry import ServerEntry, lasting_name
 from tooldeck.config.servers import Config, as_released
 from tooldeck.errors import ConfigError
@@ -40,6 +41,8 @@ def pause_of(run: Run, thread_id: str, result: Result) -> StoredPause:
         approved=[call.to_dict() for call in run.approvals.early],
         origin={"folder": str(Path.cwd()), "config": path, "servers": fingerprints},
         tools=run.approvals.tools,
+        details=run.approvals.details,
+        edited=run.approvals.edited,
         prompt=settings.prompt,
         max_steps=settings.max_steps,
         timeout=settings.timeout,
@@ -144,33 +147,36 @@ class Pause:
     async def _check_edit(self, view: View, call: PendingCall, decision: Decision) -> None:
         tool = (await view.inventory()).tools[alias(call.server, call.tool)]
         if why := fixed_arguments.why_changed(call.tool, call.fixed, tool.fixed.shown):
-            raise ConfigError(f"{why} {self._unchanged}")
+            raise ConfigError(coded("server_changed", f"{why} {self._unchanged}", subject=call.server))
         try:
             await loop.in_thread(decision.edit_of, call, tool)
         except BadDecision as error:
-            raise BadDecision(f"{error} {self._unchanged}") from None
+            raise BadDecision(Coded.of(f"{error} {self._unchanged}", error.meaning)) from None
 
     async def _check_server(self, view: View, call: PendingCall) -> None:
         """The call's own server must be here, and answer."""
         origin, name, unchanged = self._stored.origin, call.server, self._unchanged
         if not await loop.in_thread(is_as_it_was, view.config, name, self._thread_id, origin["servers"][name]):
             config = f"with {origin['config']}" if origin["config"] else "with the same config"
-            raise ConfigError(
+            why = (
                 f'Server "{name}" is not set up here as it was when the run paused. {unchanged} '
                 f"Approve from {origin['folder']} {config}, or deny the call."
             )
+            raise ConfigError(coded("server_changed", why, subject=name))
         out_of_scope = ConfigError(f'"{call.tool}" is outside the scope now. {unchanged} Widen it, or deny the call.')
         if name not in view.entries:
             raise out_of_scope
         problem = await view.problem_with(name)  # its tools may be known from the cache
         if problem:
-            raise ConfigError(f'Server "{name}" is unavailable: {problem}\n{unchanged}')
+            why = f'Server "{name}" is unavailable: {problem}\n{unchanged}'
+            raise ConfigError(coded("server_unavailable", why, subject=name))
         inventory = await view.inventory()
         if inventory.is_out_of_scope(alias(name, call.tool)):
             raise out_of_scope
         if alias(name, call.tool) not in inventory.tools:
             advice = "Restore it, or deny the call."
-            raise ConfigError(f'Server "{name}" no longer offers "{call.tool}". {unchanged} {advice}')
+            why = f'Server "{name}" no longer offers "{call.tool}". {unchanged} {advice}'
+            raise ConfigError(coded("server_changed", why, subject=name))
 
 
 def is_as_it_was(config: Config, server: str, thread_id: str, fingerprint: str) -> bool:

@@ -22,7 +22,7 @@ from tooldeck.agent.context_shares import ContextShares
 from tooldeck.agent.ledger import CallLedger, warning_about
 from tooldeck.agent.output import OutputSpec
 from tooldeck.agent.resources import Resources
-from tooldeck.agent.result import Event, PendingCall, Result
+from tooldeck.agent.result import Event, PendingCall, Result, ToolCall
 from tooldeck.agent.settings import Settings
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import Json
@@ -281,13 +281,21 @@ class Run:
         """Make the Result of a run that was cancelled, which has no status of its own."""
         return self._with_work(Result(status="error"))
 
+    def with_codes(self, result: Result) -> list[str]:
+        """Return the warnings of one of its Results, which has them as plain text, with their codes."""
+        known = {warning: warning for warning in self._warnings_after(result.tool_calls)}
+        return [known.get(warning, warning) for warning in result.warnings]
+
+    def _warnings_after(self, calls: Sequence[ToolCall]) -> list[str]:
+        unknown = [warning_about(call.tool) for call in calls if call.outcome_unknown]
+        return list(dict.fromkeys([*self.warnings, *unknown]))
+
     def _with_work(self, ending: Result) -> Result:
         calls = history.finished_calls(self.work, self.transcript.sent)
-        unknown = [warning_about(call.tool) for call in calls if call.outcome_unknown]
         shown = ran_by(self.work)
         return replace(
             ending,
-            warnings=list(dict.fromkeys([*self.warnings, *unknown])),
+            warnings=[str(warning) for warning in self._warnings_after(calls)],
             tool_calls=calls,
             usage=self.budget.usage,
             ran_by=self._doer if shown == "agent" else shown,

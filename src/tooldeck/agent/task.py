@@ -7,6 +7,7 @@ from langchain_core.messages import BaseMessage, HumanMessage
 from tooldeck import loop
 from tooldeck.agent.context_shares import ContextShares
 from tooldeck.agent.run import Run
+from tooldeck.codes import coded
 from tooldeck.jsontypes import JsonObject
 from tooldeck.media.attached import Attached
 from tooldeck.models import images
@@ -46,14 +47,16 @@ def tokens_sent(files: Sequence[Attached], shares: ContextShares) -> int:
 def _fitted(run: Run, task: str, shares: ContextShares) -> HumanMessage:
     files, kept = run.settings.files, run.resources.long_results
     share = _share_of(shares, [count_tokens(file.text) for file in files])
-    run.add_warnings(file.warning for file in files if file.warning)
+    run.add_warnings(coded("file_partly_read", file.warning, subject=file.name) for file in files if file.warning)
     parts: list[tuple[Attached, str, str | None]] = []
     for file in files:
         is_long = count_tokens(file.text) > share
         cut = kept.cut(file.text, min(share, shares.result), run.settings.user, run.thread_id) if is_long else None
         if cut:
             told = "so the model was given its start and a tool for the rest."
-            run.add_warnings([f'"{file.name}" is too long for the context, {told}'])
+            run.add_warnings(
+                [coded("file_paged", f'"{file.name}" is too long for the context, {told}', subject=file.name)]
+            )
         parts.append((file, cut.page, cut.key) if cut else (file, file.text, None))
     return _message(task, parts)
 

@@ -10,6 +10,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 from tooldeck.agent.meters import usage_of
 from tooldeck.agent.result import ErrorCode, Status, Usage
 from tooldeck.agent.turn_items import CallItem, Item, TextItem, as_output, items_in, with_questions
+from tooldeck.codes import Message, message_of
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.threads.messages import files_of, is_answer, is_task, record_of, without_programs, words_of
 from tooldeck.threads.notes import Thread, TurnRecord
@@ -40,6 +41,7 @@ class Turn:
     error: str | None = None
     error_code: ErrorCode | None = None
     warnings: list[str] = field(default_factory=list)
+    notices: list[Message] = field(default_factory=list, repr=False)  # the warnings again, each with its code
     usage: Usage = field(default_factory=Usage)
     output: Json = None  # the structured answer, as JSON data
     recorded: bool = True  # if not, as in format 1 or after a kill, the status and usage are read off the messages
@@ -90,6 +92,7 @@ def turn_of(
         error=known.error,
         error_code=cast("ErrorCode | None", known.error_code),
         warnings=list(known.warnings),
+        notices=[message_of(text, known.meanings.get(text)) for text in known.warnings],
         usage=Usage.from_dict(known.usage),
         output=known.output,
         recorded=known.recorded,

@@ -13,7 +13,7 @@ from tooldeck.agent.result import ToolCall
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.threads import thoughts
 from tooldeck.threads.messages import answer_in, is_answer, note, results_after, whole_of
-from tooldeck.threads.notes import AskedQuestion, Thread
+from tooldeck.threads.notes import AskedQuestion, StoredPause, Thread
 
 ShownState = Literal["running", "waiting", "done", "failed", "denied", "interrupted"]
 TEMPLATES_PROGRAM = "program"  # the `parent` of its calls
@@ -55,6 +55,11 @@ class CallItem(_Item):
     parent: str | None = None  # the id of the `run_code` that made it, or "program"
     approval: str | None = None  # for one that needs a decision: what binds that to this very call
     reason: str | None = None  # what whoever decides should know
+    concerns: Sequence[JsonObject] = ()  # that reason as data; see `_concerns_about`
+    parameters: JsonObject | None = None  # for one that needs a decision: the JSON Schema that an edit must fit
+    fixed: Sequence[str] = ()  # for one that waits: the names of the arguments that nobody can change
+    approved: bool = False  # it waits only for the calls ahead of it
+    edited: bool = False  # its arguments are those of whoever approved it, and not the model's
     cut: bool = False  # only the start of its result was stored
     question_declined: bool = False  # its server asked something meanwhile, and another run was using it
 
@@ -90,7 +95,7 @@ def items_in(turn: Sequence[BaseMessage], thread: Thread | None, *, is_running: 
             if result and not note(result).running:
                 item = finished(call["id"] or "", history.describe_call(call, result), result)
             else:
-                item = _unfinished(call, turn, thread, is_running=is_running)
+                item = _waiting(call, message, turn, thread) or _unfinished(call, thread, is_running=is_running)
             if call["name"] not in (output.TOOL, output.DECLINE_TOOL):  # an answer that was not accepted
                 yield replace(item, parent=parents.get(note(message).program or ""))
                 yield from questions_missed_by(item)
@@ -107,7 +112,7 @@ def finished(call_id: str, call: ToolCall, result: ToolMessage) -> CallItem:
     is_a_page = is_cut or (call.server, call.tool) == (builtins.SERVER, long_results.TOOL)
     text = long_results.without_notice(call.result) if is_a_page else whole or call.result
     item = CallItem(call_id=call_id, call=replace(call, result=text), state=state, cut=is_cut)
-    return replace(item, question_declined=noted.question_declined)
+    return replace(item, edited=noted.edited is not None, question_declined=noted.question_declined)
 
 
 def questions_missed_by(item: CallItem) -> Iterator[QuestionItem]:
@@ -141,7 +146,8 @@ def with_questions(items: Sequence[Item], asked: Sequence[AskedQuestion], *, is_
         merged.append(item)
         for stored in asked:
             if isinstance(item, CallItem) and stored["after"] == item.call_id:
-                question = QuestionItem(question=stored["question"], state=stored["state"], reason=stored.get("reason"))
+                reason = "expired" if stored.get("reason") == "timeout" else stored.get("reason")  # as format 2 had it
+                question = QuestionItem(question=stored["question"], state=stored["state"], reason=reason)
                 is_left_open = question.state == "open" and not is_running
                 merged.append(replace(question, state="declined", reason="ended") if is_left_open else question)
     return merged
@@ -163,15 +169,41 @@ def _said_in(reply: AIMessage) -> Iterator[Item]:
         yield program
 
 
-def _unfinished(
-    call: langchain.ToolCall, turn: Sequence[BaseMessage], thread: Thread | None, *, is_running: bool
-) -> CallItem:
+def _waiting(
+    call: langchain.ToolCall, reply: AIMessage, turn: Sequence[BaseMessage], thread: Thread | None
+) -> CallItem | None:
+    """Make the item of a call that the thread is paused at, with the arguments that it will be sent with."""
+    pause, call_id = thread.pause if thread else None, call["id"] or ""
+    waiting = next((it for it in (*pause.pending, *pause.approved) if it["id"] == call_id), None) if pause else None
+    if pause is None or waiting is None:
+        return None
+    fixed = waiting.get("fixed", {})
+    shown = ToolCall(server=waiting["server"], tool=waiting["tool"], arguments=waiting["arguments"] | fixed)
+    item = CallItem(call_id=call_id, call=shown, state="waiting", fixed=list(fixed))
+    if waiting not in pause.pending:
+        return replace(item, approved=True, edited=call_id in pause.edited)
+    return replace(
+        item,
+        approval=approvals.token_of(waiting, turn),
+        reason=waiting.get("reason"),
+        concerns=list(_concerns_about(call_id, reply, pause)),
+        parameters=pause.details[call_id]["parameters"] if call_id in pause.details else None,
+    )
+
+
+def _concerns_about(call_id: str, reply: AIMessage, pause: StoredPause) -> Iterator[JsonObject]:
+    """Yield each reason why a person must see a call, with a `code` and the facts."""
+    details = pause.details.get(call_id)
+    if details and details["earlier_tool"]:
+        yield {"code": "tool_changed", "before": details["earlier_tool"], "now": pause.tools[call_id]}
+    if details and details["is_repeat"]:
+        yield {"code": "may_repeat"}
+    if values := (note(reply).suspects or {}).get(call_id):
+        yield {"code": "suspect_values", "values": values}
+
+
+def _unfinished(call: langchain.ToolCall, thread: Thread | None, *, is_running: bool) -> CallItem:
     call_id = call["id"] or ""
-    for pending in thread.pending if thread else ():
-        if pending["id"] == call_id:
-            shown = ToolCall(server=pending["server"], tool=pending["tool"], arguments=pending["arguments"])
-            token = approvals.token_of(pending, turn)
-            return CallItem(call_id=call_id, call=shown, state="waiting", approval=token, reason=pending.get("reason"))
     sent = (thread.sent or {}).get(call_id) if thread else None
     if sent:
         shown = ToolCall(server=sent["server"], tool=sent["tool"], arguments=sent.get("edited", call["args"]))

@@ -11,6 +11,7 @@ from tooldeck.agent.budget import counters_read_off
 from tooldeck.agent.partial_reply import PartialReply
 from tooldeck.agent.result import Result
 from tooldeck.agent.run import Run
+from tooldeck.codes import meaning_of
 from tooldeck.threads.messages import current_turn, is_answer, is_task, note, open_calls, with_note
 from tooldeck.threads.notes import Counters, Note, StoredPause
 from tooldeck.threads.transcript import StoredTranscript
@@ -33,15 +34,21 @@ def begin(run: Run, transcript: StoredTranscript) -> None:
 
 
 def add_warnings(transcript: StoredTranscript, warnings: Sequence[str]) -> None:
-    """Add to the warnings of the latest turn's earlier parts."""
+    """Add to the warnings of the latest turn's earlier parts, with their codes."""
     record = transcript.record
-    transcript.record = replace(record, warnings=list(dict.fromkeys([*record.warnings, *warnings])))
+    meanings = record.meanings | {str(text): meaning for text in warnings if (meaning := meaning_of(text))}
+    # That a call is approved and waits is true only for a while, and the call's own item says it for that long.
+    passing = {text for text, meaning in meanings.items() if meaning["code"] == "approved_early"}
+    kept = [str(text) for text in dict.fromkeys([*record.warnings, *warnings]) if text not in passing]
+    transcript.record = replace(
+        record, warnings=kept, meanings={text: meanings[text] for text in kept if text in meanings}
+    )
 
 
 def end(run: Run, transcript: StoredTranscript, result: Result, pause: StoredPause | None = None) -> None:
     """Record how the latest turn ended, and keep what was streamed of a reply that never did."""
     transcript.thread.status, transcript.thread.pause = result.status, pause
-    add_warnings(transcript, result.warnings)
+    add_warnings(transcript, run.with_codes(result))
     transcript.record = replace(
         transcript.record,
         recorded=True,

@@ -8,10 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tooldeck import loop
+from tooldeck.codes import coded
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
 from tooldeck.media.documents import Document, check_length, clean
 from tooldeck.media.formats import IMAGES, MAX_FILE_BYTES, format_of, is_word
+from tooldeck.secrets import mask
 from tooldeck.text import NotText, decode, encodable, read_bytes
 
 File = str | os.PathLike[str] | bytes | tuple[str, bytes]
@@ -63,9 +65,19 @@ def from_base64(text: str, source: str) -> bytes:
 def read_file(name: str, data: bytes) -> Attached:
     """By its content, whatever its name says. Raises ConfigError."""
     name = encodable(clean(" ".join(name.split()))[:_LONGEST_NAME])
+    try:
+        return _read(name, data)
+    except ConfigError as error:
+        if error.meaning:
+            error.meaning["subject"] = mask(name)
+        raise
+
+
+def _read(name: str, data: bytes) -> Attached:
     source = f'"{name}"'
     if len(data) > MAX_FILE_BYTES:
-        raise ConfigError(f"{source} is over the limit of {MAX_FILE_BYTES // 1024**2} MB. Split it, or scale it down.")
+        why = f"{source} is over the limit of {MAX_FILE_BYTES // 1024**2} MB. Split it, or scale it down."
+        raise ConfigError(coded("file_too_large", why))
     kind = format_of(data)
     if kind in IMAGES:
         return _image(name, data, source)
@@ -73,11 +85,11 @@ def read_file(name: str, data: bytes) -> Attached:
         document = _document(kind, data, source)
         file = Attached(name, document.text, remark=document.remark, warning=document.warning(source))
     elif kind is not None:
-        raise ConfigError(f"{source} {_REFUSALS[kind]}")
+        raise ConfigError(coded("file_unsupported", f"{source} {_REFUSALS[kind]}"))
     else:
         file = Attached(name, _text(data, source))
     if not file.text.strip():
-        raise ConfigError(f"{source} holds no text. Check that it is the right file.")
+        raise ConfigError(coded("file_without_text", f"{source} holds no text. Check that it is the right file."))
     check_length(len(file.text), MAX_CHARACTERS, source)
     return file
 
@@ -133,6 +145,5 @@ def _text(data: bytes, source: str) -> str:
     try:
         return decode(data, source).strip("\n").rstrip()
     except NotText:
-        raise ConfigError(
-            f"{source} is binary, or text in an unknown encoding. {_KINDS} Save text as UTF-8, with no NULs."
-        ) from None
+        why = f"{source} is binary, or text in an unknown encoding. {_KINDS} Save text as UTF-8, with no NULs."
+        raise ConfigError(coded("file_unsupported", why)) from None

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from tooldeck.codes import coded
 from tooldeck.errors import ConfigError, describe
 
 _NOISE = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0b\x0e-\x1f\ud800-\udfff]")
@@ -37,7 +38,7 @@ def clean(text: str) -> str:
 def check_length(characters: int, limit: int, source: str) -> None:
     """Raise ConfigError if a file's text is over the limit."""
     if characters > limit:
-        raise ConfigError(f"{source} is over the limit of {limit:,} characters. Split it.")
+        raise ConfigError(coded("file_too_large", f"{source} is over the limit of {limit:,} characters. Split it."))
 
 
 @contextlib.contextmanager
@@ -48,4 +49,5 @@ def explained(source: str, kind: str) -> Iterator[None]:
     except ConfigError:
         raise
     except Exception as error:  # both libraries raise all sorts for a damaged file
-        raise ConfigError(f"{source} is not a readable {kind} file ({describe(error)}). Save it again.") from None
+        why = f"{source} is not a readable {kind} file ({describe(error)}). Save it again."
+        raise ConfigError(coded("file_damaged", why)) from None

@@ -22,6 +22,7 @@ from PIL import (
     WebPImagePlugin,
 )
 
+from tooldeck.codes import coded
 from tooldeck.errors import ConfigError, describe
 from tooldeck.jsontypes import JsonObject
 from tooldeck.media.formats import IMAGES, format_of
@@ -66,14 +67,16 @@ def read_image(data: bytes, source: str) -> Picture:
         with reader(io.BytesIO(data)) as image:
             if image.width * image.height > MAX_PIXELS:  # only its header has been read
                 limit = f"over the limit of {MAX_PIXELS // 10**6} million"
-                raise ConfigError(f"{source} has {image.width:,} by {image.height:,} pixels, {limit}. Scale it down.")
+                why = f"{source} has {image.width:,} by {image.height:,} pixels, {limit}. Scale it down."
+                raise ConfigError(coded("file_too_large", why))
             is_large = image.width * image.height > LONGEST_SIDE**2
             with _lock_for_large_images(os.getpid()) if is_large else contextlib.nullcontext():
                 return _picture_of(image, data)
     except ConfigError:
         raise
     except Exception as error:  # Pillow raises all sorts for a damaged file
-        raise ConfigError(f"{source} is not a readable image ({describe(error)}). Save it again.") from None
+        why = f"{source} is not a readable image ({describe(error)}). Save it again."
+        raise ConfigError(coded("file_damaged", why)) from None
 
 
 @functools.cache

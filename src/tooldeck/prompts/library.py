@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tooldeck import loop
+from tooldeck.codes import coded
 from tooldeck.config.locations import bundled
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.jsontypes import JsonObject
@@ -114,7 +115,8 @@ class Library:
         if found:
             return found[0].in_language("zh") if phrasing.is_chinese(wanted) else found[0]
         hint = did_you_mean(wanted, [*by_name, *self._paths()])
-        raise ConfigError(f'No template fits "{wanted}".{hint} List them: tooldeck prompts')
+        why = f'No template fits "{wanted}".{hint} List them: tooldeck prompts'
+        raise ConfigError(coded("no_such_template", why, subject=wanted))
 
     async def for_rows(self, wanted: str | os.PathLike[str], *, has_files: bool = False) -> Template:
         """A name, a file or the text itself. Never a guess: it will be run many times."""

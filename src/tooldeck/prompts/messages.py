@@ -8,6 +8,7 @@ _ENGLISH = {
     "not configured": "the config has no enabled server of that name. Add it.",
     "variable unset": "{problem}",
     "server down": "{problem}",
+    "unreadable": "{problem}",
 }
 _CHINESE = {
     "template lacks values": "模板“{name}”缺少这些值：{missing}。",
@@ -16,6 +17,7 @@ _CHINESE = {
     "not configured": "配置中没有启用这个服务器。请先添加。",
     "variable unset": "尚未设置 {variable}。请在环境变量或 .env 中设置。",
     "server down": "它目前不可用。原始错误：{problem}",
+    "unreadable": "模板文件有错误，请先修正。原始错误：{problem}",
 }
 
 

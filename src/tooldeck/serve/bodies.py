@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 from tooldeck.agent.options import Answers
 from tooldeck.agent.result import ErrorCode, PendingCall, Status, ToolCall, Usage
 from tooldeck.agent.turn import TurnStatus
+from tooldeck.codes import Code
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.serve.refusal import Refusal
 from tooldeck.serve.uploads import Upload
@@ -197,6 +198,8 @@ class RunState(BaseModel):
 
 class Error(BaseModel):
     error: str
+    code: Code | None = Field(None, description="The cause, for a client that says it in its own words.")
+    subject: str | None = Field(None, description="The file, field or server that it is about.")
 
 
 ERRORS: dict[int | str, JsonObject] = {"4XX": {"model": Error, "description": "Refused; `error` says why."}}

@@ -1,4 +1,4 @@
-"""Every failure as a status and a sentence."""
+"""Every failure as a status, a sentence and, where it has one, a code."""
 
 import logging
 
@@ -7,8 +7,10 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from tooldeck.agent.pause import NothingPending
+from tooldeck.codes import Code, Coded, Meaning
 from tooldeck.errors import ConfigError, describe
 from tooldeck.jsontypes import JsonObject
+from tooldeck.prompts.template import TaskTooLong
 from tooldeck.serve.refusal import Refusal
 from tooldeck.threads.databases import StoreUnusable
 from tooldeck.threads.store import NoSuchThread, ThreadBusy
@@ -16,6 +18,13 @@ from tooldeck.threads.store import NoSuchThread, ThreadBusy
 log = logging.getLogger("tooldeck")
 
 _STATUSES = {NoSuchThread: 404, NothingPending: 409, ThreadBusy: 409, StoreUnusable: 503, ConfigError: 400}
+_CODES: dict[type[Exception], Code] = {
+    NoSuchThread: "no_such_thread",
+    NothingPending: "not_waiting",
+    ThreadBusy: "thread_busy",
+    StoreUnusable: "store_failed",
+    TaskTooLong: "task_too_long",
+}
 HANDLED = (Refusal, RequestValidationError, HTTPException, *_STATUSES, Exception)
 
 
@@ -31,7 +40,7 @@ def refusal_for(error: BaseException) -> Refusal:
         return Refusal(error.status_code, f"{error.detail}. The routes are described at /docs.")
     for kind, status in _STATUSES.items():
         if isinstance(error, kind):
-            return Refusal(status, describe(error))
+            return Refusal(status, Coded.of(describe(error), _meaning_of(error)))
     log.error("A request failed: %s: %s", type(error).__name__, describe(error))
     return Refusal(500, f"The server failed: {describe(error)}")
 
@@ -41,6 +50,13 @@ async def respond(request: Request, error: Exception) -> Response:
     response = refusal_for(error).response(request.scope["path"])
     response.headers.update(getattr(error, "headers", None) or {})
     return response
+
+
+def _meaning_of(error: BaseException) -> Meaning | None:
+    for kind, code in _CODES.items():
+        if isinstance(error, kind):
+            return {"code": code}
+    return error.meaning if isinstance(error, ConfigError) else None
 
 
 def _explain(problem: JsonObject) -> str:

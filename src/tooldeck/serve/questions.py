@@ -12,7 +12,7 @@ from tooldeck.agent.result import Result
 from tooldeck.jsontypes import JsonObject
 from tooldeck.serve.refusal import Refusal
 from tooldeck.toolbox.listener import Question
-from tooldeck.validation import Schema
+from tooldeck.validation import Schema, bad_value
 
 PATIENCE_SECONDS = 600.0
 NOT_OPEN = "That question is not open: it was answered, or its run has ended."
@@ -84,5 +84,7 @@ def completed(answer: JsonObject, schema: JsonObject) -> JsonObject:
     answer = {name: field["default"] for name, field in fields.items() if "default" in field} | answer
     problem = best_match(Schema(schema).problems(answer))
     if problem:
-        raise Refusal(400, f"The answer does not fit at {problem.json_path}: {problem.message[:200]}.")
+        raise Refusal(
+            400, bad_value(problem, f"The answer does not fit at {problem.json_path}: {problem.message[:200]}.")
+        )
     return answer

@@ -20,10 +20,13 @@ class Reloader:
         self._one_at_a_time = asyncio.Lock()
         self._retirements: set[asyncio.Task[None]] = set()
 
-    async def reload(self) -> None:
-        """Runs that are going on keep the servers that they began with. Raises ConfigError, with nothing changed."""
+    async def reload(self, restart: Collection[str] = ()) -> None:
+        """Replace the servers whose entries have changed, and those named in `restart`.
+
+        Runs that are going on keep the servers that they began with. Raises ConfigError, with nothing changed.
+        """
         async with self._one_at_a_time:
-            replaced = await loop.in_thread(self._read)
+            replaced = await loop.in_thread(self._read, restart)
             going = self._runs.going()
             retirement = loop.detached(self._retire(replaced, going))
             self._retirements.add(retirement)
@@ -31,9 +34,9 @@ class Reloader:
             if not going:
                 await asyncio.wait([retirement])  # a successor may need its port or its files
 
-    def _read(self) -> list[ServerEntry]:
+    def _read(self, restart: Collection[str]) -> list[ServerEntry]:
         with self._dotenv.reloading() if self._dotenv else contextlib.nullcontext():
-            return self._toolbox.reload()
+            return self._toolbox.reload(restart)
 
     async def _retire(self, entries: Sequence[ServerEntry], after: Collection[asyncio.Future[Result]]) -> None:
         if after:

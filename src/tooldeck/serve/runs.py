@@ -12,6 +12,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from tooldeck import loop
 from tooldeck.agent.result import Event, Result, error_code_for
+from tooldeck.codes import coded
 from tooldeck.jsontypes import JsonObject
 from tooldeck.serve.errors import refusal_for
 from tooldeck.serve.questions import Asked
@@ -68,7 +69,7 @@ class Format:
     def check(self, result: Result) -> None:
         """Raises for a Result that is an HTTP error."""
         if result.error_code == "thread_busy":
-            raise Refusal(409, str(result.error))
+            raise Refusal(409, coded("thread_busy", str(result.error)))
 
     def whole(self, result: Result) -> JsonObject:
         """The body of a response that is not streamed."""

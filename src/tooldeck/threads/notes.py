@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NotRequired, Self, TypedDict
 
+from tooldeck.codes import Meaning
 from tooldeck.config.entry import Effect
 from tooldeck.jsontypes import Json, JsonObject
 
@@ -17,6 +18,7 @@ RECORD_KEY = "tooldeck_turn"  # in a task's response_metadata; a task has no Not
 FILES_KEY = "files"  # in a task's additional_kwargs
 
 RanBy = Literal["agent", "program", "both"]
+SourceKind = Literal["user", "result", "files", "summary", "answer"]
 CallState = Literal[
     "waiting",  # for its turn, or for a decision
     "sent",  # it is written down, and has no result yet
@@ -103,6 +105,23 @@ class ShownTool(TypedDict):
     effect: Effect
 
 
+class CallDetails(TypedDict):
+    """What a page needs to explain a waiting call, and to let a person edit it; since format 3."""
+
+    parameters: JsonObject  # the JSON Schema of the arguments that are not fixed
+    is_repeat: bool  # an earlier turn made the same call, and its outcome is unknown
+    earlier_tool: ShownTool | None  # what its tool was when it was shown before, if that has changed
+
+
+class SuspectValue(TypedDict):
+    """A value for which the guard holds a call; since format 3."""
+
+    value: str
+    source: SourceKind | None  # None if it is not written in anything that was read
+    name: str  # of the tool or the files
+    call_id: str | None  # of the call whose result has it
+
+
 class Summary(TypedDict):
     """What a model is sent in place of a conversation's oldest turns."""
 
@@ -173,6 +192,7 @@ class Note:
     written_call: Literal["meant", "perhaps"] | None = None  # its text looks like a tool call
     guessed: Sequence[str] = ()  # the tools that it called wrongly without having seen their definitions
     held: dict[str, str] | None = None  # by call id, why the guard wants a person to see that call
+    suspects: dict[str, list[SuspectValue]] | None = None  # the same, as data
     replaced_ids: Sequence[str | None] = ()  # the ids that its calls came with, where those were taken
     follows: str | None = None  # a digest of the request, to which Claude ties its thoughts
     thought: str = ""  # what was streamed of its reasoning, if it never ended
@@ -261,6 +281,7 @@ class TurnRecord:
     error: str | None = None
     error_code: str | None = None
     warnings: Sequence[str] = ()
+    meanings: dict[str, Meaning] = field(default_factory=dict)  # of those warnings that have a code; since format 3
     usage: JsonObject = field(default_factory=dict)  # the fields of a Usage
     output: Json = None  # the structured answer
     task: FilledTemplate | None = None
@@ -281,6 +302,8 @@ class StoredPause:
     origin: Origin
     approved: Sequence[WaitingCall] = ()  # those that wait only for the calls ahead of them
     tools: dict[str, ShownTool] = field(default_factory=dict)  # by call id; since format 3
+    details: dict[str, CallDetails] = field(default_factory=dict)  # by call id; since format 3
+    edited: Sequence[str] = ()  # the ids of the approved calls whose arguments were changed; since format 3
     # The run's settings:
     prompt: str
     max_steps: int

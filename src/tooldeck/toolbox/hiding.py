@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import filterfalse
 
+from tooldeck.codes import coded
 from tooldeck.config.entry import ServerEntry
 from tooldeck.secrets import HIDDEN, Secrets, is_plain_word, secrets_in
 
@@ -30,4 +31,4 @@ def with_secrets(entry: ServerEntry, added: Iterable[str]) -> ServerEntry:
 
 def about_hidden(where: str) -> str:
     """Return the warning, for the user and the model alike."""
-    return f"A secret was hidden in {where}: {HIDDEN} there is not the real value."
+    return coded("secret_hidden", f"A secret was hidden in {where}: {HIDDEN} there is not the real value.")

@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Sequence
 
 from tooldeck import loop
+from tooldeck.codes import coded, meaning_of
 from tooldeck.config.servers import Config
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.toolbox.offer import Offer
@@ -51,9 +52,12 @@ class Inventory:
         """What a user should know is missing, or is not restricted as they meant."""
         down = {name: why for name, why in self.unavailable.items() if name not in self.dormant}
         return [
-            *(f'Server "{name}" is unavailable: {why}' for name, why in down.items()),
-            *self.left_out,
-            *self.cautions,
+            *(
+                coded("server_unavailable", f'Server "{name}" is unavailable: {down[name]}', subject=name)
+                for name in down
+            ),
+            *(why if meaning_of(why) else coded("tools_left_out", why) for why in self.left_out),
+            *(coded("restriction_unused", caution) for caution in self.cautions),
         ]
 
     @property
@@ -70,7 +74,8 @@ class Inventory:
     def mistakes_in_scope(self, own_tools: Sequence[object]) -> list[str]:
         """Return warnings of what in the scope matches nothing, among the servers' tools and the user's own."""
         unlisted = [entry.name for entry in self._config.servers if entry.enabled and entry.name not in self.catalogues]
-        return list(self._scope.mistakes([*self._all_tools, *own_tools], self.catalogues.keys(), unlisted))
+        mistakes = self._scope.mistakes([*self._all_tools, *own_tools], self.catalogues.keys(), unlisted)
+        return [coded("scope_matches_nothing", mistake) for mistake in mistakes]
 
     def describes(self, servers: Sequence[Server]) -> bool:
         """Whether it is still true of them."""

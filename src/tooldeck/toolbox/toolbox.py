@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import TYPE_CHECKING, Self, cast
@@ -104,16 +104,17 @@ class Toolbox:
         """Internal: start ending the servers, without waiting."""
         return self._dispatcher.start_closing()
 
-    def reload(self) -> list[ServerEntry]:
+    def reload(self, restart: Collection[str] = ()) -> list[ServerEntry]:
         """Internal: read the config again, for the views made from now on. Blocks. Raises ConfigError.
 
-        An entry that is as it was keeps its server. The others are returned, to be retired once no run uses them.
+        An entry that is as it was keeps its server, unless `restart` names it. The others are returned, to be retired
+        once no run uses them.
         """
         # A file that has gone is an error: the bundled servers have none of its restrictions.
         was_found = self._source is None and self.config.workspace != bundled()
         read = load_config(self.config.path if was_found else self._source)
         fleet, before, revision = self.fleet(), self.config.servers, next(self._revisions)
-        kept = {entry.name: entry for entry in before if entry in read.servers}
+        kept = {entry.name: entry for entry in before if entry in read.servers and entry.name not in restart}
         servers = [kept.get(entry.name) or replace(entry, revision=revision) for entry in read.servers]
         added = [entry for entry in servers if entry.name not in kept]
         self._entries.update({entry.key: entry for entry in added})

@@ -11,6 +11,7 @@ from pathlib import PureWindowsPath
 from tooldeck.agent.guard import addresses
 from tooldeck.agent.words import folded, words_in
 from tooldeck.jsontypes import Json, values_in
+from tooldeck.threads.notes import SourceKind
 
 MOST_SHOWN = 20  # suspects of one call that a second opinion can be asked about
 _LONGEST_SHORT_VALUE = 200  # characters
@@ -28,7 +29,10 @@ class Source:
     """Where some text came from."""
 
     name: str  # such as `the result of mail__read`
+    kind: SourceKind
+    subject: str = ""  # the name of the tool or the files
     detail: str = ""  # that call's arguments
+    call_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,7 @@ class Evidence:
 
     def add_own_words(self, text: str) -> None:
         """Take in something that the user said, or that counts as that."""
-        self._own_words.add(text, Source("the user"))
+        self._own_words.add(text, Source("the user", "user"))
         self._own_tokens.update(_TOKEN.findall(folded(text)))
         self._known_addresses.update(addresses.addresses_in(text), addresses.numbers_in(text))
 

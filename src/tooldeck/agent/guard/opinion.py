@@ -10,7 +10,7 @@ from tooldeck.agent.guard.evidence import Suspect
 from tooldeck.jsontypes import Json
 from tooldeck.text import in_quotes, shortened
 from tooldeck.threads.messages import answer_in, is_task, with_note, words_of
-from tooldeck.threads.notes import Note
+from tooldeck.threads.notes import Note, SuspectValue
 
 _TASKS_SHOWN = 3
 _LONGEST_TASK = 4000
@@ -59,6 +59,14 @@ def reason_for(suspects: Sequence[Suspect]) -> str:
     """Return what whoever decides on a held call is told: which value came from where."""
     origins = " ".join(f"{_origin_of(suspect)}." for suspect in suspects)
     return f"This call has values that you did not give, so someone else's text may be behind it. {origins}"
+
+
+def to_stored(suspect: Suspect) -> SuspectValue:
+    """Return a suspect value and where it came from as data, for a page to show."""
+    value, source = shortened(suspect.value, _LONGEST_VALUE), suspect.source
+    if source is None:
+        return {"value": value, "source": None, "name": "", "call_id": None}
+    return {"value": value, "source": source.kind, "name": source.subject, "call_id": source.call_id}
 
 
 def _origin_of(suspect: Suspect) -> str:

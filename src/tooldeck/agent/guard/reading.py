@@ -13,8 +13,8 @@ from tooldeck.threads.messages import files_of, is_answer, is_task, long_texts, 
 
 _LONGEST_ARGUMENTS = 120
 _READ_RESULT = builtins.Builtins.read_result.__name__
-_SUMMARY = Source("the summary of earlier turns")
-_EARLIER_ANSWER = Source("an earlier answer")
+_SUMMARY = Source("the summary of earlier turns", "summary")
+_EARLIER_ANSWER = Source("an earlier answer", "answer")
 
 
 class EvidenceReader:
@@ -53,7 +53,8 @@ class EvidenceReader:
             words = words_of(message)
             self._evidence.add_own_words(words)
             if files_of(message):
-                source = Source(f"the attached {', '.join(file['name'] for file in files_of(message))}")
+                names = ", ".join(file["name"] for file in files_of(message))
+                source = Source(f"the attached {names}", "files", names)
                 self._evidence.add_prose("\n".join([message.text[len(words) :], *_wholes(run, message)]), source)
 
     def _take_result(self, run: Run, result: ToolMessage) -> None:
@@ -66,7 +67,8 @@ class EvidenceReader:
         call = self._calls.get(result.tool_call_id)
         name, arguments = (call["name"], call["args"]) if call else (result.name or "a tool", {})
         detail = shortened(json.dumps(arguments, ensure_ascii=False, default=str), _LONGEST_ARGUMENTS)
-        source, text = Source(f"the result of {name}", detail), next(iter(_wholes(run, result)), str(result.text))
+        source = Source(f"the result of {name}", "result", name, detail, result.tool_call_id)
+        text = next(iter(_wholes(run, result)), str(result.text))
         entry = run.view.entries.get(noted.server)
         is_trusted = (entry and not entry.is_guarded) or own_tool == builtins.READ_SKILL
         if is_trusted and not evidence.suspects_in(arguments, only_urls=False):  # which it might repeat

@@ -14,6 +14,7 @@ from tooldeck.agent.ledger import fingerprint_of
 from tooldeck.agent.result import PendingCall
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import AskModel, Call, CallTool, ModelRequest, ModelResponse, ToolResponse
+from tooldeck.codes import coded
 from tooldeck.jsontypes import JsonObject
 from tooldeck.threads.messages import as_it_ran, note, results_after, with_note, with_text_added
 from tooldeck.threads.notes import Note
@@ -55,7 +56,7 @@ async def around_tool(call: Call, send: CallTool) -> ToolResponse:
         decision = given or await _decision_on(call, pending)
         edited = await loop.in_thread(decision.edit_of, pending, call.tool) if decision.is_edit else None
     except BadDecision as error:
-        run.warn(f'A call of "{call.tool_name}" was not run. {error}')
+        run.warn(coded("edit_unusable", f'A call of "{call.tool_name}" was not run. {error}', subject=call.tool_name))
         return call.refused(f"Not run: the user changed this call, and the change could not be used. {error}")
     if not decision.is_approved:
         return call.refused(decision.denial, "denied")
@@ -70,7 +71,7 @@ def pending_for(call: Call, tool: BaseTool, arguments: JsonObject) -> PendingCal
     known = tool.metadata or {}
     server, name = known.get("server", ""), known.get("tool", tool.name)
     fixed, arguments = fixed_of(tool).shown, fixed_of(tool).shown_with(arguments)
-    is_repeat = call.run.ledger.was_unknown_before(fingerprint_of(server, name, arguments))
+    is_repeat = _is_repeat(call.run, server, name, arguments)
     held = (note(call.reply).held or {}).get(call.id) if call.reply else None
     reason = " ".join(filter(None, [_WAS_UNKNOWN if is_repeat else None, held]))
     return PendingCall(id=call.id, server=server, tool=name, arguments=arguments, reason=reason, fixed=fixed)
@@ -90,7 +91,8 @@ async def interrupt_for(call: Call, pending: PendingCall, tool: BaseTool) -> obj
     """Return the answer that the graph was resumed with. One that cannot be obeyed fails, and the call still waits."""
     own: ToolCall = {**call.request.tool_call, "args": pending.arguments}
     listed = await _asking_in_reply(call) if call.checkpoints.are_its_own else [own]
-    shown = call.run.approvals.tools[call.id] = approvals.as_shown(tool, pending.arguments)
+    is_repeat = _is_repeat(call.run, pending.server, pending.tool, pending.arguments)
+    shown = call.run.approvals.show(pending, tool, is_repeat=is_repeat)
     review, ids = approvals.review_of(pending, listed, shown), [made["id"] or "" for made in call.calls_of_reply]
     before = review if call.run.has_replied else (await call.checkpoints.shown(call.id)).get(call.id, review)
 
@@ -120,6 +122,10 @@ async def hold_for_credentials(call: Call) -> None:
 
     ids = [made["id"] or "" for made in call.calls_of_reply]
     call.run.approvals.give({call.id: Decision.parse(await call.checkpoints.ask(review, ids, check))})
+
+
+def _is_repeat(run: Run, server: str, tool: str, arguments: JsonObject) -> bool:
+    return run.ledger.was_unknown_before(fingerprint_of(server, tool, arguments))
 
 
 async def _change_since_shown(call: Call, tool: BaseTool) -> str:

@@ -12,6 +12,7 @@ from tooldeck.agent.ledger import Write, unknown_result
 from tooldeck.agent.middleware import retried_subgraphs
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import AskModel, Call, CallTool, ModelRequest, ModelResponse, ToolResponse
+from tooldeck.codes import coded
 from tooldeck.errors import describe
 from tooldeck.text import shortened
 from tooldeck.threads.databases import StoreUnusable
@@ -38,7 +39,7 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
     writes = [write for earlier in run.ledger.inherited for write in earlier.all]
     if not writes:
         return await ask(request)
-    run.warn(_NOT_ALL_LISTED)
+    run.warn(coded("earlier_writes", _NOT_ALL_LISTED))
     prompt = "\n".join(
         [f"{request.system_prompt or ''}\n\n{_EARLIER_ATTEMPT}", *map(_in_brief, writes[-_MOST_LISTED:])]
     )
@@ -133,7 +134,8 @@ def _note_of(call: Call) -> SentCall:
 
 
 def _repeated(call: Call, earlier: Write) -> ToolMessage:
-    call.run.warn(f'A call of "{call.tool_name}" was not sent again, since an earlier attempt had made it.')
+    warning = f'A call of "{call.tool_name}" was not sent again, since an earlier attempt had made it.'
+    call.run.warn(coded("not_sent_again", warning, subject=call.tool_name))
     result = earlier.result.model_copy(update={"id": None, "tool_call_id": call.id})
     return with_note(result, Note(remarks=[*note(result).remarks, _NOT_SENT_AGAIN]))
 

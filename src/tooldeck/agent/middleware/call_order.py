@@ -10,7 +10,7 @@ therefore started, so a pool of any size will do.
 import asyncio
 import contextlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
@@ -22,6 +22,7 @@ from tooldeck.agent import builtins
 from tooldeck.agent.middleware import approval
 from tooldeck.agent.programs import run_code
 from tooldeck.agent.steps import Call, CallTool, ToolResponse
+from tooldeck.codes import coded
 from tooldeck.config.entry import Effect
 from tooldeck.errors import ConfigError
 from tooldeck.threads.messages import note, results_of_last_reply
@@ -143,7 +144,8 @@ async def _ask_early(call: Call, tool: BaseTool) -> None:
     decision = run.approvals.of(call.id)
     if decision:
         edited = await loop.in_thread(decision.edit_of, pending, tool)
-        run.approvals.keep_early(pending if edited is None else replace(pending, arguments=edited))
-        run.warn(f'A call of "{pending.tool}" is approved, and will run once the calls ahead of it are decided.')
+        run.approvals.keep_early(pending, edited)
+        warning = f'A call of "{pending.tool}" is approved, and will run once the calls ahead of it are decided.'
+        run.warn(coded("approved_early", warning, subject=pending.tool))
     elif approval.must_ask(run, tool, pending) and approval.can_pause(run):
         await call.checkpoints.keep(await approval.interrupt_for(call, pending, tool))

@@ -9,6 +9,7 @@ from tooldeck.agent import long_results, paging
 from tooldeck.agent.middleware import normalize, summarization, vision
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import AskModel, Call, CallTool, ModelRequest, ModelResponse, ToolResponse
+from tooldeck.codes import coded
 from tooldeck.models import images
 from tooldeck.text import count_tokens, start_of
 from tooldeck.threads.messages import is_task, tokens_in
@@ -37,7 +38,7 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
             size = sum(map(_size, messages))
             run.transcript.squeeze()
             if len(messages) > 1:
-                run.warn(_REFUSED)
+                run.warn(coded("turns_left_out", _REFUSED))
             messages = await _remembered(run, request, ask, size // 2)
             if sum(map(_size, messages)) >= size:
                 raise
@@ -51,9 +52,9 @@ async def _remembered(run: Run, request: ModelRequest, ask: AskModel, budget: in
         await summarization.summarise(run, request, ask, latest[0], budget)
         messages, is_whole = _fitted(run, request, budget)
     if not is_whole:
-        run.warn(_LEFT_OUT)
+        run.warn(coded("turns_left_out", _LEFT_OUT))
     if any(_WAS_SHORTENED in message.response_metadata for message in messages):
-        run.warn(_SHORTENED)
+        run.warn(coded("results_shortened", _SHORTENED))
     return messages
 
 

@@ -22,6 +22,7 @@ from tooldeck.agent.guard.reading import EvidenceReader, is_given_answer
 from tooldeck.agent.programs import run_code
 from tooldeck.agent.run import RUN_KEY, Run
 from tooldeck.agent.steps import AskModel, Call, CallTool, ModelRequest, ModelResponse, ToolResponse
+from tooldeck.codes import coded
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import Json, values_in
 from tooldeck.threads.messages import files_of, last_reply, note, with_note
@@ -49,13 +50,15 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel, *, ask_as
         suspect = await loop.in_thread(_suspect_among, run, calls) if calls else []
         allowed = await asyncio.gather(*(_is_allowed(run, request, ask_aside, *found) for found in suspect))
     held = {
-        call["id"] or "": opinion.reason_for(values)
-        for (call, values), is_allowed in zip(suspect, allowed, strict=True)
-        if not is_allowed
+        call["id"] or "": values for (call, values), is_allowed in zip(suspect, allowed, strict=True) if not is_allowed
     }
     if not held:
         return response
-    noted = [with_note(made, Note(held=held)) if made is reply else made for made in response.result]
+    facts = Note(
+        held={call_id: opinion.reason_for(values) for call_id, values in held.items()},
+        suspects={call_id: list(map(opinion.to_stored, values)) for call_id, values in held.items()},
+    )
+    noted = [with_note(made, facts) if made is reply else made for made in response.result]
     return ModelResponse(noted, response.structured_response)
 
 
@@ -134,5 +137,6 @@ async def _is_allowed(run: Run, request: ModelRequest, ask: AskModel, call: Tool
         except GraphBubbleUp:
             raise
         except Exception as error:
-            run.warn(f'No second opinion could be had on a call of "{call["name"]}", so it waits. {classify(error)}')
+            warning = f'No second opinion could be had on a call of "{call["name"]}", so it waits. {classify(error)}'
+            run.warn(coded("no_second_opinion", warning, subject=call["name"]))
             return False

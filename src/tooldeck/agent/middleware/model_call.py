@@ -9,6 +9,7 @@ from langgraph.errors import GraphBubbleUp
 from tooldeck.agent.failures import Stopped, classify
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import AskModel, ModelRequest, ModelResponse
+from tooldeck.codes import coded
 from tooldeck.errors import describe
 from tooldeck.models.choice import ModelChoice
 from tooldeck.models.failures import ATTEMPTS
@@ -31,7 +32,8 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
     except Exception as error:
         if fallback is None or (isinstance(error, Stopped) and error.status == "limit"):
             raise
-        run.warn(f"The fallback model {fallback.name} was used. {classify(error)}")
+        warning = f"The fallback model {fallback.name} was used. {classify(error)}"
+        run.warn(coded("fallback_used", warning, subject=fallback.name))
     return await _with_retries(run, fallback, request, ask)
 
 
@@ -55,11 +57,12 @@ async def _with_retries(run: Run, model: ModelChoice, request: ModelRequest, ask
             if wait is None or (left is not None and wait >= left):
                 raise
             if failure.cause == "rate_limit" and (failure.retry_after is None or wait >= _NOTICED_WAIT):
-                run.warn(f"The model {model.name} is at its provider's rate limit, so the run waited.")
+                warning = f"The model {model.name} is at its provider's rate limit, so the run waited."
+                run.warn(coded("rate_limited", warning, subject=model.name))
             log.debug("model: retrying in %.1f s after: %s", wait, describe(error))
             await asyncio.sleep(wait)
         else:
             model.raise_script_failure()  # which the user's middleware may have caught
             for warning in getattr(chat, "warnings", ()):
-                run.warn(warning)
+                run.warn(coded("setting_left_out", warning))
             return response

@@ -14,6 +14,7 @@ from tooldeck import loop
 from tooldeck.agent.result import Event
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import AskModel, Call, CallTool, ModelRequest, ModelResponse, ToolResponse
+from tooldeck.codes import coded
 from tooldeck.threads.messages import answer_in, note, with_note, with_text_added
 from tooldeck.threads.notes import Note
 from tooldeck.threads.transcript import StoredTranscript
@@ -80,7 +81,7 @@ def _listener_for(call: Call, heard: _Heard) -> Listener:
 
     def warn(text: str) -> None:
         if text not in heard.remarks:
-            heard.remarks.append(text)
+            heard.remarks.append(str(text))
         context.copy().run(run.warn, text)  # a copy, as this one is also called on the graph's loop
 
     def on_session(session: str) -> None:
@@ -88,13 +89,14 @@ def _listener_for(call: Call, heard: _Heard) -> Listener:
 
     def on_declined(why: str) -> None:
         heard.declined = why
-        context.copy().run(run.warn, why)
+        context.copy().run(run.warn, coded("server_busy", why, subject=call.server))
 
     def notify(kind: Literal["progress", "log"], text: str, progress: float | None = None) -> None:
         if notices.take():
             context.copy().run(run.emit, Event(type=kind, call_id=call.id, text=text, progress=progress))
         else:
-            context.copy().run(run.warn, f'Server "{call.server}" sent too many logs or progress reports to show all.')
+            warning = f'Server "{call.server}" sent too many logs or progress reports to show all.'
+            context.copy().run(run.warn, coded("server_too_noisy", warning, subject=call.server))
 
     async def ask(question: Question) -> Answer:
         assert elicit

@@ -5,6 +5,7 @@ from langchain_core.messages import SystemMessage
 from tooldeck.agent.builtins import READ_SKILL
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import AskModel, ModelRequest, ModelResponse
+from tooldeck.codes import coded
 from tooldeck.toolbox.scope import name_of
 
 _INSTRUCTION = (
@@ -17,7 +18,7 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
     """Add the skills to the request. With none, or if the user has a tool of the same name, it stays as it is."""
     skills = run.settings.skills
     for warning in skills.warnings:
-        run.warn(warning)
+        run.warn(coded("skill_left_out", warning))
     if not skills.by_name or READ_SKILL in map(name_of, request.tools):
         return await ask(request)
     listing = skills.listing((await run.shares()).tools)

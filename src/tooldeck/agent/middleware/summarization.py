@@ -18,6 +18,7 @@ from tooldeck.agent.middleware import model_call, validation
 from tooldeck.agent.programs import journal
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import AskModel, ModelRequest, ModelResponse, with_replies_noted
+from tooldeck.codes import coded
 from tooldeck.text import count_tokens, start_of
 from tooldeck.threads.messages import answer_in, is_task, note, with_note, without_programs
 from tooldeck.threads.notes import Note, NotedSummary, Summary
@@ -78,10 +79,11 @@ async def summarise(run: Run, request: ModelRequest, ask: AskModel, first_kept: 
             if isinstance(error, Stopped) and error.code == "max_total_tokens":
                 raise
             state.calls_left = 0
-            run.warn(f"The oldest turns could not be summarised. A later turn will try again. {classify(error)}")
+            warning = f"The oldest turns could not be summarised. A later turn will try again. {classify(error)}"
+            run.warn(coded("summary_failed", warning))
         else:
             await run.save()
-            run.warn(_SUMMARISED)
+            run.warn(coded("turns_summarised", _SUMMARISED))
     run.budget.check_tokens()
 
 
@@ -129,7 +131,7 @@ async def _next_summary(run: Run, request: ModelRequest, ask: AskModel, stop: in
     pieces = list(_pieces_of(turns, room))
     if len(pieces) > _MOST_PIECES:
         pieces = [*pieces[: _MOST_PIECES - 1], pieces[-1]]  # the last has the answer
-        run.warn(_TURN_CUT)
+        run.warn(coded("summary_cut", _TURN_CUT))
     for piece in pieces:
         prompt = f"{text}\n\n<conversation>\n{piece}\n</conversation>\n\n{instruction}".lstrip()
         text = _within(run, await _ask_aside(run, request, ask, prompt), longest)
@@ -209,5 +211,5 @@ async def _ask_aside(run: Run, request: ModelRequest, ask: AskModel, prompt: str
 def _within(run: Run, summary: str, tokens: int) -> str:
     if count_tokens(summary) <= tokens:
         return summary
-    run.warn(_SUMMARY_CUT)
+    run.warn(coded("summary_cut", _SUMMARY_CUT))
     return start_of(summary, tokens)

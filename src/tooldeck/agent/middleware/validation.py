@@ -16,6 +16,7 @@ from tooldeck.agent.middleware.stream_guard import MOST_CHARACTERS
 from tooldeck.agent.output import OutputSpec
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import AskModel, ModelRequest, ModelResponse
+from tooldeck.codes import coded
 from tooldeck.errors import describe
 from tooldeck.jsontypes import JsonObject
 from tooldeck.models.calls import RUN_TOGETHER
@@ -49,7 +50,8 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
         if not isinstance(reply, AIMessage):  # a middleware answered the calls itself
             return ModelResponse([*made, *response.result])
         if note(reply).written_call == "perhaps" and reply_faults.WRITTEN_CALL in seen:
-            run.warn("The answer looks like a call of a tool that the model was not offered. Nothing was run for it.")
+            warning = "The answer looks like a call of a tool that the model was not offered. Nothing was run for it."
+            run.warn(coded("call_in_answer", warning))
             reply = with_note_replaced(reply, replace(note(reply), written_call=None))
         verdict = await loop.in_thread(judge, reply, spec) if spec else judge(reply, None)
         if verdict.fault is None:
@@ -171,7 +173,8 @@ def _falls_back(run: Run, fault: ReplyFault) -> bool:
     if not run.budget.has_steps_left:  # it could not be asked, and the limit would hide the cause
         return False
     run.fall_back()
-    run.warn(f"The fallback model {fallback.name} was used. {fault.error}")
+    warning = f"The fallback model {fallback.name} was used. {fault.error}"
+    run.warn(coded("fallback_used", warning, subject=fallback.name))
     return True
 
 
@@ -203,7 +206,7 @@ def _give_up(run: Run, verdict: Verdict, reply: AIMessage) -> NoReturn:
         why += f' Its finish reason was "{reason}".'
     answer = answer_in(reply) if fault is reply_faults.CUT and verdict.messages else ""
     if answer:
-        run.warn("The answer was cut at max_tokens, so it is incomplete.")
+        run.warn(coded("answer_cut", "The answer was cut at max_tokens, so it is incomplete."))
     raise Stopped(why, fault.code, fault.status, answer)
 
 

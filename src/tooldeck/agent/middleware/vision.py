@@ -15,6 +15,7 @@ from tooldeck.agent.failures import Stopped
 from tooldeck.agent.middleware.current_model import choice_behind
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import AskModel, ModelRequest, ModelResponse
+from tooldeck.codes import coded
 from tooldeck.errors import ConfigError, describe
 from tooldeck.jsontypes import JsonObject
 from tooldeck.models import causes, claude, images
@@ -81,9 +82,11 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
         if is_blind:
             model.sees_images = False
     if is_blind or not sees:
-        run.warn(f"The model {model.name} cannot see images, so it was not shown those in this conversation.")
+        warning = f"The model {model.name} cannot see images, so it was not shown those in this conversation."
+        run.warn(coded("images_left_out", warning))
     elif why:
-        run.warn(f"The model {model.name} was not shown some images, since it refused them. {why}")
+        warning = f"The model {model.name} was not shown some images, since it refused them. {why}"
+        run.warn(coded("images_left_out", warning))
     return response
 
 
@@ -91,7 +94,8 @@ async def around_request(run: Run, request: ModelRequest, ask: AskModel) -> Mode
     """Put the tools' images where this provider takes them."""
     messages = _with_blindness_told(request.messages)
     if messages and isinstance(messages[-1], ToolMessage) and _LOST_IMAGE in messages[-1].response_metadata:
-        run.warn("A tool's image was left out, since it did not fit in the request. See TOOLDECK_CONTEXT_TOKENS.")
+        warning = "A tool's image was left out, since it did not fit in the request. See TOOLDECK_CONTEXT_TOKENS."
+        run.warn(coded("images_left_out", warning))
     if not any(isinstance(message, ToolMessage) and images.images_in(message) for message in messages):
         return await ask(request.override(messages=messages))
     if not run.state(VisionState).needs_turns:

@@ -17,6 +17,7 @@ from tooldeck.agent.steps import (
     ModelResponse,
     ToolResponse,
 )
+from tooldeck.codes import coded
 from tooldeck.extras import has_extra, install_command, require_extra
 from tooldeck.programs import shapes, values
 from tooldeck.threads.messages import current_turn, last_reply, note, ran_by, with_note
@@ -74,7 +75,8 @@ async def _has_a_program(run: Run, state: Sequence[BaseMessage]) -> bool:
     if program is None or has_extra("code"):
         return program is not None
     install = await loop.in_thread(install_command, "code")
-    run.warn(f'The program {program.name}.py was set aside, since it needs the "code" extra. Run: {install}')
+    warning = f'The program {program.name}.py was set aside, since it needs the "code" extra. Run: {install}'
+    run.warn(coded("program_set_aside", warning))
     return False
 
 

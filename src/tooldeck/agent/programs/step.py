@@ -15,6 +15,7 @@ from tooldeck.agent.programs.execution import Execution, Running, diverged
 from tooldeck.agent.result import Event
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import AskAs, ModelRequest
+from tooldeck.codes import coded
 from tooldeck.programs import reading, values
 from tooldeck.programs.functions import Function, Functions
 from tooldeck.programs.program import Program
@@ -70,7 +71,8 @@ async def _brought_up_to_date(run: Run, request: ModelRequest) -> Execution | No
     functions = await _functions_for(run, request)
     why = None if rounds else program.why_set_aside(functions)
     if why:
-        run.warn(f"The program {program.name}.py was set aside, since {why}. Compile it again, or correct its header.")
+        warning = f"The program {program.name}.py was set aside, since {why}. Compile it again, or correct its header."
+        run.warn(coded("program_set_aside", warning))
         return None
     execution = running.execution = Execution(run, program, functions)
     run.on_end(running.clear)
@@ -116,7 +118,8 @@ async def _end_template(run: Run, program: Program, ending: Ending) -> AIMessage
         log.debug("%s.py printed:\n%s", program.name, ending.printed)
     if _was_no_program(run, program, ending):
         why = f"it cannot run in the sandbox ({ending.why})" if ending.why else "it made no call and gave no answer"
-        run.warn(f"{program.name}.py was set aside, since {why}. Rename it if it is not the template's program.")
+        warning = f"{program.name}.py was set aside, since {why}. Rename it if it is not the template's program."
+        run.warn(coded("program_set_aside", warning))
         return None
     why, spec = ending.why, run.settings.output
     if ending.how == "finished":
@@ -130,7 +133,7 @@ async def _end_template(run: Run, program: Program, ending: Ending) -> AIMessage
                 return with_note(AIMessage(answer), Note(program=program.id, ran_by="program"))
             why = f"Its answer was refused by the task's check: {refusal}"
     why = why or "It gave no reason."
-    run.warn(f"The program {program.name}.py handed over to the agent: {why}")
+    run.warn(coded("program_handed_over", f"The program {program.name}.py handed over to the agent: {why}"))
     run.transcript.merge([journal.hand_over(program.id, why)])
     return None
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 
 import pypdf
 
+from tooldeck.codes import coded
 from tooldeck.errors import ConfigError
 from tooldeck.media.documents import Document, check_length, clean, explained
 from tooldeck.media.pdf.annotations import annotation_lines, entry
@@ -23,16 +24,18 @@ def read_pdf(data: bytes, source: str, *, max_characters: int, number_pages: boo
         nonlocal allowance
         allowance -= size
         if allowance < 0:
-            raise ConfigError(f"{source} unpacks to far more than a real file of its size. Print it to a new PDF.")
+            why = f"{source} unpacks to far more than a real file of its size. Print it to a new PDF."
+            raise ConfigError(coded("file_damaged", why))
 
     texts, length, has_words = [], 0, False
     unread_pages = defaultdict[str, list[int]](list)
     with explained(source, ".pdf"):
         reader = pypdf.PdfReader(io.BytesIO(data))
         if reader.is_encrypted and not reader.decrypt(""):
-            raise ConfigError(f"{source} has a password. Save a copy without one.")
+            raise ConfigError(coded("file_locked", f"{source} has a password. Save a copy without one."))
         if entry(reader.root_object, "/NeedsRendering") == pypdf.generic.BooleanObject(True):
-            raise ConfigError(f"{source} is an XFA form, which only Adobe Reader shows. Print it to a new PDF there.")
+            why = f"{source} is an XFA form, which only Adobe Reader shows. Print it to a new PDF there."
+            raise ConfigError(coded("file_unsupported", why))
         for number, page in enumerate(reader.pages, 1):
             content = PageContent(page, spend)
             text = clean("\n".join([content.text, *annotation_lines(page, content, spend)]))
@@ -48,7 +51,8 @@ def read_pdf(data: bytes, source: str, *, max_characters: int, number_pages: boo
         if next(iter(reader.attachment_list), None) is not None:
             unread.append("the files that are attached to it")
     if not has_words:
-        raise ConfigError(f"{source} holds no text that can be read. If it is a scan, run OCR on it.")
+        why = f"{source} holds no text that can be read. If it is a scan, run OCR on it."
+        raise ConfigError(coded("file_without_text", why))
     return Document("\n\n".join(texts), tuple(unread))
 
 

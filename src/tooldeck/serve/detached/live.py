@@ -127,7 +127,7 @@ class LiveRun:
         try:
             answer = await self._questions.ask(self._store.user, show, self.task, question)
             if not self._questions.is_closed:
-                reason = "timeout" if time.monotonic() - began >= questions.PATIENCE_SECONDS else ""
+                reason = "expired" if time.monotonic() - began >= questions.PATIENCE_SECONDS else ""
             return answer
         finally:
             if shown and answer is None:

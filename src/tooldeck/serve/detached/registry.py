@@ -94,6 +94,11 @@ class Registry:
             return None
         return live.feed.latest, live.handle.turn().to_dict()
 
+    def threads_asking(self, store: Store) -> set[str]:
+        """Return the ids of the threads in which a run of this process waits for the answer to a question."""
+        going = self._going.copy()  # this may be called off the loop
+        return set(filter(None, (live.handle.asking_in for (user, _), live in going.items() if user == store.user)))
+
     async def follow(self, store: Store, run: StoredRun, after: int) -> AsyncIterator[str]:
         """Server-sent events. They end without the `result` if the client should come again."""
         yield _WAITING  # so that a proxy passes the status on

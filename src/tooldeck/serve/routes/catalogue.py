@@ -6,9 +6,12 @@ from fastapi import APIRouter, Query, Response
 from pydantic import BaseModel, Field
 
 from tooldeck import loop
+from tooldeck.errors import did_you_mean
 from tooldeck.jsontypes import JsonObject
 from tooldeck.prompts.library import Library, nearest
+from tooldeck.prompts.messages import message
 from tooldeck.prompts.template import Template as Prompt
+from tooldeck.prompts.template import root_of
 from tooldeck.serve.bodies import ERRORS
 from tooldeck.serve.refusal import Refusal
 from tooldeck.serve.runs import json_response
@@ -60,11 +63,17 @@ async def check_servers(service: Shared) -> Response:
 
 
 @router.post("/servers/reload", status_code=204)
-async def reload_servers(service: Shared) -> None:
+async def reload_servers(
+    service: Shared,
+    restart: Annotated[str, Query(description="A server to start afresh, though its entry is unchanged.")] = "",
+) -> None:
     """Read the config and .env again. Runs that are going on keep the servers that they began with."""
     if service.requester.user is not None:
         raise Refusal(403, "A reload affects every user. Ask for it with TOOLDECK_API_KEY, and name no user.")
-    await service.reloader.reload()
+    names = [entry.name for entry in service.agent.toolbox.config.servers]
+    if restart and restart not in names:
+        raise Refusal(404, f'There is no server "{restart}".{did_you_mean(restart, names)} /servers lists them.')
+    await service.reloader.reload([restart] if restart else [])
 
 
 @router.get("/templates", response_model=list[TemplateInfo])
@@ -82,7 +91,9 @@ async def list_templates(
         templates = await loop.in_thread(nearest, templates, q)
     listed = []
     for template in (found.in_language(language) for found in templates):
-        problem = library.problems.get(template.name) or library.obstacle(template, inventory, language)
+        problem = library.obstacle(template, inventory, language)
+        if template.name in library.problems:
+            problem = message("unreadable", language, problem=library.problems[template.name])
         listed.append(_described(template, problem))
     return json_response(listed)
 
@@ -95,4 +106,7 @@ async def _inventory(service: Service, *, wait: bool) -> "Inventory":
 
 
 def _described(template: Prompt, problem: str | None) -> JsonObject:
-    return {name: problem if name == "problem" else getattr(template, name) for name in TemplateInfo.model_fields}
+    # A form has no object to take `order.id` from, so it gives a value of that very name.
+    paths = {name: None for name in template.names if root_of(name) and name not in template.variables}
+    described = {name: getattr(template, name) for name in TemplateInfo.model_fields if name != "problem"}
+    return {**described, "variables": template.variables | paths, "problem": problem}

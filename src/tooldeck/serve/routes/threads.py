@@ -30,6 +30,10 @@ class ThreadSummary(BaseModel):
     running: bool = Field(description="Whether a turn is going on in it, in any process.")
 
 
+class ListedThread(ThreadSummary):
+    asking: bool = Field(description="Whether a detached run of this replica waits in it for the answer to a question.")
+
+
 class Message(BaseModel):
     role: Literal["user", "assistant", "tool"]
     content: str = ""
@@ -62,7 +66,7 @@ async def whoami(service: Shared) -> WhoAmI:
     return WhoAmI(user=service.requester.user)
 
 
-@router.get("/threads", response_model=list[ThreadSummary])
+@router.get("/threads", response_model=list[ListedThread])
 def list_threads(
     service: Shared,
     limit: Annotated[int, Query(ge=1, le=10_000)] = 100,
@@ -70,8 +74,8 @@ def list_threads(
 ) -> Response:
     """The most recently used first."""
     threads = service.store.recent(limit, q.strip())
-    running = service.store.running_among(threads)
-    return json_response([_summary(thread, is_running=thread.id in running) for thread in threads])
+    running, asking = service.store.running_among(threads), service.detached.threads_asking(service.store)
+    return json_response([{**_summary(it, is_running=it.id in running), "asking": it.id in asking} for it in threads])
 
 
 @router.get("/threads/{thread_id:path}", response_model=ThreadDetails)

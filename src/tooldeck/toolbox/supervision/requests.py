@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from mcp import types
 
+from tooldeck.codes import coded
 from tooldeck.config.entry import ServerEntry
 from tooldeck.errors import describe, report_unexpected
 from tooldeck.jsontypes import JsonObject
@@ -138,7 +139,8 @@ class Requests:
             return types.ErrorData(code=types.INVALID_REQUEST, message=_NO_MODEL)
         # Where the runs share a model it does not matter whose request this is, so long as none of them traces it.
         if self._calls.has_abandoned_calls() or any(other.model is not listeners[0].model for other in listeners):
-            self._calls.turn_away(f'A request from "{self._entry.name}" for the model was refused: {_WHOSE} Try again.')
+            warning = f'A request from "{self._entry.name}" for the model was refused: {_WHOSE} Try again.'
+            self._calls.turn_away(coded("server_busy", warning, subject=self._entry.name))
             return types.ErrorData(code=types.INVALID_REQUEST, message="Several runs are using this server.")
         try:
             return types.CreateMessageResult.model_validate(await self._ask_model(listeners, as_json(params)))
