@@ -1,8 +1,8 @@
 """Codes for warnings and refusals, by which a client can say them in its own language without reading their words."""
 
-from typing import Literal, NotRequired, Self, TypedDict, Unpack
+from typing import Literal, Self, TypedDict, Unpack
 
-from tooldeck.jsontypes import Json
+from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.secrets import mask
 
 # The web page has a sentence for each of these, in serve/static/messages.js.
@@ -72,13 +72,6 @@ class Meaning(Details):
     code: Code
 
 
-class Message(Details):
-    """A message in English, with its meaning if that is known."""
-
-    text: str
-    code: NotRequired[Code]
-
-
 class Coded(str):
     """Text that carries its meaning, so that whatever only passes text on need not know of codes."""
 
@@ -104,6 +97,6 @@ def meaning_of(text: str) -> Meaning | None:
     return text.meaning if isinstance(text, Coded) else None
 
 
-def message_of(text: str, meaning: Meaning | None) -> Message:
-    """Return a message as a client is given it."""
-    return {"text": str(text), **meaning} if meaning else {"text": str(text)}
+def message_of(text: str, meaning: Meaning | None) -> JsonObject:
+    """Return a message as a client is given it: its `text`, with its `code` and details if it has any."""
+    return {"text": str(text), **(meaning or {})}

@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 from tooldeck.agent.meters import usage_of
 from tooldeck.agent.result import ErrorCode, Status, Usage
 from tooldeck.agent.turn_items import CallItem, Item, TextItem, as_output, items_in, with_questions
-from tooldeck.codes import Message, message_of
+from tooldeck.codes import message_of
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.threads.messages import files_of, is_answer, is_task, record_of, without_programs, words_of
 from tooldeck.threads.notes import Thread, TurnRecord
@@ -41,7 +41,7 @@ class Turn:
     error: str | None = None
     error_code: ErrorCode | None = None
     warnings: list[str] = field(default_factory=list)
-    notices: list[Message] = field(default_factory=list, repr=False)  # the warnings again, each with its code
+    notices: list[JsonObject] = field(default_factory=list, repr=False)  # the warnings again, each with its code
     usage: Usage = field(default_factory=Usage)
     output: Json = None  # the structured answer, as JSON data
     recorded: bool = True  # if not, as in format 1 or after a kill, the status and usage are read off the messages

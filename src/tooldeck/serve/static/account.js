@@ -1,8 +1,9 @@
 // Who is using the page: their key or token, signing in and signing out.
 
 import { $, button, form, h, icon, openDialog, say } from "./dom.js";
-import { clearStorage, inBrowser, inTab, openStorage } from "./storage.js";
-import { word } from "./words.js";
+import { explain } from "./problems.js";
+import { clearStorage, closeStorage, inBrowser, inTab, openStorage } from "./storage.js";
+import { wordError } from "./words.js";
 
 const KEY = "tooldeck.key";
 // The browser's present sign-in, as JSON with its `user`. A tab that is frozen, discarded or on another site hears no
@@ -63,7 +64,7 @@ function askForKey(resolve) {
     try {
       owner = await ownerOf(typed);
     } catch (error) {
-      return problem.replaceChildren(error.message);
+      return problem.replaceChildren(explain(error));
     }
     storeKey(typed, owner, remember.checked ? inBrowser : inTab);
     signIns.postMessage(owner);
@@ -85,11 +86,12 @@ function askForKey(resolve) {
 
 async function ownerOf(token) {
   const fitsInHeader = /^[ -~]+$/.test(token);
-  if (!fitsInHeader) throw new Error(word("keyWrong"));
+  if (!fitsInHeader) throw wordError("keyWrong");
   const response = await fetch("whoami", { headers: authorization(token) }).catch(() => null);
-  if (response?.status === 401) throw new Error(word("keyWrong"));
+  if (response?.status === 401) throw wordError("keyWrong");
   const answer = await response?.json().catch(() => null);
-  if (!answer || !response.ok) throw new Error(answer?.error ?? word("offline"));
+  if (!answer) throw wordError("offline");
+  if (!response.ok) throw Object.assign(new Error(answer.error), { status: response.status });
   return answer.user;
 }
 
@@ -135,6 +137,7 @@ async function leave() {
 
 function leaveTab() {
   key = null;
+  closeStorage();
   forgetKey(inTab);
   startAfresh();
 }

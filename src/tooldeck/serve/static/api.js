@@ -1,7 +1,7 @@
 // Talks to the server. A request that it refuses for want of a key waits for the person to sign in.
 
 import { authorization, currentKey, signIn } from "./account.js";
-import { word } from "./words.js";
+import { wordError } from "./words.js";
 
 const LONGEST_SILENCE = 40_000; // the server sends something every 15 s
 
@@ -11,7 +11,7 @@ export const get = async (path, signal) => jsonIn(await request("GET", path, und
 
 export const post = async (path, body) => jsonIn(await request("POST", path, body));
 
-/** An error has the refusal's `status`, or none if no answer came. */
+/** An error has the refusal's `status`, with its `code` and details if it has any, or else `isOffline`. */
 export async function request(method, path, body, signal) {
   for (;;) {
     const key = currentKey();
@@ -19,8 +19,8 @@ export async function request(method, path, body, signal) {
     const response = await fetch(path, { method, headers, signal, body: JSON.stringify(body) }).catch(throwOffline);
     if (response.ok) return response;
     if (response.status !== 401) {
-      const { error } = await response.json().catch(() => ({}));
-      throw Object.assign(new Error(error ?? `HTTP ${response.status}`), { status: response.status });
+      const { error, ...meaning } = await response.json().catch(() => ({}));
+      throw Object.assign(new Error(error ?? `HTTP ${response.status}`), meaning, { status: response.status });
     }
     if (key === currentKey()) await signIn();
   }
@@ -58,6 +58,8 @@ export function parseJson(text) {
 
 const jsonIn = async (response) => parseJson(await response.text().catch(throwOffline));
 
+export const offlineError = (key) => Object.assign(wordError(key), { isOffline: true });
+
 function throwOffline() {
-  throw new Error(word("offline"));
+  throw offlineError("offline");
 }

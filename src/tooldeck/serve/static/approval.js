@@ -1,91 +1,111 @@
 // The choices under a call that waits: approve it, edit its arguments first, or deny it.
 
-import { parseJson } from "./api.js";
-import { button, form, h, say } from "./dom.js";
-import { asText } from "./formats.js";
-import { word } from "./words.js";
+import { concernsOf } from "./concerns.js";
+import { button, form, h, redraw, say } from "./dom.js";
+import { Editor } from "./editor.js";
+import { whatItNeeds } from "./fields.js";
+import { explain } from "./problems.js";
+import { translate } from "./words.js";
 
 export class Approval {
-  #why = h("p.why");
-  #editor = h("div.fields.editor");
+  #why = h("div.why");
+  #edits = h("div.edits");
   #problem = h("p.problem", { role: "alert" });
   #reason = h("input", { data: { placeholder: "reason" } });
   #editButton = button("", "edit", (event) => this.#toggleEditor(event));
   #buttons = [say("button", "deny"), this.#editButton, button(".primary", "approve", () => this.approve([this]))];
   #choices = form(() => this.#deny(), this.#reason, ...this.#buttons);
-  element = h("div.approval", {}, this.#why, this.#editor, this.#problem, this.#choices);
+  element = h("div.approval", { oninput: () => this.#keep() }, this.#why, this.#edits, this.#problem, this.#choices);
 
-  #decide;
+  #actions;
   #item = null;
-  #fields = null; // while the arguments are being edited
+  #editor = null; // while the arguments are being edited
 
-  /** `decide(decisions, reason)` throws if the server refuses them. */
-  constructor(decide) {
-    this.#decide = decide;
+  /** `actions` has `forms`, `resultOf(callId)`, and `decide(decisions, reason)`, which throws if they are refused. */
+  constructor(actions) {
+    this.#actions = actions;
+  }
+
+  /** Whether its call comes with a reason, and so needs a decision of its own. */
+  get hasReason() {
+    return Boolean(this.#item.reason);
   }
 
   show(item, { canAct }) {
-    this.#item = item;
-    this.#why.textContent = item.reason ?? "";
-    this.#why.hidden = !item.reason;
-    this.#editButton.hidden = Object.keys(item.call.arguments).length === 0;
     for (const choice of this.#buttons) choice.disabled = !canAct;
+    if (!item.approval) return; // a neighbour's run is going on
+    const described = (shown) => JSON.stringify([shown?.call.arguments, shown?.parameters]);
+    const isNew = described(item) !== described(this.#item);
+    this.#item = item;
+    if (isNew) this.#restore();
+    redraw(this.#why, [item.reason, item.concerns], () => concernsOf(item, this.#actions.resultOf));
+    const names = Object.keys({ ...item.call.arguments, ...item.parameters?.properties });
+    this.#editButton.hidden = names.every((name) => item.fixed?.includes(name));
   }
 
   /** Approves all of those in one request, each with its edits. A refusal is shown here. */
   approve(approvals) {
-    return this.#reporting(() => {
-      const decisions = approvals.map((approval) => approval.#decision(true));
-      return this.#decide(Object.fromEntries(decisions), "");
-    });
+    return this.#send(() => approvals.map((approval) => approval.#decision(true)), "");
   }
 
   #deny() {
-    return this.#reporting(() => this.#decide(Object.fromEntries([this.#decision(false)]), this.#reason.value));
+    return this.#send(() => [this.#decision(false)], this.#reason.value);
   }
 
   /** The token binds it to the call that is on show, whatever waits under that id by now. */
   #decision(approved) {
     const decision = { approved, approval: this.#item.approval };
-    if (approved && this.#fields) {
-      decision.arguments = Object.fromEntries(this.#fields.map(({ name, read }) => [name, read()]));
+    try {
+      if (approved && this.#editor) decision.arguments = this.#editor.read();
+    } catch (error) {
+      throw Object.assign(error, { approval: this });
     }
     return [this.#item.call_id, decision];
   }
 
-  async #reporting(action) {
+  async #send(decisions, reason) {
     this.#problem.replaceChildren();
+    // The buttons are about to go, and the focus with them. The card's heading stays, and Tab goes on from there.
+    this.element.closest(".call").querySelector("summary").focus({ preventScroll: true });
     try {
-      await action();
+      await this.#actions.decide(Object.fromEntries(decisions()), reason);
     } catch (error) {
-      this.#problem.replaceChildren(error.message);
+      (error.approval ?? this).#showProblem(error);
     }
+  }
+
+  #showProblem(error) {
+    const isOfField = error.code === "bad_value";
+    this.#problem.replaceChildren(isOfField ? whatItNeeds(error.subject, error) : explain(error));
+    if (isOfField) this.#editor?.focus(error.subject);
   }
 
   #toggleEditor({ detail: clicks }) {
     if (clicks > 1) return; // a double-click would undo itself
-    const entries = Object.entries(this.#item.call.arguments);
-    this.#fields = this.#fields ? null : entries.map(([name, value]) => argumentField(name, value));
-    this.#editor.replaceChildren(...(this.#fields ?? []).map(({ element }) => element));
-    this.#editor.querySelector("textarea")?.focus();
+    this.#showEditor(this.#editor ? null : []);
+    this.#editor?.focus();
     this.#problem.replaceChildren();
-    this.#editButton.dataset.t = this.#fields ? "undoEdits" : "edit";
-    this.#editButton.textContent = word(this.#editButton.dataset.t);
+    this.#keep();
   }
-}
 
-/** Text is edited as it is, and any other value as JSON. */
-function argumentField(name, value) {
-  const input = h("textarea", { rows: 1, spellcheck: false, value: asText(value, 2) });
-  const untouched = input.value; // which is not always the value: a textarea drops carriage returns
-  const read = () => {
-    if (input.value === untouched) return value;
-    if (typeof value === "string") return input.value;
-    try {
-      return parseJson(input.value);
-    } catch {
-      throw new Error(word("notJson", name));
-    }
-  };
-  return { name, read, element: h("label", {}, h("span", {}, name), input) };
+  /** `texts` is null to close it. */
+  #showEditor(texts) {
+    this.#editor = texts && new Editor(this.#item, texts);
+    this.#edits.replaceChildren(...(texts ? [this.#editor.element] : []));
+    this.#editButton.dataset.t = texts ? "undoEdits" : "edit";
+    translate(this.#editButton);
+  }
+
+  #keep() {
+    const [texts, reason] = [this.#editor?.texts, this.#reason.value];
+    const typed = { of: JSON.stringify(this.#item.call.arguments), texts, reason };
+    this.#actions.forms.write(this.#item.call_id, texts || reason ? typed : null);
+  }
+
+  #restore() {
+    const kept = this.#actions.forms.read(this.#item.call_id);
+    const typed = kept?.of === JSON.stringify(this.#item.call.arguments) ? kept : {};
+    this.#reason.value = typed.reason ?? "";
+    this.#showEditor(typed.texts ?? null);
+  }
 }

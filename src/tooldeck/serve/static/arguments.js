@@ -27,8 +27,19 @@ function rowsOf(label, value) {
 
 const row = (label, content) => [h("dt", {}, spelledOut(label)), h("dd", {}, content)];
 
-const spelledOut = (text) =>
+export const spelledOut = (text) =>
   text.replace(INVISIBLE, (character) => `\\u${character.codePointAt(0).toString(16).padStart(4, "0")}`);
+
+/** Highlights those values wherever the element's text has them, in any case. */
+export function markValues(element, values) {
+  const escaped = values.filter(Boolean).map((value) => spelledOut(value).replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"));
+  if (!escaped.length) return;
+  const pattern = new RegExp(`(${escaped.sort((a, b) => b.length - a.length).join("|")})`, "i");
+  const nodes = [element, ...element.querySelectorAll("*")].flatMap(({ childNodes }) => [...childNodes]);
+  for (const text of nodes.filter((node) => node instanceof Text)) {
+    text.replaceWith(...text.data.split(pattern).map((part, position) => (position % 2 ? h("mark", {}, part) : part)));
+  }
+}
 
 function hasText(value) {
   if (typeof value === "string") return value.includes("\n") || value.length > LONGEST_INLINE;
@@ -44,7 +55,7 @@ function editsIn(given) {
   return new Map(pairs.filter(([before, after]) => before !== after && isText(before) && isText(after)));
 }
 
-function diff(oldText, newText) {
+export function diff(oldText, newText) {
   const [before, after] = [oldText, newText].map((text) => (text ? text.split("\n") : []));
   const common = commonLengths(before, after);
   const element = h("div.diff");

@@ -1,14 +1,16 @@
 // A tool call, as a card that opens to its arguments, log and result; and a program, with its calls beneath.
 
 import { Approval } from "./approval.js";
-import { argumentRows } from "./arguments.js";
+import { argumentRows, markValues } from "./arguments.js";
 import { attachment } from "./attachment.js";
+import { suspectValuesOf } from "./concerns.js";
 import { arrange, h, icon, redraw, say } from "./dom.js";
 import { asText, duration } from "./formats.js";
 import { codeBlock } from "./items.js";
 
 const MOST_LOG_LINES = 200;
 const LATEST_CALLS = 8; // of a program, which may make thousands
+const OPEN_STATES = ["waiting", "approved"]; // a call that is yet to run shows what it will run with
 const ICONS = {
   running: "spin",
   done: "check",
@@ -16,6 +18,7 @@ const ICONS = {
   denied: "close",
   waiting: "pause",
   queued: "pause",
+  approved: "pause",
   interrupted: "dash",
   unasked: "dash",
 };
@@ -36,12 +39,12 @@ export class CallCard {
   element = h("div.call", {}, this.#details, this.#foot, this.#calls.element);
 
   #item = null;
-  #decide;
+  #actions;
   approval = null; // kept once made, with what was typed in it, while a neighbour's run goes on
 
-  constructor({ call_id: id, call }, { decide }) {
+  constructor({ call_id: id, call }, actions) {
     this.callId = id;
-    this.#decide = decide;
+    this.#actions = actions;
     this.#details.open = isCode(call);
   }
 
@@ -73,14 +76,14 @@ export class CallCard {
 
   #draw(item) {
     const [state, call] = [stateOf(item), item.call];
-    const isWaiting = state === "waiting";
-    const wasWaiting = this.element.dataset.state === "waiting";
-    if (isWaiting !== wasWaiting) this.#details.open = isWaiting || isCode(call);
-    if (isWaiting) this.approval ??= new Approval(this.#decide);
+    const isOpen = OPEN_STATES.includes(state);
+    if (isOpen !== OPEN_STATES.includes(this.element.dataset.state)) this.#details.open = isOpen || isCode(call);
+    if (state === "waiting") this.approval ??= new Approval(this.#actions);
     this.#item = item;
     this.element.dataset.state = state;
-    redraw(this.#summary, [state, call.server, call.tool, call.arguments, call.seconds], () => summaryOf(call, state));
-    redraw(this.#arguments, call.arguments, () => argumentsOf(call));
+    const summarised = [state, call.server, call.tool, call.arguments, call.seconds, item.edited];
+    redraw(this.#summary, summarised, () => summaryOf(item, state));
+    redraw(this.#arguments, [call.arguments, item.fixed, item.concerns], () => argumentsOf(item));
     redraw(this.#result, [call.result, call.outcome_unknown, item.cut], () => resultOf(item));
     const attached = call.attachments ?? [];
     redraw(this.#attachments, attached, () => attached.map((file) => attachment(file)));
@@ -140,26 +143,34 @@ function isCode({ server, tool, arguments: given }) {
 }
 
 /** One that waits with nothing to approve is held up by another call. */
-function stateOf({ state, approval, question_declined: isQuestionDeclined }) {
-  if (state === "waiting" && !approval) return "queued";
+function stateOf({ state, approval, approved, question_declined: isQuestionDeclined }) {
+  if (state === "waiting" && !approval) return approved ? "approved" : "queued";
   return ["done", "failed"].includes(state) && isQuestionDeclined ? "unasked" : state;
 }
 
-function summaryOf(call, state) {
+function summaryOf({ call, edited }, state) {
   const values = Object.values(call.arguments).map((value) => asText(value).slice(0, 200));
   const hasEnded = state === "done" || state === "failed";
   return [
     icon(ICONS[state]),
     h("span.name", {}, !isCode(call) && call.server && h("span.server", {}, call.server), call.tool),
     h("span.preview", {}, values.join(", ")),
+    edited && say("span.tag", "edited"),
     h("span.status", {}, state !== "done" && say("span", `call.${state}`), hasEnded && duration(call.seconds)),
     icon("chevron"),
   ];
 }
 
-function argumentsOf(call) {
+function argumentsOf(item) {
+  const { call, fixed } = item;
   if (isCode(call)) return [codeBlock("python", call.arguments.code.trim())];
-  const rows = argumentRows(call.arguments);
+  const [chosen, settled] = [false, true].map((isFixed) => {
+    const entries = Object.entries(call.arguments).filter(([name]) => Boolean(fixed?.includes(name)) === isFixed);
+    return argumentRows(Object.fromEntries(entries));
+  });
+  for (const row of chosen) markValues(row, suspectValuesOf(item));
+  for (const row of settled) if (row.matches("dt")) row.append(" ", say("span.tag", "fixed"));
+  const rows = [...chosen, ...settled];
   return rows.length ? [say("h3", "arguments"), h("dl", {}, rows)] : [];
 }
 

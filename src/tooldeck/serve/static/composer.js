@@ -1,8 +1,10 @@
 // The box where a message is written. It shows the draft of the thread on show.
 
+import { offlineError } from "./api.js";
 import { $, arrange, isTouchScreen, submitOnEnter } from "./dom.js";
 import { draftOf } from "./drafts.js";
 import { checkRoomFor, fileChip, readFile } from "./files.js";
+import { explain } from "./problems.js";
 import { translate } from "./words.js";
 
 export class Composer {
@@ -10,28 +12,34 @@ export class Composer {
   #draft = null;
   #chips = new WeakMap();
   #isRunning = false;
+  #latestAttempt = null; // until anything else is done or reported
+  #unsent = null; // what to do again once the server can be reached
 
   /** `send(text, files)` throws if the server does not take them. */
   constructor({ send, stop }) {
-    this.#box.oninput = () => this.#draft.setText(this.#box.value);
+    this.#box.oninput = () => {
+      this.#draft.setText(this.#box.value);
+      if (this.#unsent) this.report(offlineError("offline"));
+    };
     $("#composer").onsubmit = (event) => {
       event.preventDefault();
       const { text } = this.#draft;
       if (text.trim() && !this.#isRunning) this.submit(text, (files) => send(text, files));
-      this.#takeFocus();
+      this.takeFocus();
     };
     $("#stop").onclick = () => {
       this.attempt(stop);
-      this.#takeFocus();
+      this.takeFocus();
     };
     this.#acceptFiles();
   }
 
   show(threadId) {
     this.#useDraft(draftOf(threadId));
-    this.report("");
+    this.#draft.adopt();
+    this.report();
     $("#composer").inert = this.#box.disabled = false;
-    this.#takeFocus();
+    this.takeFocus();
   }
 
   /** The new chat has become this thread, and takes along what was typed meanwhile. */
@@ -51,21 +59,31 @@ export class Composer {
   /** Gives the draft's files to `deliver`, and takes them and `text` out of it. */
   submit(text, deliver) {
     const { files } = this.#draft;
-    this.attempt(() => this.#draft.send({ text, files }, () => deliver(files)));
+    this.attempt(() => this.#draft.send({ text, files }, () => deliver(files)), { waitsForServer: true });
   }
 
-  /** Shows why `action` failed, if it does. */
-  async attempt(action) {
-    this.report("");
+  /** Shows why `action` failed, if it does. With `waitsForServer`, one that got no answer is kept for `sendUnsent`. */
+  async attempt(action, { waitsForServer = false } = {}) {
+    this.report();
+    this.#latestAttempt = action;
     try {
       await action();
     } catch (error) {
-      this.report(error.message);
+      const waits = waitsForServer && error.isOffline && action === this.#latestAttempt;
+      this.report(waits ? offlineError("offline.sendsLater") : error);
+      if (waits) this.#unsent = action;
     }
   }
 
-  report(problem) {
-    $("#refusal").textContent = problem;
+  /** Tries once more, now that the server answers. The run has the same id, so it cannot start twice. */
+  sendUnsent() {
+    if (this.#unsent) this.attempt(this.#unsent);
+  }
+
+  /** Shows those errors in place of any others. */
+  report(...errors) {
+    this.#latestAttempt = this.#unsent = null;
+    $("#refusal").replaceChildren(...errors.map(explain));
   }
 
   edit(text) {
@@ -74,7 +92,7 @@ export class Composer {
   }
 
   /** Not where that would bring up a keyboard. */
-  #takeFocus() {
+  takeFocus() {
     if (!isTouchScreen()) this.#box.focus();
   }
 
@@ -105,7 +123,7 @@ export class Composer {
   #chipFor(file) {
     const remove = () => {
       this.#draft.setFiles(this.#draft.files.filter((other) => other !== file));
-      this.report("");
+      this.report();
     };
     if (!this.#chips.has(file)) this.#chips.set(file, fileChip(file, remove));
     return this.#chips.get(file);
@@ -130,7 +148,8 @@ export class Composer {
       event.preventDefault();
       $("#drop").hidden = false;
     };
-    $("#drop").ondragleave = () => ($("#drop").hidden = true);
+    // While the drag goes on, the next dragover shows it again. The pointer moves only once the drag has ended.
+    for (const end of ["dragleave", "dragend", "pointermove"]) addEventListener(end, () => ($("#drop").hidden = true));
     document.ondrop = (event) => {
       $("#drop").hidden = true;
       if (!event.dataTransfer.files.length) return;
@@ -148,9 +167,9 @@ export class Composer {
         checkRoomFor(file, draft.files);
         draft.setFiles([...draft.files, file]);
       } catch (error) {
-        problems.push(error.message);
+        problems.push(error);
       }
     }
-    this.report(problems.join("\n"));
+    this.report(...problems);
   }
 }

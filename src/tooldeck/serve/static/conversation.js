@@ -2,16 +2,20 @@
 
 import { get, threadPath } from "./api.js";
 import { arrange, button, h, redraw, say } from "./dom.js";
+import { Forms } from "./drafts.js";
+import { explain } from "./problems.js";
 import { newTurn, withEvent } from "./record.js";
-import { eventsOf, findLostRun, startRun, stopRun, stopUnansweredRun } from "./runs.js";
+import { eventsOf, findLostRun, hasLostAnswer, startRun, stopRun, stopUnansweredRun } from "./runs.js";
 import { SignOfLife } from "./sign-of-life.js";
-import { TurnView } from "./turn.js";
-import { word } from "./words.js";
+import { FAILED, TurnView } from "./turn.js";
+import { wordError } from "./words.js";
 
 const TURNS_AT_A_TIME = 30;
 const WATCH_DELAY = 2000;
 const FIRST_RETRY_DELAY = 500;
 const LONGEST_RETRY_DELAY = 10_000;
+const QUICK_LOOKS = 5; // for a run that the server may still be starting
+const UNDECIDED = ["waiting", "running", "open"];
 
 export class Conversation {
   #earlier = button(".quiet.earlier", "earlierTurns", () => this.#showEarlier());
@@ -31,10 +35,13 @@ export class Conversation {
   #wake = () => {};
   #isClosed = false;
   #frame = 0;
+  #forms = new Forms(() => this.id);
+  #looks = 0;
 
   /**
-   * A new chat's id is null. `page` is told when something has `changed()`, when a run has `started()`, and when a
-   * message that seemed lost has `arrived(message)`. It also has `report(problem)`, `retry(task)` and `edit(task)`.
+   * A new chat's id is null. `page` is told when something has `changed()`, when a run has `started()`, when a
+   * server has `asked()` or been answered, and when a message that seemed lost has `arrived(message)`. It also has
+   * `report(...errors)`, `reconnect()`, `retry(task)` and `edit(task)`.
    */
   constructor(id, page) {
     this.id = id;
@@ -86,12 +93,7 @@ export class Conversation {
 
   /** Finds what has happened elsewhere, or while the server could not be reached. */
   async catchUp() {
-    const lost = await findLostRun(this.id);
-    if (lost) {
-      this.#page.arrived(lost.sent);
-      this.id = lost.run.thread_id;
-      this.#page.started();
-    }
+    await this.#findLostRun();
     this.#wake();
     if (!this.#thread) return this.#following || this.#follow();
     const found = await get(`threads?q=${encodeURIComponent(this.id)}`).catch(() => null);
@@ -99,6 +101,18 @@ export class Conversation {
     const latest = found.find(({ id }) => id === this.id);
     const compared = this.#following ? ["title"] : ["title", "updated", "running"];
     if (compared.some((name) => latest?.[name] !== this.#thread[name])) this.#follow();
+  }
+
+  async #findLostRun() {
+    if (this.#isClosed) return;
+    const lost = await findLostRun(this.id);
+    if (lost) {
+      await this.#page.arrived(lost.sent); // first, or a new chat's draft would move to its thread with the message
+      this.id = lost.run.thread_id;
+      this.#page.started();
+    } else if (hasLostAnswer(this.id) && this.#looks < QUICK_LOOKS) {
+      setTimeout(() => this.catchUp(), FIRST_RETRY_DELAY * 2 ** this.#looks++);
+    }
   }
 
   /** Lets go of the server until `catchUp`. A browser has only six connections for all of its tabs. */
@@ -165,6 +179,8 @@ export class Conversation {
     }
     if (thread.updated !== this.#thread?.updated) this.#signOfLife.hear();
     [this.#thread, this.#first, this.#failure] = [thread, thread.first, null];
+    const undecided = (thread.turns.at(-1)?.items ?? []).filter(({ state }) => UNDECIDED.includes(state));
+    this.#forms.keepOnly(undecided.map((item) => item.call_id ?? item.question.id));
     this.#changed();
   }
 
@@ -179,11 +195,12 @@ export class Conversation {
       signal.throwIfAborted();
       this.#lastHeard.set(run.id, id);
       if (event.type === "result") {
-        const { error } = event.result;
-        if (error && error !== turns.at(-1).error) this.#page.report(error); // it could not be stored
+        const { error: message, error_code: code } = event.result;
+        if (message && message !== turns.at(-1).error) this.#page.report({ message, code }); // it could not be stored
         return;
       }
       this.#signOfLife.hear();
+      if (event.type === "question") this.#page.asked();
       if (event.type === "progress" || event.type === "log") {
         this.#draw();
         [...this.#views.values()].at(-1).report(event);
@@ -192,7 +209,7 @@ export class Conversation {
         this.#frame ||= requestAnimationFrame(() => this.#draw());
       }
     }
-    throw new Error("The run's events broke off.");
+    throw wordError("brokeOff");
   }
 
   #showEarlier() {
@@ -234,22 +251,38 @@ export class Conversation {
     redraw(this.#notice, [failure?.status, failure?.message], () => {
       if (!failure) return [];
       if (failure.status === 404) return [say("p.note", "noSuchThread")];
-      return [h("p.problem", { role: "alert" }, failure.message), button("", "retry", () => this.#follow())];
+      return [h("p.problem", { role: "alert" }, explain(failure)), button("", "retry", this.#page.reconnect)];
     });
   }
 
   #newView() {
-    const decide = (approve, reason) => this.#decide(approve, reason);
-    return new TurnView({ decide, retry: this.#page.retry, edit: this.#page.edit });
+    return new TurnView({
+      decide: (approve, reason) => this.#decide(approve, reason),
+      retry: (task) => this.#page.retry({ ...task, hasEarlierFiles: this.#failedWithFiles() }),
+      edit: (task) => this.#page.edit({ ...task, hasEarlierFiles: this.#failedWithFiles() }),
+      resultOf: (callId) => this.#resultOf(callId),
+      forms: this.#forms,
+    });
+  }
+
+  /** Whether the last turn's template came with files, at that try or at the failed ones just before it. */
+  #failedWithFiles() {
+    const { turns } = this.#thread;
+    const firstTry = turns.findLastIndex(({ status, task }) => !(task.template && FAILED.includes(status))) + 1;
+    return turns.slice(firstTry).some(({ task }) => task.files.length > 0);
+  }
+
+  #resultOf(callId) {
+    return this.#thread.turns.flatMap(({ items }) => items).findLast((item) => item.call_id === callId)?.call.result;
   }
 
   async #decide(approve, reason) {
-    this.#page.report("");
+    this.#page.report();
     try {
       await this.start("resume", { approve, reason });
     } catch (error) {
       if (error.status !== 409) throw error;
-      this.#page.report(word("decidedElsewhere")); // its card is about to change
+      this.#page.report(wordError("decidedElsewhere")); // its card is about to change
     }
   }
 }

@@ -2,7 +2,7 @@
 
 import { attachment } from "./attachment.js";
 import { h, icon, iconButton } from "./dom.js";
-import { word } from "./words.js";
+import { wordError } from "./words.js";
 
 const MEGABYTE = 1024 * 1024;
 const MOST_FILES = 20;
@@ -12,22 +12,22 @@ const SHOWN_AS_IMAGES = /^image\/(png|jpeg|gif|webp|avif|bmp)$/;
 
 /** A browser's File as a draft holds it. Throws if it cannot be read, or is past a limit of its own. */
 export async function readFile(file) {
-  if (file.size > MOST_BYTES) throw new Error(word("fileTooLarge", file.name));
+  if (file.size > MOST_BYTES) throw wordError("fileTooLarge", file.name);
   const url = await new Promise((resolve, reject) => {
     const reader = new FileReader();
     reader.onload = () => resolve(reader.result);
-    reader.onerror = () => reject(new Error(word("fileUnreadable", file.name)));
+    reader.onerror = () => reject(wordError("fileUnreadable", file.name));
     reader.readAsDataURL(file);
   });
-  if (file.size === 0) throw new Error(word("fileEmpty", file.name));
+  if (file.size === 0) throw wordError("fileEmpty", file.name);
   return { name: file.name, mime_type: file.type, size: file.size, data: url.slice(url.lastIndexOf(",") + 1) };
 }
 
 /** Throws if the file does not fit in one task with the others. */
 export function checkRoomFor(file, others) {
-  if (others.length >= MOST_FILES) throw new Error(word("tooManyFiles", file.name));
+  if (others.length >= MOST_FILES) throw wordError("tooManyFiles", file.name);
   const bytes = others.reduce((total, { size }) => total + size, file.size);
-  if (bytes > MOST_BYTES_TOGETHER) throw new Error(word("filesTooLarge", file.name));
+  if (bytes > MOST_BYTES_TOGETHER) throw wordError("filesTooLarge", file.name);
 }
 
 /** As a request has them. */

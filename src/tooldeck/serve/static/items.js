@@ -45,8 +45,8 @@ export class Question {
   #card;
   #state = "open";
 
-  constructor({ question }) {
-    this.#card = questionCard(question);
+  constructor({ question }, { forms }) {
+    this.#card = questionCard(question, forms);
     this.element = this.#card.element;
   }
 

@@ -1,15 +1,17 @@
 // Puts the page together. The address's fragment names the thread on show.
 
-import { isSigningIn, welcomeUser } from "./account.js";
+import { currentKey, isSigningIn, welcomeUser } from "./account.js";
 import { get } from "./api.js";
 import { Composer } from "./composer.js";
 import { Conversation } from "./conversation.js";
 import { $, ignoreStraySecondClicks } from "./dom.js";
-import { draftOf } from "./drafts.js";
+import { draftOf, forgetDrafts } from "./drafts.js";
 import { asUploads } from "./files.js";
+import { offlineMessages } from "./problems.js";
+import { sendOwedStops } from "./runs.js";
 import { followTheEnd } from "./scrolling.js";
 import { refreshHealth, showServers } from "./servers.js";
-import { inBrowser } from "./storage.js";
+import { inBrowser, lookAtTabs } from "./storage.js";
 import { editTemplate, pickTemplate, suggestTemplates } from "./templates.js";
 import { ThreadList } from "./threads.js";
 import { switchLanguage, translatePage } from "./words.js";
@@ -29,10 +31,12 @@ function showThread() {
     changed: drawFrame,
     started: () => noteStart(conversation),
     arrived: (message) => {
-      draftOf(conversation.id).discard(message);
-      composer.report("");
+      if (conversation.id === current.id) composer.report();
+      return draftOf(conversation.id).discard(message);
     },
-    report: (problem) => composer.report(problem),
+    asked: () => threads.refresh(),
+    report: (...errors) => composer.report(...errors),
+    reconnect: catchUp,
     retry: retryTask,
     edit: editTask,
   });
@@ -82,28 +86,34 @@ function sendMessage(text, files) {
   return current.start("chat", { message: text, files: asUploads(files) }, { text, files });
 }
 
-function sendTemplate({ template, variables, added, text = template }, files) {
+/** `hasEarlierFiles` keeps the template's program out of it, since only the model would see them. */
+function sendTemplate({ template, variables, added, hasEarlierFiles, text = template }, files) {
   followTheEnd();
-  return current.start("run", { template, variables, task: added, files: asUploads(files) }, { text, files });
+  const body = { template, variables, task: added, files: asUploads(files) };
+  return current.start("run", hasEarlierFiles ? { ...body, program: false } : body, { text, files });
 }
 
-/** The draft's files go with it. */
-function runTemplate(template, variables) {
-  composer.submit("", (files) => sendTemplate({ template, variables }, files));
+/** The draft's files go with it. `taken` is called once the server has it. */
+function runTemplate(task, taken) {
+  composer.submit("", (files) => sendTemplate(task, files).then(taken));
 }
 
 /** Its files are in the thread already, where the model sees them. */
 function retryTask(task) {
-  composer.attempt(() => (task.template ? sendTemplate(task, []) : sendMessage(task.text, [])));
+  const send = () => (task.template ? sendTemplate(task, []) : sendMessage(task.text, []));
+  composer.attempt(send, { waitsForServer: true });
+  composer.takeFocus();
 }
 
 function editTask(task) {
-  if (task.template) composer.attempt(() => editTemplate(task, runTemplate));
-  else composer.edit(task.text);
+  if (!task.template) return composer.edit(task.text);
+  const { added, hasEarlierFiles } = task;
+  const run = (edited, taken) => runTemplate({ ...edited, added, hasEarlierFiles }, taken);
+  composer.attempt(() => editTemplate(task, run));
 }
 
 function forgetThread(id) {
-  draftOf(id).discard();
+  forgetDrafts(id);
   if (id === current.id) location.hash = "";
   announceChange();
 }
@@ -114,10 +124,28 @@ function announceChange() {
 }
 
 function catchUp() {
-  if (document.hidden) return current.pause();
+  if (document.hidden) current.pause();
   if (isSigningIn()) return; // each request would wait for that, and then all would be sent at once
-  current.catchUp();
+  sendOwedStops();
+  if (document.hidden) return;
+  current.catchUp().then(recoverFromOutage);
   refreshSidebar();
+  adoptDraft();
+}
+
+/** Once the server answers again, nothing says that it does not, and what could not be sent is. */
+async function recoverFromOutage() {
+  const messages = offlineMessages();
+  if (!messages.length || !(await get("whoami").catch(() => null))) return;
+  for (const message of messages) message.remove();
+  composer.sendUnsent();
+}
+
+/** Takes over what a tab that has closed left for the thread on show. */
+async function adoptDraft() {
+  currentKey(); // which closes the storage if the user has signed out elsewhere
+  await lookAtTabs();
+  if (draftOf(current.id).adopt()) current.catchUp();
 }
 
 function refreshSidebar() {
@@ -139,7 +167,7 @@ async function findUser() {
     try {
       return (await get("whoami")).user;
     } catch (error) {
-      composer.report(error.message);
+      composer.report(error);
       await new Promise((resolve) => setTimeout(resolve, RETRY_MILLISECONDS));
     }
   }
@@ -158,7 +186,9 @@ $("#pick").onclick = () => pickTemplate(runTemplate);
 $("#health").onclick = showServers;
 
 welcomeUser(await findUser());
+await lookAtTabs();
 showThread();
+sendOwedStops();
 refreshSidebar();
 suggestTemplates(runTemplate);
 

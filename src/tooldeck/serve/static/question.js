@@ -2,45 +2,86 @@
 
 import { request } from "./api.js";
 import { button, form, h, say } from "./dom.js";
-import { caption, refuseBlank } from "./fields.js";
+import { caption, checkInput, refuseBlank, whatItNeeds } from "./fields.js";
+import { explain } from "./problems.js";
 
 const INPUT_TYPES = { email: "email", uri: "url", date: "date" };
+const INPUTS = "input, select";
 const REASONS = ["busy", "expired", "ended", "closed"];
 
 /** Gives the element, and `close(state, reason)` for when the question can no longer be answered. */
-export function questionCard({ id, server, message, schema, url }) {
+export function questionCard({ id, server, message, schema, url }, forms) {
   const required = schema?.required ?? [];
   const fields = Object.entries(schema?.properties ?? {}).map(([name, property]) => ({
     name,
+    label: property.title ?? name,
     ...field(name, property, required.includes(name)),
   }));
   const problem = h("p.problem", { role: "alert" });
-  const close = (state, reason) => element.lastChild.replaceWith(outcome(state, reason));
-  const send = async (answer) => {
+  const close = (state, reason) => {
+    element.lastChild.replaceWith(outcome(state, reason));
+    forms.write(id, null);
+  };
+  const send = async (readAnswer) => {
+    problem.replaceChildren();
+    element.focus({ preventScroll: true }); // the form is about to go, and the focus would go with it
     controls.inert = true;
     try {
+      const answer = readAnswer();
       await request("POST", `questions/${id}`, { answer });
       close(answer ? "answered" : "declined");
     } catch (error) {
+      controls.inert = false;
       if (error.status === 404 && controls.parentNode) close("declined", "closed");
-      else problem.replaceChildren(error.message);
+      else problem.replaceChildren(pointOut(error, fields));
     }
-    controls.inert = false;
   };
   const controls = form(
-    () => send(Object.fromEntries(fields.map(({ name, read }) => [name, read()]))),
+    () => send(() => answerIn(fields)),
     /^https?:\/\//i.test(url) ? h("a", { href: url, target: "_blank", rel: "noopener noreferrer" }, url) : url,
     fields.map(({ element }) => element),
     problem,
     h(
       "div.actions",
       {},
-      button("", "decline", () => send(null)),
+      button("", "decline", () => send(() => null)),
       say("button.primary", url ? "done" : "answer"),
     ),
   );
-  const element = h("section.question", {}, say("h3", "asks", server), message && h("p", {}, message), controls);
+  controls.noValidate = true; // the browser would object in its own language
+  keepTyping(controls, id, forms);
+  const parts = [say("h3", "asks", server), message && h("p", {}, message), controls];
+  const element = h("section.question", { tabIndex: -1 }, parts);
   return { element, close };
+}
+
+/** Throws if a value is plainly wrong. The server checks the rest. */
+function answerIn(fields) {
+  for (const { name, element } of fields) checkInput(name, element.querySelector(INPUTS));
+  return Object.fromEntries(fields.map(({ name, read }) => [name, read()]));
+}
+
+/** Gives what to show of an error, and moves to the field that it is about. */
+function pointOut(error, fields) {
+  const wrong = error.code === "bad_value" && fields.find(({ name }) => name === error.subject);
+  if (!wrong) return explain(error);
+  wrong.element.querySelector(INPUTS).focus();
+  return whatItNeeds(wrong.label, error);
+}
+
+/** Fills the form with what was typed in it before, and stores each change. */
+function keepTyping(controls, id, forms) {
+  const inputs = [...controls.querySelectorAll(INPUTS)];
+  const stateOf = (input) => (input.type === "checkbox" ? "checked" : "value");
+  forms.read(id)?.forEach((typed, position) => {
+    const input = inputs[position];
+    input[stateOf(input)] = typed;
+    input.dispatchEvent(new Event("input"));
+  });
+  controls.oninput = () => {
+    const typed = inputs.map((input) => input[stateOf(input)]);
+    forms.write(id, typed);
+  };
 }
 
 function outcome(state, reason) {

@@ -4,11 +4,14 @@
 const ENDED = ["done", "failed", "denied"];
 
 /** The record of a task that has just been sent. */
-export const newTurn = (task) => ({ status: "running", task, items: [], warnings: [] });
+export const newTurn = (task) => ({ status: "running", task, items: [], notices: [] });
 
 export function withEvent(turn, event) {
   if (event.type === "turn") return event.turn;
-  if (event.type === "warning") return { ...turn, warnings: [...new Set([...turn.warnings, event.text])] };
+  if (event.type === "warning") {
+    const isKnown = turn.notices.some(({ text }) => text === event.text);
+    return isKnown ? turn : { ...turn, notices: [...turn.notices, event] };
+  }
   return { ...turn, items: itemsAfter(event, turn.items) };
 }
 

@@ -1,12 +1,15 @@
 // Runs on the server, which go on whether or not a page is watching.
 // A run's id is stored until the server has answered, so that a request which is sent again starts nothing new.
 
-import { events, get, post, request } from "./api.js";
-import { readValue, writeValue } from "./storage.js";
+import { events, get, offlineError, post, request } from "./api.js";
+import { storedNames } from "./drafts.js";
+import { adoptValues, readValue, writeValue } from "./storage.js";
+import { newId } from "./tabs.js";
 
+const OWED_STOPS = "stops"; // the ids of the runs whose Stop has not reached the server
 const awaited = new Set(); // the ids whose answers this tab still waits for
 
-const unansweredName = (threadId) => `unanswered.${threadId ?? ""}`;
+const unansweredName = (threadId) => storedNames(threadId).unanswered;
 
 /** `kind` is "chat", "run" or "resume". Without a thread, the server makes one. */
 export async function startRun(threadId, kind, body) {
@@ -17,6 +20,7 @@ export async function startRun(threadId, kind, body) {
   const id = JSON.stringify(earlier?.asked) === JSON.stringify(asked) ? earlier.id : newId();
   writeValue(name, { id, asked });
   awaited.add(id);
+  forgetStop(id);
   try {
     const run = await post("runs", { id, [kind]: { ...body, thread_id: threadId, questions: true } });
     writeValue(name, null);
@@ -30,11 +34,17 @@ export async function startRun(threadId, kind, body) {
   }
 }
 
+/** Whether a request's answer was lost, so that its run may yet turn up. */
+export function hasLostAnswer(threadId) {
+  const unanswered = readValue(unansweredName(threadId));
+  return Boolean(unanswered) && !awaited.has(unanswered.id);
+}
+
 /** The run that started though its answer was lost, and the message that it was sent; or else null. */
 export async function findLostRun(threadId) {
   const name = unansweredName(threadId);
+  if (!hasLostAnswer(threadId)) return null;
   const unanswered = readValue(name);
-  if (!unanswered || awaited.has(unanswered.id)) return null;
   const run = await get(`runs/${unanswered.id}`).catch(() => null);
   if (!run || awaited.has(unanswered.id) || readValue(name)?.id !== unanswered.id) return null;
   writeValue(name, null);
@@ -46,15 +56,34 @@ export async function eventsOf({ id }, after, signal) {
   return events(await request("GET", `${runPath(id)}/events?after=${after}`, undefined, signal));
 }
 
-export const stopRun = ({ id }) => request("POST", `${runPath(id)}/stop`);
+/** If the server cannot be reached, it throws, and leaves the stop for `sendOwedStops`. */
+export async function stopRun({ id }) {
+  writeValue(OWED_STOPS, [...new Set([...owedStops(), id])]);
+  try {
+    await request("POST", `${runPath(id)}/stop`);
+    forgetStop(id);
+  } catch (error) {
+    if (error.status < 500) forgetStop(id);
+    throw error.isOffline ? offlineError("offline.stopsLater") : error;
+  }
+}
+
+export function sendOwedStops() {
+  adoptValues(OWED_STOPS);
+  for (const id of owedStops()) stopRun({ id }).catch(() => {});
+}
+
+const owedStops = () => readValue(OWED_STOPS) ?? [];
+
+function forgetStop(id) {
+  const others = owedStops().filter((other) => other !== id);
+  writeValue(OWED_STOPS, others.length ? others : null);
+}
 
 /** Stops a run that is still being started. This may overtake that request, and then it finds nothing to stop. */
-export const stopUnansweredRun = (threadId) => stopRun(readValue(unansweredName(threadId)) ?? {}).catch(() => {});
+export function stopUnansweredRun(threadId) {
+  const unanswered = readValue(unansweredName(threadId));
+  if (unanswered) stopRun(unanswered).catch(() => {});
+}
 
 const runPath = (id) => `runs/${encodeURIComponent(id)}`;
-
-/** crypto.randomUUID is missing from a page served over plain HTTP. */
-function newId() {
-  const bytes = [...crypto.getRandomValues(new Uint8Array(16))];
-  return bytes.map((byte) => byte.toString(16).padStart(2, "0")).join("");
-}

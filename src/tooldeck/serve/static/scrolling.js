@@ -1,8 +1,11 @@
 // Follows the conversation as it grows, unless the reader has scrolled up, or opened something to read it.
+// Then a button leads to the end, and says so if something there waits for the reader.
 
-import { $ } from "./dom.js";
+import { $, icon, redraw, say } from "./dom.js";
 
-const scroller = $("#scroller");
+const NEAR_THE_END = 120; // pixels
+
+const [scroller, jump] = [$("#scroller"), $("#jump")];
 let isFollowing = false;
 let lastTop = 0;
 
@@ -11,10 +14,30 @@ export function followTheEnd(shouldFollow = true) {
 }
 
 scroller.onscroll = () => {
-  const isAtEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 8;
-  isFollowing = isAtEnd || (isFollowing && scroller.scrollTop >= lastTop);
+  isFollowing = distanceToEnd() < 8 || (isFollowing && scroller.scrollTop >= lastTop);
   lastTop = scroller.scrollTop;
+  drawJump();
 };
+
+jump.onclick = () => {
+  const card = lastWaitingForm()?.closest(".call, .question");
+  (card?.querySelector("summary") ?? card ?? scroller).focus({ preventScroll: true });
+  isFollowing = true;
+  scroller.scrollTo(0, scroller.scrollHeight);
+};
+
+const distanceToEnd = () => scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight;
+
+const lastWaitingForm = () => [...scroller.querySelectorAll(".approval form, .question form")].at(-1);
+
+function drawJump() {
+  const form = lastWaitingForm();
+  const isOutOfSight = form?.getBoundingClientRect().top > scroller.getBoundingClientRect().bottom - 20;
+  const cue = isOutOfSight && (form.closest(".approval") ? "call.waiting" : "waitsForAnswer");
+  jump.hidden = !cue && (distanceToEnd() < NEAR_THE_END || !$(".turn"));
+  jump.classList.toggle("waiting", cue);
+  redraw(jump, cue, () => [say("span", cue || "toTheEnd"), icon("down")]);
+}
 
 scroller.onclick = (event) => {
   if (event.target.closest("summary, .earlier, .calls > button")) isFollowing = false;
@@ -22,6 +45,7 @@ scroller.onclick = (event) => {
 
 const observer = new ResizeObserver(() => {
   if (isFollowing) scroller.scrollTo(0, scroller.scrollHeight);
+  drawJump();
 });
 observer.observe(scroller);
 observer.observe($("#stage"));

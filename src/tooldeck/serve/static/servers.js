@@ -2,6 +2,7 @@
 
 import { get, request } from "./api.js";
 import { $, arrange, button, h, icon, openDialog, redraw, say } from "./dom.js";
+import { explain } from "./problems.js";
 
 const WATCH_MILLISECONDS = 2000;
 
@@ -39,8 +40,9 @@ function drawCount() {
 }
 
 export function showServers() {
-  const list = new ServerList();
-  const dialog = openDialog(say("h2", "servers"), [controls(), list.element]);
+  const { element, restart } = controls();
+  const list = new ServerList(restart);
+  const dialog = openDialog(say("h2", "servers"), [element, list.element]);
   const update = () => list.update();
   dialogsOpen += 1;
   serverNews.addEventListener("change", update);
@@ -52,7 +54,10 @@ export function showServers() {
   refreshHealth();
 }
 
-/** Check and Reload, with how the last of them went. Reload stays at hand while a check waits for a server. */
+/**
+ * Gives Check and Reload with how the last step went, and `restart(control, name)` for a server's own button.
+ * Reload stays at hand while a check waits for a server.
+ */
 function controls() {
   const outcome = h("div.outcome", { role: "status" }, say("p.note", "checkHint"));
   let newestStep;
@@ -65,7 +70,7 @@ function controls() {
     try {
       await action();
     } catch (error) {
-      report = explain(error);
+      report = failureOf(error);
     }
     await refreshHealth();
     control.disabled = false;
@@ -73,27 +78,36 @@ function controls() {
   };
   const check = button("", "check", () => attempt(check, checkServers, "checked"));
   const reload = button("", "reload", () => attempt(reload, reloadConfig, "reloaded"));
-  return h("div.server-controls", {}, outcome, h("div.actions", {}, check, reload));
+  return {
+    element: h("div.server-controls", {}, outcome, h("div.actions", {}, check, reload)),
+    restart: (control, name) => attempt(control, () => reloadConfig({ restart: name }), "restarted"),
+  };
 }
 
 const checkServers = () => request("POST", "servers/check");
 
-async function reloadConfig() {
-  await request("POST", "servers/reload");
+async function reloadConfig(query = {}) {
+  await request("POST", `servers/reload?${new URLSearchParams(query)}`);
   serverNews.dispatchEvent(new Event("change"));
   checkServers().then(refreshHealth, () => {}); // the list shows how each fares
 }
 
-function explain({ status, message }) {
+function failureOf(error) {
+  const { status, message } = error;
   if (status === 403) return say("p.problem", "mayNotReload");
   if (status === 400) return h("div", {}, say("p.problem", "notReloaded"), h("pre", {}, message));
-  return h("p.problem", {}, message);
+  return h("p.problem", {}, explain(error));
 }
 
 class ServerList {
   element = h("div.servers");
   #rows = new Map(); // kept, so that each stays as open as it was
   #tools = [];
+  #restart;
+
+  constructor(restart) {
+    this.#restart = restart;
+  }
 
   async update() {
     this.#draw();
@@ -109,7 +123,7 @@ class ServerList {
   }
 
   #rowFor(server) {
-    if (!this.#rows.has(server.name)) this.#rows.set(server.name, new ServerRow());
+    if (!this.#rows.has(server.name)) this.#rows.set(server.name, new ServerRow(server.name, this.#restart));
     const row = this.#rows.get(server.name);
     const tools = this.#tools.filter((tool) => tool.server === server.name);
     row.show(server, tools);
@@ -121,7 +135,13 @@ class ServerRow {
   #summary = h("summary");
   #problem = h("pre");
   #tools = h("dl");
+  #lead = say("p.note.translation", "code.server");
+  #restartButton;
   element = h("details");
+
+  constructor(name, restart) {
+    this.#restartButton = button(".restart", "restart", () => restart(this.#restartButton, name));
+  }
 
   show({ name, transport, state, tools: toolCount, problem }, tools) {
     redraw(this.#summary, [transport, state, toolCount], () => [
@@ -138,6 +158,7 @@ class ServerRow {
     redraw(this.#tools, tools, () =>
       tools.flatMap(({ tool, description }) => [h("dt", {}, tool), h("dd", {}, description.trim().split("\n")[0])]),
     );
-    arrange(this.element, [this.#summary, problem && this.#problem, this.#tools]);
+    const restart = state !== "disabled" && state !== "skipped" && this.#restartButton;
+    arrange(this.element, [this.#summary, problem && this.#lead, problem && this.#problem, restart, this.#tools]);
   }
 }

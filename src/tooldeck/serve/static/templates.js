@@ -1,15 +1,18 @@
-// Picking a template and filling in its variables. `run(name, variables)` starts it.
+// Picking a template and filling in its variables. `run({template, variables}, taken)` starts it.
 
 import { get } from "./api.js";
 import { $, form, h, openDialog, redraw, say, submitOnEnter } from "./dom.js";
 import { caption, refuseBlank } from "./fields.js";
+import { explain } from "./problems.js";
 import { refreshHealth, serverNews } from "./servers.js";
-import { language, word } from "./words.js";
+import { adoptValues, readValue, writeValue } from "./storage.js";
+import { language, wordError } from "./words.js";
 
 const SUGGESTED = 4;
 const TYPING_PAUSE_MILLISECONDS = 150;
 
 // By a template's name. A run may fail long after it began, so they stay until the page is left.
+// They are also stored until the server has taken them.
 const typedValues = new Map();
 
 export async function suggestTemplates(run) {
@@ -37,7 +40,7 @@ export function pickTemplate(run) {
     showCards(list, search.value.trim() ? templates : runnableFirst, pick);
     notice.replaceChildren(templates.length ? "" : say("p.note", "noTemplates"));
   };
-  const load = templateLoader(show, (error) => notice.replaceChildren(h("p.problem", {}, error.message)));
+  const load = templateLoader(show, (error) => notice.replaceChildren(h("p.problem", {}, explain(error))));
   const find = () => load(search.value);
   let pause;
   search.oninput = () => {
@@ -55,7 +58,7 @@ export async function editTemplate({ template: name, variables }, run) {
   const template =
     templates.find((listed) => listed.name === name) ??
     templates.find((listed) => originalOf(listed.name) === originalOf(name)); // it ran in another language
-  if (!template) throw new Error(word("templateGone", name));
+  if (!template) throw wordError("templateGone", name);
   typedValues.set(template.name, new Map(Object.entries(variables ?? {})));
   fillIn(template, run);
 }
@@ -92,19 +95,22 @@ function card({ name, title, description, problem }, onclick) {
 }
 
 function fillIn({ name, title, description, variables, labels }, run) {
-  if (!typedValues.has(name)) typedValues.set(name, new Map());
+  const storedName = `template.${name}`;
+  adoptValues(storedName);
+  if (!typedValues.has(name)) typedValues.set(name, new Map(readValue(storedName)));
   const typed = typedValues.get(name);
   const labelOf = new Map(Object.entries(labels));
   const fields = Object.entries(variables).map(([variable, preset]) => {
     const input = submitOnEnter(h("textarea", { rows: 1, value: typed.get(variable) ?? preset ?? "" }));
-    input.oninput = () => typed.set(variable, input.value);
+    input.oninput = () => writeValue(storedName, [...typed.set(variable, input.value)]);
     const isRequired = preset !== "";
     if (isRequired) refuseBlank(input);
     return { variable, input, element: h("label", {}, caption(labelOf.get(variable) || variable, isRequired), input) };
   });
   const submit = () => {
     dialog.close();
-    run(name, Object.fromEntries(fields.map(({ variable, input }) => [variable, input.value])));
+    const values = Object.fromEntries(fields.map(({ variable, input }) => [variable, input.value]));
+    run({ template: name, variables: values }, () => writeValue(storedName, null));
   };
   const content = form(
     submit,

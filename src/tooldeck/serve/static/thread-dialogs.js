@@ -2,11 +2,14 @@
 
 import { request, threadPath } from "./api.js";
 import { button, form, h, openDialog, say } from "./dom.js";
+import { refuseBlank } from "./fields.js";
+import { explain } from "./problems.js";
 
 const LONGEST_TITLE = 80;
 
 export function askToRename({ id, title }, renamed) {
-  const input = h("input", { value: title, required: true, maxLength: LONGEST_TITLE });
+  const input = h("input", { value: title, maxLength: LONGEST_TITLE });
+  refuseBlank(input);
   const content = [
     h("label", {}, say("span", "title"), input),
     h("p.note", {}, say("span", "threadId"), " ", h("code", {}, id)),
@@ -31,7 +34,7 @@ function ask(heading, content, confirmButton, action, done) {
     try {
       await action();
     } catch (error) {
-      return problem.replaceChildren(error.message);
+      return problem.replaceChildren(explain(error));
     }
     dialog.close();
     done();

@@ -30,6 +30,7 @@ export class ThreadList {
       this.#limit = PAGE;
       timer = setTimeout(() => this.refresh(), TYPING_PAUSE);
     };
+    $("#threads").onkeydown = (event) => this.#moveByKey(event);
   }
 
   async refresh() {
@@ -59,6 +60,31 @@ export class ThreadList {
     this.#rows = rows;
     if (!parts.length) parts.push(say("p.note", this.#search.value ? "noMatches" : "noThreads"));
     arrange($("#threads"), [...parts, this.#threads.length === this.#limit && this.#more]);
+    const links = this.#links();
+    const focused = links.find((link) => link.parentNode.contains(document.activeElement));
+    this.#makeTabStop(focused ?? links.find((link) => link.ariaCurrent) ?? links[0]);
+  }
+
+  #links() {
+    return [...this.#rows.values()].map((row) => row.firstElementChild);
+  }
+
+  /** Tab stops at one row only, however long the list is. The arrow keys reach the others. */
+  #makeTabStop(link) {
+    for (const row of this.#rows.values()) {
+      for (const control of row.querySelectorAll("a, button")) control.tabIndex = row.contains(link) ? 0 : -1;
+    }
+  }
+
+  #moveByKey(event) {
+    const links = this.#links();
+    const position = links.findIndex((link) => link.parentNode.contains(event.target));
+    const targets = { ArrowDown: position + 1, ArrowUp: position - 1, Home: 0, End: links.length - 1 };
+    const link = position >= 0 && links[targets[event.key]];
+    if (!link) return;
+    event.preventDefault();
+    this.#makeTabStop(link);
+    link.focus();
   }
 
   #showMore() {
@@ -67,12 +93,13 @@ export class ThreadList {
   }
 
   #rowParts(thread, isCurrent) {
-    const { id, title, status, running, updated } = thread;
-    const state = running ? "running" : status === "paused" && "waiting";
+    const { id, title, status, running, asking, updated } = thread;
+    const state = running && !asking ? "running" : (asking || status === "paused") && "waiting";
+    const label = asking ? "waitsForAnswer" : `call.${state}`;
     const link = h(
       "a",
       { href: `#${encodeURIComponent(id)}`, title, ariaCurrent: isCurrent ? "page" : null },
-      state && h(`i.dot.${state}`, { role: "img", data: { label: `call.${state}` } }),
+      state && h(`i.dot.${state}`, { role: "img", data: { label } }),
       h("span.about", {}, h("span", {}, title || id), title && !GENERATED_ID.test(id) && h("code", {}, id)),
     );
     const rename = iconButton("pencil", "rename", () => askToRename(thread, this.#page.renamed));

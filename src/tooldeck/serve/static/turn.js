@@ -5,6 +5,7 @@ import { arrange, button, copyButton, h, redraw, say } from "./dom.js";
 import { fileChip } from "./files.js";
 import { count, dollars } from "./formats.js";
 import { Output, Question, Reasoning, Reply } from "./items.js";
+import { serverMessage } from "./problems.js";
 
 const VIEWS = {
   text: Reply,
@@ -14,7 +15,8 @@ const VIEWS = {
   program: ProgramCard,
   question: Question,
 };
-const FAILED = ["error", "limit", "unfinished"];
+export const FAILED = ["error", "limit", "unfinished"];
+const DOUBTED = ["write_failed", "check_failed"]; // these have an answer, which is not to be trusted
 
 export class TurnView {
   #task = h("div.task");
@@ -30,7 +32,7 @@ export class TurnView {
   #canAct = false;
   #views = new Map();
 
-  /** `actions` has `decide(decisions, reason)`, `retry(task)` and `edit(task)`. */
+  /** `actions` has `retry(task)` and `edit(task)`, and what an Approval needs. */
   constructor(actions) {
     this.#actions = actions;
   }
@@ -38,13 +40,14 @@ export class TurnView {
   /** `canAct` is for the last turn, while nothing runs. */
   show(turn, { canAct }) {
     if (turn === this.#turn && canAct === this.#canAct) return;
-    const { task, status, stopped, error, warnings, usage } = turn;
+    const { task, status, stopped, error, notices, usage } = turn;
     if (task !== this.#turn?.task) redraw(this.#task, task, () => taskParts(task));
     [this.#turn, this.#canAct] = [turn, canAct];
     this.element.dataset.status = status;
     this.#drawItems();
-    redraw(this.#notes, [status, stopped, error, warnings], () => notesOn(turn));
-    redraw(this.#choices, [canAct, status, this.#waitingCards().length], () => (canAct ? this.#buttons() : []));
+    redraw(this.#notes, [status, stopped, error, notices.map(({ text }) => text)], () => notesOn(turn));
+    const waiting = [this.#waitingApprovals().length, this.#plainApprovals().length];
+    redraw(this.#choices, [canAct, status, waiting], () => (canAct ? this.#buttons() : []));
     const answer = status === "running" ? "" : answerOf(turn);
     redraw(this.#outcome, [status, answer, usage], () => [answer && copyButton(() => answer), usageOf(turn)]);
   }
@@ -83,8 +86,13 @@ export class TurnView {
     arrange(this.#items, topLevel);
   }
 
-  #waitingCards() {
-    return [...this.#views.values()].filter((view) => view.state === "waiting");
+  #waitingApprovals() {
+    return [...this.#views.values()].filter((view) => view.state === "waiting").map((card) => card.approval);
+  }
+
+  /** A call that comes with a reason is never approved along with others. */
+  #plainApprovals() {
+    return this.#waitingApprovals().filter((approval) => !approval.hasReason);
   }
 
   #buttons() {
@@ -92,11 +100,11 @@ export class TurnView {
       const retry = button("", "retry", () => this.#actions.retry(this.#turn.task));
       return [retry, button("", "edit", () => this.#actions.edit(this.#turn.task))];
     }
-    const waiting = this.#waitingCards();
-    if (waiting.length < 2) return [];
-    const approveAll = say("button", "approveAll", waiting.length);
+    const { length } = this.#plainApprovals();
+    if (length < 2) return [];
+    const approveAll = say("button", length < this.#waitingApprovals().length ? "approveOthers" : "approveAll", length);
     approveAll.onclick = () => {
-      const approvals = this.#waitingCards().map((card) => card.approval);
+      const approvals = this.#plainApprovals();
       approvals.at(-1).approve(approvals);
     };
     return [approveAll];
@@ -118,13 +126,19 @@ function taskParts({ text, files }) {
   return [chips.length > 0 && h("div.files", {}, chips), text && h("div.said", {}, text)];
 }
 
-const answerOf = ({ items }) => items.findLast(({ type }) => type === "text" || type === "output")?.text;
+/** A structured answer, or else all that the model said. */
+function answerOf({ items }) {
+  const textsOf = (wanted) => items.filter(({ type }) => type === wanted).map(({ text }) => text);
+  return textsOf("output").at(-1) ?? textsOf("text").join("\n\n");
+}
 
-function notesOn({ status, stopped, error, warnings }) {
-  const notes = warnings.map((text) => h("p.note.warning", {}, text));
+function notesOn({ status, stopped, error, error_code: code, notices }) {
+  const notes = notices.map((notice) => h("p.note.warning", {}, serverMessage(notice, "warning")));
   if (stopped) return [...notes, say("p.note", "stopped")];
   if (!FAILED.includes(status)) return notes;
-  return [...notes, h("div.failure", { role: "alert" }, say("b", `turn.${status}`), error && h("p", {}, error))];
+  const heading = say("b", `turn.${DOUBTED.includes(code) ? code : status}`);
+  const cause = error && h("p", {}, serverMessage({ text: error, code }, "error"));
+  return [...notes, h("div.failure", { role: "alert" }, heading, cause)];
 }
 
 function usageOf({ status, usage }) {

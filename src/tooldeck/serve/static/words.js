@@ -1,5 +1,6 @@
 // Every word of the page, in English and Chinese. An element names its word in a data attribute.
 
+import { MESSAGES } from "./messages.js";
 import { inBrowser } from "./storage.js";
 
 const WORDS = {
@@ -40,6 +41,16 @@ const WORDS = {
   working: ["Working", "处理中"],
   stopped: ["Stopped.", "已停止。"],
   offline: ["The server cannot be reached. Is tooldeck serve running?", "无法连接服务器。tooldeck serve 是否在运行？"],
+  "offline.sendsLater": [
+    "The server cannot be reached. This will be sent when it is back, unless you change it first.",
+    "无法连接服务器。连接恢复后会自动发送；如果你在此之前做了修改，则不会发送。",
+  ],
+  "offline.stopsLater": [
+    "The server cannot be reached. The run will be stopped when it is back.",
+    "无法连接服务器。连接恢复后会立即停止这个任务。",
+  ],
+  brokeOff: ["The connection to the server broke off.", "与服务器的连接中断了。"],
+  toTheEnd: ["Go to the end", "跳到末尾"],
   reconnecting: ["The connection is lost. Trying again", "连接已断开，正在重连"],
   waitsForAnswer: ["Waiting for your answer", "等待你的回答"],
   stalled: ["Nothing new for {}", "已有 {} 没有新进展"],
@@ -48,6 +59,8 @@ const WORDS = {
   "turn.unfinished": ["This turn was interrupted.", "这一轮已中断。"],
   "turn.error": ["This turn ended in an error.", "这一轮因出错而结束。"],
   "turn.limit": ["This turn reached a limit.", "这一轮达到了上限。"],
+  "turn.write_failed": ["A write did not go through, so the task may not be done.", "写入没有成功，任务可能并未完成。"],
+  "turn.check_failed": ["The answer did not pass the task's check.", "回答没有通过检查。"],
   cut: ["Cut off here", "回答在此中断"],
   retry: ["Retry", "重试"],
   edit: ["Edit", "编辑"],
@@ -74,12 +87,42 @@ const WORDS = {
   "call.denied": ["Denied", "已拒绝"],
   "call.waiting": ["Needs approval", "等待批准"],
   "call.queued": ["Waiting", "等待中"],
+  "call.approved": ["Approved, waits its turn", "已批准，排队中"],
   "call.unasked": ["Question declined", "提问被拒绝"],
   "call.interrupted": ["Not finished", "未完成"],
   approve: ["Approve", "批准"],
   approveAll: ["Approve all {}", "全部批准（{}）"],
   undoEdits: ["Undo edits", "撤销修改"],
-  notJson: ["“{}” must be JSON, such as 12, true or [\"a\"].", "“{}”必须是 JSON，例如 12、true 或 [\"a\"]。"],
+  approveOthers: ["Approve the {} with no warning", "批准没有警告的 {} 个"],
+  edited: ["Edited", "已修改"],
+  fixed: ["fixed", "固定"],
+  fixedHint: ["This is fixed by the config or the caller, and cannot be changed.", "此参数由配置或调用方固定，无法修改。"],
+  notGiven: ["Not given", "未填写"],
+  default: ["Default: {}", "默认值：{}"],
+  "concern.suspect_values": ["This call has values that you did not give.", "这次调用含有并非由你提供的值。"],
+  "concern.suspect_values.advice": [
+    "Someone else's text may be behind it. Approve it only if it is what you want.",
+    "它可能受了他人文字的诱导。请确认这确实是你想要的，再批准。",
+  ],
+  "source.result": ["came from the result of {}", "来自 {} 的结果"],
+  "source.files": ["came from the attached {}", "来自附件 {}"],
+  "source.summary": ["came from the summary of earlier turns", "来自较早对话的摘要"],
+  "source.answer": ["came from an earlier answer", "来自之前的一条回答"],
+  "source.none": ["is not written in anything that was read", "没有出现在任何读过的内容中"],
+  "concern.tool_changed": ["The tool has changed since this call was shown.", "这次调用显示之后，工具发生了变化。"],
+  "concern.tool_changed.advice": ["It has not been run. Please decide again.", "调用尚未执行，请重新决定。"],
+  "changed.description": ["Its description:", "说明："],
+  "changed.effect": ["What it does: ", "作用："],
+  "changed.parameters": ["Its parameters are not the same.", "参数与之前不同。"],
+  "effect.read": ["reads", "只读"],
+  "effect.write": ["writes", "写入"],
+  "effect.destructive": ["may destroy data", "可能破坏数据"],
+  "effect.unknown": ["unknown", "未知"],
+  "concern.may_repeat": ["This call may have been done already.", "这次调用可能已经执行过了。"],
+  "concern.may_repeat.advice": [
+    "An earlier turn made the same call, and its outcome is unknown. Approve it only to send it again.",
+    "之前的一轮发出过同样的调用，但结果不明。只有想再发送一次时才批准。",
+  ],
   decidedElsewhere: [
     "That call was decided elsewhere, so your choice was not used.",
     "该调用已在别处处理，你的选择未被采用。",
@@ -100,6 +143,31 @@ const WORDS = {
   "declined.ended": ["The run ended before it was answered.", "任务在回答之前已经结束。"],
   "declined.closed": ["This question was no longer open, so your answer was not used.", "问题已关闭，你的回答未被采用。"],
   blank: ["Fill this in.", "请填写此项。"],
+  field: ["“{}” ", "“{}”"],
+  "needs.required": ["must be filled in.", "必须填写。"],
+  "needs.type.integer": ["must be a whole number.", "必须是整数。"],
+  "needs.type.number": ["must be a number.", "必须是数字。"],
+  "needs.type.string": ["must be text.", "必须是文本。"],
+  "needs.type.boolean": ["must be true or false.", "必须是 true 或 false。"],
+  "needs.type.array": ['must be a list in JSON, such as ["a", "b"].', '必须是 JSON 列表，例如 ["a", "b"]。'],
+  "needs.type.object": ['must be an object in JSON, such as {"a": 1}.', '必须是 JSON 对象，例如 {"a": 1}。'],
+  "needs.json": ['must be JSON, such as 12, true or ["a"].', '必须是 JSON，例如 12、true 或 ["a"]。'],
+  "needs.minimum": ["must be at least {}.", "不能小于 {}。"],
+  "needs.maximum": ["must be at most {}.", "不能大于 {}。"],
+  "needs.exclusiveMinimum": ["must be more than {}.", "必须大于 {}。"],
+  "needs.exclusiveMaximum": ["must be less than {}.", "必须小于 {}。"],
+  "needs.multipleOf": ["must be a multiple of {}.", "必须是 {} 的倍数。"],
+  "needs.minLength": ["needs {} or more characters.", "至少需要 {} 个字符。"],
+  "needs.maxLength": ["may have at most {} characters.", "最多 {} 个字符。"],
+  "needs.minItems": ["needs {} or more items.", "至少需要 {} 项。"],
+  "needs.maxItems": ["may have at most {} items.", "最多 {} 项。"],
+  "needs.enum": ["must be one of: {}.", "必须是以下之一：{}。"],
+  "needs.pattern": ["must match the pattern {}", "必须符合格式 {}"],
+  "needs.format.email": ["must be an email address.", "必须是电子邮件地址。"],
+  "needs.format.url": ["must be a whole address, such as https://example.com.", "必须是完整的网址，例如 https://example.com。"],
+  "needs.format.date": ["must be a whole date.", "必须是完整的日期。"],
+  "needs.format.datetime-local": ["must be a whole date and time.", "必须是完整的日期和时间。"],
+  "needs.other": ["has a value that cannot be used.", "的值不符合要求。"],
   templates: ["Templates", "模板"],
   search: ["Search", "搜索"],
   noTemplates: ["No template matches. Add your own to prompts/.", "没有匹配的模板。可以在 prompts/ 中添加。"],
@@ -111,7 +179,12 @@ const WORDS = {
   checkHint: ["Check tries each server. Reload reads the config and .env again.", "检查：逐个连接服务器。重新加载：重新读取配置和 .env。"],
   checking: ["Trying the servers…", "正在连接服务器…"],
   checked: ["Checked.", "检查完毕。"],
-  reloaded: ["Reloaded. Runs that had begun keep their servers.", "已重新加载。进行中的任务不受影响。"],
+  reloaded: [
+    "Reloaded. A server whose entry is unchanged keeps running. If you changed its code, open it and press Restart.",
+    "已重新加载。配置未变的服务器会继续运行；如果改了它的代码，请展开它并点击“重启”。",
+  ],
+  restart: ["Restart", "重启"],
+  restarted: ["Restarted. Runs that had begun keep the old server.", "已重启。进行中的任务仍使用原来的服务器。"],
   notReloaded: ["Nothing was reloaded, and the servers work as before.", "未能重新加载，服务器仍按原配置运行。"],
   mayNotReload: [
     "A reload affects every user, so it needs this server's TOOLDECK_API_KEY.",
@@ -141,19 +214,28 @@ let chinese = (inBrowser.get("tooldeck.language") ?? navigator.language).startsW
 
 export const language = () => (chinese ? "zh" : "en");
 
+// The server's own message is the English one.
+for (const [code, sentence] of Object.entries(MESSAGES)) WORDS[`code.${code}`] = ["", sentence];
+
+export const hasWord = (key) => key in WORDS;
+
 export const word = (key, value = "") => (WORDS[key]?.[Number(chinese)] ?? key).replace("{}", () => value);
 
+/** An error that names its word, so that it is shown in whichever language the page has by then. */
+export const wordError = (key, subject) => Object.assign(new Error(word(key, subject)), { word: key, subject });
+
 export function translate(element) {
-  const { t, value, label, placeholder } = element.dataset;
+  const { t, value, label, placeholder, hint } = element.dataset;
   if (t) element.textContent = word(t, value);
   if (label) element.setAttribute("aria-label", word(label));
   if (label && element.matches("button")) element.title = word(label);
   if (placeholder) for (const name of ["placeholder", "aria-label"]) element.setAttribute(name, word(placeholder));
+  if (hint) element.placeholder = word(hint);
 }
 
 export function translatePage() {
   document.documentElement.lang = chinese ? "zh-CN" : "en";
-  document.querySelectorAll("[data-t], [data-label], [data-placeholder]").forEach(translate);
+  document.querySelectorAll("[data-t], [data-label], [data-placeholder], [data-hint]").forEach(translate);
 }
 
 export function switchLanguage() {
