@@ -249,6 +249,12 @@ def test_they_and_meta_survive_a_resume_in_another_process(model, log):
     assert (lines(log), json.loads(found)["tenant_id"], json.loads(meta)) == (["t1 a"], "t1", {"request_id": "r7"})
 
 
+def test_a_task_that_has_them_is_still_a_turn_of_its_thread(agent):
+    for _ in range(2):
+        agent.run(SEARCH, arguments=tenant(), thread_id="t")
+    assert [turn["status"] for turn in agent.threads.get("t").turns] == ["ok", "ok"]
+
+
 def test_an_idempotent_run_takes_a_pause_up_with_them(agent, log):
     task = script(deleting(log, "a"))
     agent.run(task, arguments=tenant(), thread_id="t")

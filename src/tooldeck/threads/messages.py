@@ -12,6 +12,7 @@ from tooldeck.threads.notes import FILES_KEY, NOTE_KEY, RECORD_KEY, FileRecord, 
 Message = TypeVar("Message", bound=BaseMessage)
 
 _NO_NOTE = Note()
+_NOTED_ON_TASKS = frozenset({"arguments"})
 
 
 def note(message: BaseMessage) -> Note:
@@ -45,7 +46,9 @@ def with_text_added(message: Message, text: str, separator: str = "\n") -> Messa
 
 def is_task(message: BaseMessage) -> bool:
     """Return whether the user said it, as against tooldeck."""
-    return isinstance(message, HumanMessage) and not message.response_metadata.get(NOTE_KEY)
+    return isinstance(message, HumanMessage) and _NOTED_ON_TASKS.issuperset(
+        message.response_metadata.get(NOTE_KEY) or ()
+    )
 
 
 def record_of(task: BaseMessage) -> TurnRecord | None:

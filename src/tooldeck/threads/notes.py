@@ -14,7 +14,7 @@ from tooldeck.config.entry import Effect
 from tooldeck.jsontypes import Json, JsonObject
 
 NOTE_KEY = "tooldeck"  # in a message's response_metadata
-RECORD_KEY = "tooldeck_turn"  # in a task's response_metadata; a task has no Note, which is how it is told to be one
+RECORD_KEY = "tooldeck_turn"  # in a task's response_metadata; a task is told by having no Note but its `arguments`
 FILES_KEY = "files"  # in a task's additional_kwargs
 
 RanBy = Literal["agent", "program", "both"]
