@@ -225,9 +225,9 @@ def test_a_question_stays_open_over_a_reload_and_is_recorded_without_its_answer(
     assert api.post(path, json={"answer": None}).status_code == 404
 
 
-@pytest.mark.parametrize("reason", [None, "timeout", "ended"])
+@pytest.mark.parametrize("reason", [None, "expired", "ended"])
 def test_a_question_that_is_declined_says_why(serve, monkeypatch, reason):
-    monkeypatch.setattr(questions, "PATIENCE_SECONDS", 0.1 if reason == "timeout" else 600)
+    monkeypatch.setattr(questions, "PATIENCE_SECONDS", 0.1 if reason == "expired" else 600)
     api = serve({"lab": lab()}) if reason == "ended" else serve()
     run = api.start(chat=chat([call("interview")], questions=True))
     with api.following(run) as events:

@@ -81,7 +81,7 @@ def test_v1_and_the_page_say_why_a_call_is_held(serve, config, model, visit):
         assert f"Waiting for approval to run `record`. {reason} Decide" in completion(api, stream=stream)
     page = visit(api)
     send(page, "Go")
-    expect(page.locator(".why")).to_have_text(reason)
+    expect(page.locator(".why")).to_contain_text("eve@stranger.example came from the result of lab__environment")
 
 
 def test_a_terminal_and_a_pipe_say_why_a_call_is_held(config, model):

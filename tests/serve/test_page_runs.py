@@ -9,7 +9,7 @@ from support.loopback import Reply
 from support.model import call, delta, error, event_stream, gated, script
 from support.programs import ledger, with_ledger, write_program
 from support.servers import lines, raw, wait_until, write_config
-from support.web_browser import button, come_back_to, copied_by, lose_the_answer, send, wait_for_the_end
+from support.web_browser import PHONE, button, come_back_to, copied_by, lose_the_answer, send, wait_for_the_end
 
 REST = (delta("stop", content=" and the rest"),)
 DRAWN = """(turns) => {
@@ -109,6 +109,7 @@ def test_what_is_seen_live_is_what_is_seen_after_a_reload(visit, api, model, tmp
     expect(page.locator(".reply").last).to_have_text("It is 3 and the rest")
     wait_for_the_end(page)
     assert page.locator(".items").inner_html().replace(" and the rest", "") == live
+    assert copied_by(button(page.locator(".outcome"), "Copy")) == "Adding.\n\nIt is **3** and the rest"
     send(page, script([call("erase", log=str(tmp_path / "log"), text=text) for text in "ab"]))
     button(page, "Deny").first.click()
     expect(page.locator(".call[data-state=denied]")).to_be_visible()
@@ -177,12 +178,13 @@ def test_each_turn_keeps_its_own_warnings_and_usage(visit, serve, model, monkeyp
 
 
 def test_a_structured_answer_is_the_same_json_live_reopened_and_copied(visit, api, model):
-    answer = {"size": "30*40*50", "path": "C:\\a\\_b ```", "id": 2**60 + 1}
+    answer = {"size": "30*40*50", "path": "C:\\a\\_b ```", "id": 2**60 + 1, "long": "word " * 40}
     model.steps = [[call("final_answer", **answer)]]
     schema = {"type": "object", "properties": {name: {} for name in answer}}
     api.ok("/run", task="Measure", output_schema=schema, thread_id="t")
-    page = visit(api, "/#t")
+    page = visit(api, "/#t", **PHONE)
     button(page.locator(".output"), "Copy").wait_for()
+    assert page.locator(".output pre").evaluate("it => it.scrollWidth == it.clientWidth")
     assert json.loads(page.locator(".output pre").inner_text()) == answer
     expect(page.locator(".reply, .call")).to_have_count(0)
     assert [json.loads(copied_by(control)) for control in button(page, "Copy").all()] == [answer, answer]
@@ -236,7 +238,7 @@ def test_a_double_click_on_edit_does_not_undo_itself(page):
     send(page, "Long\n" * 50 + script([call("erase", log="log")]))
     wait_for_the_end(page)
     button(page, "Edit").dblclick(delay=300)  # at the end of a long turn, it stays under the pointer
-    expect(page.locator(".editor textarea")).to_have_value("log")
+    expect(page.locator(".editor textarea").first).to_have_value("log")
 
 
 def test_a_failed_turn_is_retried_or_edited(page, model):

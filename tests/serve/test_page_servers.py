@@ -40,6 +40,21 @@ def test_check_and_reload_update_the_dialog_and_the_suggestions(visit, serve):
     expect(suggested).to_have_text(["Weather data"])
 
 
+def test_a_running_server_whose_code_was_mended_is_restarted(visit, serve):
+    entries = {name: raw("old", starts=str(Path(name).absolute())) for name in ("mended", "other")}
+    api = serve(write_config(**entries))
+    page = visit(api)
+    button(page, "Servers 2/2").click()
+    row = page.locator(".servers details", has_text="mended")
+    expect(row.locator("dt")).to_have_text("old")
+    Path(entries["mended"]["args"][-1]).write_text(Path(raw("new")["args"][-1]).read_text("utf-8"), encoding="utf-8")
+    row.locator("summary").click()
+    button(row, "Restart").click()
+    expect(row.locator("dt")).to_have_text("new")
+    assert len(lines("other")) == 1
+    assert 'Did you mean "mended"' in api.post("/servers/reload?restart=mendd").json()["error"]
+
+
 def test_a_hanging_server_delays_nothing_and_is_not_asked_after_again_and_again(visit, serve):
     api = serve({"stuck": raw(hang=True, entry={"startupTimeout": 600}), "calculator": raw("ping")})
     page = visit(api)

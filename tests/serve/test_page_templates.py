@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 from support.model import error
+from support.programs import write_program
 from support.servers import raw, write_config
-from support.web_browser import PHONE, button
+from support.web_browser import PHONE, attach, button
 
 NOTE = """---
 title: Note
@@ -77,6 +78,31 @@ def test_blanks_are_refused_and_values_outlast_a_failed_run(page, model):
     assert [body["messages"][-1]["content"] for body in model.requests] == ["Hi, Ann"]
     expect(pick(page, "Note").get_by_label("Name")).to_have_value("Ann")
     expect(form.get_by_label("how")).to_have_value("Hi")
+
+
+def test_a_path_has_a_field_and_a_half_filled_form_outlasts_a_reload(page):
+    Path("prompts/track.md").write_text("Track {order.id}.", encoding="utf-8")
+    pick(page, "track").get_by_label("order.id").fill("A1")
+    page.reload()
+    expect(pick(page, "track").get_by_label("order.id")).to_have_value("A1")
+    button(page, "Run").click()
+    expect(page.locator(".reply")).to_have_text("Track A1.")
+    assert page.evaluate("localStorage.length") == 0
+
+
+def test_a_template_that_had_files_is_tried_again_by_the_model_and_not_its_program(page, model):
+    write_program('"From the program"', text="Sum it up.")
+    model.replies += [error(400, f"Fault {number}") for number in range(3)]
+    attach(page, ("notes.txt", "text/plain", b"the notes"))
+    expect(page.locator("#files .file")).to_have_count(1)
+    button(pick(page, "job"), "Run").click()
+    for count in (2, 3):
+        button(page, "Retry").click()
+        expect(page.locator(".failure")).to_have_count(count)
+    button(page, "Edit").click()
+    button(page, "Run").click()
+    expect(page.locator(".reply")).to_have_text("Sum it up.")
+    assert len(model.requests) == 4 and "the notes" in str(model.requests[-1])
 
 
 def test_a_double_click_leaves_the_form_open(page, model):

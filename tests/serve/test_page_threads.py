@@ -13,6 +13,7 @@ from support.servers import wait_until
 from support.web import API_KEY
 from support.web_browser import (
     QUIET_FLAGS,
+    attach,
     button,
     chromium_path,
     come_back_to,
@@ -48,12 +49,6 @@ FORBID_STORAGE = """for (const name of ["localStorage", "sessionStorage", "index
   Object.defineProperty(window, name, { get() { throw new DOMException("Access is denied", "SecurityError"); } });
 }"""
 FILL_STORAGE = 'Storage.prototype.setItem = () => { throw new DOMException("It is full", "QuotaExceededError"); };'
-
-
-def attach(page, *files):
-    expect(page.locator("#message")).to_be_enabled()
-    given = [{"name": name, "mimeType": kind, "buffer": data} for name, kind, data in files]
-    page.locator("#chooser").set_input_files(given)
 
 
 def sign_in(page, token, *, remember=False):
@@ -107,6 +102,15 @@ def test_files_are_chosen_pasted_or_dropped_and_shown_on_their_turn(page, model)
     sent = str(model.requests[0])
     assert "from the clipboard" in sent and "from the desktop" in sent and "unwanted" not in sent
     assert colours_in(model.requests[0]) == [RED]
+
+
+def test_a_file_dragged_in_and_out_over_a_dialog_leaves_no_overlay(visit, serve):
+    page = visit(serve({}))
+    page.locator("#health").click()
+    page.get_by_role("dialog").evaluate(GIVE_FILE, ["dragover", "a.txt", "a"])
+    expect(page.locator("#drop")).to_be_visible()
+    page.get_by_role("dialog").evaluate(GIVE_FILE, ["dragleave", "a.txt", "a"])
+    expect(page.locator("#drop")).to_be_hidden()
 
 
 def test_files_past_the_limits_are_refused_by_name_and_the_rest_are_kept(page, model):
@@ -181,6 +185,13 @@ def test_300_threads_have_dates_names_a_search_and_new_titles(visit, serve):
         expect(links).to_have_count(count)
     expect(page.locator("#threads h2").last).to_have_text("March 2020")
     expect(page.locator("#threads time").last).to_have_text("Mar 1")
+    page.get_by_placeholder("Find a conversation").focus()
+    for key in ("Tab", "End", "ArrowUp"):
+        page.keyboard.press(key)
+    expect(links.nth(298)).to_be_focused()
+    for _ in ("rename", "delete", "show more", "servers"):
+        page.keyboard.press("Tab")
+    expect(page.locator("#health")).to_be_focused()
     page.get_by_placeholder("Find a conversation").fill("nightly")
     expect(links).to_have_count(1)
     expect(links.locator("code")).to_have_text("nightly-report")

@@ -39,6 +39,12 @@ def send(page, text):
     page.locator("#send").click()
 
 
+def attach(page, *files):
+    expect(page.locator("#message")).to_be_enabled()
+    given = [{"name": name, "mimeType": kind, "buffer": data} for name, kind, data in files]
+    page.locator("#chooser").set_input_files(given)
+
+
 def wait_for_the_end(page):
     """Until the run that the page shows has ended, and its stored turn is drawn."""
     expect(page.locator("#stop")).to_be_hidden()

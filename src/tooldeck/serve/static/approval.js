@@ -12,7 +12,7 @@ export class Approval {
   #edits = h("div.edits");
   #problem = h("p.problem", { role: "alert" });
   #reason = h("input", { data: { placeholder: "reason" } });
-  #editButton = button("", "edit", (event) => this.#toggleEditor(event));
+  #editButton = button(".edit", "edit", (event) => this.#toggleEditor(event));
   #buttons = [say("button", "deny"), this.#editButton, button(".primary", "approve", () => this.approve([this]))];
   #choices = form(() => this.#deny(), this.#reason, ...this.#buttons);
   element = h("div.approval", { oninput: () => this.#keep() }, this.#why, this.#edits, this.#problem, this.#choices);

@@ -23,9 +23,12 @@ export const suspectValuesOf = ({ concerns = [] }) => concerns.flatMap(({ values
 const startOf = ({ value }) => value.replace(/(…|\.\.\.)$/, "");
 
 function suspectValues({ values }, resultOf) {
+  const quotes = [];
   const rows = values.map((suspect) => {
     const origin = say("span", `source.${suspect.source ?? "none"}`, suspect.name);
-    const quote = suspect.call_id && excerpt(resultOf(suspect.call_id) ?? "", startOf(suspect));
+    const isQuoted = quotes.some(({ textContent }) => positionOf(startOf(suspect), textContent) >= 0);
+    const quote = suspect.call_id && !isQuoted && excerpt(resultOf(suspect.call_id) ?? "", startOf(suspect));
+    if (quote) quotes.push(quote);
     return h("li", {}, h("code", {}, spelledOut(suspect.value)), " ", origin, quote);
   });
   return [h("ul", {}, rows)];
@@ -33,7 +36,7 @@ function suspectValues({ values }, resultOf) {
 
 /** The words around the value, which often show who put it there. */
 function excerpt(result, value) {
-  const at = result.toLowerCase().indexOf(value.toLowerCase());
+  const at = positionOf(value, result);
   if (at < 0) return null;
   const [start, end] = [Math.max(0, at - AROUND), at + value.length + AROUND];
   const text = `${start > 0 ? "…" : ""}${result.slice(start, end)}${end < result.length ? "…" : ""}`;
@@ -41,6 +44,8 @@ function excerpt(result, value) {
   markValues(quote, [value]);
   return quote;
 }
+
+const positionOf = (value, text) => text.toLowerCase().indexOf(value.toLowerCase());
 
 function changedTool({ before, now }) {
   const changes = {

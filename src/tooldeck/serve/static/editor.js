@@ -79,7 +79,7 @@ function textInput(name, value, types) {
     try {
       return parseJson(input.value);
     } catch {
-      if (!isGiven && !types.length) return input.value;
+      if (types.includes("string") || (!isGiven && !types.length)) return input.value;
       throw types.length ? badValue(name, "type", types[0]) : badValue(name, "json");
     }
   };

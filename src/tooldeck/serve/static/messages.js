@@ -92,5 +92,5 @@ export const MESSAGES = {
   error: "操作没有成功，原因如下。",
   warning: "请留意下面的提示。",
   reason: "这次调用需要你确认，原因如下。",
-  server: "这个服务器报告了下面的问题。",
+  server: "这个服务器的问题如下。",
 };

@@ -40,7 +40,7 @@ function drawJump() {
 }
 
 scroller.onclick = (event) => {
-  if (event.target.closest("summary, .earlier, .calls > button")) isFollowing = false;
+  if (event.target.closest("summary, .earlier, .calls > button, .approval .edit")) isFollowing = false;
 };
 
 const observer = new ResizeObserver(() => {

@@ -1,0 +1,187 @@
+"""What a person typed is never lost, and never sent twice."""
+
+import threading
+
+import pytest
+from playwright.sync_api import expect
+from support.model import call, gated, script
+from support.servers import lines, wait_until
+from support.web_browser import attach, button, come_back_to, lose_the_answer, send, wait_for_the_end
+
+NO_LOCKS = "delete Navigator.prototype.locks"  # as over plain HTTP from another machine
+STORE_AS_RELEASE_02 = """async () => {
+  localStorage.setItem("tooldeck.user.null.draft.", JSON.stringify("From before"));
+  const opening = indexedDB.open("tooldeck");
+  opening.onupgradeneeded = () => opening.result.createObjectStore("files");
+  await new Promise((resolve) => (opening.onsuccess = resolve));
+  const transaction = opening.result.transaction("files", "readwrite");
+  const file = { name: "old.txt", mime_type: "text/plain", size: 2, data: "aGk=" };
+  transaction.objectStore("files").put([file], "tooldeck.user.null.draft.");
+  await new Promise((resolve) => (transaction.oncomplete = resolve));
+}"""
+
+
+@pytest.fixture
+def bare(serve):
+    return serve({})
+
+
+def stored(page):
+    return page.evaluate("Object.values(localStorage).join()")
+
+
+@pytest.mark.parametrize("trouble", ["lost reply", "quick reload", "reload before it starts"])
+def test_a_first_message_that_ran_leaves_the_box(visit, bare, model, trouble):
+    page, held = visit(bare), []
+    page.route("**/runs", lose_the_answer if trouble == "lost reply" else lambda route: held.append(route.request))
+    attach(page, ("notes.txt", "text/plain", b"notes"))
+    expect(page.locator("#files .file")).to_have_count(1)
+    send(page, "Once")
+    if trouble == "lost reply":
+        expect(page.locator("#refusal")).to_contain_text("cannot be reached")
+        come_back_to(page)
+    else:
+        wait_until(lambda: page.evaluate("true") and held)
+        body = held[0].post_data_json
+        if trouble == "quick reload":
+            bare.post("/runs", json=body)
+        page.reload()
+        if trouble == "reload before it starts":
+            expect(page.locator("#message")).to_have_value("Once")
+            bare.post("/runs", json=body)
+    expect(page.locator(".reply")).to_contain_text("Once")
+    expect(page.locator("#message")).to_be_empty()
+    expect(page.locator("#files .file, #refusal > *")).to_have_count(0)
+    assert (stored(page), len(model.requests)) == ("", 1)
+
+
+def test_two_tabs_keep_their_own_drafts_and_a_closed_ones_is_taken_up(visit, bare):
+    first = visit(bare)
+    first.locator("#message").fill("In the first")
+    attach(first, ("notes.txt", "text/plain", b"notes"))
+    expect(first.locator("#files .file")).to_have_count(1)
+    second = visit(bare, beside=first)
+    expect(second.locator("#message")).to_be_enabled()
+    expect(second.locator("#message")).to_be_empty()
+    second.locator("#message").fill("In the second")
+    for tab, text, files in ((first, "In the first", 1), (second, "In the second", 0)):
+        tab.reload()
+        expect(tab.locator("#message")).to_have_value(text)
+        expect(tab.locator("#files .file")).to_have_count(files)
+    first.close()
+    second.locator("#message").clear()
+    wait_until(lambda: come_back_to(second) or second.locator("#message").input_value())
+    expect(second.locator("#message")).to_have_value("In the first")
+    expect(second.locator("#files .file")).to_have_text("notes.txt")
+
+
+def test_without_locks_a_tab_stores_again_the_draft_that_another_took(visit, bare):
+    first = visit(bare, "/health")
+    first.context.add_init_script(NO_LOCKS)
+    first.goto(bare.url)
+    first.locator("#message").fill("In the first")
+    second = visit(bare, beside=first)
+    expect(second.locator("#message")).to_have_value("In the first")
+    second.locator("#message").fill("In the second")
+    wait_until(lambda: come_back_to(first) or ("In the first" in stored(first) and "In the second" in stored(first)))
+
+
+def test_a_draft_of_the_last_release_opens_with_its_files(visit, bare):
+    page = visit(bare, "/health")
+    page.evaluate(STORE_AS_RELEASE_02)
+    for _ in ("as it was stored", "as it is stored now"):
+        page.goto(bare.url)
+        expect(page.locator("#message")).to_have_value("From before")
+        expect(page.locator("#files .file")).to_have_text("old.txt")
+
+
+def test_an_edit_and_a_half_filled_form_outlast_another_chat_and_a_reload(page, tmp_path):
+    def leave_and_return():
+        page.get_by_role("link", name="New chat").click()
+        page.locator("#threads a").click()
+        yield
+        page.reload()
+        yield
+
+    log = str(tmp_path / "log")
+    send(page, script([call("erase", log=log, text="original")], [call("interview")]))
+    button(page, "Edit").click()
+    page.locator(".editor").get_by_label("text").fill("edited")
+    page.get_by_placeholder("Reason for denying").fill("Perhaps not")
+    for _ in leave_and_return():
+        expect(page.locator(".editor").get_by_label("text")).to_have_value("edited")
+        expect(page.get_by_placeholder("Reason for denying")).to_have_value("Perhaps not")
+    button(page, "Approve").click()
+    page.locator(".question").get_by_label("Name").fill("小明")
+    for _ in leave_and_return():
+        expect(page.locator(".question").get_by_label("Name")).to_have_value("小明")
+    button(page, "Answer").click()
+    expect(page.locator(".reply")).to_contain_text("小明, 30")
+    wait_for_the_end(page)
+    assert (lines(log), stored(page)) == (["edited"], "")
+
+
+def test_a_message_sent_offline_goes_once_the_server_is_back_unless_it_was_changed(visit, bare, model):
+    bare.ok("/chat", message="Before", thread_id="t")
+    page = visit(bare, "/#t")
+    expect(page.locator(".reply")).to_have_text("Before")
+    for text, change in (("Sent later", ""), ("Held back", " and changed")):
+        page.context.set_offline(True)
+        send(page, text)
+        expect(page.locator("#refusal")).to_contain_text("will be sent when it is back")
+        page.locator("#message").press("End")
+        page.locator("#message").press_sequentially(change)
+        page.context.set_offline(False)
+        expect(page.locator("#refusal")).to_be_empty()
+        expect(page.locator(".reply")).to_have_text(["Before", "Sent later"])
+        wait_for_the_end(page)
+    expect(page.locator("#message")).to_have_value("Held back and changed")
+    expect(page.locator(".notice")).to_be_empty()
+    assert len(model.requests) == 2
+
+
+def test_retry_sends_what_met_no_server(visit, bare):
+    bare.ok("/chat", message="Before", thread_id="t")
+    page = visit(bare, "/#t")
+    expect(page.locator(".reply")).to_have_text("Before")
+    page.clock.install()
+    page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 1)  # so that it does not try again by itself
+    page.route("**/*", lambda route: route.abort())
+    send(page, "Again")
+    button(page, "Retry").wait_for()
+    page.unroute("**/*")
+    button(page, "Retry").dispatch_event("click")
+    expect(page.locator(".said")).to_have_text(["Before", "Again"])
+
+
+@pytest.mark.parametrize("meanwhile", ["stays", "reloads"])
+def test_a_stop_pressed_offline_is_made_once_the_server_is_back(visit, bare, model, meanwhile):
+    gate = threading.Event()
+    model.replies.append(gated("Half an", gate))
+    page = visit(bare)
+    send(page, "Long")
+    expect(page.locator(".reply")).to_have_text("Half an")
+    page.route("**/stop", lambda route: route.abort())
+    button(page, "Stop").click()
+    expect(page.locator("#refusal")).to_contain_text("will be stopped when it is back")
+    page.unroute("**/stop")
+    if meanwhile == "reloads":
+        page.reload()
+    else:
+        come_back_to(page)
+    expect(page.locator(".notes")).to_have_text("Stopped.")
+    expect(page.locator("#refusal")).to_be_empty()
+    gate.set()
+
+
+def test_a_message_that_is_stopped_on_its_way_is_not_sent_again(visit, bare, model):
+    page, held = visit(bare), []
+    page.route("**/runs", lambda route: held.append(route), times=1)
+    send(page, "Never mind")
+    button(page, "Stop").click()
+    held[0].abort()
+    expect(page.locator("#refusal")).to_contain_text("cannot be reached")
+    come_back_to(page)
+    expect(page.locator("#refusal")).to_be_empty()
+    expect(page.locator("#message")).to_have_value("Never mind")
+    assert model.requests == []
