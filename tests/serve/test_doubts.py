@@ -53,6 +53,7 @@ def test_the_page_shows_the_answer_above_the_error(doubted, visit):
     send(page, "Go")
     for _ in ("live", "stored"):
         expect(page.locator(".failure")).to_contain_text(error)
+        expect(page.locator(".failure b")).to_contain_text("A write may not" if error == "fail" else "did not pass")
         expect(page.locator(".reply")).to_have_text(ANSWER)
         page.reload()
 

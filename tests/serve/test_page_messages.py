@@ -11,7 +11,8 @@ from support.servers import raw, write_config
 from support.web_browser import attach, button, send
 
 from tooldeck import Agent
-from tooldeck.agent.result import ErrorCode
+from tooldeck.agent.result import ErrorCode, ToolCall
+from tooldeck.agent.turn_items import CallItem, with_questions
 from tooldeck.codes import Code
 from tooldeck.serve import questions
 
@@ -90,3 +91,9 @@ def test_a_bad_value_is_named_by_its_label_and_an_expired_form_says_so(visit, se
     monkeypatch.setattr(questions, "PATIENCE_SECONDS", 0)
     button(form, "提交").click()
     expect(page.locator(".question .note")).to_have_text(["已回答。", "未及时回答，问题已失效。"])
+
+
+def test_a_question_that_format_2_stored_as_timed_out_has_expired():
+    made = CallItem(call_id="c", call=ToolCall(server="desk", tool="book", arguments={}), state="done")
+    stored = {"question": {"id": "q"}, "state": "declined", "reason": "timeout", "after": "c"}
+    assert with_questions([made], [stored], is_running=False)[-1].reason == "expired"

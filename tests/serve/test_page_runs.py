@@ -109,7 +109,6 @@ def test_what_is_seen_live_is_what_is_seen_after_a_reload(visit, api, model, tmp
     expect(page.locator(".reply").last).to_have_text("It is 3 and the rest")
     wait_for_the_end(page)
     assert page.locator(".items").inner_html().replace(" and the rest", "") == live
-    assert copied_by(button(page.locator(".outcome"), "Copy")) == "Adding.\n\nIt is **3** and the rest"
     send(page, script([call("erase", log=str(tmp_path / "log"), text=text) for text in "ab"]))
     button(page, "Deny").first.click()
     expect(page.locator(".call[data-state=denied]")).to_be_visible()
@@ -120,6 +119,7 @@ def test_what_is_seen_live_is_what_is_seen_after_a_reload(visit, api, model, tmp
     expect(page.locator(".failure")).to_contain_text("No such model")
     wait_for_the_end(page)
     assert_same_after_a_reload(page)
+    assert copied_by(button(page.locator(".outcome").first, "Copy")) == "Adding.\n\nIt is **3** and the rest"
 
 
 def test_a_call_that_the_record_has_already_is_not_doubled_by_its_events(page):

@@ -118,7 +118,7 @@ def nested(depth):
 )
 def test_bad_input_is_explained(api, model, path, body, status, says):
     response = api.post(path, content=body, headers={"content-type": "application/json"})
-    assert (response.status_code, list(response.json())) == (status, ["error"])
+    assert (response.status_code, response.json().keys() - {"code", "subject"}) == (status, {"error"})
     assert says in response.json()["error"] and not model.requests
 
 
