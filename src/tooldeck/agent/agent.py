@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 
 from tooldeck import loop
 from tooldeck.agent import batches
+from tooldeck.agent.audits import Audits
 from tooldeck.agent.long_results import LongResults
 from tooldeck.agent.options import (
     Answers,
@@ -43,7 +44,7 @@ from tooldeck.prompts.template import Template
 from tooldeck.threads.store import Store
 from tooldeck.toolbox.listener import Elicit
 from tooldeck.toolbox.meta import meta_in
-from tooldeck.toolbox.scope import Only, Scope, pattern_for, patterns_in
+from tooldeck.toolbox.scope import Only, Scope, name_of, pattern_for, patterns_in
 from tooldeck.toolbox.toolbox import Toolbox
 from tooldeck.toolbox.view import View
 
@@ -106,9 +107,11 @@ class Agent:
         self.threads = Threads(self.store)
         long_results = LongResults()
         self.store.on_delete += [long_results.forget, self.toolbox.end_thread]
-        scope = Scope().narrowed(_with_own_tools(only, tools, middleware), read_only)
+        scope = Scope().narrowed(_with_own_tools(only, tools, middleware, self.toolbox), read_only)
         self.templates = Library(self.toolbox.view(scope))
-        self._tools, self._middleware = list(tools), list(middleware)
+        # Each run gets the servers' tools from the toolbox, with its own user's sessions and its fixed arguments.
+        self._tools = [tool for tool in tools if not self.toolbox.offers(tool)]
+        self._middleware = list(middleware)
         self._graph: AgentGraph | None = None
         switch("program", program)
         switch("guard", guard)
@@ -145,10 +148,13 @@ class Agent:
             record=bool(record),
             audit=share("audit", audit),
         )
+        has_model_object = any(not isinstance(given, str | None) for given in (model, fallback_model))
         self.resources = Resources(
             toolbox=self.toolbox,
             store=self.store,
             long_results=long_results,
+            audits=Audits(uses_own_objects=has_model_object or bool(middleware)),
+            make_audit_graph=functools.partial(_audit_graph, self._tools, self._middleware),
             templates=self.templates,
             settings=self.settings,
             has_middleware=bool(middleware),
@@ -166,7 +172,7 @@ class Agent:
             files: Images, PDFs, Word and text files, as paths, bytes, or pairs of a name and bytes.
             output_type: A Pydantic model or a JSON Schema. The answer is checked against it and put in `output`.
             prompt: The system prompt, as text, a file or a template's name.
-            thread_id: The conversation to add this turn to. Without one, nothing is stored unless the run pauses.
+            thread_id: The conversation to add this turn to. Without one, a thread is made only if the run pauses.
             idempotent: Finish the thread's task, which must be this same one, if it has begun already.
             history: The conversation so far, for a run that has no thread.
             approve: True, False, or a function that decides each PendingCall. Without it, such a call pauses the run.
@@ -338,13 +344,19 @@ class Agent:
         return Node(self.graph, task, output, result, options).runnable
 
     def close(self) -> None:
-        """End its servers and connections. A Toolbox that was passed in stays open."""
-        for closing in self._start_closing():
-            loop.wait(closing)
+        """End its servers and connections, once its audits have ended. A Toolbox that was passed in stays open."""
+        try:
+            self.resources.audits.wait()
+        finally:
+            for closing in self._start_closing():
+                loop.wait(closing)
 
     async def aclose(self) -> None:
         """End its servers and connections, from async code."""
-        await closed(*self._start_closing())
+        try:
+            await self.resources.audits.await_all()
+        finally:
+            await closed(*self._start_closing())
 
     def __enter__(self) -> Self:
         return loop.run(self.__aenter__())
@@ -443,14 +455,22 @@ class Agent:
         return [*closings, self.store.start_closing()]
 
 
+def _audit_graph(
+    tools: "Sequence[UserTool]", middleware: "Sequence[Middleware]", resources: Resources, stand_in: "Middleware"
+) -> "AgentGraph":
+    from tooldeck.agent.graph.audit import build_audit_graph
+
+    return build_audit_graph(resources, tools, middleware, stand_in)
+
+
 def _with_own_tools(
-    only: Only | None, tools: "Sequence[UserTool]", middleware: "Sequence[Middleware]"
+    only: Only | None, tools: "Sequence[UserTool]", middleware: "Sequence[Middleware]", toolbox: Toolbox
 ) -> list[str] | None:
     """Nobody gives an Agent a tool in order to shut it out."""
     if only is None:
         return None
     own = [*tools, *(tool for piece in middleware for tool in getattr(piece, "tools", ()))]
-    return [*patterns_in(only), *map(pattern_for, own)]
+    return [*patterns_in(only), *(name_of(tool) if toolbox.offers(tool) else pattern_for(tool) for tool in own)]
 
 
 def _fallback(

@@ -110,6 +110,8 @@ class CallDecision(_Body):
 
 
 class ResumeBody(RunBody):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"thread_id": "t1", "approve": True}]})
+
     thread_id: ThreadId
     approve: bool | dict[str, bool | CallDecision]
     """Decisions by call id; calls left out go on waiting. At a turn's first pause, one decision for all will do."""
@@ -178,6 +180,7 @@ class RunResult(BaseModel):
     usage: Usage
     ran_by: RanBy
     servers_down: list[str] = []
+    record_id: str | None = None
 
 
 class ChatResult(RunResult):

@@ -22,9 +22,11 @@ from tooldeck.lifetime import Resource
 from tooldeck.text import encodable
 from tooldeck.threads import formats
 from tooldeck.threads.attachments import delete_attachments
+from tooldeck.threads.counts import CountTable
 from tooldeck.threads.databases import Database, id_among, open_database
 from tooldeck.threads.formats import id_in, key_of, to_json
-from tooldeck.threads.notes import Thread
+from tooldeck.threads.notes import RunDetails, Thread
+from tooldeck.threads.recorded_runs import RecordedRuns
 from tooldeck.threads.runs import RunTable, StoredRun
 
 MAX_ID_LENGTH = 200
@@ -101,6 +103,16 @@ class Store:
         """The same owner's runs that outlive their requests."""
         return RunTable(self._database, self.user)
 
+    @property
+    def counts(self) -> CountTable:
+        """What is counted of programs, for all users together."""
+        return CountTable(self._database)
+
+    @property
+    def recorded_runs(self) -> RecordedRuns:
+        """The same owner's recorded runs, which no list of threads has."""
+        return RecordedRuns(self._database, self.user)
+
     def identity(self, thread_id: str) -> Hashable:
         """Two users, or two stores, may each have a thread of that name."""
         return id(self._database), self._key(thread_id)
@@ -135,12 +147,13 @@ class Store:
         return bool(self._database.get().held_among([self._key(_lock_of_run(run_id))]))
 
     def recent(self, limit: int = 100, containing: str = "") -> list[Thread]:
-        """The most recently used first. `containing` is looked for in titles and ids, in any case."""
+        """The most recently used first. Each word of `containing` must be in the title or id, in any case."""
         where, values = ("", []) if self.user is None else ("WHERE owner = ?", [self.user])
         if containing:  # here, since neither database can be relied on for the case of any letter but A to Z
-            wanted = containing.casefold()
+            words = containing.casefold().split()
             titles = self._select(f"SELECT id, title FROM {self._threads} {where} ORDER BY updated DESC", *values)
-            values = [key for key, title in titles if wanted in f"{id_in(key)}\n{title}".casefold()][:limit]
+            texts = ((key, f"{id_in(key)}\n{title}".casefold()) for key, title in titles)
+            values = [key for key, text in texts if all(word in text for word in words)][:limit]
             where = f"WHERE {id_among(values)}"
         rows = self._select(
             f"SELECT {_COLUMNS} FROM {self._threads} {where} ORDER BY updated DESC LIMIT ?", *values, limit
@@ -163,6 +176,15 @@ class Store:
         thread = self.find(thread_id)
         query = f"SELECT message FROM {self._messages} WHERE thread_id = ? ORDER BY position"
         return thread, [_parse(thread_id, message) for (message,) in self._select(query, self._key(thread_id))]
+
+    def load_either(self, name: str) -> tuple[Thread, list[JsonObject], RunDetails | None]:
+        """Load a thread, or else a recorded run as a thread of one turn, with its details. Raises NoSuchThread."""
+        with contextlib.suppress(NoSuchThread):
+            return *self.load(name), None
+        run, details = self.recorded_runs.find(name), self.recorded_runs.details_of(name)
+        if run is None or details is None:
+            raise NoSuchThread(name, self.user)
+        return Thread(name, run.title, run.status, run.updated, sent=details.sent), details.messages, details
 
     def pages(self, thread_id: str, since: int | None = None) -> Iterator[dict[int, JsonObject]]:
         """Its messages by position, the latest page first, or else forwards from `since`."""
@@ -225,7 +247,7 @@ class Store:
                 raise NoSuchThread(thread_id, self.user)
 
     def delete(self, thread_id: str, *, erase: bool = True) -> None:
-        """Delete a thread, and all that is kept of it on this machine. Raises NoSuchThread or ThreadBusy.
+        """Delete a thread and all that is kept of it here, or a recorded run. Raises NoSuchThread or ThreadBusy.
 
         Erasing waits for the disk, so a caller that deletes a thread for each of many rows can do without it.
         """
@@ -233,7 +255,8 @@ class Store:
         with self.lock(thread_id), self._database.get().transaction() as execute:
             execute(f"DELETE FROM {self._messages} WHERE thread_id = ?", [key])
             self.runs.delete_of(thread_id, execute)
-            if not execute(f"DELETE FROM {self._threads} WHERE id = ?", [key]).rowcount:
+            recorded = self.recorded_runs.delete(thread_id, execute)
+            if not (execute(f"DELETE FROM {self._threads} WHERE id = ?", [key]).rowcount or recorded):
                 raise NoSuchThread(thread_id, self.user)
         for forget in self.on_delete:
             forget(self.user, thread_id)

@@ -94,12 +94,14 @@ async def interrupt_for(call: Call, pending: PendingCall, tool: BaseTool) -> obj
     is_repeat = _is_repeat(call.run, pending.server, pending.tool, pending.arguments)
     shown = call.run.approvals.show(pending, tool, is_repeat=is_repeat)
     review, ids = approvals.review_of(pending, listed, shown), [made["id"] or "" for made in call.calls_of_reply]
-    before = review if call.run.has_replied else (await call.checkpoints.shown(call.id)).get(call.id, review)
+    # Other fixed arguments are the caller's mistake, and must not move the task to another tenant. So the resume is
+    # refused, where a changed tool, which the caller cannot undo, is asked about again.
+    before = await _last_shown(call) or review
+    why = why_changed(pending.tool, before.get("fixed", {}), pending.fixed)
 
     def check(answer: object) -> None:
-        seen = answer if isinstance(answer, dict) and "fixed" in answer and before is review else before
-        decision, why = Decision.parse(answer), why_changed(pending.tool, seen.get("fixed", {}), pending.fixed)
-        if decision.is_approved and why:  # a node makes them afresh from the state or the context
+        decision = Decision.parse(answer)
+        if decision.is_approved and why:
             raise BadDecision(why)
         decision.edit_of(pending, tool)
 
@@ -128,11 +130,16 @@ def _is_repeat(run: Run, server: str, tool: str, arguments: JsonObject) -> bool:
     return run.ledger.was_unknown_before(fingerprint_of(server, tool, arguments))
 
 
+async def _last_shown(call: Call) -> JsonObject:
+    """Return what a parent's checkpointer has of the call as it was shown, if the run was resumed at it."""
+    return {} if call.run.has_replied else await call.checkpoints.last_shown(call.id) or {}
+
+
 async def _change_since_shown(call: Call, tool: BaseTool) -> str:
     """Say how the tool has changed since the run paused at this call, which no earlier decision then covers."""
     if call.run.has_replied:
         return ""
-    before = await call.checkpoints.definition_shown(call.id) or call.run.approvals.tools.get(call.id)
+    before = (await _last_shown(call)).get("definition") or call.run.approvals.tools.get(call.id)
     return approvals.about_change(before, approvals.as_shown(tool, call.arguments)) if before else ""
 
 

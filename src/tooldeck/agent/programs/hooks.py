@@ -4,9 +4,10 @@ import json
 from collections.abc import Sequence
 
 from langchain_core.messages import BaseMessage, ToolMessage
+from langgraph.errors import GraphBubbleUp
 
 from tooldeck import loop
-from tooldeck.agent.programs import compaction, journal
+from tooldeck.agent.programs import compaction, journal, large_results, oversight
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import (
     AskAs,
@@ -17,10 +18,9 @@ from tooldeck.agent.steps import (
     ModelResponse,
     ToolResponse,
 )
-from tooldeck.codes import coded
 from tooldeck.extras import has_extra, install_command, require_extra
-from tooldeck.programs import shapes, values
-from tooldeck.threads.messages import current_turn, last_reply, note, ran_by, with_note
+from tooldeck.programs import values
+from tooldeck.threads.messages import answer_in, current_turn, is_answer, last_reply, note, ran_by, with_note
 from tooldeck.threads.notes import Note
 
 # Each of a program's calls may be a step of the graph. Its own limit on calls bounds them.
@@ -35,9 +35,22 @@ def recursion_limit(run: Run) -> int | None:
 
 async def around_model(run: Run, request: ModelRequest, ask: AskModel, *, ask_as: AskAs) -> ModelResponse:
     """Let a program reply if it is its turn, and otherwise ask the model. `ask_as` is for a program's questions."""
+    try:
+        response = await _reply(run, request, ask, ask_as)
+    except GraphBubbleUp:
+        raise
+    except Exception:
+        await oversight.count_ending(run, request, None)
+        raise
+    if response.result and is_answer(response.result[-1]):
+        await oversight.count_ending(run, request, answer_in(response.result[-1]))
+    return response
+
+
+async def _reply(run: Run, request: ModelRequest, ask: AskModel, ask_as: AskAs) -> ModelResponse:
     state: Sequence[BaseMessage] = request.messages
     if not await _has_a_program(run, state):
-        return await _ask_model(request, state, ask)
+        return await _ask_model(run, request, state, ask)
     await loop.aload("tooldeck.agent.programs.step")  # most runs never need the sandbox
     from tooldeck.agent.programs import step
 
@@ -49,7 +62,7 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel, *, ask_as
     if reply:
         return ModelResponse([*compaction.update(state, whole), reply])
     await run.save()
-    response = await _ask_model(request, whole, ask)
+    response = await _ask_model(run, request, whole, ask)
     return ModelResponse([*compaction.update(state, whole), *response.result], response.structured_response)
 
 
@@ -75,33 +88,30 @@ async def _has_a_program(run: Run, state: Sequence[BaseMessage]) -> bool:
     if program is None or has_extra("code"):
         return program is not None
     install = await loop.in_thread(install_command, "code")
-    warning = f'The program {program.name}.py was set aside, since it needs the "code" extra. Run: {install}'
-    run.warn(coded("program_set_aside", warning))
+    why = f'it needs the "code" extra. Run: {install}'
+    oversight.warn_set_aside(run, f"The program {program.name}.py was set aside, since {why}")
     return False
 
 
-async def _ask_model(request: ModelRequest, messages: Sequence[BaseMessage], ask: AskModel) -> ModelResponse:
+async def _ask_model(run: Run, request: ModelRequest, messages: Sequence[BaseMessage], ask: AskModel) -> ModelResponse:
+    messages = [*await run.earlier_turns(), *messages]
     return await ask(request.override(messages=journal.for_model(messages)))  # type: ignore[arg-type]
 
 
 def _with_value(call: Call, result: ToolMessage) -> ToolMessage:
     """Where a middleware has changed the text, the program gets that and no more."""
-    whole = call.whole_of(result)
-    plain = values.of_text(str(result.text))
-    if whole:
-        value = values.of_result(*whole)
-    elif isinstance(result.content, list):  # the user's own tool gave content blocks, or an empty list
-        blocks = [block if isinstance(block, dict) else {"text": block} for block in result.content]
-        value = values.of_result(blocks, None) if blocks else []
-    else:
-        value = plain
-    if call.run.settings.code and isinstance(value, dict | list):
-        shape = f"In code, {result.name} gave: {shapes.of_value(value)}"
+    text = str(result.text)
+    whole, plain = call.whole_of(result), values.of_text(text)
+    value, texts = (values.of_result(*whole), values.texts_of(*whole)) if whole else values.of_content(result.content)
+    if (call.run.settings.code or call.run.settings.program is None) and large_results.looks_like_data(value):
+        shape = f"In code, {result.name} gave: {large_results.shape_of(value)}"
         if call.program:
             result = with_note(result, Note(shape=shape))
         elif not any(shape in note(message).remarks for message in call.run.work):
             result = with_note(result, Note(remarks=[*note(result).remarks, shape]))
     if not call.program:
         return result
+    if texts:
+        result = with_note(result, Note(texts=[] if texts == [text] else texts))
     # As text, since a checkpointer cannot store every number.
     return result if value == plain else with_note(result, Note(value=json.dumps(value)))

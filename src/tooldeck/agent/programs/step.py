@@ -10,7 +10,8 @@ from langchain_core.tools import BaseTool
 
 from tooldeck import loop
 from tooldeck.agent import checks, history, paging
-from tooldeck.agent.programs import asking, compaction, journal
+from tooldeck.agent.programs import asking, compaction, journal, oversight, paused
+from tooldeck.agent.programs.counting import about_failed_audits, key_of_program
 from tooldeck.agent.programs.execution import Execution, Running, diverged
 from tooldeck.agent.result import Event
 from tooldeck.agent.run import Run
@@ -23,6 +24,7 @@ from tooldeck.programs.sandbox import Ending
 from tooldeck.threads.messages import calls_with_results, last_reply, note, results_after, with_note, with_note_replaced
 from tooldeck.threads.notes import Note
 from tooldeck.toolbox import results
+from tooldeck.toolbox.inventory import Inventory
 
 log = logging.getLogger("tooldeck")
 
@@ -40,6 +42,7 @@ async def take_step(run: Run, request: ModelRequest, ask_as: AskAs) -> tuple[AIM
             return step, has_ended
         run.state(Running).clear()
         has_ended = True
+        step = _with_denial_explained(run, program, step)
         if program.has_template:
             answer = await _end_template(run, program, step)
             run.credit("program" if answer else "agent")
@@ -65,21 +68,51 @@ async def _brought_up_to_date(run: Run, request: ModelRequest) -> Execution | No
         await running.execution.take(results_after(messages, position))
         return running.execution
     running.clear()
+    if position is not None and (execution := await _taken_over(run, request, messages[position])):
+        await execution.take(results_after(messages, last_reply(messages) or 0))
+        return execution
     program, rounds = await _unfinished(run)
     if program is None:
         return None
-    functions = await _functions_for(run, request)
-    why = None if rounds else program.why_set_aside(functions)
-    if why:
-        warning = f"The program {program.name}.py was set aside, since {why}. Compile it again, or correct its header."
-        run.warn(coded("program_set_aside", warning))
+    inventory = await run.inventory(request.tools)
+    functions = _functions_for(run, request, inventory)
+    warning = None if rounds else await _warning_if_set_aside(run, program, functions)
+    if warning:
+        oversight.warn_set_aside(run, warning)
         return None
-    execution = running.execution = Execution(run, program, functions)
+    execution = _new_execution(run, program, functions, inventory)
+    await execution.begin(rounds)
+    return execution
+
+
+async def _taken_over(run: Run, request: ModelRequest, reply: BaseMessage) -> Execution | None:
+    """Return the program that paused at this reply, if its sandbox was kept and has the tools that this run has."""
+    if not journal.is_round(reply):
+        return None
+    inventory = await run.inventory(request.tools)
+    functions = _functions_for(run, request, inventory)
+    kept = paused.take(run.resources, str(reply.id))
+    if kept is None:
+        return None
+    if not (journal.ends_at(reply, run.work) and kept.interpreter.can_go_on_with(functions)):
+        kept.interpreter.close()
+        return None
+    execution = _new_execution(run, kept.interpreter.program, functions, inventory)
+    execution.take_over(kept)
+    if await compaction.put_back(run, execution.program.id, kept.work):
+        return execution
+    run.state(Running).clear()
+    return None
+
+
+def _new_execution(run: Run, program: Program, functions: Functions, inventory: Inventory) -> Execution:
+    running = run.state(Running)
+    running.execution = Execution(run, program, functions)
     run.on_end(running.clear)
     if program.has_template:
         run.credit("program")
-    await execution.begin(rounds)
-    return execution
+        run.state(oversight.Overseen).begun = oversight.Begun(program, functions, inventory)
+    return running.execution
 
 
 async def _unfinished(run: Run) -> tuple[Program | None, list[BaseMessage]]:
@@ -105,11 +138,28 @@ async def _unfinished(run: Run) -> tuple[Program | None, list[BaseMessage]]:
     return Program.from_dict(begins), rounds
 
 
-async def _functions_for(run: Run, request: ModelRequest) -> Functions:
-    inventory = await run.inventory(request.tools)
+async def _warning_if_set_aside(run: Run, program: Program, functions: Functions) -> str | None:
+    if why := program.why_set_aside(functions):
+        return f"The program {program.name}.py was set aside, since {why}. Compile it again, or correct its header."
+    if program.has_template and await oversight.has_failed_audits(run, program):
+        return about_failed_audits(program.name)
+    return None
+
+
+def _functions_for(run: Run, request: ModelRequest, inventory: Inventory) -> Functions:
     # One that returns directly would end the graph under the program.
     own = [tool for tool in request.tools if isinstance(tool, BaseTool) and not tool.return_direct]
     return Functions(map(Function.of, [*inventory.tools.values(), *filter(run.settings.scope.allows, own)]))
+
+
+def _with_denial_explained(run: Run, program: Program, ending: Ending) -> Ending:
+    """Say plainly that a denial ended the program. The exception that it was raised as would look like a fault."""
+    for call, result in reversed(journal.calls_of(program.id, run.work)) if ending.how == "failed" else ():
+        if result and note(result).state == "denied" and result.text in ending.why:
+            return replace(
+                ending, why=f'It stopped at its call of "{note(result).tool or call["name"]}". {result.text}'
+            )
+    return ending
 
 
 async def _end_template(run: Run, program: Program, ending: Ending) -> AIMessage | None:
@@ -117,9 +167,10 @@ async def _end_template(run: Run, program: Program, ending: Ending) -> AIMessage
     if ending.printed:
         log.debug("%s.py printed:\n%s", program.name, ending.printed)
     if _was_no_program(run, program, ending):
-        why = f"it cannot run in the sandbox ({ending.why})" if ending.why else "it made no call and gave no answer"
-        warning = f"{program.name}.py was set aside, since {why}. Rename it if it is not the template's program."
-        run.warn(coded("program_set_aside", warning))
+        why = f"it cannot run in the sandbox ({ending.why})" if ending.why else "it made no use of a tool or of its row"
+        advice = "Rename it if it is not the template's program."
+        oversight.warn_set_aside(run, f"{program.name}.py was set aside, since {why}. {advice}")
+        run.state(oversight.Overseen).begun = None
         return None
     why, spec = ending.why, run.settings.output
     if ending.how == "finished":
@@ -134,14 +185,14 @@ async def _end_template(run: Run, program: Program, ending: Ending) -> AIMessage
             why = f"Its answer was refused by the task's check: {refusal}"
     why = why or "It gave no reason."
     run.warn(coded("program_handed_over", f"The program {program.name}.py handed over to the agent: {why}"))
-    run.transcript.merge([journal.hand_over(program.id, why)])
+    counted = Note(counted_as=key_of_program(program.name, program.source))
+    run.transcript.merge([with_note(journal.hand_over(program.id, why), counted)])
     return None
 
 
 def _was_no_program(run: Run, program: Program, ending: Ending) -> bool:
     """A module or a script may have its template's name. That it ran to its end does not make the task done."""
-    did_nothing = ending.value is None if ending.how == "finished" else ending.lacks_a_module
-    return did_nothing and not run.work and reading.is_ordinary_python(program.source)
+    return ending.how != "handed_over" and not run.work and reading.is_ordinary_python(program.source)
 
 
 def _answer(run: Run, program: Program, ending: Ending) -> str:
