@@ -44,7 +44,7 @@ def calculate(expression: str) -> str:
 
 
 def syntax_help() -> str:
-    """What an expression may hold, for the end of a refusal."""
+    """Return what an expression may hold, for the end of a refusal."""
     return f"Use numbers, + - * / // % **, brackets, {', '.join(CONSTANTS)} and the functions {', '.join(FUNCTIONS)}."
 
 
@@ -68,7 +68,7 @@ def normalise(expression: str) -> str:
 
 
 def evaluate(node: ast.expr, source: str) -> Number:
-    """Only the kinds of node named here mean anything, so no input can run code."""
+    """Return a node's value. Only the kinds of node named here mean anything, so no input can run code."""
     match node:
         case ast.Constant(value=int(number)) if not isinstance(number, bool):
             return checked(number)
@@ -86,7 +86,7 @@ def evaluate(node: ast.expr, source: str) -> Number:
 
 
 def read_decimal(literal: str) -> Number:
-    """From the digits as written, since 0.1 as a float is not a tenth."""
+    """Return a decimal's value from the digits as written, since 0.1 as a float is not a tenth."""
     if abs(int(literal.partition("e")[2] or 0)) > MAX_DIGITS:
         raise ToolError(TOO_LARGE)
     return checked(Fraction(Decimal(literal)))
@@ -104,7 +104,7 @@ def apply(function: Callable[..., Number], arguments: list[Number], node: ast.ex
 
 
 def checked(value: Number | int) -> Number:
-    """The value, unless it is too large."""
+    """Return the value, unless it is too large."""
     if isinstance(value, float):
         if not math.isfinite(value):
             raise OverflowError
@@ -115,7 +115,7 @@ def checked(value: Number | int) -> Number:
 
 
 def power(base: Number, exponent: Number) -> Number:
-    """Sizes the result up before working it out, so that 9**9**9 costs nothing."""
+    """Raise a number to a power. The result is sized up before it is worked out, so that 9**9**9 costs nothing."""
     if isinstance(base, float) or isinstance(exponent, float):
         return math.pow(base, exponent)
     if base < 0 and exponent.denominator > 1 and exponent.denominator % 2:  # an odd root of a negative is real
@@ -132,7 +132,7 @@ def power(base: Number, exponent: Number) -> Number:
 
 
 def whole_root(number: int, degree: int) -> int | None:
-    """The root if it is a whole number, by Newton's method."""
+    """Return the root if it is a whole number, by Newton's method."""
     if degree == 1 or number in (0, 1):
         return number
     if number < 0 or degree > number.bit_length():
@@ -146,14 +146,14 @@ def whole_root(number: int, degree: int) -> int | None:
 
 
 def whole(value: Number) -> int:
-    """Refuses a value that has a fraction."""
+    """Return a value as an integer, and refuse one that has a fraction."""
     if value != int(value):
         raise ToolError(f"A whole number is needed here, not {show(value)}.")
     return int(value)
 
 
 def counting(function: Callable[..., int]) -> Callable[..., int]:
-    """For functions whose cost grows with the value of an argument."""
+    """Return a bounded form of a function whose cost grows with the value of an argument."""
 
     def bounded(*values: Number) -> int:
         numbers = [whole(value) for value in values]
@@ -167,7 +167,7 @@ def counting(function: Callable[..., int]) -> Callable[..., int]:
 
 
 def round_half_up(value: Number, places: Number = 0) -> Number:
-    """As taught in school: Python's own round gives 2 for 2.5."""
+    """Round as is taught in school, where Python's own round gives 2 for 2.5."""
     scale = power(Fraction(10), Fraction(whole(places)))
     sign = -1 if value < 0 else 1
     return sign * math.floor(sign * value * scale + Fraction(1, 2)) / scale
@@ -207,7 +207,7 @@ FUNCTIONS: dict[str, Callable[..., Number]] = {
 
 
 def show(value: Number) -> str:
-    """Digits where they end, else the fraction. `≈` marks whatever is rounded."""
+    """Write a value in digits if they end, and otherwise as a fraction. `≈` marks whatever is rounded."""
     if isinstance(value, float):
         return f"≈ {value:.15g}"
     try:

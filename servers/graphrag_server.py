@@ -27,7 +27,7 @@ PROJECT = Path(__file__).resolve().parent.parent
 
 @asynccontextmanager
 async def lifespan(_: "FastMCP[None]") -> AsyncIterator[None]:
-    """While the server runs, whatever a library prints goes to standard error."""
+    """Send whatever a library prints to standard error, while the server runs."""
     sys.stdout = sys.stderr  # the transport has taken the real one by now
     yield
 
@@ -89,7 +89,7 @@ class Notifier(Progress):
         self._loop.call_soon_threadsafe(self._steps.put_nowait, f"{name} ({done}/{total})" if total else name)
 
     async def result(self, work: Awaitable[str]) -> str:
-        """Every step is sent before the result is."""
+        """Return the work's result, once every step has been sent."""
         task = asyncio.ensure_future(work)
         task.add_done_callback(lambda _: self._steps.put_nowait(None))
         try:
@@ -104,7 +104,7 @@ class Notifier(Progress):
 
 
 async def passages(query: str, ctx: Context, find: Callable[[Progress], list[Passage]]) -> str:
-    """What `find` returns, each passage under its source."""
+    """Return what `find` returns, each passage under its source."""
 
     def quote() -> str:
         found = [f"[Source: {passage.source}]\n{passage.text}" for passage in find(progress)]
@@ -117,7 +117,7 @@ async def passages(query: str, ctx: Context, find: Callable[[Progress], list[Pas
 
 
 async def answer(method: str, query: str, response_type: str, ctx: Context) -> str:
-    """The chat model's answer by one of GraphRAG's methods, or the evidence if there is no such model."""
+    """Return the chat model's answer by one of GraphRAG's methods, or the evidence if there is no such model."""
     base = knowledge()
     if not await asyncio.to_thread(base.has_remote_model):
         # The caller's own model can answer from the evidence; a second copy of the local one would do no better.
@@ -134,7 +134,7 @@ async def answer(method: str, query: str, response_type: str, ctx: Context) -> s
 
 
 def knowledge() -> KnowledgeBase:
-    """The one for the folder that is in use now, which stays loaded between calls."""
+    """Return the knowledge base of the folder that is in use now, which stays loaded between calls."""
     return opened(find_root(PROJECT).absolute())
 
 

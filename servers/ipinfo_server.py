@@ -30,7 +30,7 @@ class IPInfo(BaseModel):
 
     @classmethod
     def from_reply(cls, reply: dict[str, Any]) -> Self:
-        """From the JSON of either of ipinfo.io's two APIs."""
+        """Read the JSON of either of ipinfo.io's two APIs."""
         if "country_code" in reply:  # the Lite API, whose `country` is a name
             org = " ".join(filter(None, [reply.get("asn"), reply.get("as_name")]))
             reply |= {"country": reply["country_code"], "org": org or None}
@@ -59,7 +59,7 @@ async def fetch_ipinfo(ip: str | None = None) -> IPInfo:
 
 
 async def ask(ip: str) -> httpx.Response:
-    """The service's reply about `ip`, or about this computer if that is empty."""
+    """Return the service's reply about `ip`, or about this computer if that is empty."""
     token, base = (os.environ.get(name, "").strip().rstrip("/") for name in ("IPINFO_TOKEN", "IPINFO_BASE_URL"))
     try:
         async with httpx.AsyncClient(headers={"Authorization": f"Bearer {token}"} if token else {}, timeout=15) as web:
@@ -74,7 +74,7 @@ async def ask(ip: str) -> httpx.Response:
 
 
 def advice(status: int) -> str:
-    """What to do about a refusal."""
+    """Return what to do about a refusal."""
     if status in (401, 403):
         return "Set IPINFO_TOKEN to a valid token."
     if status == 429:

@@ -102,5 +102,5 @@ def _serve_http(mcp: "FastMCP[Any]", listener: socket.socket, *, sse: bool) -> N
 
 
 def _is_not_a_goodbye(record: logging.LogRecord) -> bool:
-    """The SDK logs a traceback when a client merely ends its session."""
+    """Return whether to keep a log record. The SDK logs a traceback when a client merely ends its session."""
     return not (record.exc_info and isinstance(record.exc_info[1], anyio.ClosedResourceError))

@@ -42,7 +42,7 @@ def get_weather_tips(season: str) -> str:
 
 
 async def report(city: str, days: int) -> str:
-    """The weather now if `days` is 0, else a line a day."""
+    """Return the weather now if `days` is 0, else a line a day."""
     city = " ".join(city.replace("，", ",").split())
     if not 0 < len(city) <= 100:
         raise ToolError("Give a city's name, such as Beijing or 北京.")
@@ -69,7 +69,7 @@ class Service:
         self.client, self.key = client, setting(self.key_setting)
 
     async def get(self, url: str, **query: str | float) -> Any:
-        """The reply's JSON. A failure is put into words that never hold the key."""
+        """Return the reply's JSON. A failure is put into words that never hold the key."""
         try:
             reply = await self.client.get(url, params=query | ({self.key_parameter: self.key} if self.key else {}))
             body = reply.json() if reply.is_success or "json" in reply.headers.get("content-type", "") else {}
@@ -172,29 +172,29 @@ class OpenMeteo(Service):
 
 
 def setting(name: str) -> str:
-    """Empty if it is not set."""
+    """Return a variable's value, or "" if it is not set."""
     return os.environ.get(name, "").strip()
 
 
 def origin(name: str, default: str) -> str:
-    """People paste a base URL with or without the API's own path."""
+    """Return a base URL without the API's own path, which people may paste with it."""
     return re.sub(r"(/v1(/search|/forecast)?|/data/2\.5(/weather)?)?/*$", "", setting(name) or default)
 
 
 def is_chinese(text: str) -> bool:
-    """Whether it has any Chinese character."""
+    """Return whether a text has any Chinese character."""
     return bool(re.search(r"[\u4e00-\u9fff]", text))
 
 
 def spellings(city: str) -> list[str]:
-    """Gazetteers list the capital as 北京市, and plain 北京 finds villages."""
+    """Return the names to look a city up by. Gazetteers list the capital as 北京市, and plain 北京 finds villages."""
     name, comma, region = city.partition(",")
     name = name.strip().removesuffix("市")
     return [f"{name}市{comma}{region}", f"{name}{comma}{region}"] if is_chinese(name) else [city]
 
 
 def likelihood(place: JsonObject, city: str) -> tuple[bool, int]:
-    """The search also matches prefixes and alternate names. Bari must not become the larger Barinas.
+    """Rank a place that was found. The search also matches prefixes and other names: Bari must not become Barinas.
 
     A place of that very name wins, unless it is a hundredth of the size: Bombay means Mumbai, not a village.
     """
@@ -205,35 +205,35 @@ def likelihood(place: JsonObject, city: str) -> tuple[bool, int]:
 
 
 def bare(name: str) -> str:
-    """Without case, accents or the word for a city."""
+    """Return a name without case, accents or the word for a city."""
     letters = unicodedata.normalize("NFKD", name.strip().removesuffix("市").casefold())
     return "".join(letter for letter in letters if not unicodedata.combining(letter))
 
 
 def listed(*parts: str | None) -> str:
-    """Those that are there, with commas."""
+    """Join the parts that are there with commas."""
     return ", ".join(filter(None, parts))
 
 
 def figures(wordings: list[str], values: tuple[float | None, ...]) -> list[str]:
-    """A service may have no value for a figure, which is then left out."""
+    """Put each figure into words. One for which the service has no value is left out."""
     return [text.format(round(value, 1)) for text, value in zip(wordings, values, strict=True) if value is not None]
 
 
 def now_line(weather: str | None, *values: float | None) -> str:
-    """The values are in the order of the wordings."""
+    """Return the line for the weather now. The values are in the order of the wordings."""
     wordings = ["{:g}°C", "feels like {:g}°C", "humidity {:g}%", "wind {:g} m/s"]
     return f"Now: {listed(weather, *figures(wordings, values))}"
 
 
 def day_line(day: str, weather: str | None, *values: float | None) -> str:
-    """As `now_line`, for one day of a forecast."""
+    """Return the line for one day of a forecast. The values are in the order of the wordings."""
     wordings = ["low {:g}°C", "high {:g}°C", "precipitation {:g} mm", "chance of precipitation {:g}%"]
     return f"{day}: {listed(weather, *figures(wordings, values)) or 'no data'}"
 
 
 def sky(code: int | None, chinese: bool) -> str | None:
-    """A WMO weather code in words."""
+    """Return a WMO weather code in words."""
     return next((words[chinese] for codes, words in WMO_CODES.items() if code in codes), None)
 
 

@@ -112,7 +112,7 @@ def is_within(target: Path, root: Path) -> bool:
 
 @contextlib.contextmanager
 def located(path: str) -> Iterator[Path]:
-    """Where `path` leads, refused unless that is inside the output folder. Puts the block's failures into words."""
+    """Yield where `path` leads, if that is inside the output folder, and put the block's failures into words."""
     root, name = output_folder(), path.strip().replace("\\", "/")
     try:
         if re.search(r"[\x00-\x1f]", name) or (os.name == "nt" and _NOT_ON_WINDOWS.search(name)):
@@ -141,7 +141,7 @@ _NOT_ON_WINDOWS = re.compile(r"(^|/)(con|prn|aux|nul|com\d|lpt\d)(\.|/|$)|(?<!^[
 
 @contextlib.contextmanager
 def staged(data: bytes, target: Path) -> Iterator[Path]:
-    """A complete hidden copy beside `target`, so that nobody ever sees half a file."""
+    """Yield a complete hidden copy beside `target`, so that nobody ever sees half a file."""
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{uuid.uuid4().hex}.draft")
     try:
@@ -170,7 +170,7 @@ def publish(draft: Path, target: Path) -> bool:
 
 
 def files_in(root: Path) -> Iterator[Path]:
-    """The saved files in order, without drafts or links that lead outside."""
+    """Yield the saved files in order, without drafts or links that lead outside."""
     for folder, folders, names in os.walk(root):
         folders[:] = sorted(name for name in folders if is_within(Path(folder, name), root))
         for file in (Path(folder, name) for name in sorted(names)):
@@ -179,20 +179,20 @@ def files_in(root: Path) -> Iterator[Path]:
 
 
 def require_file(target: Path) -> None:
-    """Refuses what is missing, and a pipe or a device."""
+    """Refuse a file that is missing, and a pipe or a device."""
     if not target.is_file():
         raise ToolError(f"There is no file {target}. list_files shows what there is, and write_file makes one.")
 
 
 def read_start(target: Path) -> bytes:
-    """At most one byte more than the limit for reading."""
+    """Read a file's start, which is at most one byte more than the limit for reading."""
     require_file(target)
     with target.open("rb") as file:
         return file.read(MAX_READ_BYTES + 1)
 
 
 def encoding_of(data: bytes, path: str) -> str:
-    """People put their own files in the folder too, and Windows saves those in several encodings."""
+    """Return a file's encoding. People put their own files here too, and Windows saves those in several encodings."""
     from tooldeck.errors import ConfigError  # writing a new file need not wait for these
     from tooldeck.text import readable_encoding
 

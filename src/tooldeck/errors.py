@@ -64,7 +64,7 @@ def report_unexpected(error: BaseException, where: str) -> str:
 
 
 def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
-    """A sentence to append to a message, or nothing when no choice is close."""
+    """Return a sentence to append to a message, or nothing when no choice is close."""
     by_folded = {choice.casefold(): choice for choice in choices}
     nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1, cutoff=cutoff)
     return f' Did you mean "{by_folded[nearest[0]]}"?' if nearest else ""

@@ -26,7 +26,7 @@ _PROOF = {
 
 
 def has_extra(name: str) -> bool:
-    """Whether it is installed. Imports nothing."""
+    """Return whether an extra is installed, without importing it."""
     if name == "mcp2":
         return _mcp_major() >= 2
     return find_spec(_PROOF[name]) is not None
@@ -38,7 +38,7 @@ def _mcp_major() -> int:
 
 
 def require_extra(name: str, purpose: str) -> None:
-    """Raises ConfigError, with the way to install it."""
+    """Raise ConfigError, with the way to install it, unless an extra is installed."""
     if has_extra(name):
         return
     if name == "rag" and sys.version_info >= (3, 14):
@@ -47,7 +47,10 @@ def require_extra(name: str, purpose: str) -> None:
 
 
 def install_command(extra: str) -> str:
-    """With the installer and from the source of this copy, since the bare name may be someone else's in an index."""
+    """Return the command that installs an extra.
+
+    It uses the installer and the source of this copy, since the bare name may be someone else's in an index.
+    """
     copy = _distribution()
     python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
     is_uv = copy is not None and (copy.read_text("INSTALLER") or "").strip() == "uv"
@@ -65,7 +68,7 @@ def install_command(extra: str) -> str:
 
 
 def installed_from() -> str | Path | None:
-    """This copy's URL, or its folder or file if that is still there."""
+    """Return this copy's URL, or its folder or file if that is still there."""
     origin = _origin()
     url: str = origin.get("url", "")
     if "vcs_info" in origin:

@@ -20,7 +20,7 @@ class Locked(Exception):
 
 @contextlib.contextmanager
 def replacing(path: Path, *, mode: int = 0o666, sole_writer: bool = False) -> Iterator[Path]:
-    """A draft that takes the file's place only when it is whole. `mode` is for a file that is new.
+    """Yield a draft that takes the file's place only when it is whole. `mode` is for a file that is new.
 
     The drafts that killed processes left go once they are an hour old, or at once for a `sole_writer`.
     """

@@ -43,7 +43,7 @@ class HubFile:
     name: str
 
     def cached(self, cache: Path | None = None) -> Path | None:
-        """The copy on this machine, in the usual cache or in `cache`. Never uses the network."""
+        """Return the copy on this machine, in the usual cache or in `cache`, without using the network."""
         for folder in dict.fromkeys([None, cache]):
             found = huggingface_hub.try_to_load_from_cache(self.repo, self.name, folder)
             if isinstance(found, str):
@@ -51,7 +51,7 @@ class HubFile:
         return None
 
     def size(self) -> int:
-        """In bytes. It is one short request, where a download would retry for long."""
+        """Return the file's size in bytes. That takes one short request, where a download would retry for long."""
         if constants.HF_HUB_OFFLINE:
             raise HubError(self, "HF_HUB_OFFLINE is set", "Unset it for the first start.")
         with self._asking():
@@ -65,7 +65,7 @@ class HubFile:
 
     @contextlib.contextmanager
     def _asking(self) -> Iterator[None]:
-        """Keeps the client from reporting on this machine, and puts its failures into words."""
+        """Keep the client from reporting on this machine, and put its failures into words."""
         with _switching:
             before, constants.HF_HUB_DISABLE_TELEMETRY = constants.HF_HUB_DISABLE_TELEMETRY, True
             try:
@@ -90,7 +90,7 @@ class HubFile:
 def fetch(
     files: Sequence[HubFile], label: str, say: Callable[[str], None], *, cache: Path | None = None, room: float = 1
 ) -> list[Path]:
-    """The files on this machine. Those that are missing are announced with their size, then downloaded in order.
+    """Return the files' paths. Those that are missing are announced with their size, then downloaded in order.
 
     The disk must have `room` times that size free. Raises HubError, or OSError if the disk is at fault.
     """
@@ -114,7 +114,7 @@ def require_space(folder: Path, size: int) -> None:
 
 
 def size_in_words(size: int) -> str:
-    """Such as "2.5 GB"."""
+    """Return a size in words, such as "2.5 GB"."""
     return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.1f} MB"
 
 

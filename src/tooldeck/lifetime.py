@@ -31,7 +31,7 @@ class Resource(Generic[T]):
         weakref.finalize(self, _close_dropped, self._by_process, close)
 
     def get(self) -> T:
-        """The value. Blocks while it is made."""
+        """Return the value, and block while it is made."""
         pid = os.getpid()
         with self._making.setdefault(pid, threading.Lock()):
             if pid not in self._by_process:
@@ -39,12 +39,12 @@ class Resource(Generic[T]):
             return self._by_process[pid]
 
     async def aget(self) -> T:
-        """The value, made on another thread."""
+        """Return the value, which is made on another thread if need be."""
         value = self.peek()
         return await loop.in_thread(self.get) if value is None else value
 
     def peek(self) -> T | None:
-        """The value, if it has been made."""
+        """Return the value if it has been made, and otherwise None."""
         return self._by_process.get(os.getpid())
 
     def close(self) -> Future[None]:

@@ -31,7 +31,7 @@ _abandoned: contextvars.ContextVar[Future[None] | None] = contextvars.ContextVar
 
 
 class _ThreadPerJob(concurrent.futures.ThreadPoolExecutor):
-    """A job may wait for a person, or for another job, so a pool of any fixed size could run dry."""
+    """Gives each job a thread. A job may wait for a person or another job, so any fixed pool could run dry."""
 
     def submit(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         outcome: Future[T] = Future()
@@ -77,12 +77,12 @@ def submit(work: Coroutine[object, object, T]) -> Future[T]:
 
 
 def detached(work: Coroutine[object, object, T]) -> asyncio.Task[T]:
-    """A task that keeps nothing alive of the run that happened to cause it, as its sockets and timers would."""
+    """Start a task that keeps nothing alive of the run that happened to cause it, as its sockets and timers would."""
     return asyncio.create_task(work, context=contextvars.Context())
 
 
 def ignore_failure(task: asyncio.Task[T]) -> None:
-    """A callback for a task that may fail with nobody waiting, which asyncio would log."""
+    """Take a finished task's failure, which asyncio would log if nobody waited for it."""
     if not task.cancelled():
         task.exception()
 
@@ -111,7 +111,7 @@ async def call(work: Coroutine[object, object, T]) -> T:
 
 
 def is_ours() -> bool:
-    """Whether the calling code is on our loop."""
+    """Return whether the calling code is on our loop."""
     try:
         return asyncio.get_running_loop() is _background().loop
     except RuntimeError:
@@ -195,13 +195,13 @@ def load(module: str) -> None:
 
 
 async def aload(module: str) -> None:
-    """`load`, without holding up any loop."""
+    """Import a heavy module as `load` does, without holding up any loop."""
     if module not in _loaded:
         await in_thread(load, module)
 
 
 def new_loop() -> asyncio.AbstractEventLoop:
-    """One that can start processes, and has no pool to run dry."""
+    """Make an event loop that can start processes, and has no pool to run dry."""
     if sys.platform == "win32":
         new = asyncio.ProactorEventLoop()  # the host may prefer the selector loop, which cannot start processes
     else:
@@ -221,7 +221,10 @@ def run_until_stopped(own: asyncio.AbstractEventLoop) -> None:
 
 @contextlib.contextmanager
 def _running(work: Coroutine[object, object, T]) -> Iterator[Future[T]]:
-    """Leaving early cancels the work, and waits until it has told its servers and let go of its locks."""
+    """Run the work on our loop for the length of the block.
+
+    Leaving early cancels the work, and waits until it has told its servers and let go of its locks.
+    """
     abandoned = _abandoned.get()
     with contextlib.ExitStack() as if_refused:
         if_refused.callback(work.close)

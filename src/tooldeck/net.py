@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def is_loopback(host: str | None) -> bool:
-    """Whether the host is this machine."""
+    """Return whether the host is this machine."""
     try:
         return ipaddress.ip_address((host or "").strip("[]")).is_loopback
     except ValueError:
@@ -27,7 +27,7 @@ def new_client(
     headers: dict[str, str] | None = None,
     auth: "httpx.Auth | None" = None,
 ) -> "httpx.AsyncClient":
-    """A client for that address. It follows no redirect, which could carry a key to another host."""
+    """Make a client for that address. It follows no redirect, which could carry a key to another host."""
     import httpx
 
     address = httpx.URL(url)
@@ -50,7 +50,10 @@ def new_client(
 
 @functools.cache  # reading the certificates takes longer than many a request
 def _trusted() -> "ssl.SSLContext":
-    """The certificates that the environment names. Else the system's, with certifi's for a system that has none."""
+    """Return the certificates that the environment names, or else the system's and certifi's.
+
+    A system may have none of its own.
+    """
     import ssl
 
     import certifi

@@ -10,10 +10,10 @@ class Progress:
     """Tells nobody. A front end overrides what it can show."""
 
     def say(self, message: str) -> None:
-        """Something that the user should read."""
+        """Report something that the user should read."""
 
     def step(self, name: str, done: int = 0, total: int | None = None) -> None:
-        """How far the current step has come."""
+        """Report how far the current step has come."""
 
 
 class TerminalProgress(Progress):

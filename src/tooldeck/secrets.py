@@ -53,18 +53,18 @@ _adding = threading.Lock()
 
 
 def is_secret_name(name: str) -> bool:
-    """Whether a variable, header or flag of this name holds a secret."""
+    """Return whether a variable, header or flag of this name holds a secret."""
     return bool(_SECRET_NAME.search(name)) and not _PLAIN_KEY_NAME.search(name)
 
 
 def secrets_in(name: str, value: str) -> list[str]:
-    """The value, if its name says that it is secret, and the passwords of any URLs in it."""
+    """Return the value, if its name says that it is secret, and the passwords of any URLs in it."""
     passwords = [unquote(password) for _, password in _URL_PASSWORD.findall(value)]
     return [value, *passwords] if is_secret_name(name) and not _is_setting(name, value) else passwords
 
 
 def is_plain_word(value: str) -> bool:
-    """Whether data might well hold it by chance, so that a guess from its name is no reason to hide it there."""
+    """Return whether data might hold a value by chance, so that a guess from its name is no reason to hide it there."""
     key = _key_in(value)
     return key.isalpha() and len(key) <= _LONGEST_WORD
 
@@ -81,7 +81,10 @@ def remember(value: str | None, *, own: bool = False) -> None:
 
 
 def remember_token(value: str | None) -> None:
-    """For a login's token, each time that it is sent. Users and renewals never end, so only the latest are kept."""
+    """Hide a login's token. Call it each time that the token is sent.
+
+    Users and renewals never end, so only the latest tokens are kept.
+    """
     global _tokens
     token = _key_in(value or "")
     if token:
@@ -97,7 +100,7 @@ def borrow(credentials: Iterable[str]) -> None:
 
 
 def give_back(credentials: Iterable[str]) -> None:
-    """Once nothing that was given them is running."""
+    """Stop hiding borrowed credentials. Call it once nothing that was given them is running."""
     global _borrowed
     with _adding:
         _borrowed = _borrowed - Counter(map(_key_in, credentials))
@@ -126,7 +129,7 @@ def remember_url(url: str) -> None:
 
 
 def mask(text: str) -> str:
-    """For diagnostics: hide known secrets and whatever is shaped like one."""
+    """Return a diagnostic with the known secrets hidden, and whatever is shaped like one."""
     text = _without([*_known, *_borrowed, *_tokens], text)
     for pattern in (_QUERY_VALUE, _URL_PASSWORD, _BEARER):
         text = pattern.sub(rf"\g<1>{HIDDEN}", text)
@@ -134,7 +137,10 @@ def mask(text: str) -> str:
 
 
 class Secrets:
-    """Our own, and the known ones in the `settings` given to a server, plain words apart; and its user's."""
+    """Hides the secrets that one server could know.
+
+    Those are our own and the known ones in its `settings`, apart from plain words, and its user's `credentials`.
+    """
 
     def __init__(self, settings: Iterable[str] = (), credentials: Iterable[str] = ()) -> None:
         given = "\n".join(settings)
@@ -144,11 +150,11 @@ class Secrets:
         self._values += filter(None, map(_key_in, credentials))
 
     def hide(self, text: str) -> str:
-        """The text, otherwise intact."""
+        """Return the text with the secrets hidden, and otherwise intact."""
         return _without(self._values, text)
 
     def hide_in(self, data: Json) -> Json:
-        """In every string of the data, but not in its keys."""
+        """Return the data with the secrets hidden in every string, but not in its keys."""
         if isinstance(data, dict):
             return {key: self.hide_in(value) for key, value in data.items()}
         if isinstance(data, list):
@@ -156,7 +162,10 @@ class Secrets:
         return self.hide(data) if isinstance(data, str) else data
 
     def hide_in_schema(self, schema: Json) -> Json:
-        """Names stay. A secret default is dropped, or it would be sent back as asterisks."""
+        """Return a schema with the secrets hidden, except in names.
+
+        A secret default is dropped, or it would be sent back as asterisks.
+        """
         if isinstance(schema, list):
             return [self.hide_in_schema(item) for item in schema]
         if not isinstance(schema, dict):
@@ -171,13 +180,13 @@ class Secrets:
 
 
 def _key_in(value: str) -> str:
-    """Without its scheme. Empty if it is too short to hide."""
+    """Return a key without its scheme, or "" if it is too short to hide."""
     key = re.sub(r"^(Bearer|Basic|Token)\s+", "", value.strip(), flags=re.IGNORECASE)
     return key if len(key) >= _SHORTEST else ""
 
 
 def _is_setting(name: str, value: str) -> bool:
-    """A key's file, or a field's name such as `created_at`, under a name that could have held the key itself."""
+    """Return whether a value whose name suggests a key is only a key's file, or a field's name such as `created_at`."""
     if os.path.isabs(value) and os.path.exists(value):  # noqa: PTH110, PTH117 - Path raises on a value too long
         return True
     return name.lower().endswith(("key", "auth")) and "api" not in name.lower() and bool(_WORDS.fullmatch(value))
@@ -192,14 +201,14 @@ def _without(values: Iterable[str], text: str) -> str:
 
 @functools.lru_cache(4096)
 def _surest_part(value: str) -> str:
-    """Its longest run of what no encoder escapes."""
+    """Return the value's longest run of characters that no encoder escapes."""
     runs: list[str] = re.findall("[A-Za-z0-9]*", value)
     return max(runs, key=len)
 
 
 @functools.lru_cache(1024)
 def _any_spelling(value: str) -> re.Pattern[str]:
-    """As it is, or as JSON (nested too), a repr, a URL or HTML would have it. Encoders differ in what they escape.
+    """Return a pattern for a value as it is, or as any encoder of JSON (nested too), a repr, a URL or HTML has it.
 
     One with very many symbols is known by its beginning, and the rest of it is only counted off.
     """
@@ -211,7 +220,10 @@ def _any_spelling(value: str) -> re.Pattern[str]:
 
 
 def _spellings_of(character: str) -> str:
-    """No text may match in two ways, or a near miss would take exponential time."""
+    """Return a pattern for a character, escaped or not.
+
+    No text may match in two ways, or a near miss would take exponential time.
+    """
     if character.isascii() and character.isalnum():
         return character
     code, slashes = ord(character), r"\\{0,8}+"  # none, if a backslash just before has taken them all

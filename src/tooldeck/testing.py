@@ -44,7 +44,7 @@ _Step: TypeAlias = _Reply | Callable[[list[BaseMessage]], _Reply]
 
 
 def call(tool: str, /, **arguments: Json) -> _Call:
-    """A step that calls a tool: `server__tool`, or the tool's own name if only one server offers it."""
+    """Make a step that calls a tool: `server__tool`, or the tool's own name if only one server offers it."""
     return _Call(tool, arguments)
 
 
@@ -93,7 +93,7 @@ class ScriptedModel(BaseChatModel):
 
     @property
     def requests(self) -> list[_Request]:
-        """Each has the `messages` that were sent, and the names of the `tools` that were offered."""
+        """The requests so far. Each has the `messages` that were sent, and the names of the `tools` on offer."""
         return list(self._requests)
 
     def check(self) -> None:
@@ -105,12 +105,12 @@ class ScriptedModel(BaseChatModel):
                 raise ScriptError(f"{script.title} has steps left over: {_quote(list(left))}")
 
     def raise_failure(self) -> None:
-        """Internal: once the script has failed it always does, so that no retry can get past that."""
+        """Internal: raise the script's first failure, if it has had one, so that no retry can get past that."""
         if self._failures:
             raise self._failures[0]
 
     def on_agent_exit(self) -> None:
-        """Internal: a model that has a `with` block of its own may serve another Agent yet."""
+        """Internal: check the script, unless the model has a `with` block of its own and so may serve another Agent."""
         if not self._is_entered:
             self.check()
 
@@ -176,7 +176,7 @@ class ScriptedModel(BaseChatModel):
         return script.steps[position]
 
     def _script_for(self, task: str) -> _Script:
-        """Of "order 7" and "order 71", a task with the second is not taken for the first."""
+        """Return the script whose phrase is in the task. A task with "order 71" is not taken for "order 7"."""
         found = [script for script in self._scripts if (script.phrase or "") in task]
         longest = max(found, key=lambda script: len(script.phrase or ""), default=None)
         if longest is None or any((script.phrase or "") not in (longest.phrase or "") for script in found):
@@ -238,7 +238,7 @@ def _as_json(made: _Call) -> str:
 
 
 def _chunks_of(reply: AIMessage) -> Iterator[AIMessageChunk]:
-    """Word by word, and then all the rest."""
+    """Yield a reply's text word by word, and then all the rest of it."""
     is_text = isinstance(reply.content, str)
     for word in re.findall(r"\s*\S+|\s+", reply.text if is_text else ""):
         yield AIMessageChunk(content=word)
@@ -257,7 +257,7 @@ def _chunks_of(reply: AIMessage) -> Iterator[AIMessageChunk]:
 
 
 def _usage_of(sent: Sequence[BaseMessage | JsonObject], reply: AIMessage) -> UsageMetadata:
-    """Estimated, so that a limit on tokens can be tested."""
+    """Estimate a reply's usage, so that a limit on tokens can be tested."""
     read = sum(count_tokens(part.text if isinstance(part, BaseMessage) else json.dumps(part)) for part in sent)
     written = count_tokens(reply.text) + sum(count_tokens(json.dumps(made["args"])) for made in reply.tool_calls)
     return {"input_tokens": read, "output_tokens": written, "total_tokens": read + written}

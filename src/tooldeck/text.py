@@ -106,7 +106,7 @@ def decode(data: bytes, source: str, *, western: bool = True, drop_nuls: bool = 
 
 
 def read_bytes(path: Path, *, max_bytes: int) -> bytes:
-    """Raises ConfigError if the file is missing or too large."""
+    """Return a file's bytes. Raises ConfigError if it is missing or too large."""
     try:
         with path.open("rb") as file:
             data = file.read(max_bytes + 1)
@@ -119,17 +119,17 @@ def read_bytes(path: Path, *, max_bytes: int) -> bytes:
 
 
 def read_text(path: Path, *, max_bytes: int, western: bool = True, drop_nuls: bool = False) -> str:
-    """The file, as `decode` reads it. Raises ConfigError if it is missing, too large or not text."""
+    """Return a file's text, as `decode` reads it. Raises ConfigError if it is missing, too large or not text."""
     return decode(read_bytes(path, max_bytes=max_bytes), str(path), western=western, drop_nuls=drop_nuls)
 
 
 def encodable(text: str) -> str:
-    """Half of an emoji, as JavaScript's slicing leaves it, cannot be sent or stored."""
+    """Return the text in a form that can be sent and stored, unlike half of an emoji that JavaScript has sliced."""
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def shortened(text: str, length: int) -> str:
-    """Its first so many characters, and three dots if there are more."""
+    """Return the text's first `length` characters, and three dots if there are more."""
     return text if len(text) <= length else f"{text[:length]}..."
 
 
@@ -139,17 +139,17 @@ def in_quotes(text: str, length: int) -> str:
 
 
 def digest_of(data: object) -> str:
-    """The SHA-256 of its JSON. Users' files and caches hold these, so it must never change."""
+    """Return the SHA-256 of the data's JSON. Users' files and caches hold these, so it must never change."""
     return hashlib.sha256(json.dumps(data, sort_keys=True, default=str).encode()).hexdigest()
 
 
 def count_tokens(text: str) -> int:
-    """An estimate that needs no tokenizer: four ASCII characters, or one Chinese, to a token."""
+    """Estimate a text's tokens with no tokenizer: four ASCII characters, or one Chinese, make a token."""
     wide = 0 if text.isascii() else (len(text.encode(errors="replace")) - len(text)) // 2
     return (len(text) - wide) // 4 + wide
 
 
 def start_of(text: str, tokens: int) -> str:
-    """As much as fits. Found by search, since Chinese and ASCII in one text cost unequally."""
+    """Return as much of a text as fits in so many tokens. It takes a search, since Chinese and ASCII cost unequally."""
     ends = range(1, min(len(text), 4 * tokens + 3) + 1)
     return text[: bisect_right(ends, tokens, key=lambda end: count_tokens(text[:end]))]

@@ -45,7 +45,7 @@ class Schema:
         )
 
     def flaw(self) -> str | None:
-        """What makes the schema itself invalid, if anything does."""
+        """Return what makes the schema itself invalid, if anything does."""
         try:
             self._draft.check_schema(self._schema)
         except SchemaError as error:
@@ -53,7 +53,7 @@ class Schema:
         return None
 
     def problems(self, value: object) -> list[ValidationError]:
-        """Where the value does not fit. Raises SlowPattern."""
+        """Return an error for each place where the value does not fit. Raises SlowPattern."""
         return list(self._validator.iter_errors(cast("Json", value)))
 
 
@@ -80,7 +80,7 @@ def _draft_of(schema: JsonObject) -> type[Validator]:
 
 
 def _without_drafts(node: Json) -> Json:
-    """At a "$schema", jsonschema would go back to its own keywords."""
+    """Return a schema without its "$schema" keys, at which jsonschema would go back to its own keywords."""
     if isinstance(node, list):
         return [_without_drafts(item) for item in node]
     if not isinstance(node, dict):

@@ -244,7 +244,10 @@ def _parameters_of(tool: BaseTool) -> JsonObject:
 
 
 def _unknown_names(arguments: JsonObject, call: PendingCall, schema: JsonObject) -> list[str]:
-    """Most servers ignore them, so a misspelt one would run the call with a default that nobody chose."""
+    """Return a problem for each name that the tool lacks.
+
+    Most servers ignore them, so a misspelt one would run the call with a default that nobody chose.
+    """
     known = [*schema.get("properties", ()), *call.arguments]
     if not schema.get("properties") or schema.get("additionalProperties") or schema.get("patternProperties"):
         return []

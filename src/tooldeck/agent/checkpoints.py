@@ -158,7 +158,7 @@ class Checkpoints:
         await self._write(self._places[-1], self._task_id, RESUME, [decision])
 
     def _key(self, channel: str) -> str:
-        """The id of a task that does not exist, so that LangGraph takes no notice of its writes."""
+        """Return the id of a task that does not exist, so that LangGraph takes no notice of its writes."""
         return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{self._task_id} {channel} {self._attempt}"))
 
     async def _get(self, place: Place) -> CheckpointTuple | None:

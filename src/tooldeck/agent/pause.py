@@ -154,7 +154,7 @@ class Pause:
             raise BadDecision(Coded.of(f"{error} {self._unchanged}", error.meaning)) from None
 
     async def _check_server(self, view: View, call: PendingCall) -> None:
-        """The call's own server must be here, and answer."""
+        """Raise ConfigError unless the call's own server is here, and answers."""
         origin, name, unchanged = self._stored.origin, call.server, self._unchanged
         if not await loop.in_thread(is_as_it_was, view.config, name, self._thread_id, origin["servers"][name]):
             config = f"with {origin['config']}" if origin["config"] else "with the same config"
@@ -200,7 +200,10 @@ def _by_id(answers: Answers, pending: Sequence[str]) -> Mapping[str, object]:
 
 
 def _fingerprint(entry: ServerEntry, thread_id: str) -> str:
-    """Keys count, as another key may be another account. So it is salted, slow and short."""
+    """Return a fingerprint of an entry.
+
+    Keys count, as another key may be another account. So it is salted, slow and short.
+    """
     local = [entry.command, entry.args, entry.env, str(entry.cwd.resolve())]
     parts = [entry.url, entry.headers] if entry.url else local
     if entry.server:

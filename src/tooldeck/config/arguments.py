@@ -14,7 +14,7 @@ Arguments = Mapping[str, Mapping[str, object]]
 
 @runtime_checkable
 class SecretValue(Protocol):
-    """Pydantic's SecretStr."""
+    """A value that hides its secret, as Pydantic's SecretStr does."""
 
     def get_secret_value(self) -> object: ...
 

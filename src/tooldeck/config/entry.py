@@ -35,7 +35,7 @@ def lasting_name(server: ServerObject) -> str:
 
 
 def ends_in_sse(url: str) -> bool:
-    """Whether its path is the usual one of that transport."""
+    """Return whether a URL's path is the usual one of the SSE transport."""
     return re.split(r"[?#]", url)[0].rstrip("/").endswith("/sse")
 
 

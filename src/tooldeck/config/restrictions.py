@@ -96,7 +96,7 @@ def unenforced_in(data: Mapping[str, Json]) -> list[str]:
 
 
 def permits(data: Mapping[str, Json], entry: ServerEntry) -> bool:
-    """Whether the file's lists of servers let this one run."""
+    """Return whether the file's lists of servers let this one run."""
     if any(entry.name in _texts(data, *path) for path in _SERVERS_EXCLUDED):
         return False
     if any(_texts(data, *path) and entry.name not in _texts(data, *path) for path in _SERVERS_ALLOWED):

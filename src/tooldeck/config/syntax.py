@@ -53,7 +53,7 @@ def parse_config(text: str, path: Path) -> Json:
 
 
 def is_yaml(text: str, path: Path) -> bool:
-    """Whether a config is read as YAML."""
+    """Return whether a config is read as YAML."""
     return path.suffix.lower() in (".yaml", ".yml") and not text.lstrip().startswith(("{", "//", "/*"))
 
 
@@ -94,7 +94,7 @@ def parse_json(
 
 
 def depths(text: str, start: int = 0) -> Iterator[tuple[int, int]]:
-    """The position after each bracket outside strings and comments, and how many are open there."""
+    """Yield the position after each bracket outside strings and comments, and how many are open there."""
     depth = 0
     for found in _BRACKET.finditer(text, start):
         if found[1] or found[2]:

@@ -16,7 +16,7 @@ __all__ = ["as_tools"]
 
 
 def as_tools(toolbox: Toolbox, *, approve: Approve | None = None) -> "list[FunctionTool]":
-    """The tools as they are now, over the Toolbox's own sessions. They work while it is open.
+    """Return a Toolbox's tools as they are now, over its own sessions. They work while it is open.
 
     `approve` decides the calls that need approval: True, False, or a function of a PendingCall. Without it they are
     refused, since a LlamaIndex agent has no tooldeck thread to pause in.

@@ -34,7 +34,7 @@ class Arguments:
     """Checks and mends what a model gives one tool. `model` is for LlamaIndex."""
 
     def __init__(self, name: str, as_given: Json, plain: JsonObject) -> None:
-        """`plain` is `as_given` normalised: finite, and with no references."""
+        """Make the model of a tool's arguments. `plain` is `as_given` normalised: finite, and with no references."""
         self._as_given, self._plain = as_given, plain
 
         def fits_the_schema(values: BaseModel) -> BaseModel:
@@ -47,7 +47,7 @@ class Arguments:
         self.model = _model(name, plain, {"_fits_the_schema": check})
 
     def checked(self, given: JsonObject) -> JsonObject:
-        """What to send: valid arguments untouched, others mended. Raises ValidationError."""
+        """Return the arguments to send: valid ones untouched, and others mended. Raises ValidationError."""
         return _as_sent(self.model.model_validate(given)) if self._problem(given) else given
 
     def _problem(self, data: JsonObject) -> str | None:
@@ -70,7 +70,7 @@ class Arguments:
 
 
 def problems_in(error: ValidationError) -> str:
-    """A line for each, for the model to read."""
+    """Return a line for each problem, for the model to read."""
     lines = (f"- {_path(found['loc'])}{found['msg'].removeprefix('Value error, ')}" for found in error.errors())
     return "\n".join(list(lines)[:_MOST_PROBLEMS])
 
@@ -81,7 +81,7 @@ def _path(steps: Iterable[object]) -> str:
 
 
 def _as_sent(values: BaseModel) -> JsonObject:
-    """Defaults are the server's to fill in."""
+    """Return the values that were given. Defaults are the server's to fill in."""
     return values.model_dump(mode="json", exclude_unset=True, warnings=False)
 
 
@@ -99,7 +99,7 @@ def _model(name: str, schema: JsonObject, validators: dict[str, Any] | None = No
 
 
 def _field_name(key: str, taken: set[str]) -> str:
-    """The property's name where Python and Pydantic allow it; otherwise that is the field's alias."""
+    """Return the property's name where Python and Pydantic allow it; otherwise that is the field's alias."""
     name = re.sub(r"\W", "_", key).lstrip("_")
     if not name.isidentifier():
         name = "field_" + re.sub(r"\W", "", name, flags=re.ASCII)

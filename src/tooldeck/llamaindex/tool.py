@@ -25,7 +25,7 @@ class _Metadata(ToolMetadata):
     parameters: JsonObject = field(default_factory=dict)
 
     def get_parameters_dict(self) -> JsonObject:
-        """The plain schema that every provider accepts; Pydantic's own has references, titles and nulls."""
+        """Return the plain schema that every provider accepts; Pydantic's own has references, titles and nulls."""
         return copy.deepcopy(self.parameters)  # LlamaIndex edits it
 
 
@@ -55,7 +55,7 @@ class McpFunctionTool(FunctionTool):
         return loop.run(self.acall(*values, **named))
 
     async def acall(self, /, *values: Json, **named: Json) -> ToolOutput:
-        """`call`, for async callers."""
+        """Call the tool, as `call` does, for async callers."""
         # LlamaIndex passes a lone argument by position.
         given = dict(zip(self._tool.args_schema["properties"], values, strict=False)) | named
         call = await timed_call(self._tool, given, self._outcome(given))

@@ -44,17 +44,17 @@ class Attached:
 
 
 def read_files(files: Files) -> tuple[Attached, ...]:
-    """Raises ConfigError, naming the file."""
+    """Read the files that are given with a task. Raises ConfigError, naming the file."""
     return tuple(read_file(name, data) for name, data in _contents_of(files))
 
 
 def as_uploads(files: Files) -> list[dict[str, str]]:
-    """Each `name`, and `data` in base64, for another machine to read. Raises ConfigError."""
+    """Return each file's `name`, and its `data` in base64, for another machine to read. Raises ConfigError."""
     return [{"name": name, "data": base64.b64encode(data).decode()} for name, data in _contents_of(files)]
 
 
 def from_base64(text: str, source: str) -> bytes:
-    """An upload, which may be a data URL. Raises ConfigError."""
+    """Return the bytes of an upload, which may be a data URL. Raises ConfigError."""
     encoded = text.partition(";base64,")[2] if text.startswith("data:") else text
     try:
         return base64.b64decode("".join(encoded.split()) or "?", validate=True)
@@ -63,7 +63,7 @@ def from_base64(text: str, source: str) -> bytes:
 
 
 def read_file(name: str, data: bytes) -> Attached:
-    """By its content, whatever its name says. Raises ConfigError."""
+    """Read a file by its content, whatever its name says. Raises ConfigError."""
     name = encodable(clean(" ".join(name.split()))[:_LONGEST_NAME])
     try:
         return _read(name, data)
@@ -102,7 +102,7 @@ def _contents_of(files: Files) -> Iterator[tuple[str, bytes]]:
 
 
 def _named_bytes(file: object, number: int) -> tuple[str, bytes]:
-    """A file's name and content. One with no name goes by its number. Raises ConfigError."""
+    """Return a file's name and content. One with no name goes by its number. Raises ConfigError."""
     match file:
         case bytes() | bytearray():
             return f"file {number}", bytes(file)

@@ -24,7 +24,7 @@ _SIGNATURES = {
 
 
 def format_of(data: bytes) -> str | None:
-    """None for text, and for a format that is not known here."""
+    """Return the name of a file's format, or None for text and for a format that is not known here."""
     return next((name for name, signature in _SIGNATURES.items() if re.match(signature, data[:1024], re.DOTALL)), None)
 
 

@@ -59,7 +59,7 @@ class Picture:
 
 
 def read_image(data: bytes, source: str) -> Picture:
-    """Raises ConfigError. One that needs no change keeps its bytes."""
+    """Return an image as a model is sent it. One that needs no change keeps its bytes. Raises ConfigError."""
     reader = _READERS.get(format_of(data))
     if reader is None:
         raise ConfigError(f"{source} is not an image in one of these formats: {', '.join(IMAGES)}. Save it as PNG.")
@@ -81,7 +81,10 @@ def read_image(data: bytes, source: str) -> Picture:
 
 @functools.cache
 def _lock_for_large_images(process: int) -> threading.Lock:
-    """A file of a few KB can take 500 MB to decode, so many at once would end a server. A forked child has its own."""
+    """Return this process's lock on decoding large images. A forked child has its own.
+
+    A file of a few KB can take 500 MB to decode, so many at once would end a server.
+    """
     return threading.Lock()
 
 
@@ -125,12 +128,15 @@ def _has_metadata(image: ImageFile.ImageFile, data: bytes) -> bool:
 
 
 def _is_see_through(image: Image.Image) -> bool:
-    """Whether some of it is wholly transparent. Hosts that drop the alpha show that as black, like the text on it."""
+    """Return whether part of an image is wholly transparent.
+
+    Hosts that drop the alpha show that as black, like the text on it.
+    """
     return image.has_transparency_data and image.convert("RGBA").getchannel("A").histogram()[0] > 0
 
 
 def _opaque(image: Image.Image) -> Image.Image:
-    """A copy in RGB, on white, with no metadata."""
+    """Return a copy in RGB, on white, with no metadata."""
     if image.mode.startswith("I;16"):  # converting would clip it to white
         image = image.convert("I").point(lambda level: level / 256)
     page = Image.new("RGB", image.size, "white")
@@ -143,7 +149,7 @@ def _opaque(image: Image.Image) -> Image.Image:
 
 
 def _encoded(image: Image.Image, *, is_photo: bool) -> bytes:
-    """PNG keeps small text sharp, so it is tried first."""
+    """Encode an image as PNG, which keeps small text sharp, or as JPEG if it is a photo or the PNG is too large."""
     if not is_photo:
         lossless = io.BytesIO()
         image.save(lossless, "PNG")

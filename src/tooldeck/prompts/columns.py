@@ -11,7 +11,7 @@ _MOST_COLUMNS_NAMED = 30
 
 
 def values_for(template: Template, row: Mapping[str, Json], where: str, *, has_files: bool = False) -> dict[str, Json]:
-    """The row's values by variable. An empty one takes the template's default, if there is one."""
+    """Return the row's values by variable. An empty one takes the template's default, if there is one."""
     if not isinstance(row, Mapping):
         raise ConfigError(f"{where} is {type(row).__name__}, not a dict of column names and values.")
     variables, values = template.variables, {}
@@ -39,7 +39,7 @@ def values_for(template: Template, row: Mapping[str, Json], where: str, *, has_f
 
 
 def files_in(row: Mapping[str, Json], columns: Sequence[str], where: str) -> list[Json]:
-    """What those columns hold. A cell has one file, a list of them, or one on each line."""
+    """Return the files that those columns hold. A cell has one file, a list of them, or one on each line."""
     files: list[Json] = []
     for name in columns:
         column = find_column(name, row, where)
@@ -53,7 +53,7 @@ def files_in(row: Mapping[str, Json], columns: Sequence[str], where: str) -> lis
 
 
 def find_column(name: str, columns: Collection[str], where: str) -> str | None:
-    """The column that stands for a name, if one does."""
+    """Return the column that stands for a name, if one does."""
     if name in columns:
         return name
     found = [column for column in columns if fold(column) == fold(name)]
@@ -63,13 +63,13 @@ def find_column(name: str, columns: Collection[str], where: str) -> str | None:
 
 
 def no_column(missing: list[str], columns: Collection[str], where: str) -> ConfigError:
-    """The error for columns that a row lacks."""
+    """Return the error for columns that a row lacks."""
     hint = did_you_mean(missing[0], map(str, columns))
     return ConfigError(f"{where} has no column {_listed(missing)}.{hint} Its columns are: {_listed(columns)}.")
 
 
 def is_empty(value: object) -> bool:
-    """Whether a cell holds nothing."""
+    """Return whether a cell holds nothing."""
     return value is None or (isinstance(value, str) and not value.strip())
 
 

@@ -98,7 +98,7 @@ def is_on(as_typed: object) -> bool | None:
 
 
 def language_tag(language: str) -> str:
-    """One spelling for `zh_TW` and `zh-tw`."""
+    """Return one spelling for `zh_TW` and `zh-tw`."""
     return language.lower().replace("_", "-")
 
 
@@ -115,7 +115,7 @@ def _translations(as_typed: JsonObject, path: Path) -> dict[str, JsonObject]:
 
 
 def _translation(written: JsonObject, where: str) -> JsonObject:
-    """The fields that it replaces."""
+    """Return the fields that a translation replaces."""
     for key, value in written.items():
         if key not in _TRANSLATED_KEYS:
             hint = did_you_mean(key, _TRANSLATED_KEYS) or f" It may have: {', '.join(_TRANSLATED_KEYS)}."

@@ -18,7 +18,10 @@ _ABOUT_A_TEXT = re.compile(r"(translate|summari[sz]e|explain|define|describe|sea
 
 
 def in_language_of(tasks: Iterable[str], prompt: str) -> str:
-    """By the first task that has words, as "2" has none. A prompt that anyone has changed is used as it is."""
+    """Return the system prompt in the language of the first task that has words, as "2" has none.
+
+    A prompt that anyone has changed is used as it is.
+    """
     said = (_words_of(task) for task in tasks)
     words = next(filter(_LETTER.search, said), "")
     if _is_asked_in_chinese(words) and prompt == _text_of(bundled() / "prompts" / "system.md"):
@@ -31,7 +34,10 @@ def _words_of(task: str) -> str:
 
 
 def _is_asked_in_chinese(task: str) -> bool:
-    """An English request about a Chinese text or name is English. A Chinese one may begin with a name like Python."""
+    """Return whether a task is worded in Chinese.
+
+    An English request about a Chinese text or name is English. A Chinese one may begin with a name like Python.
+    """
     opening = re.split(r"[:.?!]\s|\n", task, maxsplit=1)[0]
     if not (phrasing.is_chinese(task) and phrasing.han(opening)) or _KANA_OR_HANGUL.search(task):
         return False

@@ -27,7 +27,7 @@ _UNSET = re.compile(r"(\w+) is not set\.")
 
 
 class Library:
-    """Its methods raise ConfigError for a template that is missing, broken or cannot be filled."""
+    """Finds and fills templates. One that is missing, broken or cannot be filled raises ConfigError."""
 
     def __init__(self, view: View) -> None:
         self._view = view
@@ -37,7 +37,7 @@ class Library:
         self.problems: dict[str, str] = {}  # by name, for the files that the last listing could not read
 
     def local(self, name: str | os.PathLike[str]) -> Template | None:
-        """By name or path, without starting a server. Either may end in @LANGUAGE."""
+        """Return a template by name or path, without starting a server. Either may end in @LANGUAGE."""
         template = self._named(os.fspath(name))
         if template:
             return template
@@ -47,11 +47,11 @@ class Library:
         return None
 
     def has_programs(self) -> bool:
-        """Whether any of its files has one."""
+        """Return whether any of the template files has a program."""
         return any(map(program_beside, self._paths().values()))
 
     def program_path(self, name: str) -> Path:
-        """Where the program of a template, given by name or path, is to be kept."""
+        """Return where the program of a template, given by name or path, is to be kept."""
         path = self._paths().get(name) or Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises for an unknown user)
         if path.suffix != ".md" or not os.path.isfile(path):  # noqa: PTH113
             original, language = split_language(name)
@@ -66,11 +66,11 @@ class Library:
         return path.with_suffix(".py")
 
     def default_system_prompt(self) -> str:
-        """The one that comes with tooldeck."""
+        """Return the system prompt that comes with tooldeck."""
         return Template.read(self._folders[1] / "system.md").text
 
     def system_prompt(self, prompt: str | os.PathLike[str] | None) -> str:
-        """A name in the library, a file, or the text itself."""
+        """Return a system prompt's text, given a name in the library, a file, or the text itself."""
         if prompt is None:
             # Someone else's prompts/system.md must not replace ours just because they work in that folder.
             config = self._view.config
@@ -85,25 +85,25 @@ class Library:
         return str(prompt)
 
     async def all(self, inventory: "Inventory | None" = None) -> list[Template]:
-        """The files first, then the servers' prompts. Unless it is given an inventory, it waits for the servers."""
+        """Return the files' templates, then the servers' prompts. Without an inventory, it waits for the servers."""
         templates, self.problems = await loop.in_thread(self._read_all)
         for server, catalogue in (inventory or await self._view.inventory()).whole.items():
             templates += [_from_server(server, prompt) for prompt in catalogue.prompts]
         return templates
 
     async def search(self, question: str) -> list[Template]:
-        """Task templates, nearest first."""
+        """Return the task templates that suit a question, nearest first."""
         tasks = [template for template in await self.all() if template.kind == "task"]
         return await loop.in_thread(nearest, tasks, question)
 
     async def find(self, wanted: str | os.PathLike[str] | Template) -> Template:
-        """By name, by path, or by the nearest question."""
+        """Return a template by name, by path, or by the nearest question."""
         if isinstance(wanted, Template):
             return wanted
         return await loop.in_thread(self.local, wanted) or await self.listed(str(wanted))
 
     async def listed(self, wanted: str) -> Template:
-        """By name or by the nearest question, never by path: for what a remote client asks."""
+        """Return a template for a remote client: by name or by the nearest question, and never by path."""
         template = await loop.in_thread(self._named, wanted)  # then no server need start to list its prompts
         if template:
             return template
@@ -119,7 +119,7 @@ class Library:
         raise ConfigError(coded("no_such_template", why, subject=wanted))
 
     async def for_rows(self, wanted: str | os.PathLike[str], *, has_files: bool = False) -> Template:
-        """A name, a file or the text itself. Never a guess: it will be run many times."""
+        """Return a batch's template, given a name, a file or the text. It never guesses, since that runs many times."""
         if isinstance(wanted, str) and "{" in wanted and not os.path.isfile(wanted):  # noqa: PTH113
             return Template(wanted)
         template = await loop.in_thread(self.local, wanted)
@@ -136,7 +136,7 @@ class Library:
     async def task_from(
         self, task: str | None, template: Template | None, variables: Mapping[str, object] | None
     ) -> str:
-        """A run's text: the filled template, and then the task. With variables alone, the task is the template."""
+        """Return a run's text: the filled template, then the task. With variables alone, the task is the template."""
         if not isinstance(task, str | None):
             raise ConfigError(f"A task is text, not {type(task).__name__}.")
         check_length(len(task or ""))
@@ -150,7 +150,7 @@ class Library:
         return encodable(task)
 
     async def fill(self, template: Template, variables: Mapping[str, object]) -> str:
-        """The template's text, once it has every value and server that it needs."""
+        """Return the template's text, once it has every value and server that it needs."""
         values = template.values(variables)
         if template.source:
             given = {name: value for name, value in values.items() if value}
@@ -159,7 +159,7 @@ class Library:
         return template.fill(variables)
 
     async def check_servers(self, template: Template) -> None:
-        """Every server that it names must be usable."""
+        """Raise ConfigError unless every server that the template names is usable."""
         for server in template.servers:
             inventory = await self._view.inventory()
             if server not in inventory.catalogues:  # one that failed since it was listed is tried again when called
@@ -168,7 +168,7 @@ class Library:
                     raise ConfigError(problem)
 
     def obstacle(self, template: Template, inventory: "Inventory", language: str) -> str | None:
-        """Why it cannot run, as far as is known now."""
+        """Return why a template cannot run, as far as is known now, or None."""
         problems = (self._lack_of(server, template, inventory, language) for server in template.servers)
         return next(filter(None, problems), None)
 
@@ -206,13 +206,13 @@ class Library:
 
 
 def split_language(wanted: str) -> tuple[str, str]:
-    """`trip@zh` as `trip` and `zh`. The language is empty if there is none."""
+    """Split `trip@zh` into `trip` and `zh`. The language is empty if there is none."""
     name, _, language = wanted.rpartition("@")
     return (name, language) if name and LANGUAGE.fullmatch(language) else (wanted, "")
 
 
 def nearest(templates: list[Template], question: str) -> list[Template]:
-    """By their words in any language, and then those of which it is part of a word. Blocks."""
+    """Rank templates by their words in any language, then add those that have the question within a word. Blocks."""
     loop.load("tooldeck.search.keywords")  # its stemmers are slow to import
     from tooldeck.search.keywords import KeywordIndex
 

@@ -22,6 +22,6 @@ _CHINESE = {
 
 
 def message(fault: str, language: str, **details: str) -> str:
-    """In English, unless the language is Chinese."""
+    """Return the message for a fault. It is in English, unless the language is Chinese."""
     messages = _ENGLISH | _CHINESE if language.partition("-")[0] == "zh" else _ENGLISH
     return messages[fault].format(**details)

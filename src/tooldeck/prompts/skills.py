@@ -156,7 +156,7 @@ def _main_files_in(folder: Path) -> list[Path]:
 
 
 def _main_file_of(folder: Path) -> Path | None:
-    """Its name may be in any case, so that a skill which works on Windows and macOS works on Linux too."""
+    """Return a folder's SKILL.md, in any case, so that a skill which works on Windows and macOS works on Linux too."""
     names = (path.name for path in _contents_of(folder) if path.name.lower() == _MAIN_FILE.lower())
     return next((folder.resolve() / name for name in names), None)
 

@@ -60,7 +60,7 @@ class Template:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """From a file. Raises ConfigError."""
+        """Read a template from a file. Raises ConfigError."""
         written, first_line, body = split_front_matter(read_text(path, max_bytes=MAX_BYTES), path)
         if not body:
             raise ConfigError(f"{path} has no text. Write the prompt after the front matter.")
@@ -71,7 +71,7 @@ class Template:
         return template
 
     def in_language(self, language: str) -> Self:
-        """Its translation, named NAME@LANGUAGE, or itself if it has none."""
+        """Return the template's translation, named NAME@LANGUAGE, or the template itself if it has none."""
         tag = _closest_to(language_tag(language), self.translations)
         if not tag:
             return self
@@ -82,7 +82,7 @@ class Template:
 
     @property
     def versions(self) -> list[Self]:
-        """Itself, then its translations."""
+        """The template itself, and then its translations."""
         return [self, *map(self.in_language, self.translations)]
 
     @property
@@ -105,11 +105,11 @@ class Template:
         return encodable(phrasing.clip(self.text if has_words else self.description))
 
     def values(self, given: Mapping[str, object]) -> dict[str, str]:
-        """As text. Raises ConfigError naming every variable that has no value."""
+        """Return each variable's value as text. Raises ConfigError naming every variable that has no value."""
         return {name: _as_text(value) for name, value in self.chosen_from(given).items()}
 
     def chosen_from(self, given: Mapping[str, object]) -> dict[str, object]:
-        """Internal: `values`, each in the type that it was given in."""
+        """Internal: return what `values` does, with each value in the type that it was given in."""
         names = [*self.variables, *(name for _, name in _FIELD.findall(self.text) if name in given)]
         chosen = {name: self.defaults.get(name) if given.get(name) is None else given[name] for name in names}
         chosen |= _fields_of(given, [name for name in self.names if name not in chosen])
@@ -121,7 +121,10 @@ class Template:
         return chosen
 
     def fill(self, given: Mapping[str, object]) -> str:
-        """Values are inserted once, as text. `{{name}}` gives a literal `{name}`. Raises TaskTooLong first."""
+        """Return the text with the values inserted once, as text. `{{name}}` gives a literal `{name}`.
+
+        Raises TaskTooLong before the text is made.
+        """
         values = self.values(given)
 
         def replacement(field: re.Match[str]) -> str:
@@ -137,17 +140,17 @@ class TaskTooLong(ConfigError):
 
 
 def program_beside(path: Path) -> Path | None:
-    """The file of a template's program, if it has one."""
+    """Return the file of a template's program, if it has one."""
     return path.with_suffix(".py") if path.suffix == ".md" and os.path.isfile(path.with_suffix(".py")) else None  # noqa: PTH113
 
 
 def without_fields(text: str) -> str:
-    """A template's own words."""
+    """Return a template's own words."""
     return _FIELD.sub("", text)
 
 
 def subject_of(task: str | None, template: Template | None, *, has_variables: bool) -> str:
-    """What a run is about whatever its values are. Empty if it has no values, or nothing else."""
+    """Return what a run is about whatever its values are. That is empty if it has no values, or nothing else."""
     if template is None:
         return Template(task).subject if task and has_variables else ""
     if not (template.subject and task):
@@ -156,35 +159,38 @@ def subject_of(task: str | None, template: Template | None, *, has_variables: bo
 
 
 def check_length(characters: int) -> None:
-    """Raises TaskTooLong."""
+    """Raise TaskTooLong if a task of this length is over the limit."""
     if characters > MAX_TASK_CHARACTERS:
         raise TaskTooLong(f"A task is limited to {MAX_TASK_CHARACTERS:,} characters. Put the rest in a file.")
 
 
 def root_of(name: str) -> str | None:
-    """The `ticket` of `ticket.id`. None for a name that is not such a path."""
+    """Return the `ticket` of `ticket.id`, or None for a name that is not such a path."""
     return name.partition(".")[0] if _PATH.fullmatch(name) else None
 
 
 def has_fields(value: object) -> bool:
-    """Beside a plain value `notes`, the text `{notes.txt}` is still only text."""
+    """Return whether a value can have fields. Beside a plain value `notes`, `{notes.txt}` is still only text."""
     return not isinstance(value, str | int | float)
 
 
 def field_at(path: str, root: object) -> object:
-    """What a path such as `ticket.id` leads to from `ticket`. Every field of None is None. Raises LookupError."""
+    """Return what a path such as `ticket.id` leads to from `ticket`.
+
+    Every field of None is None. Raises LookupError.
+    """
     return functools.reduce(_field_in, path.split(".")[1:], root)
 
 
 def _closest_to(wanted: str, tags: Collection[str]) -> str | None:
-    """`zh` serves for `zh-cn`, and `zh-cn` for `zh`, but one region never serves for another."""
+    """Return the tag that serves for a language: `zh` for `zh-cn` or the reverse, but never one region for another."""
     wider = [tag for tag in tags if f"{wanted}-".startswith(f"{tag}-")]
     narrower = [tag for tag in tags if tag.startswith(f"{wanted}-")]
     return max(wider, key=len) if wider else next(iter(narrower), None)
 
 
 def _check_translation(template: Template, language: str, path: Path) -> None:
-    """The same values must serve every language, and none may be dropped unseen."""
+    """Raise ConfigError unless the same values serve the translation, and it drops none of them."""
     translated, where = template.in_language(language), f'{path}, translation "{language}"'
     for name in [*translated.variables, *template.translations[language]["labels"]]:
         if name not in template.variables:
@@ -197,7 +203,7 @@ def _check_translation(template: Template, language: str, path: Path) -> None:
 
 
 def _read_program(path: Path) -> str:
-    """A file that cannot be one must not cost the template its use."""
+    """Return the source of a template's program, or "". An unreadable file must not cost the template its use."""
     beside = program_beside(path)
     try:
         return read_text(beside, max_bytes=MAX_BYTES) if beside else ""
@@ -207,7 +213,7 @@ def _read_program(path: Path) -> str:
 
 
 def _fields_of(given: Mapping[str, object], names: Sequence[str]) -> dict[str, object]:
-    """For names such as `ticket.id`. One that leads nowhere is None."""
+    """Return the values of names such as `ticket.id`. One that leads nowhere is None."""
     found = {}
     for name in names:
         root = root_of(name)
@@ -246,7 +252,7 @@ def _as_text(value: object) -> str:
 
 
 def as_data(value: object) -> object:
-    """What JSON has no form for, in one that it has."""
+    """Return a value that JSON has no form for, in a form that it has."""
     if hasattr(value, "model_dump"):
         return value.model_dump(mode="json")
     if is_dataclass(value):
@@ -255,5 +261,5 @@ def as_data(value: object) -> object:
 
 
 def _is_message(value: object) -> "TypeGuard[BaseMessage]":
-    """Told by its shape, since LangChain is slow to import."""
+    """Return whether a value is a message. It is told by its shape, since LangChain is slow to import."""
     return hasattr(value, "additional_kwargs") and hasattr(value, "text")

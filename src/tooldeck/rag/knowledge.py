@@ -34,7 +34,7 @@ _LOADS = 3
 
 
 def find_root(project: Path | None = None) -> Path:
-    """TOOLDECK_RAG_ROOT, else ./ragroot. A `project` keeps to its own ragroot in a folder that has none."""
+    """Return TOOLDECK_RAG_ROOT, else ./ragroot. A `project` keeps to its own ragroot in a folder that has none."""
     chosen = Path(os.environ.get("TOOLDECK_RAG_ROOT") or "ragroot")
     if project is None or chosen.name != "ragroot" or chosen.exists():
         return chosen
@@ -54,7 +54,7 @@ class KnowledgeBase:
         self._answerer: tuple[Snapshot, Answerer] | None = None
 
     def snapshot(self, progress: Progress) -> "Snapshot":
-        """Internal: the current index. One that was replaced while it was being read is read again."""
+        """Internal: return the current index. One that was replaced while it was being read is read again."""
         with self._lock:
             from tooldeck.rag.search.snapshot import Snapshot
 
@@ -72,25 +72,25 @@ class KnowledgeBase:
             raise ConfigError(f"The index in {project.output} is being rewritten. Ask again when that has finished.")
 
     def search(self, question: str, k: int, progress: Progress) -> list[Passage]:
-        """The best passages, with no chat call. Empty if nothing is relevant."""
+        """Return the best passages, with no chat call. The list is empty if nothing is relevant."""
         question = _checked(question)
         return self.snapshot(progress).search(question, k, progress)
 
     def overview(self, question: str, k: int, progress: Progress) -> list[Passage]:
-        """The closest community reports, with no chat call."""
+        """Return the closest community reports, with no chat call."""
         question = _checked(question)
         return self.snapshot(progress).overview(question, k, progress)
 
     def entity(self, name: str, progress: Progress) -> str:
-        """A description of the entity and its neighbours."""
+        """Return a description of the entity and its neighbours."""
         return describe_entity(self.snapshot(progress), name)
 
     def status(self) -> str:
-        """What the index holds, and which documents have changed since."""
+        """Return what the index holds, and which documents have changed since."""
         return describe_status(index_status(self._root))
 
     def has_remote_model(self) -> bool:
-        """Whether a chat model other than the embedded one is configured."""
+        """Return whether a chat model other than the embedded one is configured."""
         return self._models.is_remote(Project.open(self._root))
 
     async def answer(

@@ -12,7 +12,7 @@ _EMBEDDED = {
 
 
 def from_version_2(old: JsonObject) -> JsonObject:
-    """The same settings in 3.x's terms. Those of 3.x pass unchanged."""
+    """Return the same settings in 3.x's terms. Those of 3.x pass unchanged."""
     new: JsonObject = {name: _rename_model_ids(name, section) for name, section in old.items()}
     for name, entry in _section(new.pop("models", None)).items():
         entry = _section(entry)
@@ -38,7 +38,7 @@ def from_version_2(old: JsonObject) -> JsonObject:
 
 
 def table_names(field: str) -> tuple[str, str]:
-    """What 3.x and 2.x call a table of vectors, unless told otherwise."""
+    """Return what 3.x and 2.x call a table of vectors, unless told otherwise."""
     return field, f"default-{_EMBEDDED[field]}"
 
 

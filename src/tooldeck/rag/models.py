@@ -60,20 +60,20 @@ class ChatModels:
         self._lock = threading.Lock()
 
     def is_remote(self, project: Project) -> bool:
-        """Whether a model other than the embedded one is configured."""
+        """Return whether a model other than the embedded one is configured."""
         if not self._spec and project.get("completion_models"):
             return True
         return bool(self._spec or is_configured()) and choose_provider(self._spec).name != "local"
 
     def name(self, project: Project, step: str) -> str:
-        """Starts no model."""
+        """Return the name of a step's model, without starting any."""
         entry = None if self._spec else project.model("completion", step)
         if entry:
             return str(entry.get("model"))
         return choose_provider(self._spec).model or "local"
 
     def endpoint(self, project: Project, step: str) -> Endpoint:
-        """Starts the embedded model, if that is the one chosen."""
+        """Return how to reach a step's model. This starts the embedded model, if that is the one chosen."""
         named = None if self._spec else project.model("completion", step)
         if named:
             return Endpoint(named, f"completion_models in {project.file}")
@@ -99,7 +99,7 @@ class ChatModels:
 
 
 def provider_endpoint(provider: Provider) -> Endpoint:
-    """One of the agent's providers, in GraphRAG's terms."""
+    """Return one of the agent's providers, in GraphRAG's terms."""
     entry: JsonObject = {"model": provider.model, "api_key": provider.api_key}
     if provider.has_own_package:
         # GraphRAG insists on a key. With none in the call, LiteLLM finds the provider's own settings.
@@ -121,7 +121,7 @@ def provider_endpoint(provider: Provider) -> Endpoint:
 
 
 def provider_embedding(spec: str | None) -> str | None:
-    """The embedding model that goes with the agent's provider, as provider:model, if it is known to have one."""
+    """Return the embedding model that goes with the agent's provider, as provider:model, if it is known to have one."""
     try:
         provider = choose_provider(spec)
     except ConfigError:

@@ -36,7 +36,7 @@ class Options(BaseModel):
 
 
 class _Variables(dict[str, str]):
-    """An unset variable is an error only once the model that needs it is used."""
+    """Marks an unset variable, which is an error only once the model that needs it is used."""
 
     def __missing__(self, name: str) -> str:
         return os.environ.get(name) or f"__unset_{name}_unset__"
@@ -44,7 +44,7 @@ class _Variables(dict[str, str]):
 
 @dataclass(frozen=True)
 class Project:
-    """`settings` are in 3.x's terms, and `file` is where they are or would be."""
+    """A GraphRAG project. Its `settings` are in 3.x's terms, and `file` is where they are or would be."""
 
     root: Path
     file: Path
@@ -53,7 +53,7 @@ class Project:
 
     @classmethod
     def open(cls, root: Path) -> "Project":
-        """Raises ConfigError if the folder is missing or its settings are wrong."""
+        """Read the project in a folder. Raises ConfigError if the folder is missing or its settings are wrong."""
         root = root.expanduser().absolute()
         if not root.is_dir():
             raise ConfigError(
@@ -71,7 +71,7 @@ class Project:
             raise ConfigError(f"{explain(file, error, 'tooldeck')}{hint}") from None
 
     def get(self, path: str, default: Json = None) -> Json:
-        """The setting at a dotted path."""
+        """Return the setting at a dotted path."""
         value: Json = self.settings
         for key in path.split("."):
             if not isinstance(value, dict):
@@ -82,14 +82,14 @@ class Project:
         return value
 
     def number(self, setting: str, default: int, least: int = 1) -> int:
-        """A setting that must be a whole number."""
+        """Return a setting that must be a whole number."""
         value = str(self.get(setting, default))
         if not value.isdecimal() or int(value) < least:
             raise ConfigError(f"{self.file}: {setting} must be a whole number, {least} or more.")
         return int(value)
 
     def path(self, setting: str, default: str = "") -> Path:
-        """A setting that names a file or folder, from the root."""
+        """Return a setting that names a file or folder, from the root."""
         return self.root / Path(str(self.get(setting, default)).replace("\\", "/")).expanduser()
 
     @property
@@ -108,7 +108,7 @@ class Project:
         return self.path("cache.storage.base_dir", "cache")
 
     def model(self, kind: Literal["completion", "embedding"], step: str) -> JsonObject | None:
-        """The entry of the model that a step uses, or None if the settings leave the choice to tooldeck."""
+        """Return the entry of the model that a step uses, or None if the settings leave the choice to tooldeck."""
         models = self.get(f"{kind}_models", {})
         if not isinstance(models, dict) or not all(isinstance(entry, dict) for entry in models.values()):
             raise ConfigError(f"{self.file}: {kind}_models needs named entries, such as default_{kind}_model.")
@@ -134,14 +134,14 @@ class Project:
 
 
 def index_command(root: Path) -> str:
-    """What the user would type to index this project."""
+    """Return what the user would type to index this project."""
     if root == Path("ragroot").absolute():
         return "tooldeck rag index"
     return f'tooldeck rag index --root "{root}"'
 
 
 def explain(file: Path, error: ValidationError, *section: str) -> str:
-    """The first problem, without the value, which may be a key."""
+    """Return the first problem, without the value, which may be a key."""
     problem = error.errors()[0]
     return f"{file}: {'.'.join(map(str, (*section, *problem['loc'])))}: {problem['msg'].rstrip('.')}."
 
@@ -166,7 +166,7 @@ def _read(file: Path) -> JsonObject:
 
 
 def _without_blanks(value: object, budget: Iterator[int]) -> object:
-    """A section whose lines are all commented out reads as null, which means "use the default"."""
+    """Return the settings without nulls. A section that is all commented out reads as one, and means the default."""
     next(budget)
     if isinstance(value, list):
         return [_without_blanks(item, budget) for item in value]

@@ -20,7 +20,10 @@ _NAMES_SHOWN = 5
 
 
 def index_status(root: Path) -> JsonObject:
-    """For an index that GraphRAG itself made, the method is "graphrag" and changes are not known."""
+    """Return what an index holds, and which documents have changed since.
+
+    For an index that GraphRAG itself made, the method is "graphrag" and changes are not known.
+    """
     import pyarrow.parquet  # the server imports this module without the extra
 
     project = Project.open(root)
@@ -46,7 +49,7 @@ def index_status(root: Path) -> JsonObject:
 
 
 def describe_status(status: JsonObject) -> str:
-    """What `index_status` found, in a few lines."""
+    """Return what `index_status` found, in a few lines."""
     made = f"{status['method']} method, built {status['built']}, embedded by {status['embedding_model']}"
     lines = [
         f"{status['root']}: {made if status['built'] else 'made by GraphRAG itself'}",
@@ -62,12 +65,12 @@ def describe_status(status: JsonObject) -> str:
 
 
 def describe_changes(before: dict[str, str], after: dict[str, str]) -> str:
-    """The files that were added, edited and deleted between two sets of digests. Empty if none."""
+    """Name the files that were added, edited and deleted between two sets of digests, or return "" if none were."""
     return _in_words(_changes(before, after))
 
 
 def damaged(project: Project, error: Exception) -> ConfigError:
-    """The error for an index that cannot be read."""
+    """Return the error for an index that cannot be read."""
     reason = describe(error).split("\n")[0][:200]
     return ConfigError(f"The index in {project.output} is incomplete ({reason}). Run: {index_command(project.root)}")
 

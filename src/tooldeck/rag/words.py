@@ -40,12 +40,12 @@ def _fold(token: str) -> str:
 
 
 def name_key(name: str) -> str:
-    """Equal for spellings that differ only in case, accents, spacing or punctuation."""
+    """Return a key that is equal for spellings that differ only in case, accents, spacing or punctuation."""
     return " ".join(map(_fold, _TOKEN.findall(name)))
 
 
 def tag_chinese(text: str) -> list[tuple[str, str]]:
-    """Each Chinese word of two or more characters, with its part of speech in jieba's notation."""
+    """Return each Chinese word of two or more characters, with its part of speech in jieba's notation."""
     runs = HAN.findall(text)
     if not runs:
         return []
@@ -55,7 +55,7 @@ def tag_chinese(text: str) -> list[tuple[str, str]]:
 
 
 def content_words(text: str) -> list[str]:
-    """The words that carry a text's meaning, in lower case."""
+    """Return the words that carry a text's meaning, in lower case."""
     chinese = [word for word, tag in tag_chinese(text) if tag[0] not in "cdfmpqruy"]
     return [word for word in WORD.findall(text.casefold()) + chinese if word not in COMMON]
 
@@ -73,7 +73,7 @@ class Gazetteer:
                 self._beginnings.update(key[: gap.start()] for gap in re.finditer(" ", key))
 
     def find(self, text: str) -> list[Mention]:
-        """Every mention in order, a longer one before those inside it."""
+        """Return every mention in order, a longer one before those inside it."""
         tokens = list(_TOKEN.finditer(text))
         folded = [_fold(token[0]) for token in tokens]
         found = []
@@ -97,6 +97,6 @@ def outermost(mentions: Iterable[Mention]) -> list[Mention]:
 
 
 def listed(names: Sequence[str], most: int) -> str:
-    """The first few names, and how many more there are."""
+    """Return the first few names, and how many more there are."""
     shown = ", ".join(names[:most])
     return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown

@@ -64,11 +64,11 @@ class Embedder:
                 log.warning('%s Using "%s", which knows only English.', error, FALLBACK_MODEL)
 
     def embed(self, texts: Sequence[str]) -> "Floats":
-        """One float32 row of length 1 for each text. The end of a long text is ignored."""
+        """Return one float32 row of length 1 for each text. The end of a long text is ignored."""
         return self._unit_rows(self._documents, texts)
 
     def embed_query(self, text: str) -> "Floats":
-        """One vector, to compare with the rows of `embed` by dot product."""
+        """Return one vector, to compare with the rows of `embed` by dot product."""
         vector: Floats = self._unit_rows(self._queries, [text])[0]
         return vector
 
@@ -97,7 +97,7 @@ class Embedder:
 
 
 def _open(name: str, insist: bool) -> tuple[_Encode, _Encode]:
-    """The functions that encode documents and queries."""
+    """Return the functions that encode documents and queries."""
     from tooldeck.search.encoder import Encoder
 
     if name == DEFAULT_MODEL:
@@ -134,7 +134,7 @@ def _open_with_fastembed(name: str, insist: bool) -> tuple[_Encode, _Encode] | N
 
 
 def model_folder(repo: str, names: Sequence[str], *, optional: Sequence[str] = (), insist: bool = True) -> Path:
-    """The folder in the hub's cache that holds the named files. A complete one needs no network.
+    """Return the folder in the hub's cache that holds the named files. A complete one needs no network.
 
     Without `insist`, a failure is remembered for a day, so that a blocked hub does not slow every start.
     """

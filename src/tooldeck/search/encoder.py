@@ -28,7 +28,7 @@ _limiting = threading.Lock()
 
 
 class Encoder:
-    """Called with texts, it gives a row for each. Raises ValueError for a model of another kind."""
+    """Gives a row for each text that it is called with. A model of another kind raises ValueError."""
 
     def __init__(self, folder: Path) -> None:
         config = json.loads((folder / "config.json").read_bytes())
@@ -70,7 +70,7 @@ class Encoder:
         return np.array(rows, np.float32).reshape(len(texts), self._width)
 
     def _encode(self, batch: list[list[int]]) -> list[Floats]:
-        """Texts lie end to end in one matrix, so no work is spent on padding."""
+        """Return a vector for each text of a batch. They lie end to end in one matrix, so none is padded."""
         ends = np.cumsum([len(ids) for ids in batch])
         spans = [slice(end - len(ids), end) for ids, end in zip(batch, ends, strict=True)]
         x = np.concatenate([_widen(self._vocabulary[ids]) + self._positions[: len(ids)] for ids in batch])
@@ -107,7 +107,7 @@ class Encoder:
 
 
 def _gelu(x: Floats) -> Floats:
-    """The tanh form, as NumPy has no erf; in place, as it is the largest matrix."""
+    """Apply GELU in its tanh form, as NumPy has no erf. It works in place, as this is the largest matrix."""
     y = x * x
     y *= 0.044715 * math.sqrt(2 / math.pi)
     y += math.sqrt(2 / math.pi)
@@ -142,7 +142,7 @@ def _tensors(path: Path) -> Iterator[tuple[str, NDArray[Any]]]:
 
 
 def _widen(tensor: NDArray[Any]) -> Floats:
-    """A bfloat16 is the upper half of a float32."""
+    """Return a tensor as float32, of which a bfloat16 is the upper half."""
     if tensor.dtype == np.uint16:
         return (tensor.astype(np.uint32) << 16).view(np.float32)
     return tensor.astype(np.float32)

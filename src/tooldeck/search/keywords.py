@@ -20,7 +20,7 @@ def _stem(word: str) -> str:
 
 
 def tokenize(text: str) -> list[str]:
-    """Stemmed words, and character pairs for the scripts that have no spaces."""
+    """Split a text into stemmed words, and into character pairs for the scripts that have no spaces."""
     tokens: list[str] = []
     for wide, word in _RUN.findall(_CAMEL_HUMP.sub(" ", text).casefold()):
         tokens += [_stem(word)] if word else [wide[i : i + 2] for i in range(max(1, len(wide) - 1))]
@@ -41,7 +41,7 @@ class KeywordIndex:
                 self._postings[token][position] = times * (_K1 + 1) / (times + norm)
 
     def scores(self, query: str) -> dict[int, float]:
-        """The score of each document that shares a token with the query, by position."""
+        """Return the score of each document that shares a token with the query, by position."""
         scores: dict[int, float] = defaultdict(float)
         for token in dict.fromkeys(tokenize(query)):
             postings = self._postings.get(token, {})

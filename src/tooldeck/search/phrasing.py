@@ -40,21 +40,21 @@ def generalize(request: str) -> str:
 
 
 def without_filler(text: str) -> str:
-    """Capitals such as US and WHO are names, and stay."""
+    """Return a text's words without the filler. Capitals such as US and WHO are names, and stay."""
     words = _WORD.findall(text)
     return " ".join(word for word in words if word.lower() not in _FILLER or (word.isupper() and len(word) > 1))
 
 
 def has_filler(text: str) -> bool:
-    """Whether it has any of the little words of an English sentence."""
+    """Return whether a text has any of the little words of an English sentence."""
     return without_filler(text).split() != _WORD.findall(text)
 
 
 def han(text: str) -> list[str]:
-    """The text's Chinese characters."""
+    """Return the text's Chinese characters."""
     return _HAN.findall(text)
 
 
 def is_chinese(text: str) -> bool:
-    """A character says as much as several letters, so a fifth of the text is most of it."""
+    """Return whether a text is mostly Chinese. A character says as much as several letters, so a fifth is enough."""
     return len(han(text)) * 5 > len(text)

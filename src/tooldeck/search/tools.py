@@ -64,7 +64,7 @@ class ToolIndex:
                 self._named[_bare(name)].append(position)
 
     def search(self, query: str, k: int) -> list[int]:
-        """The positions of up to `k` tools, best first. It blocks, and is thread-safe."""
+        """Return the positions of up to `k` tools, best first. It blocks, and is thread-safe."""
         query = phrasing.clip(query)
         if k <= 0 or not self._tools or not _bare(query):
             return []
@@ -89,13 +89,13 @@ class ToolIndex:
         return scores
 
     def _keyword_matches(self, text: str) -> dict[int, float]:
-        """BM25, as a fraction of the best."""
+        """Return each tool's BM25 score, as a fraction of the best."""
         scores = self._words.scores(phrasing.without_filler(text))
         best = max(scores.values(), default=1)
         return {position: score / best for position, score in scores.items()}
 
     def _literal_matches(self, query: str) -> dict[int, float]:
-        """Tools that outrank all others: those the query names, then those whose text contains it."""
+        """Rank the tools that outrank all others: those the query names, then those whose text contains it."""
         phrase = query.casefold()
         whole = re.compile(rf"(?<![a-z0-9]){re.escape(phrase)}(?![a-z0-9])" if phrase.isascii() else "")
         ranks = {at: 1.0 for at, text in enumerate(self._texts) if phrase in text and whole.search(text)}
@@ -120,7 +120,7 @@ class ToolIndex:
 
 @cache
 def _shared_embedder(model: str) -> Embedder | None:
-    """One load, and at most one warning, however often the tools change."""
+    """Return the embedder, which is loaded once, with at most one warning, however often the tools change."""
     try:
         return Embedder(model or None)
     except ConfigError as error:
@@ -129,7 +129,7 @@ def _shared_embedder(model: str) -> Embedder | None:
 
 
 def _summary(tool: ToolText) -> str:
-    """What a tool is for comes first; usage notes further on would blur its vector."""
+    """Return the text to embed for a tool. Its purpose comes first, and later usage notes would blur its vector."""
     return f"{tool.server} {tool.name}: {' '.join(tool.description.split())[:_EMBEDDED_CHARACTERS]}"
 
 
@@ -143,5 +143,5 @@ def _full_text(tool: ToolText) -> str:
 
 
 def _bare(name: str) -> str:
-    """get_weather, getWeather and "get weather" are one name."""
+    """Return a name in the one form that get_weather, getWeather and "get weather" share."""
     return re.sub(r"[\W_]+", "", name.casefold())

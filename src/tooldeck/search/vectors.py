@@ -36,7 +36,7 @@ class VectorIndex:
         self._rows = rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-6)
 
     def scores(self, query: str) -> list[float]:
-        """Each document's similarity, in standard deviations from the average, which is comparable across models."""
+        """Return each document's similarity, in standard deviations from the average, so that models compare."""
         # Unlike @, einsum wakes no BLAS threads for so small a product.
         similarity = np.einsum("ij,j->i", self._rows, self._embedder.embed_query(query) - self._centre)
         scores: list[float] = ((similarity - similarity.mean()) / max(similarity.std(), 1e-6)).tolist()
@@ -44,7 +44,7 @@ class VectorIndex:
 
 
 def cached_vectors(embedder: Embedder, texts: Sequence[str]) -> Floats:
-    """`embedder.embed(texts)`, computing only what no earlier call has."""
+    """Return what `embedder.embed(texts)` would, computing only what no earlier call has."""
     probe = embedder.embed([_PROBE])[0]
     known = _read(embedder.name, probe)
     keys = [_digest(text) for text in texts]

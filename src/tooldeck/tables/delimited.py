@@ -29,7 +29,7 @@ _SAMPLE_LINES = 1000
 
 
 def read(stream: TextIO, source: str, wanted: Sequence[str], choices: Choices) -> Iterator[Row]:
-    """The rows under the header. Raises ConfigError where a value could land in the wrong column."""
+    """Yield the rows under the header. Raises ConfigError where a value could land in the wrong column."""
     table = DelimitedText(stream, source)
     separator = table.separator(wanted)
     # Such files are often written with no quoting at all.
@@ -47,7 +47,7 @@ class DelimitedText:
     longest_row: int = MAX_ROW_CHARACTERS
 
     def separator(self, wanted: Sequence[str] = ()) -> str:
-        """The one that the file declares, else the one that gives the `wanted` columns, else the most regular."""
+        """Return the declared separator, else the one that gives the `wanted` columns, else the most regular."""
         self.stream.seek(0)
         hint = _EXCEL_HINT.fullmatch(self.stream.readline(200))
         if hint:
@@ -58,7 +58,7 @@ class DelimitedText:
         return best if names_found else max(_USUAL_SEPARATORS, key=self._regularity)
 
     def is_well_quoted(self, separator: str) -> bool:
-        """Whether every quote that opens a value also closes it."""
+        """Return whether every quote that opens a value also closes it."""
         try:
             for _ in self.lines(separator, strict=True):
                 pass
@@ -67,7 +67,7 @@ class DelimitedText:
         return True
 
     def lines(self, separator: str, *, strict: bool = False, quoted: bool = True) -> Iterator[Line]:
-        """Each line's number and cells. With `strict`, a misplaced quote raises ConfigError."""
+        """Yield each line's number and cells. With `strict`, a misplaced quote raises ConfigError."""
         number, length = 1, 0  # of the row being read
 
         def within_the_limit() -> Iterator[str]:
@@ -101,7 +101,7 @@ class DelimitedText:
         return max((header_score(cells, wanted) for cells in self._top(separator, HEADER_WITHIN)), default=(0, 0))
 
     def _regularity(self, separator: str) -> tuple[float, int]:
-        """The share of lines that this separator cuts into the usual number of cells, and that number."""
+        """Return the share of lines that this separator cuts into the usual number of cells, and that number."""
         widths = Counter(map(len, self._top(separator, _SAMPLE_LINES)))
         usual = max(widths, key=lambda width: (widths[width], width), default=1)
         return (widths[usual] / widths.total() if usual > 1 else 0), usual
@@ -112,7 +112,7 @@ class DelimitedText:
                 yield cells
 
     def _text_lines(self) -> Iterator[tuple[str, int]]:
-        """Each without its noise, and its length with it: a line that was cut at the limit must count as too long."""
+        """Yield each line without its noise, and its length with it, so that one cut at the limit is too long."""
         self.stream.seek(0)
         fenced = False
         for number, stored in enumerate(iter(lambda: self.stream.readline(self.longest_row + 1), ""), 1):

@@ -14,14 +14,14 @@ _START = re.compile(rf'{_GAP.pattern}(\[{_GAP.pattern})?\{{\s*"')
 
 
 def is_json(stream: TextIO) -> bool:
-    """Whether the text begins as a row of JSON does."""
+    """Return whether the text begins as a row of JSON does."""
     found = _START.match(stream.read(_CHUNK))
     stream.seek(0)
     return bool(found)
 
 
 def read(stream: TextIO, source: str, wanted: Sequence[str]) -> Iterator[Row]:
-    """Each object, or the objects that it wraps if those have more of the `wanted` keys."""
+    """Yield each object, or the objects that it wraps if those have more of the `wanted` keys."""
     for row in _Scanner(stream, source).objects():
         # An API's reply has its rows under a key, beside counts and the like.
         lists = [value for value in row.cells.values() if _is_list_of_objects(value)]
@@ -101,7 +101,7 @@ class _Scanner:
 
 
 def _as_typed(text: str, base: int = 10) -> int | float | str:
-    """A number that Python would write differently, such as 1.50 or JSON5's 0x10, is kept as text."""
+    """Return a number, or its text if Python would write it differently, as with 1.50 or JSON5's 0x10."""
     if base != 10 or not text[-1].isdigit():  # NaN and Infinity too
         return text
     number = int(text) if len(text) < 100 and text.lstrip("-").isdecimal() else float(text)

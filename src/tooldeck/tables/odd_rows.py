@@ -31,7 +31,10 @@ class OddRows:
     def __init__(
         self, names: list[str], used: Sequence[int], top: list[list[str]], *, delimited: bool, has_figures: bool
     ) -> None:
-        """`used` has the positions of the columns that the task needs, and `top` the first lines under the header."""
+        """Prepare to judge a table.
+
+        `used` has the positions of the columns that the task needs, and `top` the first lines under the header.
+        """
         self._names, self._used, self._delimited = names, used, delimited
         self._has_figures = has_figures
         self._has_columns = sum(map(bool, names)) > 1

@@ -16,7 +16,10 @@ _CHUNK = 1024**2
 
 
 def check_packed(file: Path | IO[bytes], source: str, *, max_bytes: int, fix: str) -> None:
-    """Raises ConfigError, or zipfile's errors. No part can unpack to more than the size that it declares."""
+    """Raise ConfigError, or zipfile's errors, for a file that would unpack to too much.
+
+    No part can unpack to more than the size that it declares.
+    """
     swollen = ConfigError(f"{source} unpacks to far more than a real file of its size. {fix}")
     with zipfile.ZipFile(file) as archive:
         parts = archive.infolist()

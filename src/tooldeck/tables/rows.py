@@ -49,7 +49,7 @@ class Choices:
 
 
 def fold(name: object) -> str:
-    """Names match whatever their case, width and spacing: `Order ID` is `order_id`."""
+    """Return a name in the form in which it matches whatever its case, width and spacing: `Order ID` is `order_id`."""
     return re.sub(r"[\s_\-\u200b\ufeff]+", "", unicodedata.normalize("NFKC", str(name))).casefold()
 
 
@@ -64,19 +64,19 @@ def tidy(value: T) -> T | str:
 
 
 def too_long(where: str) -> ConfigError:
-    """The error for a row over the limit."""
+    """Return the error for a row over the limit."""
     return ConfigError(
         f"{where}: a row is limited to {MAX_ROW_CHARACTERS:,} characters. Check for a quote that is never closed."
     )
 
 
 def filled(lines: Iterable[Line]) -> Iterator[Line]:
-    """The lines that are not blank."""
+    """Yield the lines that are not blank."""
     return (line for line in lines if any(cell.strip() for cell in line[1]))
 
 
 def header_score(cells: list[str], wanted: Sequence[str]) -> tuple[int, int]:
-    """How many of the wanted names a line has, and then how wide it is."""
+    """Return how many of the wanted names a line has, and then how wide it is."""
     names = {fold(cell) for cell in cells if cell.strip()}
     return sum(fold(name) in names for name in wanted), len(names)
 

@@ -39,7 +39,7 @@ _DIGIT_MASK = re.compile(r"0[0 -]*0")  # as for postcodes and phone numbers
 
 
 class _Budget:
-    """A few bytes can name a cell that is far away, or repeat a long text. So what is read is counted as it comes."""
+    """Counts what is read as it comes, since a few bytes can name a cell that is far away, or repeat a long text."""
 
     def __init__(self, source: str, size: int) -> None:
         self._source = source
@@ -59,7 +59,7 @@ class _Budget:
 
 
 class _Units:
-    """A number is read without the currency or unit that its format shows. So a needed column may have only one."""
+    """Allows a needed column only one currency or unit, since a number is read without the one in its format."""
 
     def __init__(self, wanted: Sequence[str]) -> None:
         self._wanted = set(map(fold, wanted))

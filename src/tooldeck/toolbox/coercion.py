@@ -39,7 +39,10 @@ def fit(value: Json, schema: Json) -> Json:
 
 
 def can_fit(value: Json, schema: Json) -> bool:
-    """Whether it fits once it is fitted. A schema too intricate to follow is given the benefit of the doubt."""
+    """Return whether a value fits once it is coerced.
+
+    A schema too intricate to follow gets the benefit of the doubt.
+    """
     try:
         return _Fitter(schema).fit(value, schema)[1]
     except (_TooIntricate, RecursionError):
@@ -126,7 +129,7 @@ class _Fitter:
 
 
 def _readings(value: Json) -> Iterator[Json]:
-    """What else the value may stand for."""
+    """Yield what else the value may stand for."""
     if not isinstance(value, str):
         # Not a fraction, whose digits as written are lost: 1.10 would become "1.1".
         if isinstance(value, int | dict | list):

@@ -78,11 +78,11 @@ class Inventory:
         return [coded("scope_matches_nothing", mistake) for mistake in mistakes]
 
     def describes(self, servers: Sequence[Server]) -> bool:
-        """Whether it is still true of them."""
+        """Return whether this is still what the servers offer."""
         return all(offer.describes(server) for offer, server in zip(self._offers, servers, strict=True))
 
     def is_out_of_scope(self, name: str) -> bool:
-        """Whether the name is that of a tool, or begins with that of a server, which the scope keeps out."""
+        """Return whether the name is that of a tool, or begins with that of a server, which the scope keeps out."""
         if not self._scope.reaches(name.partition("__")[0]) and "__" in name:
             return True
         named = [tool for tool in self._all_tools if name == tool.name or name in _other_names(tool)]

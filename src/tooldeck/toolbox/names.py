@@ -16,7 +16,7 @@ def alias(server: str, tool: str) -> str:
 
 
 def may_be_alias_in(server: str, name: str) -> bool:
-    """Whether it has the form that this server's tools get when `server__tool` will not do."""
+    """Return whether a name has the form that this server's tools get when `server__tool` will not do."""
     return bool(re.match(rf"{_prefix(server)}_[\da-f]{{8}}__", name))
 
 

@@ -66,7 +66,7 @@ class Offer:
         raise ConfigError(f'Not run: "{name}": {why}. Use the tools offered, or say so.')
 
     def describes(self, server: Server) -> bool:
-        """Whether it is still true of it."""
+        """Return whether this is still what the server offers."""
         return (self.catalogue, self.problem) == (server.catalogue, server.problem)
 
     def _keep(self, tools: Sequence[McpTool]) -> None:

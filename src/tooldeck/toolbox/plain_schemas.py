@@ -59,7 +59,7 @@ class PlainSchema:
         return result | {"description": " ".join(filter(None, notes))} if any(notes) else result
 
     def _restore(self, value: Json, schemas: list[JsonObject]) -> Json:
-        """Only names that the schema declares at that place are changed, since a free-form object's keys are data."""
+        """Put back the real names that the schema declares at that place. A free-form object's keys are data."""
         nodes = [node for schema in schemas for node in _alternatives(schema)]
         if isinstance(value, list):
             return [self._restore(item, [node["items"] for node in nodes if "items" in node]) for item in value]

@@ -42,15 +42,15 @@ class Scope:
         return scope
 
     def reaches(self, server: str) -> bool:
-        """Whether any tool of that server could be in scope, whatever it turns out to offer."""
+        """Return whether any tool of that server could be in scope, whatever it turns out to offer."""
         return all(any(_may_match(pattern, server) for pattern in patterns) for patterns in self.only)
 
     def covers(self, server: str) -> bool:
-        """Whether it names the whole server. Only then are its resources and prompts in scope."""
+        """Return whether the scope names the whole server. Only then are its resources and prompts in scope."""
         return all(any(_names_all_of(pattern, server) for pattern in patterns) for patterns in self.only)
 
     def allows(self, tool: object) -> bool:
-        """Whether the tool may be offered and called."""
+        """Return whether the tool may be offered and called."""
         if self.read_only and not assessment_of(tool).is_marked_read:
             return False
         return all(any(_matches(pattern, tool) for pattern in patterns) for patterns in self.only)

@@ -55,7 +55,7 @@ class View:
             _check_required(await self._settled(required))
 
     async def inventory(self, *, insist: bool = True) -> "Inventory":
-        """What is on offer now. With `insist`, a required server that is down or a bad fixed argument raises."""
+        """Return what is on offer now. With `insist`, a required server that is down or a bad fixed argument raises."""
         servers = await self._settled()
         if insist:
             _check_required(servers)

@@ -126,7 +126,10 @@ class Evidence:
         return found if only_urls else [*found, *islice(copied, max(0, min(_MOST_COPIED, MOST_SHOWN - len(found))))]
 
     def _is_known(self, address: str) -> bool:
-        """A URL with a rare ending and no scheme is not found in a text, so it is looked for as it stands."""
+        """Return whether the user gave an address, or a result has it as a whole field.
+
+        A URL with a rare ending and no scheme is not found in a text, so it is looked for as it stands.
+        """
         for text in self._unsearched:
             self._own_tokens.update(_TOKEN.findall(folded(text)))
             self._known_addresses.update(addresses.addresses_in(text), addresses.numbers_in(text))

@@ -14,12 +14,12 @@ _SOURCES = "sources"  # the key under which are the digests of the files that th
 
 
 def fingerprint(*parts: object) -> str:
-    """Stored in caches and indexes, so it must never change."""
+    """Return a digest of the parts. It is stored in caches and indexes, so it must never change."""
     return digest_of(parts)
 
 
 class Cache:
-    """Each `put` is committed at once, so a killed run loses only the calls that were under way."""
+    """Stores values by key. Each `put` is committed at once, so a killed run loses only the calls under way."""
 
     def __init__(self, folder: Path) -> None:
         path = folder / "tooldeck.sqlite"
@@ -41,7 +41,7 @@ class Cache:
             raise
 
     def get(self, key: str) -> bytes | None:
-        """The value, or None."""
+        """Return the value, or None."""
         with self._lock:
             self._used.add(key)
             row = self._database.execute("SELECT value FROM entries WHERE key = ?", (key,)).fetchone()

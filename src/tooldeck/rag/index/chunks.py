@@ -20,19 +20,19 @@ _SECTION = 3
 
 
 def rough_tokens(text: str) -> int:
-    """Near enough for any tokenizer: one for a Chinese character, one for four of the others."""
+    """Estimate a text's tokens for any tokenizer: one for a Chinese character, one for four of the others."""
     wide = len(_WIDE.findall(text))
     return wide + (len(text) - wide + 3) // 4
 
 
 def sentences(text: str) -> list[str]:
-    """Sentences and lines, which join back into the text."""
+    """Split a text into sentences and lines, which join back into it."""
     ends = [match.end() for match in _SENTENCE_END.finditer(text)]
     return [text[start:end] for start, end in zip([0, *ends], [*ends, len(text)], strict=True) if start < end]
 
 
 def heading(text: str) -> str:
-    """The first line, if it reads as the title of what follows."""
+    """Return the first line, if it reads as the title of what follows."""
     first, _, rest = text.partition("\n")
     title = first.strip("# \t")
     marked = _HEADING.match(first) or (not title.endswith(tuple(".。,，;；:：")) and not rest[:1].islower())
@@ -40,22 +40,22 @@ def heading(text: str) -> str:
 
 
 def subject(text: str, source: str) -> str:
-    """What a passage is about: its heading, or else the name of its file."""
+    """Return what a passage is about: its heading, or else the name of its file."""
     return heading(text) or re.sub(r"[_\s-]+", " ", PurePosixPath(source).stem).strip()
 
 
 def plain_title(title: str) -> str:
-    """Without a closing remark in brackets, as in "Mercury (planet)"."""
+    """Return a title without a closing remark in brackets, as in "Mercury (planet)"."""
     return re.sub(r"\s*[(（][^()（）]*[)）]$", "", title) or title
 
 
 def with_subject(text: str, source: str) -> str:
-    """The text that is searched for a passage."""
+    """Return the text that is searched for a passage."""
     return text if heading(text) else f"{subject(text, source)}\n{text}"
 
 
 def split(text: str, size: int, count: Callable[[str], int] = rough_tokens) -> list[str]:
-    """Pieces of at most `size` tokens, which join back into the text.
+    """Split a text into pieces of at most `size` tokens, which join back into it.
 
     Neighbours merge in an order that depends on their own words, not on their distance from the start. An edit
     therefore moves only the cuts beside it, and the other passages keep their cached extractions and vectors.
@@ -78,7 +78,7 @@ def split(text: str, size: int, count: Callable[[str], int] = rough_tokens) -> l
 
 
 def passages(text: str, size: int, overlap: int = 0, count: Callable[[str], int] = rough_tokens) -> list[str]:
-    """The document's passages. One that continues a section repeats the section's heading."""
+    """Return the document's passages. One that continues a section repeats the section's heading."""
     found: list[str] = []
     title, previous = heading(text.strip()), ""
     for piece in split(text.strip(), size - overlap, count):
@@ -97,7 +97,7 @@ def _is_heading(line: str) -> bool:
 
 
 def _firmness(before: str, after: str) -> int:
-    """How good a place this is for a cut."""
+    """Return how good a place this is for a cut."""
     if _is_heading(before):
         return -1
     breaks = before[len(before.rstrip()) :].count("\n")

@@ -24,7 +24,7 @@ _VECTOR_FIELDS = {
 
 
 class Index:
-    """GraphRAG's tables. Passages, entities and reports are known by their row's position."""
+    """Holds GraphRAG's tables. Passages, entities and reports are known by their row's position."""
 
     def __init__(self, tables: dict[str, pd.DataFrame]) -> None:
         self.tables = tables
@@ -41,19 +41,19 @@ class Index:
 
     @classmethod
     def read(cls, folder: Path) -> "Index":
-        """The tables in a folder, without their vectors."""
+        """Read the tables in a folder, without their vectors."""
         claims = ["covariates"] if (folder / "covariates.parquet").is_file() else []
         paths = {name: folder / f"{name}.parquet" for name in (*TABLES, *claims)}
         columns = {"documents": ["id", "title"]}
         return cls({name: pd.read_parquet(path, columns=columns.get(name)) for name, path in paths.items()})
 
     def positions(self, unit_ids: Iterable[str] | None) -> list[int]:
-        """The passages with these ids, each once. Unknown ids are left out."""
+        """Return the passages with these ids, each once. Unknown ids are left out."""
         ids = () if unit_ids is None else unit_ids
         return list(dict.fromkeys(self._positions[unit] for unit in ids if unit in self._positions))
 
     def passages_of(self, table: str, row: int) -> list[int]:
-        """The passages that an entity, a relationship, a report or a claim rests on."""
+        """Return the passages that an entity, a relationship, a report or a claim rests on."""
         if table == "covariates":
             return self.positions([self.tables[table]["text_unit_id"].iloc[row]])
         if table == "community_reports":
@@ -61,11 +61,11 @@ class Index:
         return self.positions(self.tables[table]["text_unit_ids"].iloc[row])
 
     def sources_of(self, table: str, row: int) -> list[str]:
-        """The files of those passages, each once."""
+        """Return the files of those passages, each once."""
         return list(dict.fromkeys(self.sources[passage] for passage in self.passages_of(table, row)))
 
     def links(self, table: str) -> tuple[npt.NDArray[np.intp], npt.NDArray[np.intp]]:
-        """Two parallel arrays: rows of entities or reports, and the passages that they rest on."""
+        """Return two parallel arrays: rows of entities or reports, and the passages that they rest on."""
         if table not in self._links:
             units = self._report_units if table == "community_reports" else self.tables[table]["text_unit_ids"]
             pairs = [(row, passage) for row, ids in enumerate(units) for passage in self.positions(ids)]
@@ -73,7 +73,7 @@ class Index:
         return self._links[table][0], self._links[table][1]
 
     def has_vectors(self, table: str) -> bool:
-        """Whether the table's vectors are at hand."""
+        """Return whether the table's vectors are at hand."""
         return table in self._vectors
 
     def set_vectors(self, table: str, vectors: Floats) -> None:
@@ -85,7 +85,7 @@ class Index:
         self._vectors = {"text_units": unit_length(passages)}
 
     def vectors(self, table: str) -> Floats:
-        """A row for each of the table's. Entities and reports that have none take the mean of their passages'."""
+        """Return a vector for each of the table's rows. Entities and reports with none take their passages' mean."""
         if table not in self._vectors:
             passages = self._vectors["text_units"]
             sums = np.zeros((len(self.tables[table]), passages.shape[1]), np.float32)
@@ -95,7 +95,7 @@ class Index:
         return self._vectors[table]
 
     def similarity(self, table: str, vector: Floats) -> Floats:
-        """Each row's cosine with a unit vector."""
+        """Return each row's cosine with a unit vector."""
         # Unlike @, this wakes no BLAS threads, which wait on each other on a busy machine.
         cosines: Floats = np.einsum("ij,j->i", self.vectors(table), vector)
         return cosines
@@ -108,7 +108,7 @@ class Index:
 
 
 def unit_length(vectors: Floats) -> Floats:
-    """Each row scaled to length 1. A row of zeros stays so."""
+    """Return each row scaled to length 1. A row of zeros stays so."""
     rows = np.asarray(vectors, np.float32)
     scaled: Floats = rows / np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), 1e-12)
     return scaled

@@ -23,7 +23,7 @@ log = logging.getLogger("tooldeck")
 
 
 def list_files(project: Project) -> dict[str, Path]:
-    """The input files by their names under input/, without hidden files and editors' leftovers."""
+    """Return the input files by their names under input/, without hidden files and editors' leftovers."""
     try:
         pattern = re.compile(str(project.get("input.file_pattern", "")))
     except re.error as error:
@@ -38,7 +38,7 @@ def list_files(project: Project) -> dict[str, Path]:
 
 
 def digest(path: Path) -> str:
-    """Changes when the file does."""
+    """Return a digest that changes when the file does."""
     try:
         if not path.is_file() or path.stat().st_size > MAX_PACKED_BYTES:
             return "unread"
@@ -49,7 +49,7 @@ def digest(path: Path) -> str:
 
 
 def read_documents(path: Path, *, text_column: str | None = None, title_column: str | None = None) -> list[str]:
-    """The file's text; for a table, the text of each record. Raises ConfigError, saying why, if it is unreadable."""
+    """Return a file's text, or for a table that of each record. Raises ConfigError, saying why, if it is unreadable."""
     suffix = path.suffix.lower()
     if not path.is_file():
         raise ConfigError(f"{path} is a broken link, or not an ordinary file.")
@@ -72,7 +72,7 @@ def read_documents(path: Path, *, text_column: str | None = None, title_column: 
 
 
 def _printable(name: str) -> str:
-    """A name from an archive made on Chinese Windows is in GBK, which Python gives as surrogates."""
+    """Return a name that can be printed. One from Chinese Windows is in GBK, which Python gives as surrogates."""
     try:
         name.encode()
     except UnicodeEncodeError:

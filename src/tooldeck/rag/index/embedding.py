@@ -35,11 +35,11 @@ class Vectoriser:
     filtered: list[str] = field(default_factory=list)  # the texts that its provider has refused to embed
 
     def understands(self, question: str) -> bool:
-        """To an English model all Chinese looks alike, and its vectors would only add noise."""
+        """Return whether the model can read a question. An English one finds all Chinese alike, and only adds noise."""
         return self.embedding.model != FALLBACK_MODEL or len(HAN.findall(question)) < len(WORD.findall(question))
 
     def embed(self, texts: Sequence[str], cache: Cache, progress: Progress, step: str) -> Floats:
-        """A unit row for each text. A long text is the mean of its windows, weighted by their length."""
+        """Return a unit row for each text. A long text is the mean of its windows, weighted by their length."""
         windows = [
             [text] if chunks.rough_tokens(text) <= self.window else chunks.split(text, self.window) for text in texts
         ]
@@ -61,7 +61,7 @@ class Vectoriser:
 
 
 def choose_vectoriser(project: Project, method: str, spec: str | None, progress: Progress) -> Vectoriser:
-    """For a new index."""
+    """Choose the embedding model for a new index."""
     if method == "local" or project.options.embedding_model:
         return local_vectoriser(project.options.embedding_model)
     if project.get("embedding_models"):
@@ -81,7 +81,7 @@ def choose_vectoriser(project: Project, method: str, spec: str | None, progress:
 
 
 def open_vectoriser(project: Project, embedding: Embedding | None) -> Vectoriser:
-    """The one that made an index's vectors; without a record of that, the one in the settings."""
+    """Return the model that made an index's vectors, or without a record of that, the one in the settings."""
     if embedding and embedding.origin == "local":
         return local_vectoriser(embedding.model)
     if embedding and embedding.origin == "provider":
@@ -96,7 +96,7 @@ def open_vectoriser(project: Project, embedding: Embedding | None) -> Vectoriser
 
 
 def local_vectoriser(model: str | None) -> Vectoriser:
-    """A model on this computer: the one named, or the default."""
+    """Return a model on this computer: the one named, or the default."""
     embedder = Embedder(model)
     embedding = Embedding(origin="local", model=embedder.name)
     return Vectoriser(embedding, embedder.embed, embedder.embed_query, window=400, batch=32, workers=1)

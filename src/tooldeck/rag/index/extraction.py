@@ -41,7 +41,7 @@ class Evidence:
 
 @dataclass
 class Graph:
-    """An entity is known by its position in `names` and `kinds`."""
+    """The entities and their relationships. An entity is known by its position in `names` and `kinds`."""
 
     names: list[str]
     kinds: list[str]
@@ -90,7 +90,7 @@ def extract(texts: Sequence[str], subjects: Sequence[str]) -> Graph:
 
 
 def _candidates(text: str, title: str, spellings: Counter[str]) -> dict[str, str]:
-    """The names in one passage, each with its kind."""
+    """Return the names in one passage, each with its kind."""
     names = dict.fromkeys(_english(text, spellings), "NAME") | dict(_chinese(text))
     if len(names) < 2:
         words = Counter(word for word in content_words(text) if word.isalpha() and (HAN.match(word) or len(word) > 3))
@@ -101,14 +101,14 @@ def _candidates(text: str, title: str, spellings: Counter[str]) -> dict[str, str
 
 
 def _is_name(spelt: str, own: dict[str, str], spellings: Counter[str]) -> bool:
-    """Whether a name known from elsewhere is meant here: "New" in "New York" is not, nor is "apple"."""
+    """Return whether a name known from elsewhere is meant here: "New" in "New York" is not, nor is "apple"."""
     if spelt in own or HAN.search(spelt):
         return True
     return not spelt[0].islower() and not spellings[spelt.lower()]
 
 
 def _english(text: str, spellings: Counter[str]) -> Iterator[str]:
-    """Runs of capitalised words, less those that only begin a sentence."""
+    """Yield the runs of capitalised words, less those that only begin a sentence."""
 
     def is_ordinary(word: str) -> bool:
         lower = word.lower()

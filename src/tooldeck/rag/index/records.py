@@ -14,7 +14,10 @@ _TITLE_COLUMNS = ("title", "name", "标题", "名称")
 
 
 def csv_records(text: str, source: str) -> list[dict[str, str]]:
-    """The rows under the header, which is the first row of over half the usual width. Lines above it count too."""
+    """Return the rows under the header, which is the first row of over half the usual width.
+
+    Lines above it count too.
+    """
     table = DelimitedText(io.StringIO(text), source, longest_row=len(text))
     rows = [[cell.strip() for cell in cells] for _, cells in filled(table.lines(table.separator()))]
     if not rows:
@@ -39,7 +42,7 @@ def csv_records(text: str, source: str) -> list[dict[str, str]]:
 
 
 def json_records(text: str, source: str) -> list[object]:
-    """The items of a list, of an object's lists of objects, or of JSON Lines; else the one value."""
+    """Return the items of a list, of an object's lists of objects, or of JSON Lines; else the one value."""
     data = parse_json(text, source, document=True)
     if not isinstance(data, dict):
         return data if isinstance(data, list) else [data]
@@ -50,7 +53,7 @@ def json_records(text: str, source: str) -> list[object]:
 
 
 def record_text(record: object, text_column: str | None, title_column: str | None) -> str:
-    """The title, the text, and then every other field as "name: value"."""
+    """Return the title, the text, and then every other field as "name: value"."""
     fields = list(_fields(record))
 
     def take(names: tuple[str, ...]) -> str:

@@ -24,7 +24,7 @@ _TOKENS_PER_FURTHER_CALL = 180
 
 
 class Steps:
-    """Each step needs those above it to have run, and only one of the two ways to extract."""
+    """Builds an index in steps. Each needs those above it to have run, and only one of the two ways to extract."""
 
     def __init__(self, project: Project, folder: Path, cache: Cache, progress: Progress) -> None:
         self._project, self._folder, self._cache, self._progress = project, folder, cache, progress

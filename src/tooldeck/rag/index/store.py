@@ -41,13 +41,13 @@ class Manifest(BaseModel):
 
 
 def locate(project: Project) -> Path | None:
-    """The folder of the current index. Between the two renames of a swap, that is still the previous one."""
+    """Return the folder of the current index. Between the two renames of a swap, that is still the previous one."""
     folders = (project.output, _beside(project, "previous"), project.output)  # again, in case the swap has just ended
     return next((folder for folder in folders if (folder / "text_units.parquet").is_file()), None)
 
 
 def require(project: Project) -> Path:
-    """The folder of the current index. Raises ConfigError if there is none."""
+    """Return the folder of the current index. Raises ConfigError if there is none."""
     folder = locate(project)
     if folder:
         return folder
@@ -55,7 +55,7 @@ def require(project: Project) -> Path:
 
 
 def stamp(project: Project) -> tuple[object, ...]:
-    """Changes whenever the index does, whoever wrote it."""
+    """Return a value that changes whenever the index does, whoever wrote it."""
     try:
         files = [(path.name, path.stat()) for path in sorted(require(project).iterdir())]
     except OSError:  # caught in a swap
@@ -64,7 +64,7 @@ def stamp(project: Project) -> tuple[object, ...]:
 
 
 def read_manifest(folder: Path) -> Manifest | None:
-    """None for an index that GraphRAG itself made."""
+    """Return an index's manifest, or None for an index that GraphRAG itself made."""
     path = folder / MANIFEST
     try:
         data = json.loads(path.read_text(encoding="utf-8"))
@@ -80,14 +80,14 @@ def read_manifest(folder: Path) -> Manifest | None:
 
 
 def measure(folder: Path) -> dict[str, int]:
-    """The size of each of the index's files, by its name."""
+    """Return the size of each of the index's files, by its name."""
     files = (path for path in folder.rglob("*") if path.is_file() and path.name != MANIFEST)
     return {path.relative_to(folder).as_posix(): path.stat().st_size for path in files}
 
 
 @contextmanager
 def staging(project: Project) -> Iterator[Path]:
-    """An empty folder to build in. One run at a time may have it."""
+    """Yield an empty folder to build in. One run at a time may have it."""
     output = project.output.resolve()
     if any(path.resolve().is_relative_to(output) for path in (project.root, project.input, project.cache)):
         raise ConfigError(f"{project.file}: the index replaces {output}. Give output_storage a folder of its own.")
@@ -136,7 +136,7 @@ def _beside(project: Project, suffix: str) -> Path:
 
 
 def _rename(source: Path, target: Path) -> None:
-    """Windows refuses while a server or a virus scanner is reading a file inside."""
+    """Rename a folder, and try again while Windows refuses because a server or a virus scanner is reading in it."""
     for _ in range(50):
         try:
             source.rename(target)

@@ -30,7 +30,7 @@ _FINDINGS = 6
 
 
 def read_input(project: Project, files: dict[str, Path], progress: Progress) -> tuple[pd.DataFrame, dict[str, str]]:
-    """The documents, and the reason for each file that was skipped."""
+    """Return the documents, and the reason for each file that was skipped."""
     columns = {name: project.get(f"input.{name}") for name in ("text_column", "title_column")}
     rows, skipped = [], {}
     for done, (name, path) in enumerate(files.items()):
@@ -48,7 +48,7 @@ def read_input(project: Project, files: dict[str, Path], progress: Progress) -> 
 
 
 def cut_passages(documents: pd.DataFrame, size: int, overlap: int, count: Callable[[str], int]) -> pd.DataFrame:
-    """The text units. Each document learns the ids of its own."""
+    """Return the text units. Each document learns the ids of its own."""
     rows, owned = [], []
     for document, text in zip(documents["id"], documents["text"], strict=True):
         passages = chunks.passages(text, size, overlap, count)
@@ -59,7 +59,7 @@ def cut_passages(documents: pd.DataFrame, size: int, overlap: int, count: Callab
 
 
 def local_graph(units: pd.DataFrame, sources: list[str]) -> dict[str, pd.DataFrame]:
-    """The finished tables of entities, relationships and text units."""
+    """Return the finished tables of entities, relationships and text units."""
     texts, unit_ids = units["text"].tolist(), units["id"].tolist()
     graph = extract(texts, [chunks.subject(text, source) for text, source in zip(texts, sources, strict=True)])
     degree = Counter(name for pair in graph.relationships for name in pair)
@@ -95,7 +95,7 @@ def local_graph(units: pd.DataFrame, sources: list[str]) -> dict[str, pd.DataFra
 
 
 def extractive_reports(tables: dict[str, pd.DataFrame], done: Collection[int] = ()) -> pd.DataFrame:
-    """A report for each community that is not among those `done`, from the sentences that hold it together."""
+    """Return a report for each community that is not among those `done`, from the sentences that hold it together."""
     entities = _by_id(tables["entities"], "frequency", "degree", "title", "description")
     relationships = _by_id(tables["relationships"], "weight", "source", "target", "description")
     rows = []

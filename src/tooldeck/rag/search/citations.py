@@ -28,7 +28,7 @@ class Citations:
         self._held = ""
 
     def feed(self, text: str) -> str:
-        """The text that is ready; what may be the start of a reference is held back."""
+        """Return the text that is ready; what may be the start of a reference is held back."""
         text = self._held + text
         unfinished = _UNFINISHED.search(text)
         cut = unfinished.start() if unfinished else len(text)
@@ -36,16 +36,16 @@ class Citations:
         return self.resolve(text[:cut])
 
     def finish(self) -> str:
-        """The text that was still held back."""
+        """Return the text that was still held back."""
         held, self._held = self._held, ""
         return held
 
     def resolve(self, text: str) -> str:
-        """A whole text, with each reference replaced."""
+        """Return a whole text, with each reference replaced."""
         return _CITATION.sub(self._replace, text)
 
     def documents(self, passages: list[int]) -> str:
-        """The passages' files, the most relevant first. They count as cited."""
+        """Return the passages' files, the most relevant first. They count as cited."""
         ranked = sorted(passages, key=lambda passage: (-self._relevance[passage], passage))
         names = list(dict.fromkeys(self._index.sources[passage] for passage in ranked))
         self.cited |= dict.fromkeys(names[:_MOST_NAMES])

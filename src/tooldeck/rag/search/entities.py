@@ -14,7 +14,7 @@ _LONGEST = 200  # characters about each neighbour
 
 
 def describe_entity(snapshot: "Snapshot", name: str) -> str:
-    """The entity of that name, else the best-connected whose name contains it."""
+    """Return the entity of that name, else the best-connected whose name contains it."""
     index, key = snapshot.index, name_key(name[:200])
     entities, positions = index.tables["entities"], snapshot.ranker.gazetteer.positions
     alike = [row for known, row in positions.items() if key and f" {key} " in f" {known} "]

@@ -26,7 +26,7 @@ class Ranking:
 
 
 class Ranker:
-    """Personalised PageRank over passages and the entities that they share.
+    """Ranks by personalised PageRank, over passages and the entities that they share.
 
     Walkers start at the passages that match the question and at the entities that it names. From an entity they go on
     to a passage about that entity, or to one that matches the question too, and never straight back. So they find the
@@ -52,7 +52,7 @@ class Ranker:
         self.holders = lru_cache(_WORDS_KEPT)(lambda word: np.fromiter(self.keywords.scores(word), np.int32))
 
     def keyword_scores(self, question: str) -> Floats:
-        """Each passage's BM25 score."""
+        """Return each passage's BM25 score."""
         # In a small corpus even "are" can be rare, and would count for much.
         meaningful = WORD.sub(
             lambda word: "" if word[0].lower() in COMMON and not word[0].isupper() else word[0], question
@@ -63,7 +63,10 @@ class Ranker:
         return scores
 
     def match(self, question: str, vector: Floats | None) -> Floats:
-        """In standard deviations. Keywords count as much as meaning, less for each word that the corpus lacks."""
+        """Return how well each passage matches, in standard deviations.
+
+        Keywords count as much as meaning, less for each word that the corpus lacks.
+        """
         keywords = _standardised(self.keyword_scores(question))
         if vector is None:
             return keywords
@@ -94,7 +97,7 @@ class Ranker:
         return visits
 
     def _named(self, question: str) -> dict[int, float]:
-        """The question's entities. A rare one weighs more, and an everyday word is not rare."""
+        """Return the question's entities. A rare one weighs more, and an everyday word is not rare."""
         weights = {}
         for mention in outermost(self.gazetteer.find(question)):
             spelt = question[mention.start : mention.end]
@@ -104,13 +107,13 @@ class Ranker:
 
 
 def best(scores: Floats, count: int) -> list[int]:
-    """The positions of the highest scores; the earlier wins a tie."""
+    """Return the positions of the highest scores; the earlier wins a tie."""
     order: list[int] = np.argsort(-scores, kind="stable")[:count].tolist()
     return order
 
 
 def interleave(*orders: Sequence[int]) -> list[int]:
-    """The first of each order, then the second of each, and so on, without repeats."""
+    """Return the first of each order, then the second of each, and so on, without repeats."""
     places = [(place, item) for order in orders for place, item in enumerate(order)]
     return list(dict.fromkeys(item for _, item in sorted(places, key=lambda pair: pair[0])))
 
@@ -121,7 +124,7 @@ def _standardised(scores: Floats) -> Floats:
 
 
 def _shares(weights: Floats, groups: np.ndarray) -> Floats:
-    """The weights, scaled to add up to one in each group."""
+    """Return the weights, scaled to add up to one in each group."""
     totals = np.bincount(groups, weights)[groups]
     shares: Floats = weights / np.where(totals > 0, totals, 1)
     return shares

@@ -31,7 +31,10 @@ _SILENT = Progress()
 
 
 class Snapshot:
-    """Raises ConfigError if the project has no whole index. It never changes, whatever happens on disk."""
+    """An index in memory, which never changes, whatever happens on disk.
+
+    Making one raises ConfigError if the project has no whole index.
+    """
 
     def __init__(self, project: Project) -> None:
         self.project = project
@@ -51,18 +54,18 @@ class Snapshot:
 
     @cached_property
     def ranker(self) -> Ranker:
-        """Built on first use, since drawing the graph needs none."""
+        """The ranker, which is built on first use, since drawing the graph needs none."""
         return Ranker(self.index)
 
     def type_of(self, entity: int) -> str:
-        """The type that a model gave it. The local method's are guesses, fit only for ranking, so it has none."""
+        """Return the type that a model gave an entity, or "" for the local method's guesses, fit only for ranking."""
         if self._manifest and self._manifest.method == "local":
             return ""
         given = self.index.tables["entities"]["type"].iloc[entity]
         return given.lower() if isinstance(given, str) else ""
 
     def embed(self, question: str, progress: Progress = _SILENT) -> Floats | None:
-        """The question's vector, or None if the model cannot read its language."""
+        """Return the question's vector, or None if the model cannot read its language."""
         with self._lock:
             self._vectoriser = self._vectoriser or self._open_vectoriser(progress)
         if not self._vectoriser.understands(question):
@@ -77,11 +80,14 @@ class Snapshot:
         return vector
 
     def rank(self, question: str, progress: Progress = _SILENT) -> Ranking:
-        """Every passage's relevance to the question."""
+        """Return every passage's relevance to the question."""
         return self.ranker.rank(question, self.embed(question, progress))
 
     def search(self, question: str, k: int, progress: Progress) -> list[Passage]:
-        """The best passages, or none if nothing is relevant. Keywords and the graph still work without vectors."""
+        """Return the best passages, or none if nothing is relevant.
+
+        Keywords and the graph still work without vectors.
+        """
         failure: ConfigError | ProviderError | None = None
         try:
             vector = self.embed(question, progress)
@@ -101,7 +107,7 @@ class Snapshot:
         return list(found.values())[:k]
 
     def overview(self, question: str, k: int, progress: Progress) -> list[Passage]:
-        """The closest community reports, or the best passages if there are no reports."""
+        """Return the closest community reports, or the best passages if there are no reports."""
         ranking = self.rank(question, progress)
         citations, reports = Citations(self.index, ranking.passages), self.index.tables["community_reports"]
         found = []
@@ -112,15 +118,15 @@ class Snapshot:
         return found or self.search(question, k, progress)
 
     def closest_entities(self, ranking: Ranking, count: int) -> list[int]:
-        """Those that the question names, and then the closest."""
+        """Return the entities that the question names, and then the closest."""
         return list(dict.fromkeys(ranking.named + self._closest("entities", ranking, count)))[:count]
 
     def closest_reports(self, ranking: Ranking) -> list[int]:
-        """Every report, the closest first."""
+        """Return every report, the closest first."""
         return self._closest("community_reports", ranking, len(self.index.tables["community_reports"]))
 
     def _closest(self, table: str, ranking: Ranking, count: int) -> list[int]:
-        """By turns, the rows whose passages the walk visits and those that are close in meaning."""
+        """Return, by turns, the rows whose passages the walk visits and those that are close in meaning."""
         rows, passages = self.index.links(table)
         size = len(self.index.tables[table])
         breadth = np.sqrt(np.maximum(np.bincount(rows, minlength=size), 1))
@@ -130,7 +136,7 @@ class Snapshot:
         return interleave(visited, best(self.index.similarity(table, ranking.vector), count))
 
     def _is_relevant(self, question: str, ranking: Ranking) -> bool:
-        """Whether the best passages have half of the question's words, a name from it, or its meaning."""
+        """Return whether the best passages have half of the question's words, a name from it, or its meaning."""
         words, top = set(content_words(question)), best(ranking.passages, 5)
         shared = sum(bool(np.isin(top, self.ranker.holders(word)).any()) for word in words)
         kinds = self.index.tables["entities"]["type"]

@@ -76,12 +76,12 @@ _habits: dict[tuple[str | None, str], _Habits] = {}
 
 
 def chat_config(endpoint: Endpoint, file: Path) -> ModelConfig:
-    """Settings that make GraphRAG call the endpoint through `Chat`."""
+    """Return settings that make GraphRAG call the endpoint through `Chat`."""
     return model_config(endpoint, file, type="tooldeck", fix=endpoint.fix)
 
 
 def reply_key(model: str, messages: list[JsonObject]) -> str:
-    """Stored in the cache, so a change here makes every user pay for their replies again."""
+    """Return a reply's key in the cache. A change here makes every user pay for their replies again."""
     return fingerprint(model, [(message["role"], message["content"]) for message in messages])
 
 
@@ -95,7 +95,7 @@ class Chat(LiteLLMCompletion):
         self._habits = _habits.setdefault((model_config.api_base, self._name), _Habits())
 
     async def completion_async(self, /, **request: Any) -> Any:
-        """The reply, or its chunks if a stream is asked for. One that cannot be used is empty."""
+        """Return the reply, or its chunks if a stream is asked for. One that cannot be used is empty."""
         calls = _calls.get()
         if isinstance(request["messages"], str):
             request["messages"] = [{"role": "user", "content": request["messages"]}]
@@ -226,14 +226,17 @@ async def _read(reply: LLMCompletionResponse[BaseModel] | AsyncIterator[LLMCompl
 
 
 def _finish_reason(choice: object) -> str:
-    """LiteLLM turns a reason that it does not know into "stop", and keeps the provider's own beside it."""
+    """Return a choice's finish reason.
+
+    LiteLLM turns one that it does not know into "stop", and keeps it beside that.
+    """
     own = (getattr(choice, "provider_specific_fields", None) or {}).get("native_finish_reason")
     mapped = getattr(choice, "finish_reason", None) or ""
     return str(own if own and mapped == "stop" else mapped)
 
 
 def _as_json(text: str, schema: type[BaseModel] | None) -> str | None:
-    """The object in a reply, without the prose or code fence around it."""
+    """Return the object in a reply, without the prose or code fence around it."""
     data = json_repair.loads(text[text.find("{") :]) if "{" in text else None
     data = data[0] if isinstance(data, list) and data else data
     if not isinstance(data, dict):

@@ -43,13 +43,13 @@ class Records:
         self._reports = {rows[report.community_id]: report for report in found}
 
     def reports(self, ranking: Ranking) -> list[CommunityReport]:
-        """Those of the chosen level and above, the closest first. They are copies, which GraphRAG may mark."""
+        """Return the reports of the chosen level and above, the closest first, as copies that GraphRAG may mark."""
         return [replace(self._reports[row]) for row in self.snapshot.closest_reports(ranking) if row in self._reports]
 
     def sources(
         self, ranking: Ranking, budget: int, count: int = _MOST_PASSAGES
     ) -> tuple[str, dict[str, pd.DataFrame]]:
-        """The best passages in order. A long one is cut to fit, where GraphRAG would give none at all."""
+        """Return the best passages in order. A long one is cut to fit, where GraphRAG would give none at all."""
         units: list[TextUnit] = []
         for position in best(ranking.passages, count):
             unit = self.units[position]
@@ -57,7 +57,7 @@ class Records:
         return build_text_unit_context(units, TOKENIZER, shuffle_data=False, max_context_tokens=budget)
 
     def local_context(self, ranking: Ranking, *, top_k_mapped_entities: int, **limits: Any) -> ContextBuilderResult:
-        """GraphRAG's tables for the closest entities. It scans all that it is given, so it is given only theirs."""
+        """Return GraphRAG's tables for the closest entities. It scans all that it is given, so it gets only theirs."""
         entities = [self.entities[row] for row in self.snapshot.closest_entities(ranking, top_k_mapped_entities)]
         names = [entity.title for entity in entities]
         communities = {community for entity in entities for community in entity.community_ids or ()}
@@ -82,7 +82,7 @@ class Prepared:
         self._context = context
 
     def build_context(self, *_: object, **__: object) -> ContextBuilderResult:
-        """The prepared context, whatever is asked."""
+        """Return the prepared context, whatever is asked."""
         return self._context
 
 
@@ -93,5 +93,5 @@ class PreparedReports:
         self._batches = batches
 
     async def build_context(self, *_: object, **__: object) -> ContextBuilderResult:
-        """The prepared batches, whatever is asked."""
+        """Return the prepared batches, whatever is asked."""
         return ContextBuilderResult(self._batches, {"reports": pd.DataFrame()})

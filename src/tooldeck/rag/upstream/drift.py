@@ -29,7 +29,7 @@ class DriftContext(DRIFTSearchContextBuilder):
         self.records = records
 
     async def build_context(self, query: str, **_: Any) -> tuple[pd.DataFrame, dict[str, int]]:
-        """The reports that are closest to the question together with the model's guess at an answer."""
+        """Return the reports that are closest to the question together with the model's guess at an answer."""
         expander = primer.PrimerQueryProcessor(self.model, self.text_embedder, self.reports or [], self.tokenizer)
         guess, usage = await expander.expand_query(query)
         ranking = await asyncio.to_thread(self.records.snapshot.rank, f"{query}\n{guess}"[:2000])
@@ -56,10 +56,10 @@ class _FollowUp:
 
 
 class Drift(search.DRIFTSearch):
-    """It remembers its follow-up questions, so each question needs a new one."""
+    """A DRIFT search. It remembers its follow-up questions, so each question needs a new one."""
 
     def init_local_search(self) -> Any:
-        """What answers the follow-up questions."""
+        """Return what answers the follow-up questions."""
         return _FollowUp(cast(DriftContext, self.context_builder).records, super().init_local_search())
 
     def _process_primer_results(self, query: str, search_results: SearchResult) -> DriftAction:

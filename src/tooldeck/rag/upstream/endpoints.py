@@ -30,7 +30,7 @@ _PREFIXES = re.compile(r"^((litellm\.)?\w+(Error|Exception)\s*[:-]\s*)+")
 
 
 class _PlainTokenizer(Tokenizer):
-    """GraphRAG's own raises on a document that spells a special token, such as <|endoftext|>."""
+    """Takes a special token such as <|endoftext|> for plain text, where GraphRAG's own tokenizer raises."""
 
     def __init__(self) -> None:
         self._encoding = tiktoken.get_encoding("o200k_base")
@@ -51,7 +51,7 @@ vars(lite_llm_embedding)["LLMEmbeddingResponse"] = lambda data, **_: SimpleNames
 
 
 def graphrag_config(project: Project) -> GraphRagConfig:
-    """Built from the settings directly, since GraphRAG's loader changes the working folder."""
+    """Build GraphRAG's config from the settings directly, since its own loader changes the working folder."""
     settings = {name: project.settings[name] for name in _SECTIONS if name in project.settings}
     try:
         config = GraphRagConfig(**{"concurrent_requests": 8, "async_mode": "asyncio", **settings})
@@ -64,7 +64,7 @@ def graphrag_config(project: Project) -> GraphRagConfig:
 
 
 def model_config(endpoint: Endpoint, file: Path, **changes: Any) -> ModelConfig:
-    """The endpoint as GraphRAG's settings, with retries. Raises ConfigError, naming `file`."""
+    """Return the endpoint as GraphRAG's settings, with retries. Raises ConfigError, naming `file`."""
     entry = {"model_provider": "openai", "retry": {"type": RETRY_TYPE}, **endpoint.entry, "metrics": None}
     try:
         config = ModelConfig.model_validate(entry | {"type": "litellm"})
@@ -77,7 +77,7 @@ def model_config(endpoint: Endpoint, file: Path, **changes: Any) -> ModelConfig:
 
 
 def embedding_function(endpoint: Endpoint, file: Path) -> Callable[[list[str]], Floats]:
-    """A function that gives a row for each text, or raises ProviderError."""
+    """Return a function that gives a row for each text, or raises ProviderError."""
     config = model_config(endpoint, file)
     config.call_args.setdefault("timeout", 60)
     if config.model_provider == "openai":
@@ -96,7 +96,7 @@ def embedding_function(endpoint: Endpoint, file: Path) -> Callable[[list[str]], 
 
 
 def provider_error(error: Exception, model: str, fix: str) -> ProviderError:
-    """LiteLLM's error, in words that name the model and the setting to check."""
+    """Return LiteLLM's error, in words that name the model and the setting to check."""
     reason = _PREFIXES.sub("", describe(error)).split("\n")[0][:400].rstrip(". ")
     failure = failures.of_error(error)
     code = f" with HTTP {failure.status}" if failure and failure.status else ""

@@ -43,7 +43,7 @@ class Engine:
 
 
 class Engines:
-    """Making an engine is cheap, given the records, so no state passes from one question to the next."""
+    """Makes an engine for each question. That is cheap, given the records, so no state passes from one to the next."""
 
     def __init__(self, records: Records, endpoint: Endpoint, ranking: Ranking, progress: Progress) -> None:
         self._records, self._ranking, self._progress = records, ranking, progress
@@ -53,7 +53,7 @@ class Engines:
         self._small = endpoint.context_tokens is not None
 
     def make(self, method: str, response_type: str) -> Engine:
-        """The engine for local, global, drift or basic search."""
+        """Return the engine for local, global, drift or basic search."""
         makers = {"local": self._local, "global": self._global, "drift": self._drift, "basic": self._basic}
         return makers[method](response_type)
 
@@ -83,7 +83,10 @@ class Engines:
         return Engine(BasicSearch(self._model, builder, system_prompt=prompt, response_type=response_type), 1)
 
     def _global(self, response_type: str) -> Engine:
-        """GraphRAG reads every report, whatever the question. Past the limit on calls, the closest are read."""
+        """Make the engine for global search.
+
+        GraphRAG reads every report, whatever the question. Past the limit on calls, the closest are read.
+        """
         settings, reports = self._config.global_search, self._records.reports(self._ranking)
         if not reports:
             return self._basic(response_type)

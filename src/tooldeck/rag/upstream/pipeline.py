@@ -48,7 +48,7 @@ class Pipeline:
         self._prompts: dict[str, str] = {}
 
     def extraction_calls(self, texts: list[str], models: ChatModels) -> tuple[int, int]:
-        """How many of the passages the model has not seen, and the most calls that extracting from them takes."""
+        """Return how many of the passages the model has not seen, and the most calls that extracting them takes."""
         self._prompts = {step: indexing_prompt(self._project, step, self._progress) for step in self._steps}
         model, settings = models.name(self._project, "extract_graph"), self.config.extract_graph
         prompt, kinds = self._prompts["extract_graph"], ",".join(settings.entity_types)

@@ -30,13 +30,13 @@ STEPS = {
 
 
 def indexing_prompt(project: Project, step: str, progress: Progress) -> str:
-    """The prompt for one of STEPS."""
+    """Return the prompt for one of STEPS."""
     setting, default, fields = STEPS[step]
     return load_prompt(project, f"{step}.{setting}", default, fields, progress)
 
 
 def load_prompt(project: Project, setting: str, default: str, fields: str, progress: Progress) -> str:
-    """The file that the setting names, else the default. GraphRAG would not say that one is missing."""
+    """Return the prompt in the setting's file, else the default. GraphRAG would not say that a file is missing."""
     prompt, path = default, project.path(setting)
     if path.name == "drift_search_reduce_prompt.txt" and not path.is_file():
         path = path.with_name("drift_reduce_prompt.txt")  # `graphrag init` names the one and writes the other

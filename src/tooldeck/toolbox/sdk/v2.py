@@ -45,7 +45,7 @@ AuthRequest, AuthResponse = httpx2.Request, httpx2.Response
 
 
 class OAuthProvider(OAuthClientProvider):
-    """Also renews the tokens that were stored under mcp 1, which name no issuer. Their login's file binds them."""
+    """Renews the tokens that were stored under mcp 1 too, which name no issuer. Their login's file binds them."""
 
     def _may_refresh(self) -> bool:
         return self.context.can_refresh_token()

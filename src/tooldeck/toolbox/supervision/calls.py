@@ -87,7 +87,7 @@ class CallsInFlight:
         return listeners[0] if len(listeners) == 1 and not self.has_abandoned_calls() else None
 
     def has_abandoned_calls(self) -> bool:
-        """Whether the server may be at work for a conversation that is no longer listening."""
+        """Return whether the server may be at work for a conversation that is no longer listening."""
         listeners = self.listeners()
         return not all(any(map(sender.is_heard_by, listeners)) for sender in self._unanswered.values())
 

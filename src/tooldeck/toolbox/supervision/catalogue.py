@@ -51,7 +51,7 @@ class Hang:
 
 
 def has_name(item: object) -> bool:
-    """Whether a listed tool, prompt or resource can be used at all."""
+    """Return whether a listed tool, prompt or resource can be used at all."""
     return isinstance(item, dict) and isinstance(item.get("name"), str)
 
 

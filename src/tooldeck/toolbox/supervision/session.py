@@ -176,7 +176,7 @@ class Session:
         return result
 
     async def close(self, patience: float | None = None) -> None:
-        """Returns when the server has been left, and its process has ended. It has `patience` seconds to let go."""
+        """End the session, and wait until its process has ended. The server has `patience` seconds to let go."""
         self.lose(_CLOSED)
         if self.lost == _CLOSED and self._greeting.done():
             self._scope.deadline = asyncio.get_running_loop().time() + (patience or _PING_SECONDS)

@@ -33,7 +33,7 @@ class Transport(Protocol):
         """End it, after the session has been left."""
 
     def never_ran(self, request_id: int) -> bool:
-        """Whether the server certainly did not run a request that failed."""
+        """Return whether the server certainly did not run a request that failed."""
 
     def with_evidence(self, cause: str) -> str:
         """Return a failure, with whatever else is known about it."""
