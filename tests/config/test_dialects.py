@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from tooldeck import ConfigError
 from tooldeck.config.servers import load_config
 from tooldeck.secrets import mask
-from tooldeck.toolbox.policy import approval_for
+from tooldeck.toolbox.fixed import matching
+from tooldeck.toolbox.policy import approval_for, idle_restrictions
 
 URL = "http://127.0.0.1:9"
 
@@ -98,6 +99,26 @@ def test_tool_filters_and_approval():
     for keys in ({"autoApprove": ["rm"]}, {"alwaysAllow": ["rm"]}, {"trust": True}):
         assert approval_for(one({"command": "x", **keys}), remove) == "allow"
     assert approval_for(one({"command": "x", "autoApprove": ["ls"]}), remove) == "ask"
+
+
+@pytest.mark.parametrize("glob", ["*__s*", "mcp*__list_*", "?cp*__list_*", "mcp__s__list_*", "*__*__list_*"])
+def test_a_rule_that_restricts_matches_claudes_name_for_a_tool_in_any_way(glob):
+    def approval(**keys):
+        return approval_for(one({"command": "x", **keys}), {"name": "list_files"})
+
+    assert approval(excludeTools=[glob]) == approval(approval={glob: "never"}) == "never"
+    assert approval(approval={glob: "ask"}) == approval(effects={glob: "destructive"}) == "ask"
+    entry = one({"command": "x", "excludeTools": [glob], "arguments": {glob: {"tenant": "t1"}}})
+    assert list(idle_restrictions(entry, [{"name": "list_files"}])) == []
+    assert matching(entry.arguments, "s", "list_files") == list(entry.arguments)
+
+
+def test_a_rule_that_permits_does_not_take_a_servers_name_for_a_tools():
+    def approvals(**keys):
+        return [approval_for(one({"command": "x", **keys}), {"name": name}) for name in ("sell", "delete")]
+
+    assert approvals(includeTools=["*__s*"]) == approvals(includeTools=["mcp*__sell"]) == ["ask", "never"]
+    assert approvals(approval={"*__s*": "allow"}) == approvals(effects={"*__s*": "read"}) == ["allow", "ask"]
 
 
 @pytest.mark.parametrize(

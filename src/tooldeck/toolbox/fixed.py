@@ -84,7 +84,7 @@ def matching(arguments: Sequence[FixedArgument], server: str, tool: str) -> list
 
     def matches(fixed: FixedArgument) -> bool:
         if fixed.server:
-            return fixed.server == server and policy.matches(fixed.pattern, server, tool)
+            return fixed.server == server and policy.restricts(fixed.pattern, server, tool)
         return scope.matches_named(fixed.pattern, server, tool)
 
     return list(filter(matches, arguments))

@@ -1,6 +1,6 @@
 """Applies an entry's restrictions to its server's tools: which are offered, and which ask."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from itertools import chain
@@ -15,13 +15,17 @@ from tooldeck.toolbox.effects import Assessment, assess
 def assessment_for(entry: ServerEntry, definition: JsonObject) -> Assessment:
     """Return what a server's tool does, with the approval that the config gives it."""
     limits, tool = entry.restrictions, definition["name"]
-    stated = next((rule.effect for rule in limits.effects if matches(rule.glob, entry.name, tool)), None)
+
+    def applies(glob: str, *, permits: bool) -> bool:
+        return matches(glob, entry.name, tool) if permits else restricts(glob, entry.name, tool)
+
+    stated = next((effect for glob, effect in limits.effects if applies(glob, permits=effect == "read")), None)
     assessment = assess(definition, stated)
-    is_listed = all(any(matches(glob, entry.name, tool) for glob in globs) for globs in limits.allow_lists)
-    is_excluded = any(matches(glob, entry.name, tool) for glob in limits.excluded)
+    is_listed = all(any(applies(glob, permits=True) for glob in globs) for globs in limits.allow_lists)
+    is_excluded = any(applies(glob, permits=False) for glob in limits.excluded)
     if not is_listed or is_excluded or (limits.read_only and not assessment.is_marked_read):
         return replace(assessment, approval="never")
-    approvals = [rule.approval for rule in limits.approval if matches(rule.glob, entry.name, tool)][:1]
+    approvals = [approval for glob, approval in limits.approval if applies(glob, permits=approval == "allow")][:1]
     for rules in limits.client_rules:
         first = next((rule for rule in rules if _matches_in_full(rule.glob, entry.name, tool)), None)
         if first and first.approval != "allow":  # rules from outside the entry only ever narrow
@@ -38,10 +42,11 @@ def idle_restrictions(entry: ServerEntry, definitions: Sequence[JsonObject]) -> 
     """Yield a warning for each restriction that matches none of the server's tools, and so may be misspelt."""
     limits, server = entry.restrictions, entry.name
     tools = [definition["name"] for definition in definitions]
-    globs = [glob for globs in limits.allow_lists for glob in globs]
-    globs += [*limits.excluded, *(rule.glob for rule in limits.approval if rule.approval != "allow")]
-    globs += [rule.glob for rule in limits.effects]
-    idle = [glob for glob in globs if glob != "*" and not any(matches(glob, server, tool) for tool in tools)]
+    tests: list[tuple[str, Callable[[str, str, str], bool]]] = [(glob, matches) for glob in chain(*limits.allow_lists)]
+    tests += [(glob, restricts) for glob in limits.excluded]
+    tests += [(glob, restricts) for glob, approval in limits.approval if approval != "allow"]
+    tests += [(glob, matches if effect == "read" else restricts) for glob, effect in limits.effects]
+    idle = [glob for glob, test in tests if glob != "*" and not any(test(glob, server, tool) for tool in tools)]
     for glob, approval in chain(*limits.client_rules):
         # The others are about the client's own tools, or another server's.
         is_meant = approval != "allow" and glob.startswith((f"{server}_", f"mcp_{server}_", f"mcp__{server}__"))
@@ -66,9 +71,17 @@ def matches(glob: str, server: str, tool: str, *, as_only: bool = False) -> bool
     if as_only or "__" in glob:
         spellings += [names.alias(server, tool), f"{server}__{tool}"]
     # Claude's name has a third part, whose server `*__write*` must not take for the tool.
-    if not as_only and (glob.startswith("mcp__") or glob.count("__") > 1):
+    if not as_only and (glob.startswith("mcp") or glob.count("__") > 1):
         spellings.append(f"mcp__{server}__{tool}")
     return any(name == glob or fnmatchcase(name, glob) for name in spellings)
+
+
+def restricts(glob: str, server: str, tool: str) -> bool:
+    """Return whether a glob that holds tools back matches this one.
+
+    It errs on the safe side: any glob with `__` is tried on Claude's name too, whichever part it may have meant.
+    """
+    return matches(glob, server, tool) or ("__" in glob and fnmatchcase(f"mcp__{server}__{tool}", glob))
 
 
 def _matches_in_full(glob: str, server: str, tool: str) -> bool:
