@@ -228,6 +228,12 @@ def test_a_workbook_that_lists_no_fonts_is_read():
     assert read(bare.getvalue()) == [{"city": "Oslo"}]
 
 
+def test_a_merged_cell_that_is_struck_through_counts_for_all_its_rows():
+    rows = [["id", "city", "was"], [1, "Oslo", "a"], [None, "Rome"], [2, "Bern", "b"], [3, "Riga"]]
+    content = workbook(rows, merged=["A2:A3", "C4:C5"], struck=["A2", "C4"])
+    assert [row["city"] for row in read(content, hidden_rows="skip")] == ["Bern", "Riga"]
+
+
 def test_a_sheet_can_be_chosen():
     content = workbook([["city"], ["a"]], [["city"], ["b"]])
     assert read(content, sheet="Sheet2") == [{"city": "b"}]

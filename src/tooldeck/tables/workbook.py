@@ -129,7 +129,9 @@ def read(file: IO[bytes], source: str, wanted: Sequence[str], choices: Choices) 
                 sheet = _named(book.sheets(), choices.sheet, source)
             place, layout = f'{source}, sheet "{sheet.title}", row', book.layout_of(sheet.title)
             hidden = dict.fromkeys(layout.hidden_rows, "is hidden, by a filter or by hand")
-            lines = _checked(sheet, lambda: load(data_only=False).sheets()[sheet.title], place, budget, wanted, hidden)
+            lines = _checked(
+                sheet, lambda: load(data_only=False).sheets()[sheet.title], place, budget, wanted, layout, hidden
+            )
             lines = layout.with_merged_cells(lines, budget.spend)
             yield from rows_of(lines, place, wanted, choices, delimited=False, hidden=hidden)
     except ConfigError:
@@ -175,13 +177,14 @@ def _checked(
     place: str,
     budget: _Budget,
     wanted: Sequence[str],
+    layout: Layout,
     hidden: dict[int, str],
 ) -> Iterator[Line]:
     """Yield the sheet's lines, and add to `hidden` those that are struck through.
 
     A formula that was never calculated reads as an empty cell, so those are looked up among the formulas.
     """
-    formulas, previous, units = None, 0, _Units(wanted)
+    formulas, previous, last_struck, units = None, 0, 0, _Units(wanted)
     for number, cells in _cells(sheet, budget):
         if number > previous + 1:
             yield number - 1, []  # a blank line sets a note apart from the table
@@ -190,29 +193,31 @@ def _checked(
         blank = [i for i, cell in stored if cell.value is None and cell.data_type == "n"]
         if blank:
             formulas = formulas or _cells(with_formulas())
-            twins = next(row for at, row in formulas if at == number)
-            uncalculated = [twins[i].coordinate for i in blank if twins[i].data_type == "f"]
+            as_written = next(row for at, row in formulas if at == number)
+            uncalculated = [as_written[i].coordinate for i in blank if as_written[i].data_type == "f"]
             if uncalculated:
                 raise ConfigError(
                     f"{place} {number}: the formula in {uncalculated[0]} has no value yet. "
                     "Open the file in a spreadsheet program and save it."
                 )
-        if _is_struck_through(cells, units.positions):
+        for position in _struck_through(cells, units.positions):  # a merged cell is struck for all its rows
+            last_struck = max(last_struck, layout.merges.get(number, {}).get(position, number))
+        if number <= last_struck:
             hidden.setdefault(number, "is struck through")
         units.check(cells, f"{place} {number}")
         yield number, [*map(_as_text, cells)]
 
 
-def _is_struck_through(cells: Sequence[ReadOnlyCell], needed: Collection[int]) -> bool:
-    """Return whether the row's first value is struck through, or any that the task needs.
+def _struck_through(cells: Sequence[ReadOnlyCell], needed: Collection[int]) -> list[int]:
+    """Return the positions that are struck through, among the row's first value and those that the task needs.
 
     People often strike only a row's name, and leave plain the remark that says why. An old price beside it is no sign.
     """
     values = [position for position, cell in enumerate(cells) if cell.value is not None]
     try:
-        return any(cells[at].font.strike for at in values if at == values[0] or at in needed)
+        return [at for at in values if (at == values[0] or at in needed) and cells[at].font.strike]
     except IndexError:  # a program that writes the least it can may list no fonts
-        return False
+        return []
 
 
 def _as_text(cell: ReadOnlyCell) -> str:
