@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypedDict
 
 import pytest
+from langchain_core.tools import BaseTool
 from langchain_mcp_adapters.client import MultiServerMCPClient
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
@@ -410,3 +411,16 @@ def test_the_toolboxs_own_tools_given_again_are_declared_once_and_have_the_fixed
         assert model.offered() == [tool.name for tool in box.tools()]
         with pytest.raises(ConfigError, match="is from another Toolbox"):
             Agent({"crm": crm()}, tools=box.tools())
+
+
+def test_a_users_own_tool_may_have_a_field_named_dispatcher(model):
+    class Ship(BaseTool):
+        name: str = "ship"
+        description: str = "Ships an order."
+        dispatcher: str = "Ada"
+
+        def _run(self) -> str:
+            return self.dispatcher
+
+    with Agent({}, tools=[Ship()]) as agent:
+        assert agent.run(script([call("ship")])).answer == "Ada"

@@ -18,7 +18,7 @@ from tooldeck.toolbox.dispatcher import Dispatcher
 from tooldeck.toolbox.listener import Elicit
 from tooldeck.toolbox.names import alias
 from tooldeck.toolbox.offer_cache import OfferCache
-from tooldeck.toolbox.scope import Scope, name_of
+from tooldeck.toolbox.scope import Scope
 from tooldeck.toolbox.supervision.fleet import Fleet
 from tooldeck.toolbox.view import View
 
@@ -101,13 +101,15 @@ class Toolbox:
 
     def offers(self, tool: object) -> bool:
         """Internal: return whether a tool is one of its own. Raises ConfigError for another Toolbox's of that name."""
-        known = getattr(tool, "metadata", None) or {}
-        is_named_alike = hasattr(tool, "dispatcher") and name_of(tool) == alias(known["server"], known["tool"])
-        if not (is_named_alike and any(entry.name == known["server"] for entry in self.config.servers)):
+        if not isinstance(getattr(tool, "dispatcher", None), Dispatcher):  # McpTool's own module is slow to import
             return False
-        if cast("McpTool", tool).dispatcher is not self._dispatcher:
+        given = cast("McpTool", tool)
+        is_named_alike = given.name == alias(given.server, given.own_name)
+        if not (is_named_alike and any(entry.name == given.server for entry in self.config.servers)):
+            return False
+        if given.dispatcher is not self._dispatcher:
             raise ConfigError(
-                f'The tool "{name_of(tool)}" is from another Toolbox, and this config has a server "{known["server"]}" '
+                f'The tool "{given.name}" is from another Toolbox, and this config has a server "{given.server}" '
                 "too. Pass that Toolbox as the config and leave its tools out of tools=, or rename one of the servers."
             )
         return True
