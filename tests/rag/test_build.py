@@ -94,6 +94,23 @@ def test_a_deleted_documents_text_leaves_the_disk_and_the_others_replies_stay(in
     assert provider.chat_calls() == 0
 
 
+def test_projects_that_share_a_cache_keep_each_others_replies(tmp_path, provider, index):
+    settings = "cache:\n  storage:\n    base_dir: ../cache\n"
+    first, second = (write_project(tmp_path / name, settings=settings) for name in ("first", "second"))
+    write_project(first, {"own.txt": "Ada Marsh met Cy Vance in Oslo."})
+    write_project(second, {"secret.txt": "Ada Marsh met Zeno Quark in Lisbon."})
+    index(first)
+    index(second)
+    (second / "input/secret.txt").unlink()
+    index(second)
+    assert files_with(tmp_path / "cache", "Zeno Quark") == []
+    provider.reset()
+    assert "up to date" in index(first)
+    shutil.rmtree(first / "output")
+    index(first)
+    assert provider.chat_calls() == 0
+
+
 def test_paid_replies_outlast_an_index_by_another_method(indexed, provider, index):
     index(indexed, method="local")
     index(indexed, method="standard")

@@ -17,6 +17,7 @@ from tooldeck.rag.index.documents import FORMATS, digest, list_files
 from tooldeck.rag.models import ChatModels
 from tooldeck.rag.settings import Project
 from tooldeck.rag.status import describe_changes
+from tooldeck.text import digest_of
 
 if TYPE_CHECKING:
     from tooldeck.rag.index.steps import Steps
@@ -34,7 +35,7 @@ def build_index(
         with (
             closing(ChatModels(model)) as models,
             store.staging(project) as folder,
-            closing(Cache(project.cache)) as cache,
+            closing(Cache(project.cache, _owner_name(project))) as cache,
         ):
             method = method or project.options.method or ("standard" if models.is_remote(project) else "local")
             chat = models.name(project, "extract_graph") if method == "standard" else None
@@ -65,12 +66,19 @@ def build_index(
             kept = store.publish(project, folder, manifest)
             if kept:
                 progress.say(f"The previous output held files that tooldeck did not write. It is kept in {kept}.")
-            # A summary or a report may quote any file, so only what this index used is known to be free of old text.
+            cache.note_needed()
+            # A summary or a report may quote any file, so only what an index used is known to be free of old text.
             if has_old_text:
-                cache.erase_unused()
+                cache.erase_unneeded()
                 cache.set_sources(set(digests.values()))
     except OSError as error:
         raise ConfigError(f"Cannot write the index in {project.root}: {error}. Check space and permissions.") from None
+
+
+def _owner_name(project: Project) -> str:
+    """Return the project's name in its cache. That is empty for a cache in its own folder, which may then be moved."""
+    root = project.root.resolve()
+    return "" if project.cache.resolve().is_relative_to(root) else digest_of(str(root))
 
 
 def _run(steps: "Steps", method: str, model: str | None, models: ChatModels) -> store.Embedding:

@@ -10,7 +10,9 @@ from tooldeck.errors import ConfigError
 from tooldeck.text import digest_of
 
 FORMAT = 1
-_SOURCES = "sources"  # the key under which are the digests of the files that the other entries were made from
+# Each of these, followed by an owner's name, is the key of a list.
+_SOURCES = "sources"  # the digests of the files that the owner's entries were made from
+_NEEDED = "needed"  # the keys that the owner's index used
 
 
 def fingerprint(*parts: object) -> str:
@@ -19,9 +21,13 @@ def fingerprint(*parts: object) -> str:
 
 
 class Cache:
-    """Stores values by key. Each `put` is committed at once, so a killed run loses only the calls under way."""
+    """Stores values by key. Each `put` is committed at once, so a killed run loses only the calls under way.
 
-    def __init__(self, folder: Path) -> None:
+    Several projects may share a cache, so each names itself as an `owner`.
+    """
+
+    def __init__(self, folder: Path, owner: str = "") -> None:
+        self._sources_key, self._needed_key = _SOURCES + owner, _NEEDED + owner
         path = folder / "tooldeck.sqlite"
         self._lock = threading.Lock()
         self._used: set[str] = set()
@@ -54,17 +60,24 @@ class Cache:
             self._used.update(entries)
 
     def sources(self) -> set[str]:
-        """Return the digests of the files whose text may be in it."""
-        return set(json.loads(self.get(_SOURCES) or b"[]"))
+        """Return the digests of the owner's files whose text may be in the cache."""
+        return set(json.loads(self.get(self._sources_key) or b"[]"))
 
     def set_sources(self, digests: Collection[str]) -> None:
-        """Note which files' text may be in it."""
-        self.put({_SOURCES: json.dumps(sorted(digests)).encode()})
+        """Note which of the owner's files may have text in the cache."""
+        self.put({self._sources_key: json.dumps(sorted(digests)).encode()})
 
-    def erase_unused(self) -> None:
-        """Erase from the disk every entry that was neither read nor stored since the cache was opened."""
+    def note_needed(self) -> None:
+        """Note that the owner's index needs the entries that were read or stored since the cache was opened."""
+        self.put({self._needed_key: json.dumps(sorted(self._used)).encode()})
+
+    def erase_unneeded(self) -> None:
+        """Erase from the disk every entry that no owner has noted as needed."""
         with self._lock:
-            unused = [row for row in self._database.execute("SELECT key FROM entries") if row[0] not in self._used]
+            lists = self._database.execute("SELECT value FROM entries WHERE key GLOB ?", [f"{_NEEDED}*"])
+            needed = {key for (keys,) in lists for key in json.loads(keys)}
+            stored = self._database.execute("SELECT key FROM entries")
+            unused = [(key,) for (key,) in stored if key not in needed and not key.startswith((_SOURCES, _NEEDED))]
             with self._database:
                 self._database.executemany("DELETE FROM entries WHERE key = ?", unused)
             self._database.execute("VACUUM")  # or their text would stay in the file's free pages
