@@ -63,8 +63,10 @@ def parse_entry(name: str, raw: object, variables: Variables) -> ServerEntry:
         entry = replace(entry, **way, **_policy(fields, variables), connection=_objects(fields))
         entry = replace(entry, arguments=fixed_by_entry(name, fields.get("arguments"), variables.expand))
         return replace(entry, **_sessions(entry, fields))
+    except UnsetVariable as error:
+        return replace(entry, problem=str(error), is_dormant=entry.is_optional, unset_variable=error.name)
     except ConfigError as error:
-        return replace(entry, problem=str(error), is_dormant=entry.is_optional and isinstance(error, UnsetVariable))
+        return replace(entry, problem=str(error))
 
 
 def _is_only_a_name(fields: Fields) -> bool:

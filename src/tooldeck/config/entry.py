@@ -77,6 +77,7 @@ class ServerEntry:
     is_optional: bool = False
     problem: str | None = None  # why it cannot be started
     is_dormant: bool = False  # the problem is expected, so it is mentioned only to a task that needs the server
+    unset_variable: str = ""  # its name, if that is the problem
     label: str = ""  # the display name, where the key is a random id
     revision: int = field(default=0, compare=False)  # tells it from the entries of its name before a reload
 

@@ -8,6 +8,7 @@ import platformdirs
 
 from tooldeck.files import make_private
 
+RAG_SETTINGS_FILES = ("settings.yaml", "settings.yml", "settings.json")  # GraphRAG's, in the order that they are tried
 _PACKAGE = Path(__file__).resolve().parent.parent
 
 

@@ -15,6 +15,7 @@ from tooldeck import files, secrets
 from tooldeck.config.dotenv import read_dotenv
 from tooldeck.config.fields import Fields
 from tooldeck.config.layouts import find_sections
+from tooldeck.config.locations import RAG_SETTINGS_FILES
 from tooldeck.config.servers import interpret, read_config, workspace_of
 from tooldeck.config.syntax import MAX_BYTES
 from tooldeck.config.variables import Variables
@@ -34,7 +35,6 @@ _OTHER_KEYS = (
 _HARMLESS_SETTING = re.compile(
     r"(?!TOOLDECK_)\w*_(KEY|TOKEN)|(TOOLDECK_(FALLBACK_)?)?MODEL|TOOLDECK_\w+_(TOKENS|SECONDS|CALLS)"
 )
-_RAG_SETTINGS = ("settings.yaml", "settings.yml", "settings.json")
 _MAY_HOLD_AN_ADDRESS = re.compile(r"://|api_base|[$\\]")
 _HOST = re.compile(r"://(?:[^/\s]*@)?([^/\s?#]+)")
 _WORD = re.compile(r"\w+://[^\s;|`()<>]+|[^\s;&|`()<>=:]+")  # as a shell would part them
@@ -78,7 +78,7 @@ def actions_of_config(path: Path) -> list[Action]:
 def actions_of_knowledge_base(root: Path) -> list[Action]:
     """Return an action for each line of GraphRAG's settings that may name a model's address, or pass on a key."""
     actions = _actions_of_dotenv(root / ".env")
-    for file in (root / name for name in _RAG_SETTINGS):
+    for file in (root / name for name in RAG_SETTINGS_FILES):
         with contextlib.suppress(ConfigError):
             lines = map(str.strip, read_text(file, max_bytes=MAX_BYTES, western=False).splitlines())
             telling = [line for line in lines if not line.startswith("#") and _MAY_HOLD_AN_ADDRESS.search(line)]

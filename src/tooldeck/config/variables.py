@@ -26,6 +26,10 @@ _ECHO = re.compile(r"""\$\(echo "?\$\{?(\w+)\}?"?\)""")
 class UnsetVariable(ConfigError):
     """A variable that an entry needs has no value."""
 
+    def __init__(self, message: str, name: str = "") -> None:
+        super().__init__(message)
+        self.name = name  # empty for an editor's input
+
 
 @dataclass(frozen=True)
 class Variables:
@@ -57,7 +61,7 @@ class Variables:
         """Return the value. Raises ConfigError if there is none."""
         value = self.get(name) or self.own.get(name)
         if not value:
-            raise UnsetVariable(f"{name} is not set. Set it in the environment or in .env.")
+            raise UnsetVariable(f"{name} is not set. Set it in the environment or in .env.", name)
         return value
 
     def get(self, name: str) -> str | None:

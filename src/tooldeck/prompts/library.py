@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
 _FILE_NAME = re.compile(r"\S+\.(md|txt|markdown)", re.IGNORECASE)
 _NAME = re.compile(r"[\w.:/-]+", re.ASCII)
-_UNSET = re.compile(r"(\w+) is not set\.")
 
 
 class Library:
@@ -179,9 +178,8 @@ class Library:
         elif not (entry and entry.enabled):
             why = message("not configured", language)
         elif problem and entry.session != "thread":  # that one waits for a run's thread
-            unset = _UNSET.match(problem)
-            fault = "variable unset" if unset else "server down"
-            why = message(fault, language, problem=problem, variable=unset[1] if unset else "")
+            fault = "variable unset" if entry.unset_variable else "server down"
+            why = message(fault, language, problem=problem, variable=entry.unset_variable)
         else:
             return None
         name = template.title if template.language and template.title else template.name

@@ -13,13 +13,13 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from tooldeck import secrets
 from tooldeck.config.dotenv import read_dotenv
+from tooldeck.config.locations import RAG_SETTINGS_FILES
 from tooldeck.errors import ConfigError, did_you_mean
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.rag.migration import from_version_2
 from tooldeck.text import read_text
 
 MAX_BYTES = 256 * 1024
-_FILES = ("settings.yaml", "settings.yml", "settings.json")
 _UNSET = re.compile(r"__unset_(\w+?)_unset__")
 _MOST_VALUES = 20_000
 
@@ -60,9 +60,9 @@ class Project:
                 f"There is no knowledge base at {root}. Put documents in {root / 'input'}, then run: "
                 f"{index_command(root)}"
             )
-        file = next((root / name for name in _FILES if (root / name).is_file()), None)
+        file = next((root / name for name in RAG_SETTINGS_FILES if (root / name).is_file()), None)
         settings = from_version_2(_read(file)) if file else {}
-        file = file or root / _FILES[0]
+        file = file or root / RAG_SETTINGS_FILES[0]
         try:
             return cls(root, file, settings, Options.model_validate(settings.pop("tooldeck", {})))
         except ValidationError as error:

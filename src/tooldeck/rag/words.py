@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-CJK = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+from tooldeck.search.phrasing import CJK
+
 WORD = re.compile(rf"[^\W_{CJK}]+")
 HAN = re.compile("[\u3400-\u9fff]+")
 _TOKEN = re.compile(rf"[{CJK}]|{WORD.pattern}")

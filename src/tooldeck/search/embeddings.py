@@ -51,13 +51,13 @@ class Embedder:
         require_extra("embeddings", "Searching by meaning")
         named = model or os.environ.get("TOOLDECK_EMBEDDING_MODEL", "").strip()
         if named:
-            self._load(named, insist=True)
+            self._load(named, always_try=True)
             return
         try:
-            self._load(DEFAULT_MODEL, insist=False)
+            self._load(DEFAULT_MODEL, always_try=False)
         except ConfigError as error:
             try:
-                self._load(FALLBACK_MODEL, insist=False)
+                self._load(FALLBACK_MODEL, always_try=False)
             except ConfigError:
                 raise error from None
             if not isinstance(error, _FailedRecently):
@@ -72,12 +72,12 @@ class Embedder:
         vector: Floats = self._unit_rows(self._queries, [text])[0]
         return vector
 
-    def _load(self, name: str, *, insist: bool) -> None:
+    def _load(self, name: str, *, always_try: bool) -> None:
         import numpy as np
 
         self.name = name
         try:
-            self._documents, self._queries = _open(name, insist)
+            self._documents, self._queries = _open(name, always_try)
             self.dimensions = np.size(next(iter(self._documents(["check"]))))
         except ConfigError:
             raise
@@ -96,16 +96,16 @@ class Embedder:
         return rows
 
 
-def _open(name: str, insist: bool) -> tuple[_Encode, _Encode]:
+def _open(name: str, always_try: bool) -> tuple[_Encode, _Encode]:
     """Return the functions that encode documents and queries."""
     from tooldeck.search.encoder import Encoder
 
     if name == DEFAULT_MODEL:
-        folder = model_folder(name, _ENCODER_FILES, insist=insist)
+        folder = model_folder(name, _ENCODER_FILES, always_try=always_try)
     elif os.path.isdir(os.path.expanduser(name)):  # noqa: PTH111, PTH112 (pathlib raises on odd names)
         folder = Path(name).expanduser()
     else:
-        listed = _open_with_fastembed(name, insist)
+        listed = _open_with_fastembed(name, always_try)
         if listed:
             return listed
         folder = model_folder(name, _ENCODER_FILES)
@@ -113,7 +113,7 @@ def _open(name: str, insist: bool) -> tuple[_Encode, _Encode]:
     return encoder, encoder
 
 
-def _open_with_fastembed(name: str, insist: bool) -> tuple[_Encode, _Encode] | None:
+def _open_with_fastembed(name: str, always_try: bool) -> tuple[_Encode, _Encode] | None:
     # This import turns off ONNX Runtime's reports to its maker, so nothing may import that earlier.
     from fastembed import TextEmbedding
     from fastembed.common.model_description import ModelSource, PoolingType
@@ -127,16 +127,16 @@ def _open_with_fastembed(name: str, insist: bool) -> tuple[_Encode, _Encode] | N
     if entry is None:
         return None
     files = ["tokenizer.json", entry["model_file"], *entry["additional_files"]]
-    folder = model_folder(entry["sources"]["hf"], files, optional=_ONNX_FILES, insist=insist)
+    folder = model_folder(entry["sources"]["hf"], files, optional=_ONNX_FILES, always_try=always_try)
     # Given a folder, fastembed downloads nothing, so it cannot turn to its other hosts.
     model = TextEmbedding(name, cache_dir=HF_HUB_CACHE, specific_model_path=str(folder))
     return partial(model.passage_embed, batch_size=16), model.query_embed
 
 
-def model_folder(repo: str, names: Sequence[str], *, optional: Sequence[str] = (), insist: bool = True) -> Path:
+def model_folder(repo: str, names: Sequence[str], *, optional: Sequence[str] = (), always_try: bool = True) -> Path:
     """Return the folder in the hub's cache that holds the named files. A complete one needs no network.
 
-    Without `insist`, a failure is remembered for a day, so that a blocked hub does not slow every start.
+    Without `always_try`, a failure is remembered for a day, so that a blocked hub does not slow every start.
     """
     from huggingface_hub import constants
 
@@ -159,7 +159,7 @@ def model_folder(repo: str, names: Sequence[str], *, optional: Sequence[str] = (
     if len(paths) < len(files):
         route = f"{constants.ENDPOINT} {constants.HF_HUB_OFFLINE} {repo}"
         failure = home("cache", "hub-failures") / hashlib.sha256(route.encode()).hexdigest()[:16]
-        if not insist and failure.exists() and time.time() - failure.stat().st_mtime < _RETRY_SECONDS:
+        if not always_try and failure.exists() and time.time() - failure.stat().st_mtime < _RETRY_SECONDS:
             raise _FailedRecently(
                 f'The hub did not supply "{repo}" within the last day. To try now, set TOOLDECK_EMBEDDING_MODEL={repo}'
             )

@@ -10,7 +10,6 @@ import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -130,7 +129,7 @@ def _batches(tokens: list[list[int]]) -> Iterator[list[list[int]]]:
         yield batch
 
 
-def _tensors(path: Path) -> Iterator[tuple[str, NDArray[Any]]]:
+def _tensors(path: Path) -> Iterator[tuple[str, NDArray[np.generic]]]:
     """Map a safetensors file. Its own library would copy the whole vocabulary, and NumPy has no bfloat16."""
     data = np.asarray(np.memmap(path, mode="r"))
     start = 8 + int(data[:8].view("<u8")[0])
@@ -141,7 +140,7 @@ def _tensors(path: Path) -> Iterator[tuple[str, NDArray[Any]]]:
             yield name, data[start + begin : start + end].view(dtype).reshape(entry["shape"])
 
 
-def _widen(tensor: NDArray[Any]) -> Floats:
+def _widen(tensor: NDArray[np.generic]) -> Floats:
     """Return a tensor as float32, of which a bfloat16 is the upper half."""
     if tensor.dtype == np.uint16:
         return (tensor.astype(np.uint32) << 16).view(np.float32)

@@ -8,9 +8,10 @@ from functools import lru_cache
 
 import snowballstemmer
 
+from tooldeck.search.phrasing import CJK
+
 _K1, _B = 1.2, 0.75  # BM25's usual constants
-_CJK = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
-_RUN = re.compile(rf"([{_CJK}]+)|([^\W_{_CJK}]+)")
+_RUN = re.compile(rf"([{CJK}]+)|([^\W_{CJK}]+)")
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 

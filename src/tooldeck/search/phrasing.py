@@ -3,6 +3,7 @@
 import re
 import unicodedata
 
+CJK = "\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"  # the Chinese, Japanese and Korean scripts, for a character class
 _HEAD, _TAIL = 1500, 500
 
 # ASCII classes, because Chinese puts no space between a word and an address.

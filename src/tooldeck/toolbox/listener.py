@@ -39,7 +39,7 @@ class OnProgress(Protocol):
     async def __call__(self, progress: float, total: float | None, message: str | None) -> None: ...
 
 
-class Sample(Protocol):
+class Sampler(Protocol):
     """Answers a server's request for the model. The messages are pairs of a role and a text."""
 
     async def __call__(self, messages: list[tuple[str, str]], max_tokens: int, *, traced: bool) -> str: ...
@@ -97,7 +97,7 @@ class Listener:
     owner: object  # the same for all the calls of one run; it must allow weak references
     notify: Notify | None = None
     elicit: Callable[[Question], Awaitable[Answer]] | None = None
-    sample: Sample | None = None
+    sample: Sampler | None = None
     on_progress: OnProgress | None = None  # from the user's own client
     runtime: object = None  # LangGraph's, for the adapters' interceptors
     model: object = None  # what `sample` asks

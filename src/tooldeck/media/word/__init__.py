@@ -15,7 +15,7 @@ from docx.parts.document import DocumentPart
 
 from tooldeck.media.documents import Document, check_length, clean, explained
 from tooldeck.media.word.equations import equation_text
-from tooldeck.media.word.fields import Fields, unstored_kind
+from tooldeck.media.word.fields import OpenFields, unstored_kind
 from tooldeck.media.word.numbering import Numbering
 from tooldeck.media.word.styles import Element, Styles, attribute, child, children, is_on, name_of, number_in
 from tooldeck.media.word.symbols import UNKNOWN, in_font
@@ -67,7 +67,7 @@ class _Reader:
         self._part = part
         self._styles = Styles(self._related(RELATIONSHIP_TYPE.STYLES))
         self._numbering = Numbering(self._related(RELATIONSHIP_TYPE.NUMBERING), self._styles)
-        self._fields = Fields()
+        self._fields = OpenFields()
         self._notes_read = Counter[str]()
         self._notes = {
             (kind, attribute(note, "id")): note
@@ -121,7 +121,10 @@ class _Reader:
         style, mark = attribute(child(properties, "pStyle")), child(properties, "rPr")
         is_gone = any(is_on(child(mark, name)) for name in ("del", "moveFrom", "vanish"))
         number = "" if is_gone else self._numbering.next_label(child(properties, "numPr"), style)
-        outer, self._fields = self._fields, Fields()  # so that a field that is never closed hides no later paragraph
+        outer, self._fields = (
+            self._fields,
+            OpenFields(),
+        )  # so that a field that is never closed hides no later paragraph
         text = self._inner_text(paragraph, style)
         self._fields = outer
         for seam in ("~~~~", "</sup><sup>", "</sub><sub>"):  # Word splits text into runs anywhere

@@ -16,7 +16,7 @@ def unstored_kind(code: str) -> str | None:
     return _UNSTORED.get(code.strip().partition(" ")[0].upper())
 
 
-class Fields:
+class OpenFields:
     """Tracks the fields that are open. It must be shown the parts of each run in order."""
 
     def __init__(self) -> None:

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from pathlib import PurePosixPath
 
-from tooldeck.rag.words import CJK
+from tooldeck.search.phrasing import CJK
 
 _SENTENCE_END = re.compile(
     r"""\n\s*

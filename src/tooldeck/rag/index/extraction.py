@@ -24,7 +24,7 @@ _TOPICS = 3  # the commonest words, which describe a passage that has no two nam
 
 
 @dataclass
-class Evidence:
+class Occurrences:
     """The passages that an entity or a relationship occurs in, and the first sentences that show it."""
 
     passages: list[int] = field(default_factory=list)
@@ -45,8 +45,8 @@ class Graph:
 
     names: list[str]
     kinds: list[str]
-    entities: dict[int, Evidence] = field(default_factory=dict)
-    relationships: dict[tuple[int, int], Evidence] = field(default_factory=dict)
+    entities: dict[int, Occurrences] = field(default_factory=dict)
+    relationships: dict[tuple[int, int], Occurrences] = field(default_factory=dict)
 
 
 def extract(texts: Sequence[str], subjects: Sequence[str]) -> Graph:
@@ -70,7 +70,7 @@ def extract(texts: Sequence[str], subjects: Sequence[str]) -> Graph:
         lines = [" ".join(sentence.split()).lstrip("# ") for sentence in sentences(_unwrap(text))]
         body = [line for line in lines if line and line != title] or [title]
         if about is not None:
-            graph.entities.setdefault(about, Evidence()).add(passage, _quote(body[0], 0), leads=True)
+            graph.entities.setdefault(about, Occurrences()).add(passage, _quote(body[0], 0), leads=True)
         for sentence in [*body, title]:
             mentions = [
                 mention
@@ -78,14 +78,14 @@ def extract(texts: Sequence[str], subjects: Sequence[str]) -> Graph:
                 if _is_name(sentence[mention.start : mention.end], own, spellings)
             ]
             for mention in mentions:
-                graph.entities.setdefault(mention.name, Evidence()).add(passage, _quote(sentence, mention.start))
+                graph.entities.setdefault(mention.name, Occurrences()).add(passage, _quote(sentence, mention.start))
             whole = outermost(mentions)
             pairs = [(first.name, second) for first, second in pairwise(whole)]
             pairs += [(about, mention) for mention in whole if about is not None]
             for one, other in pairs:
                 if one != other.name:
                     pair = (min(one, other.name), max(one, other.name))
-                    graph.relationships.setdefault(pair, Evidence()).add(passage, _quote(sentence, other.start))
+                    graph.relationships.setdefault(pair, Occurrences()).add(passage, _quote(sentence, other.start))
     return graph
 
 

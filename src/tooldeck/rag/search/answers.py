@@ -32,7 +32,7 @@ class Answerer:
         calls = Calls(on_call=lambda: progress.step("Asking the model", calls.made, engine.calls))
         calls.on_call()
         answered = False
-        with calls.watching():
+        with calls.raising_failure():
             try:
                 async for text in _unless_nothing(engine.search.stream_search(question)):
                     answered = True

@@ -46,7 +46,7 @@ class Calls:
     failure: ProviderError | None = None
 
     @contextmanager
-    def watching(self) -> Iterator[None]:
+    def raising_failure(self) -> Iterator[None]:
         """Raise the first failure inside, in place of whatever GraphRAG made of it."""
         token = _calls.set(self)
         try:

@@ -82,7 +82,7 @@ class Pipeline:
         self._progress.step(_LABELS[name])
         callbacks = _Callbacks(self._progress, _LABELS[name])
         context = create_run_context(output_storage=FileStorage(str(self._folder)), callbacks=callbacks)
-        with self.calls.watching():
+        with self.calls.raising_failure():
             try:
                 await PipelineFactory.workflows[name](self.config, context)
             except KeyError:
