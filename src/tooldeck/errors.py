@@ -6,6 +6,7 @@ import re
 import traceback
 from collections.abc import Iterable
 
+from tooldeck.codes import meaning_of
 from tooldeck.secrets import mask
 
 # After a data URL's head, or from the way that a PNG or a JPEG begins.
@@ -18,7 +19,8 @@ class ConfigError(Exception):
     """A mistake in set-up. The message names the cause and the fix."""
 
     def __init__(self, message: str) -> None:
-        super().__init__(mask(message))
+        super().__init__(mask(str(message)))
+        self.meaning = meaning_of(message)
 
 
 class ScriptError(AssertionError):
@@ -62,7 +64,7 @@ def report_unexpected(error: BaseException, where: str) -> str:
 
 
 def did_you_mean(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str:
-    """A sentence to append to a message, or nothing when no choice is close."""
+    """Return a sentence to append to a message, or nothing when no choice is close."""
     by_folded = {choice.casefold(): choice for choice in choices}
     nearest = difflib.get_close_matches(word.casefold(), by_folded, n=1, cutoff=cutoff)
     return f' Did you mean "{by_folded[nearest[0]]}"?' if nearest else ""

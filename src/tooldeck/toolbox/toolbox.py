@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import TYPE_CHECKING, Self, cast
@@ -18,7 +18,7 @@ from tooldeck.toolbox.dispatcher import Dispatcher
 from tooldeck.toolbox.listener import Elicit
 from tooldeck.toolbox.names import alias
 from tooldeck.toolbox.offer_cache import OfferCache
-from tooldeck.toolbox.scope import Scope, name_of
+from tooldeck.toolbox.scope import Scope
 from tooldeck.toolbox.supervision.fleet import Fleet
 from tooldeck.toolbox.view import View
 
@@ -101,13 +101,15 @@ class Toolbox:
 
     def offers(self, tool: object) -> bool:
         """Internal: return whether a tool is one of its own. Raises ConfigError for another Toolbox's of that name."""
-        known = getattr(tool, "metadata", None) or {}
-        is_named_alike = hasattr(tool, "dispatcher") and name_of(tool) == alias(known["server"], known["tool"])
-        if not (is_named_alike and any(entry.name == known["server"] for entry in self.config.servers)):
+        if not isinstance(getattr(tool, "dispatcher", None), Dispatcher):  # McpTool's own module is slow to import
             return False
-        if cast("McpTool", tool).dispatcher is not self._dispatcher:
+        given = cast("McpTool", tool)
+        is_named_alike = given.name == alias(given.server, given.own_name)
+        if not (is_named_alike and any(entry.name == given.server for entry in self.config.servers)):
+            return False
+        if given.dispatcher is not self._dispatcher:
             raise ConfigError(
-                f'The tool "{name_of(tool)}" is from another Toolbox, and this config has a server "{known["server"]}" '
+                f'The tool "{given.name}" is from another Toolbox, and this config has a server "{given.server}" '
                 "too. Pass that Toolbox as the config and leave its tools out of tools=, or rename one of the servers."
             )
         return True
@@ -120,16 +122,17 @@ class Toolbox:
         """Internal: start ending the servers, without waiting."""
         return self._dispatcher.start_closing()
 
-    def reload(self) -> list[ServerEntry]:
+    def reload(self, restart: Collection[str] = ()) -> list[ServerEntry]:
         """Internal: read the config again, for the views made from now on. Blocks. Raises ConfigError.
 
-        An entry that is as it was keeps its server. The others are returned, to be retired once no run uses them.
+        An entry that is as it was keeps its server, unless `restart` names it. The others are returned, to be retired
+        once no run uses them.
         """
         # A file that has gone is an error: the bundled servers have none of its restrictions.
         was_found = self._source is None and self.config.workspace != bundled()
         read = load_config(self.config.path if was_found else self._source)
         fleet, before, revision = self.fleet(), self.config.servers, next(self._revisions)
-        kept = {entry.name: entry for entry in before if entry in read.servers}
+        kept = {entry.name: entry for entry in before if entry in read.servers and entry.name not in restart}
         servers = [kept.get(entry.name) or replace(entry, revision=revision) for entry in read.servers]
         added = [entry for entry in servers if entry.name not in kept]
         self._entries.update({entry.key: entry for entry in added})

@@ -16,6 +16,7 @@ from tooldeck.agent.programs.execution import Execution, Running, diverged
 from tooldeck.agent.result import Event
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import AskAs, ModelRequest
+from tooldeck.codes import coded
 from tooldeck.programs import reading, values
 from tooldeck.programs.functions import Function, Functions
 from tooldeck.programs.program import Program
@@ -183,7 +184,7 @@ async def _end_template(run: Run, program: Program, ending: Ending) -> AIMessage
                 return with_note(AIMessage(answer), Note(program=program.id, ran_by="program"))
             why = f"Its answer was refused by the task's check: {refusal}"
     why = why or "It gave no reason."
-    run.warn(f"The program {program.name}.py handed over to the agent: {why}")
+    run.warn(coded("program_handed_over", f"The program {program.name}.py handed over to the agent: {why}"))
     counted = Note(counted_as=key_of_program(program.name, program.source))
     run.transcript.merge([with_note(journal.hand_over(program.id, why), counted)])
     return None

@@ -24,7 +24,7 @@ _TOPICS = 3  # the commonest words, which describe a passage that has no two nam
 
 
 @dataclass
-class Evidence:
+class Occurrences:
     """The passages that an entity or a relationship occurs in, and the first sentences that show it."""
 
     passages: list[int] = field(default_factory=list)
@@ -41,12 +41,12 @@ class Evidence:
 
 @dataclass
 class Graph:
-    """An entity is known by its position in `names` and `kinds`."""
+    """The entities and their relationships. An entity is known by its position in `names` and `kinds`."""
 
     names: list[str]
     kinds: list[str]
-    entities: dict[int, Evidence] = field(default_factory=dict)
-    relationships: dict[tuple[int, int], Evidence] = field(default_factory=dict)
+    entities: dict[int, Occurrences] = field(default_factory=dict)
+    relationships: dict[tuple[int, int], Occurrences] = field(default_factory=dict)
 
 
 def extract(texts: Sequence[str], subjects: Sequence[str]) -> Graph:
@@ -70,7 +70,7 @@ def extract(texts: Sequence[str], subjects: Sequence[str]) -> Graph:
         lines = [" ".join(sentence.split()).lstrip("# ") for sentence in sentences(_unwrap(text))]
         body = [line for line in lines if line and line != title] or [title]
         if about is not None:
-            graph.entities.setdefault(about, Evidence()).add(passage, _quote(body[0], 0), leads=True)
+            graph.entities.setdefault(about, Occurrences()).add(passage, _quote(body[0], 0), leads=True)
         for sentence in [*body, title]:
             mentions = [
                 mention
@@ -78,19 +78,19 @@ def extract(texts: Sequence[str], subjects: Sequence[str]) -> Graph:
                 if _is_name(sentence[mention.start : mention.end], own, spellings)
             ]
             for mention in mentions:
-                graph.entities.setdefault(mention.name, Evidence()).add(passage, _quote(sentence, mention.start))
+                graph.entities.setdefault(mention.name, Occurrences()).add(passage, _quote(sentence, mention.start))
             whole = outermost(mentions)
             pairs = [(first.name, second) for first, second in pairwise(whole)]
             pairs += [(about, mention) for mention in whole if about is not None]
             for one, other in pairs:
                 if one != other.name:
                     pair = (min(one, other.name), max(one, other.name))
-                    graph.relationships.setdefault(pair, Evidence()).add(passage, _quote(sentence, other.start))
+                    graph.relationships.setdefault(pair, Occurrences()).add(passage, _quote(sentence, other.start))
     return graph
 
 
 def _candidates(text: str, title: str, spellings: Counter[str]) -> dict[str, str]:
-    """The names in one passage, each with its kind."""
+    """Return the names in one passage, each with its kind."""
     names = dict.fromkeys(_english(text, spellings), "NAME") | dict(_chinese(text))
     if len(names) < 2:
         words = Counter(word for word in content_words(text) if word.isalpha() and (HAN.match(word) or len(word) > 3))
@@ -101,14 +101,14 @@ def _candidates(text: str, title: str, spellings: Counter[str]) -> dict[str, str
 
 
 def _is_name(spelt: str, own: dict[str, str], spellings: Counter[str]) -> bool:
-    """Whether a name known from elsewhere is meant here: "New" in "New York" is not, nor is "apple"."""
+    """Return whether a name known from elsewhere is meant here: "New" in "New York" is not, nor is "apple"."""
     if spelt in own or HAN.search(spelt):
         return True
     return not spelt[0].islower() and not spellings[spelt.lower()]
 
 
 def _english(text: str, spellings: Counter[str]) -> Iterator[str]:
-    """Runs of capitalised words, less those that only begin a sentence."""
+    """Yield the runs of capitalised words, less those that only begin a sentence."""
 
     def is_ordinary(word: str) -> bool:
         lower = word.lower()
