@@ -94,6 +94,18 @@ def test_a_deleted_documents_text_leaves_the_disk_and_the_others_replies_stay(in
     assert provider.chat_calls() == 0
 
 
+def test_a_local_index_of_an_edited_file_keeps_the_replies_that_were_paid_for(indexed, provider, index):
+    edited = min((indexed / "input").iterdir())
+    text = edited.read_bytes()
+    edited.write_bytes(text + b" Ada Marsh left.")
+    index(indexed, method="local")
+    assert "up to date" in index(indexed, method="local")
+    edited.write_bytes(text)
+    provider.reset()
+    index(indexed)
+    assert provider.chat_calls() == 0
+
+
 def test_projects_that_share_a_cache_keep_each_others_replies(tmp_path, provider, index):
     settings = "cache:\n  storage:\n    base_dir: ../cache\n"
     first, second = (write_project(tmp_path / name, settings=settings) for name in ("first", "second"))

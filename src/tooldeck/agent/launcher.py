@@ -44,7 +44,7 @@ class Launcher:
         if settings and self._graph is None:
             await view.launch()  # while LangChain is imported
         await self._load(needs_model=settings.program is None if settings else not self.resources.expects_programs)
-        await view.insist()
+        await view.require_servers()
         # The tools of a server that serves each caller apart are known only to the run, which checks again.
         if settings and settings.arguments and not any(entry.is_personal for entry in view.entries.values()):
             await view.inventory()

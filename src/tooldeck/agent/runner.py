@@ -84,7 +84,7 @@ class Runner:
             remembered = self.graph.resources.paused_checks.get((self.settings.user, thread_id), ())
             settings = await pause.settings(self.settings, self.options, remembered)
             run = Run(self.graph.resources, settings, transcript, thread_id=thread_id)
-            await run.view.insist()
+            await run.view.require_servers()
             run.approvals.give(await pause.decide(run.view, answers, reason))
             run.approvals.tools = dict(stored.tools)
             run.resume()

@@ -36,7 +36,7 @@ def estimate(plan: Plan, view: View, system_prompt: str, model: str | None) -> s
     if not rows:
         return "No row would be run."
     task = round(sum(count_tokens(entry.task) for entry in plan.chosen()) / rows)
-    inventory = loop.run(view.inventory(insist=False))
+    inventory = loop.run(view.inventory(require_servers=False))
     tools, files = _offered(inventory), _in_files(plan)
     prompt = count_tokens(system_prompt) + sum(map(count_tokens, inventory.instructions.values()))
     if plan.template.output:

@@ -98,7 +98,7 @@ async def _check_servers(config: options.Config, behalf: OnBehalf) -> JsonObject
 
     async with contextlib.aclosing(Toolbox(config, lazy=False)) as box:
         view = box.view(caller=behalf.caller())
-        inventory = await view.inventory(insist=False)
+        inventory = await view.inventory(require_servers=False)
         unread = [f'Server "{name}": {_not_read(place)}' for name, place in box.config.unread]
         return {
             "servers": [asdict(status) for status in await view.statuses()],

@@ -62,7 +62,7 @@ class Service:
         options = options or {}
         scope = self.agent.settings.scope.narrowed(options.get("only"))
         try:
-            await self.agent.toolbox.view(scope).insist()
+            await self.agent.toolbox.view(scope).require_servers()
         except ConfigError as error:
             raise Refusal(503, str(error)) from None
 

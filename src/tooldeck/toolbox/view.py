@@ -48,22 +48,25 @@ class View:
         if not all(server.is_settled for server in servers):
             await self._use(functools.partial(_launch, lazy=self._is_lazy))
 
-    async def insist(self) -> None:
+    async def require_servers(self) -> None:
         """Start the required servers, and no others. Raises ConfigError if one is down."""
         required = [name for name, entry in self.entries.items() if entry.required]
         if required:
             _check_required(await self._settled(required))
 
-    async def inventory(self, *, insist: bool = True) -> "Inventory":
-        """Return what is on offer now. With `insist`, a required server that is down or a bad fixed argument raises."""
+    async def inventory(self, *, require_servers: bool = True) -> "Inventory":
+        """Return what is on offer now.
+
+        With `require_servers`, a required server that is down or a bad fixed argument raises ConfigError.
+        """
         servers = await self._settled()
-        if insist:
+        if require_servers:
             _check_required(servers)
         inventory = await self._inventory_of(servers)
         if doubted := self._fixing.take_doubted():  # the mistake may be the cache's
             await self._use(_verify, doubted)
             inventory = await self._inventory_of(await self._servers())
-        if insist:
+        if require_servers:
             self._fixing.check()
         return inventory
 

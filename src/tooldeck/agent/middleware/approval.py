@@ -162,7 +162,7 @@ async def _decision_on(call: Call, pending: PendingCall) -> Decision:
 
 async def _asking_in_reply(call: Call) -> list[ToolCall]:
     """A client such as Agent Chat UI names no interrupt when it answers, so it must answer for all of these at once."""
-    tools: dict[str, BaseTool] = {**(await call.run.view.inventory(insist=False)).tools}
+    tools: dict[str, BaseTool] = {**(await call.run.view.inventory(require_servers=False)).tools}
     tools |= {tool.name: tool for tool in call.request.runtime.tools if call.run.settings.scope.allows(tool)}
     finished = await call.checkpoints.finished_calls()
     waiting = [made for made in call.calls_of_reply if made["id"] not in finished]

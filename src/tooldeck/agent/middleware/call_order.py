@@ -96,7 +96,7 @@ async def around_tool(call: Call, send: CallTool) -> ToolResponse:
 
 async def _wait_for_turn(call: Call, progress: _Progress) -> None:
     if not progress.plan:
-        inventory = await call.run.view.inventory(insist=False)
+        inventory = await call.run.view.inventory(require_servers=False)
         progress.plan = progress.plan or {
             made["id"] or "": _plan(made, call, inventory) for made in call.calls_of_reply
         }

@@ -34,7 +34,7 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
     *others, reply = response.result
     if not (isinstance(reply, AIMessage) and reply.tool_calls):
         return response
-    inventory = await run.view.inventory(insist=False)
+    inventory = await run.view.inventory(require_servers=False)
     calls = [_unwrapped(call, declared, inventory) for call in reply.tool_calls]
     return ModelResponse([*others, reply.model_copy(update={"tool_calls": calls})], response.structured_response)
 

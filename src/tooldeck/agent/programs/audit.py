@@ -211,7 +211,7 @@ class _FrozenView(View):
         vars(self).update(vars(view), entries={})
         self._frozen = inventory
 
-    async def inventory(self, *, insist: bool = True) -> Inventory:
+    async def inventory(self, *, require_servers: bool = True) -> Inventory:
         return self._frozen
 
     async def wait_for(self, names: Iterable[str]) -> None:

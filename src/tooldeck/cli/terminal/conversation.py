@@ -111,7 +111,7 @@ class Conversation:
             tell("No tool matches." if inventory.tools else "There are no tools. /servers says why.")
 
     def _servers(self, _: str) -> None:
-        loop.run(self._view().inventory(insist=False))
+        loop.run(self._view().inventory(require_servers=False))
         statuses = loop.run(self._view().statuses())
         print_rows(
             [server.name, server.state, server.transport, f"{server.tools} tools", server.problem]

@@ -41,8 +41,11 @@ def build_index(
             chat = models.name(project, "extract_graph") if method == "standard" else None
             digests = {name: digest(path) for name, path in files.items()}
             recipe = _recipe(project, method, chat, digests)
-            cached = cache.sources() | _indexed_digests(project)
-            has_old_text = not cached.issubset(digests.values())
+            indexed = _indexed_files(project)
+            cached = cache.sources().union(indexed.values())
+            # A local index uses no reply, so erasing after a mere edit would lose all that an earlier one paid for.
+            may_erase = method == "standard" or not indexed.keys() <= digests.keys()
+            has_old_text = may_erase and not cached.issubset(digests.values())
             if _is_current(project, recipe, digests, progress, has_old_text=has_old_text):
                 return
             progress.step("Loading GraphRAG")
@@ -101,11 +104,11 @@ def _prompt_settings(sections: dict[str, object]) -> Iterable[str]:
             yield from (f"{name}.{key}" for key in section if key.endswith("prompt"))
 
 
-def _indexed_digests(project: Project) -> set[str]:
+def _indexed_files(project: Project) -> dict[str, str]:
     """Return the digests of the current index's files. An earlier release's cache does not note its own."""
     folder = store.locate(project)
     manifest = store.read_manifest(folder) if folder else None
-    return set(manifest.files.values()) if manifest else set()
+    return manifest.files if manifest else {}
 
 
 def _is_current(

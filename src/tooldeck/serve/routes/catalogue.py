@@ -102,7 +102,7 @@ async def _inventory(service: Service, *, wait: bool) -> "Inventory":
     if not wait:
         return await service.view().inventory_so_far()
     await service.check_servers()
-    return await service.view().inventory(insist=False)
+    return await service.view().inventory(require_servers=False)
 
 
 def _described(template: Prompt, problem: str | None) -> JsonObject:
