@@ -14,6 +14,7 @@ from tooldeck.agent.programs import journal
 from tooldeck.agent.programs.counting import Counter, about_failed_audits, key_of_agent, key_of_program
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import ModelRequest
+from tooldeck.codes import coded
 from tooldeck.errors import ConfigError, report_unexpected
 from tooldeck.models.choice import ModelChoice
 from tooldeck.threads.counts import Counts
@@ -53,7 +54,7 @@ async def has_failed_audits(run: Run, program: "Program") -> bool:
 
 def warn_set_aside(run: Run, text: str) -> None:
     """Give the run that warning. A node's Result is seldom read, so there it is also logged, once for each Agent."""
-    run.warn(text)
+    run.warn(coded("program_set_aside", text))
     logged = run.resources.logged_warnings
     if text not in logged and (run.parent_state or len(internals.places_in(get_config())) > 1):
         log.warning("%s", text)
