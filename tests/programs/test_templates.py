@@ -373,3 +373,12 @@ def test_a_denied_call_is_told_as_a_denial_and_not_as_an_exception(agent):
     assert warning == f"The program job.py handed over to the agent: {said} Their reason: Not today."
     coded = agent.run(script([call("run_code", code=with_ledger(source))]), code=True, approve=False)
     assert coded.answer.startswith(said) and ledger() == []
+
+
+def test_a_system_prompt_that_its_header_does_not_name_sets_it_aside(agent):
+    path, rehearse = write_program(SHIPS), "This is a rehearsal. Change nothing."
+    result = agent.run(template=path, variables=ANN, prompt=rehearse)
+    assert (result.ran_by, ledger()) == ("agent", [])
+    line = re.search(r'prompt = "\w+"', result.warnings[0])[0]
+    write_program(f"# /// tooldeck\n# {line}\n# ///\n{SHIPS}")
+    assert agent.run(template=path, variables=ANN, prompt=rehearse).ran_by == "program"

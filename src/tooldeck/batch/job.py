@@ -26,7 +26,7 @@ from tooldeck.prompts.template import Template
 from tooldeck.threads.databases import StoreUnusable
 from tooldeck.threads.store import NoSuchThread, Store, check_user
 
-FORMAT = 2  # 1 had none of the fields from `limits` on
+FORMAT = 3  # 1 had none of the fields from `limits` on; 2 had no `must_call`, and no program with a header in format 2
 RECORDED_ROWS = 100  # whole results can be large, and compiling has no use for more
 _WHOLE_RESULTS_KEY = "is_recorded"  # in the queue, which workers of other releases read too
 _LIMITS = ("only", "read_only", "max_total_tokens")

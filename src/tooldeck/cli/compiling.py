@@ -21,6 +21,7 @@ RunsArgument = Annotated[
 Reads = Annotated[
     list[str] | None, typer.Option("--reads", help="Tools that only read, though not marked so: a glob, as for --only.")
 ]
+Without = Annotated[list[str] | None, typer.Option("--without", help="A run to leave out, as the report names it.")]
 Save = Annotated[bool, typer.Option("--yes", "-y", help="Save a program that passes, without asking.")]
 Replace = Annotated[bool, typer.Option("--replace", help="Replace a program that was written or edited by hand.")]
 
@@ -31,6 +32,7 @@ def compile_template(
     template: TemplateArgument,
     runs: RunsArgument = None,
     reads: Reads = None,
+    without: Without = None,
     save: Save = False,
     may_replace: Replace = False,
     schema: options.Schema = None,
@@ -76,6 +78,7 @@ def compile_template(
         else:
             recordings = StoredRecordings.of(store.recorded_runs, found, inventory, given_prompt)
             system_prompt = recordings.prompt or system_prompt
+    recordings.leave_out(without or [])
     for line in recordings.about_left_out():
         tell(line)
 
