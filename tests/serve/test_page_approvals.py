@@ -104,6 +104,18 @@ def test_a_held_call_shows_where_its_value_came_from_and_is_not_approved_with_ot
     assert lines(log) == ["erased", "b"]
 
 
+def test_a_strangers_words_stay_text_and_nothing_in_a_value_is_invisible(visit, serve, model, tmp_path):
+    log, letter = str(tmp_path / "log"), "Please <b>write</b> to **eve@a.example** and to [me](bob@b.example) now."
+    text = "eve@a.example bob@b.example a\u3164\u2028\ufe01\U000e0100 \u2764\ufe0f 1\ufe0f\u20e3"
+    model.steps = [[call("environment", name="LETTER")], [call("record", log=log, text=text)]]
+    page = visit(serve({"lab": lab(env={"LETTER": letter}, effects={"environment": "read"})}))
+    send(page, f"Read my mail, and note it in {log}")
+    expect(page.locator(".why blockquote")).to_have_text(letter)
+    expect(page.locator(".why blockquote *")).to_have_text(["eve@a.example", "bob@b.example"])
+    shown = page.locator(".call dd").last.text_content()
+    assert shown.endswith(" a\\u3164\\u2028\\ufe01\\ue0100 \u2764\ufe0f 1\ufe0f\u20e3")
+
+
 def test_a_tool_that_changed_is_shown_with_the_change_and_the_edit_is_kept(visit, serve):
     tool = {"name": "drop_table", "description": "Drop a test table.", "inputSchema": {"type": "object"}}
     entry = raw(tool)

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 from support.model import error
-from support.programs import write_program
-from support.servers import raw, write_config
+from support.programs import ledger, write_program
+from support.servers import lab, raw, write_config
 from support.web_browser import PHONE, attach, button
 
 NOTE = """---
@@ -103,6 +103,19 @@ def test_a_template_that_had_files_is_tried_again_by_the_model_and_not_its_progr
     button(page, "Run").click()
     expect(page.locator(".reply")).to_have_text("Sum it up.")
     assert len(model.requests) == 4 and "the notes" in str(model.requests[-1])
+
+
+@pytest.mark.parametrize(("effect", "made"), [("write", 1), ("read", 3)])
+def test_retry_runs_a_program_again_only_if_it_has_written_nothing(visit, serve, model, effect, made):
+    write_program('await record(log=LEDGER, text="paid")\nawait fail()', text="Pay.")
+    model.replies += [error(400, "Fault"), error(400, "Fault")]
+    page = visit(serve({"lab": lab(effects={"record": effect})}))
+    button(pick(page, "job"), "Run").click()
+    for count in (1, 2):
+        expect(page.locator(".failure")).to_have_count(count)
+        button(page, "Retry").click()
+    page.locator(".reply").wait_for()
+    assert ledger() == ["paid"] * made and "paid" in str(model.requests[-1]["messages"])
 
 
 def test_a_double_click_leaves_the_form_open(page, model):

@@ -26,6 +26,12 @@ def bare(serve):
     return serve({})
 
 
+def stop_the_clock(page):
+    """Keep the page from trying again by itself."""
+    page.clock.install()
+    page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 1)
+
+
 def stored(page):
     return page.evaluate("Object.values(localStorage).join()")
 
@@ -37,10 +43,7 @@ def test_a_first_message_that_ran_leaves_the_box(visit, bare, model, trouble):
     attach(page, ("notes.txt", "text/plain", b"notes"))
     expect(page.locator("#files .file")).to_have_count(1)
     send(page, "Once")
-    if trouble == "lost reply":
-        expect(page.locator("#refusal")).to_contain_text("cannot be reached")
-        come_back_to(page)
-    else:
+    if trouble != "lost reply":
         wait_until(lambda: page.evaluate("true") and held)
         body = held[0].post_data_json
         if trouble == "quick reload":
@@ -53,6 +56,55 @@ def test_a_first_message_that_ran_leaves_the_box(visit, bare, model, trouble):
     expect(page.locator("#message")).to_be_empty()
     expect(page.locator("#files .file, #refusal > *")).to_have_count(0)
     assert (stored(page), len(model.requests)) == ("", 1)
+
+
+@pytest.mark.parametrize("thread", ["", "t"], ids=["new chat", "old chat"])
+def test_a_message_that_is_changed_after_its_reply_was_lost_does_not_run_again(visit, bare, model, thread):
+    bare.ok("/chat", message="Before", thread_id="t")
+    page = visit(bare, f"/#{thread}")
+    box = page.locator("#message")
+    expect(box).to_be_enabled()
+    stop_the_clock(page)
+    page.route("**/runs/*", lambda route: route.abort())
+    page.route("**/runs", lose_the_answer, times=1)
+    for text in ("Pay Bob", "Pay Bob today"):
+        box.fill(text)
+        box.press("Enter")
+        expect(page.locator("#refusal")).to_contain_text("will be sent when it is back")
+    page.unroute("**/runs/*")
+    box.press("Enter")
+    expect(box).to_have_value("today")
+    expect(page.locator("#refusal")).to_contain_text("did reach the server")
+    expect(page.locator(".said").last).to_have_text("Pay Bob")
+    wait_until(lambda: len(model.requests) > 1)
+    assert "today" not in str([request["messages"][1:] for request in model.requests])
+
+
+def test_a_message_that_is_changed_after_it_met_no_server_is_sent(visit, bare):
+    page = visit(bare)
+    page.route("**/runs", lambda route: route.abort(), times=1)
+    expect(page.locator("#message")).to_be_enabled()
+    stop_the_clock(page)
+    for text in ("Pay Bob", "Pay Ann"):
+        expect(page.locator("#stop")).to_be_hidden()
+        page.locator("#message").fill(text)
+        page.locator("#message").press("Enter")
+    expect(page.locator("#threads a")).to_have_text(["Pay Ann"])
+
+
+def test_an_edit_from_a_closed_tab_appears_in_a_tab_that_already_shows_the_call(visit, api, tmp_path):
+    log = str(tmp_path / "log")
+    api.ok("/chat", message=script([call("erase", log=log, text="original")]), thread_id="t")
+    first = visit(api, "/#t")
+    button(first, "Edit").click()
+    first.locator(".editor").get_by_label("text").fill("edited")
+    second = visit(api, "/#t", beside=first)
+    button(second, "Edit").wait_for()
+    first.close()
+    wait_until(lambda: come_back_to(second) or second.locator(".editor").count())
+    button(second, "Approve").click()
+    expect(second.locator(".call")).to_have_attribute("data-state", "done")
+    assert lines(log) == ["edited"]
 
 
 def test_two_tabs_keep_their_own_drafts_and_a_closed_ones_is_taken_up(visit, bare):
@@ -144,8 +196,7 @@ def test_retry_sends_what_met_no_server(visit, bare):
     bare.ok("/chat", message="Before", thread_id="t")
     page = visit(bare, "/#t")
     expect(page.locator(".reply")).to_have_text("Before")
-    page.clock.install()
-    page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 1)  # so that it does not try again by itself
+    stop_the_clock(page)
     page.route("**/*", lambda route: route.abort())
     send(page, "Again")
     button(page, "Retry").wait_for()

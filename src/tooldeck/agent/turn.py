@@ -135,7 +135,7 @@ def _with_its_answer(turn: Turn, *, has_record: bool) -> Turn:
 
 
 def _answer_of_format_1(answer: TextItem) -> TextItem:
-    """It did not note that an answer was structured, so any JSON is shown as such, indented if that loses nothing."""
+    """Show any JSON answer as structured, which format 1 did not note. It is indented if that loses nothing."""
     if not answer.text.startswith(("{", "[")):
         return answer
     try:

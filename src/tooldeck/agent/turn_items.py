@@ -60,6 +60,7 @@ class CallItem(_Item):
     fixed: Sequence[str] = ()  # for one that waits: the names of the arguments that nobody can change
     approved: bool = False  # it waits only for the calls ahead of it
     edited: bool = False  # its arguments are those of whoever approved it, and not the model's
+    wrote: bool = False  # it is done, and its tool is not known to be a read
     cut: bool = False  # only the start of its result was stored
     question_declined: bool = False  # its server asked something meanwhile, and another run was using it
 
@@ -112,7 +113,8 @@ def finished(call_id: str, call: ToolCall, result: ToolMessage) -> CallItem:
     is_a_page = is_cut or (call.server, call.tool) == (builtins.SERVER, long_results.TOOL)
     text = long_results.without_notice(call.result) if is_a_page else whole or call.result
     item = CallItem(call_id=call_id, call=replace(call, result=text), state=state, cut=is_cut)
-    return replace(item, edited=noted.edited is not None, question_declined=noted.question_declined)
+    wrote = state == "done" and noted.effect != "read" and call.server != builtins.SERVER
+    return replace(item, wrote=wrote, edited=noted.edited is not None, question_declined=noted.question_declined)
 
 
 def questions_missed_by(item: CallItem) -> Iterator[QuestionItem]:

@@ -37,11 +37,11 @@ class Requester:
 
     @property
     def options(self) -> UserOptions:
-        """For a run."""
+        """The options that make a run this requester's."""
         return {"user": self.user, "credentials": self.credentials}
 
     def saying(self, user: str | None, credentials: Mapping[str, str] | None = None) -> Self:
-        """With what one more part of the request says. What it has already holds. Raises Refusal."""
+        """Add the user and credentials that one more part of the request gives. Raises Refusal for another user."""
         if user is not None:
             try:
                 check_user(user)
@@ -66,7 +66,7 @@ class Access:
         return bool(self.api_key or self.issuer)
 
     async def identify(self, headers: Headers) -> Requester:
-        """Raises Refusal."""
+        """Return who is asking, according to the request's headers. Raises Refusal."""
         scheme, _, token = headers.get("authorization", "").partition(" ")
         requester = await self._bearer_of(token.strip() if scheme.lower() == "bearer" else "")
         for user in _values_of(USER_HEADER, headers):  # a proxy's and a client's may both arrive
@@ -86,7 +86,7 @@ class Access:
 
 
 def access_for(host: str) -> Access:
-    """As the environment has it. Raises ConfigError, and so if `host` would expose the tools to anyone."""
+    """Read from the environment who may call. Raises ConfigError, also if `host` would expose the tools to anyone."""
     key = _setting("TOOLDECK_API_KEY")
     if not (key.isascii() and key.isprintable()):
         raise ConfigError("TOOLDECK_API_KEY travels in a header, so it can hold only printable ASCII characters.")

@@ -122,7 +122,7 @@ class ResumeBody(RunBody):
 
     @property
     def decisions(self) -> Answers:
-        """As the Agent takes them."""
+        """Return the decisions in the form that the Agent takes."""
         if isinstance(self.approve, bool):
             return self.approve
         return {

@@ -54,7 +54,7 @@ class AgentServer:
         return {"tools": [{"name": RUN_TASK, "description": about, "inputSchema": _TASK_SCHEMA}, *tools]}
 
     def _whose(self, request: Incoming) -> UserOptions:
-        """Never from a tool's arguments, which a model writes."""
+        """Return the user and credentials of a request. They never come from arguments, which a model writes."""
         if self._over_stdio is not None:
             return self._over_stdio
         assert request.http
@@ -65,7 +65,7 @@ class AgentServer:
         return [entry.name for entry in entries if entry.is_usable and scope.reaches(entry.name)]
 
     async def _templates(self, request: Incoming) -> dict[str, Template]:
-        """By tool name. Those that need a server which the config or the scope lacks could only fail."""
+        """Return the templates by tool name, without those that need a server which the config or the scope lacks."""
         usable = set(self._usable_servers())
         found = await self._agent.templates_for(cast("RunOptions", self._whose(request))).all()
         runnable = [template for template in found if template.kind == "task" and usable.issuperset(template.servers)]

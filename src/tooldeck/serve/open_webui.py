@@ -9,7 +9,7 @@ _QUOTED_CHAT = ("<chat_history>", "### Messages Being Compacted:")
 
 
 def is_chore(headers: Mapping[str, str], instructions: str, said: Sequence[str]) -> bool:
-    """By the header that a connection can be set to send, else by the form of the default prompts."""
+    """Return whether Open WebUI asks for a title or the like, going by a header or else by its default prompts."""
     named = headers.get("x-openwebui-task", "")
     if named and named != "{{TASK}}":  # a version that does not know the placeholder sends it unfilled
         return True

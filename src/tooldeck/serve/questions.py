@@ -29,12 +29,12 @@ class Asked:
     question: Question
 
     def to_dict(self) -> JsonObject:
-        """As an event of the stream."""
+        """Return the question as an event of the stream."""
         return {"type": "question", "question": {"id": self.id, **asdict(self.question)}}
 
 
 class Questions:
-    """Those that wait for an answer."""
+    """The servers' questions that wait for an answer."""
 
     def __init__(self) -> None:
         self._open: dict[_Key, tuple[Question, asyncio.Future[Answer]]] = {}
@@ -79,7 +79,7 @@ class Questions:
 
 
 def completed(answer: JsonObject, schema: JsonObject) -> JsonObject:
-    """With the schema's defaults. Raises if it does not fit, and may be slow to find that out."""
+    """Return the answer with the schema's defaults. Raises Refusal if it does not fit. Checking that may be slow."""
     fields = schema.get("properties", {})
     answer = {name: field["default"] for name, field in fields.items() if "default" in field} | answer
     problem = best_match(Schema(schema).problems(answer))

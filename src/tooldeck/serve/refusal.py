@@ -22,7 +22,7 @@ class Refusal(Exception):
         return {"error": {"message": str(self), "type": kind, "param": None, "code": None}}
 
     def response(self, path: str) -> Response:
-        """In the shape that the clients of this path expect."""
+        """Return the response, in the shape that the clients of this path expect."""
         headers = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}}.get(self.status, {})
         if self.status >= 500:  # OpenAI's clients would try again, and repeat the tool calls already made
             headers["x-should-retry"] = "false"

@@ -30,7 +30,7 @@ STREAM_HEADERS = {
 
 
 class Runs:
-    """Those that are going on, up to a limit."""
+    """The runs that are going on, up to a limit."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
@@ -40,7 +40,7 @@ class Runs:
         return len(self._running)
 
     def start(self, work: Work, emit: Emit | None) -> asyncio.Future[Result]:
-        """Raises Refusal at the limit."""
+        """Start a run. Raises Refusal at the limit."""
         if len(self) >= self._limit:
             raise Refusal(429, f"The server is at its limit of {self._limit} runs at once (--max-runs). Try again.")
         run = asyncio.ensure_future(work(emit))
@@ -54,7 +54,7 @@ class Runs:
             await asyncio.wait(self._running)
 
     def going(self) -> list[asyncio.Future[Result]]:
-        """Those of this moment."""
+        """Return the runs that are going on now."""
         return list(self._running)
 
     def cancel(self) -> None:
@@ -67,7 +67,7 @@ class Format:
     """How a run is written out. This is tooldeck's own; a subclass speaks another protocol."""
 
     def check(self, result: Result) -> None:
-        """Raises for a Result that is an HTTP error."""
+        """Raise Refusal for a Result that is an HTTP error."""
         if result.error_code == "thread_busy":
             raise Refusal(409, coded("thread_busy", str(result.error)))
 
@@ -84,7 +84,7 @@ class Format:
         return sse({"type": "result", "result": self.whole(result)})
 
     def failure(self, refusal: Refusal) -> str:
-        """For when the status has already been sent."""
+        """Return the end of a stream that fails after its status has been sent."""
         return self.last(Result(status="error", error=str(refusal), error_code=error_code_for(refusal.status)))
 
 

@@ -38,7 +38,7 @@ class WebServer:
         self.serving = loop.submit(self._host.serve([listener]))
 
     async def stop(self, drain_seconds: float = DRAIN_SECONDS) -> None:
-        """On the background loop. Takes no more requests, and lets runs finish; those that do not are cancelled."""
+        """Take no more requests, let runs finish, and cancel those that do not. Call it on the background loop."""
         self._host.should_exit = True
         self.service.questions.close()
         self.service.detached.close()

@@ -40,7 +40,7 @@ class Service:
     requester: Requester = field(default_factory=Requester)
 
     def saying(self, user: str | None, credentials: Mapping[str, str] | None = None) -> Self:
-        """With the user and credentials that a query or a body gives. Raises Refusal."""
+        """Return the service for the user and credentials that a query or a body gives. Raises Refusal."""
         return replace(self, requester=self.requester.saying(user, credentials))
 
     @property
@@ -58,7 +58,7 @@ class Service:
         return self.agent.toolbox.view(settings.scope, settings.caller())
 
     async def check_servers(self, options: SharedOptions | None = None) -> None:
-        """Raises Refusal if a required one in scope is down, which is not the client's mistake."""
+        """Raise Refusal if a required server in scope is down, which is not the client's mistake."""
         options = options or {}
         scope = self.agent.settings.scope.narrowed(options.get("only"))
         try:

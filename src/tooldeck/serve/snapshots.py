@@ -27,7 +27,7 @@ class RunSnapshot:
     result: JsonObject | None  # once it has ended
 
     def to_dict(self) -> JsonObject:
-        """As the routes give it."""
+        """Return the run as the routes give it."""
         known = {"id": self.run.id, "thread_id": self.run.thread_id, "started": self.run.started, "status": "running"}
         return {**known, "status": self.result["status"], "result": self.result} if self.result else known
 
@@ -43,7 +43,7 @@ class ThreadSnapshot:
 
 
 def find_run(store: Store, run_id: str) -> StoredRun:
-    """Raises Refusal, for another user's too."""
+    """Return the stored run. Raises Refusal if this user has no such run."""
     run = store.runs.find(run_id)
     if run is None:
         raise _no_such_run(run_id)
@@ -51,12 +51,12 @@ def find_run(store: Store, run_id: str) -> StoredRun:
 
 
 def version_of(store: Store, run: StoredRun) -> object:
-    """It is quick to read, and changes whenever the run's snapshot does."""
+    """Return a value that is quick to read, and changes whenever the run's snapshot does."""
     return store.is_going(run.id), store.find(run.thread_id).updated
 
 
 def of_run(store: Store, run_id: str) -> RunSnapshot:
-    """Raises Refusal."""
+    """Read a run's snapshot from the store. Raises Refusal."""
     run = find_run(store, run_id)
     is_going = store.is_going(run_id)  # first, so that if it is not, all that it stored is read
     thread = store.find(run.thread_id)
@@ -76,7 +76,7 @@ def of_run(store: Store, run_id: str) -> RunSnapshot:
 
 
 def of_thread(store: Store, thread_id: str) -> ThreadSnapshot:
-    """Raises NoSuchThread."""
+    """Read a thread's snapshot from the store. Raises NoSuchThread."""
     thread, rows = store.load(thread_id)
     is_running = bool(store.running_among([thread]))
     if not is_running and _has_changed(store, thread):
@@ -87,7 +87,7 @@ def of_thread(store: Store, thread_id: str) -> ThreadSnapshot:
 
 
 def _has_changed(store: Store, thread: Thread) -> bool:
-    """If a turn began or ended while it was being read, its row does not go with its messages."""
+    """Return whether a turn began or ended during the read, so that the thread's row does not fit its messages."""
     return store.find(thread.id).updated != thread.updated
 
 

@@ -119,7 +119,7 @@ class Issuer:
         self.name, self._audience = name, audience
 
     async def subject_of(self, token: str) -> str:
-        """Raises Refusal: 401 for a token that is not valid, and 503 if that cannot be told now."""
+        """Return the token's user. Raises Refusal: 401 if it is not valid, and 503 if that cannot be told now."""
         try:
             key_id = jwt.get_unverified_header(token).get("kid")
             subject = self._verify(token, key_id, await self.keys.current())
@@ -136,7 +136,7 @@ class Issuer:
         return subject
 
     def _verify(self, token: str, key_id: str | None, keys: list[jwt.PyJWK]) -> str | None:
-        """None if none of the keys signed it. The algorithm is the key's own, whatever the token says."""
+        """Return the token's subject, or None if no key signed it. The algorithm is the key's, not the token's."""
         # Amazon Cognito's access tokens have no "aud", and name their app instead. The signature covers these too.
         stated = jwt.decode(token, options={"verify_signature": False})
         is_for_us = "aud" not in stated and (stated.get("token_use"), stated.get("client_id")) == (

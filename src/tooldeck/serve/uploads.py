@@ -22,7 +22,7 @@ class Upload(BaseModel):
 
 
 def contents_of(uploads: Sequence[Upload]) -> list[tuple[str, bytes]]:
-    """For a run's `files`. Raises ConfigError."""
+    """Return the uploads as a run's `files`. Raises ConfigError."""
     return [(upload.name, from_base64(upload.data, f"File {number}")) for number, upload in enumerate(uploads, 1)]
 
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import Future, wait
 from dataclasses import replace
-from typing import Any
+from typing import Literal
 
 from tooldeck import loop
 from tooldeck.agent.handle import RunHandle
@@ -28,7 +28,7 @@ Begin = Callable[[RunHandle, Elicit], Awaitable[Result]]
 
 
 class LiveRun:
-    """It starts as it is made, which raises Refusal at the limit of runs. Use it on the server's loop."""
+    """A detached run, which starts as it is made. Raises Refusal at the limit of runs. Use it on the server's loop."""
 
     def __init__(self, run_id: str, begin: Begin, store: Store, runs: Runs, open_questions: Questions) -> None:
         self.id, self.feed = run_id, Feed()
@@ -42,10 +42,11 @@ class LiveRun:
         return self.handle.stored.is_set()
 
     async def until_stored(self) -> None:
-        """Raises whatever kept it from beginning."""
-        either: list[asyncio.Future[Any]] = [asyncio.ensure_future(self.handle.stored.wait()), self.task]
+        """Wait until the task is stored, or raise whatever kept the run from beginning."""
+        storing = asyncio.ensure_future(self.handle.stored.wait())
+        either: list[asyncio.Future[Literal[True]] | asyncio.Future[Result]] = [storing, self.task]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        either[0].cancel()
+        storing.cancel()
         if self.is_stored:
             return
         if not self.task.cancelled():
@@ -53,7 +54,7 @@ class LiveRun:
         raise Refusal(503, "The run was stopped before it began, by a request or by the server's shutdown.")
 
     def unstored_failure(self) -> JsonObject:
-        """Once it has ended: what the store cannot tell of how."""
+        """Return what the store cannot tell of how the run ended. Call it only after that."""
         if self.task.cancelled():
             return {}
         error = self.task.exception()
@@ -64,7 +65,7 @@ class LiveRun:
         return {"status": "error", "error": result.error, "error_code": result.error_code} if is_unstored else {}
 
     def stop(self) -> None:
-        """Only once, so that it can store how it ended."""
+        """Cancel the run. A second call does nothing, so that the run can store how it ended."""
         if not self.handle.is_stopped:
             self.handle.is_stopped = True
             self.task.cancel()

@@ -88,7 +88,7 @@ class Registry:
         await _until_taken(store, run_id, question_id)
 
     def latest_of(self, store: Store, run_id: str) -> tuple[int, JsonObject] | None:
-        """If the run is going on here, the number of its latest event, and its turn's record up to that."""
+        """Return the number of the run's latest event and its turn's record up to that, if it is going on here."""
         live = self._going.get((store.user, run_id))
         if live is None or not live.is_stored:
             return None
@@ -166,7 +166,7 @@ class Registry:
         return live
 
     def _end(self, key: RunKey) -> None:
-        """Only its events are kept. The run goes, and its credentials with it."""
+        """Forget a run that has ended, with its credentials, and keep only its events."""
         live = self._going.pop(key)
         if not self._going and self._heeding:
             self._heeding.cancel()

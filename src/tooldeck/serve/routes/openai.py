@@ -156,7 +156,7 @@ async def complete(body: CompletionRequest, request: Request, service: Shared) -
 
 
 def _history(said: list[CompletionMessage]) -> list[BaseMessage]:
-    """Only the latest files are read, as many as one task may have."""
+    """Turn the earlier messages into a history. Only the latest files are read, as many as one task may have."""
     messages: list[BaseMessage] = []
     files_from_here = sum(len(message.uploads) for message in said)
     for message in said:

@@ -6,8 +6,10 @@ import { asText } from "./formats.js";
 const LONGEST_INLINE = 100; // characters
 const MOST_COMPARED = 1_000_000; // pairs of lines, since comparing takes time and memory in proportion to them
 const OLD = /(?<![a-zA-Z])old(?![a-z])|Old(?![a-z])/g;
-// These would hide text or reorder it. A joiner inside an emoji or a word does neither.
-const INVISIBLE = /(?![\n\t]|(?<=[^\p{ASCII}])[\u200c\u200d])[\p{Cc}\p{Cf}]/gu;
+// These would hide text or reorder it. A joiner inside an emoji or a word does neither, nor does an emoji's selector.
+const HARMLESS = /[\n\t]|(?<=[^\p{ASCII}])[\u200c\u200d]|(?<=\p{Emoji})[\ufe0e\ufe0f]/u;
+const UNSEEN = /[\p{Cc}\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]/u;
+const INVISIBLE = new RegExp(`(?!${HARMLESS.source})${UNSEEN.source}`, "gu");
 
 /** The `dt` and `dd` of each argument. */
 export function argumentRows(given, prefix = "") {

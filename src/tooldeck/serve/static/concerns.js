@@ -31,6 +31,7 @@ function suspectValues({ values }, resultOf) {
     if (quote) quotes.push(quote);
     return h("li", {}, h("code", {}, spelledOut(suspect.value)), " ", origin, quote);
   });
+  for (const quote of quotes) markValues(quote, values.map(startOf));
   return [h("ul", {}, rows)];
 }
 
@@ -40,9 +41,7 @@ function excerpt(result, value) {
   if (at < 0) return null;
   const [start, end] = [Math.max(0, at - AROUND), at + value.length + AROUND];
   const text = `${start > 0 ? "…" : ""}${result.slice(start, end)}${end < result.length ? "…" : ""}`;
-  const quote = h("blockquote", {}, spelledOut(text));
-  markValues(quote, [value]);
-  return quote;
+  return h("blockquote", {}, spelledOut(text));
 }
 
 const positionOf = (value, text) => text.toLowerCase().indexOf(value.toLowerCase());

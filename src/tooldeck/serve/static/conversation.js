@@ -17,6 +17,10 @@ const LONGEST_RETRY_DELAY = 10_000;
 const QUICK_LOOKS = 5; // for a run that the server may still be starting
 const UNDECIDED = ["waiting", "running", "open"];
 
+// A template's program knows nothing of earlier turns. It would miss their files, and make their writes again.
+const hasFiles = ({ task }) => task.files.length > 0;
+const cannotBeRerun = (turn) => hasFiles(turn) || turn.items.some(({ wrote }) => wrote);
+
 export class Conversation {
   #earlier = button(".quiet.earlier", "earlierTurns", () => this.#showEarlier());
   #turnList = h("div.turns", { role: "log" });
@@ -82,6 +86,8 @@ export class Conversation {
       this.#starting = null;
       this.#changed();
       this.#follow();
+      this.#looks = 0;
+      if (hasLostAnswer(this.id)) this.catchUp();
     }
   }
 
@@ -101,6 +107,13 @@ export class Conversation {
     const latest = found.find(({ id }) => id === this.id);
     const compared = this.#following ? ["title"] : ["title", "updated", "running"];
     if (compared.some((name) => latest?.[name] !== this.#thread[name])) this.#follow();
+  }
+
+  /** Shows what a closed tab had typed in the last turn's cards, and looks for a run that it had asked for. */
+  showAdopted() {
+    this.#views.delete([...this.#views.keys()].at(-1));
+    this.#draw();
+    this.catchUp();
   }
 
   async #findLostRun() {
@@ -258,18 +271,18 @@ export class Conversation {
   #newView() {
     return new TurnView({
       decide: (approve, reason) => this.#decide(approve, reason),
-      retry: (task) => this.#page.retry({ ...task, hasEarlierFiles: this.#failedWithFiles() }),
-      edit: (task) => this.#page.edit({ ...task, hasEarlierFiles: this.#failedWithFiles() }),
+      retry: (task) => this.#page.retry({ ...task, needsModel: this.#failedTries().some(cannotBeRerun) }),
+      edit: (task) => this.#page.edit({ ...task, needsModel: this.#failedTries().some(hasFiles) }),
       resultOf: (callId) => this.#resultOf(callId),
       forms: this.#forms,
     });
   }
 
-  /** Whether the last turn's template came with files, at that try or at the failed ones just before it. */
-  #failedWithFiles() {
+  /** The turns at the end of the thread in which a template failed. */
+  #failedTries() {
     const { turns } = this.#thread;
     const firstTry = turns.findLastIndex(({ status, task }) => !(task.template && FAILED.includes(status))) + 1;
-    return turns.slice(firstTry).some(({ task }) => task.files.length > 0);
+    return turns.slice(firstTry);
   }
 
   #resultOf(callId) {

@@ -14,7 +14,7 @@ import { refreshHealth, showServers } from "./servers.js";
 import { inBrowser, lookAtTabs } from "./storage.js";
 import { editTemplate, pickTemplate, suggestTemplates } from "./templates.js";
 import { ThreadList } from "./threads.js";
-import { switchLanguage, translatePage } from "./words.js";
+import { switchLanguage, translatePage, wordError } from "./words.js";
 
 const CATCH_UP_MILLISECONDS = 10_000;
 const RETRY_MILLISECONDS = 2000;
@@ -30,10 +30,7 @@ function showThread() {
   const conversation = new Conversation(id || null, {
     changed: drawFrame,
     started: () => noteStart(conversation),
-    arrived: (message) => {
-      if (conversation.id === current.id) composer.report();
-      return draftOf(conversation.id).discard(message);
-    },
+    arrived: (message) => noteArrival(conversation.id, message),
     asked: () => threads.refresh(),
     report: (...errors) => composer.report(...errors),
     reconnect: catchUp,
@@ -81,16 +78,25 @@ function noteStart(conversation) {
   threads.refresh();
 }
 
+/** A message whose reply was lost has run after all, so it leaves the box. */
+async function noteArrival(threadId, message) {
+  const draft = draftOf(threadId);
+  const discarding = draft.discard(message);
+  const isChanged = message.isChanged || (message.text && draft.text);
+  if (threadId === current.id) composer.report(...(isChanged ? [wordError("arrivedAfterAll")] : []));
+  await discarding;
+}
+
 function sendMessage(text, files) {
   followTheEnd();
   return current.start("chat", { message: text, files: asUploads(files) }, { text, files });
 }
 
-/** `hasEarlierFiles` keeps the template's program out of it, since only the model would see them. */
-function sendTemplate({ template, variables, added, hasEarlierFiles, text = template }, files) {
+/** `needsModel` keeps the template's program out of it, since only the model sees the earlier tries. */
+function sendTemplate({ template, variables, added, needsModel, text = template }, files) {
   followTheEnd();
   const body = { template, variables, task: added, files: asUploads(files) };
-  return current.start("run", hasEarlierFiles ? { ...body, program: false } : body, { text, files });
+  return current.start("run", needsModel ? { ...body, program: false } : body, { text, files });
 }
 
 /** The draft's files go with it. `taken` is called once the server has it. */
@@ -107,8 +113,8 @@ function retryTask(task) {
 
 function editTask(task) {
   if (!task.template) return composer.edit(task.text);
-  const { added, hasEarlierFiles } = task;
-  const run = (edited, taken) => runTemplate({ ...edited, added, hasEarlierFiles }, taken);
+  const { added, needsModel } = task;
+  const run = (edited, taken) => runTemplate({ ...edited, added, needsModel }, taken);
   composer.attempt(() => editTemplate(task, run));
 }
 
@@ -145,7 +151,7 @@ async function recoverFromOutage() {
 async function adoptDraft() {
   currentKey(); // which closes the storage if the user has signed out elsewhere
   await lookAtTabs();
-  if (draftOf(current.id).adopt()) current.catchUp();
+  if (draftOf(current.id).adopt()) current.showAdopted();
 }
 
 function refreshSidebar() {

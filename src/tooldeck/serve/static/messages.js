@@ -58,8 +58,8 @@ export const MESSAGES = {
   summary_failed: "未能为较早的对话生成摘要，之后会再试。",
 
   // Programs
-  program_set_aside: "模板的程序无法使用，任务改由模型完成。",
-  program_handed_over: "模板的程序没有做完，已交给模型继续。",
+  program_set_aside: "模板的程序已被停用，任务改由模型完成。要恢复使用，请按下面的原因处理。",
+  program_handed_over: "模板的程序没有做完，已交给模型继续。原因如下。",
 
   // Files
   file_partly_read: "“{}”中有一部分没有被读取。如果那部分很重要，请单独添加。",

@@ -1,10 +1,12 @@
 // Runs on the server, which go on whether or not a page is watching.
 // A run's id is stored until the server has answered, so that a request which is sent again starts nothing new.
+// A different request is sent only once it is known that the earlier one did not arrive.
 
 import { events, get, offlineError, post, request } from "./api.js";
 import { storedNames } from "./drafts.js";
 import { adoptValues, readValue, writeValue } from "./storage.js";
 import { newId } from "./tabs.js";
+import { wordError } from "./words.js";
 
 const OWED_STOPS = "stops"; // the ids of the runs whose Stop has not reached the server
 const awaited = new Set(); // the ids whose answers this tab still waits for
@@ -17,7 +19,12 @@ export async function startRun(threadId, kind, body) {
   const files = (body.files ?? []).map((file) => ({ name: file.name, length: file.data.length }));
   const asked = { ...body, files };
   const earlier = readValue(name);
-  const id = JSON.stringify(earlier?.asked) === JSON.stringify(asked) ? earlier.id : newId();
+  const isRepeat = JSON.stringify(earlier?.asked) === JSON.stringify(asked);
+  if (earlier && !isRepeat && (await hasStarted(earlier))) {
+    writeValue(name, { ...earlier, isChanged: true });
+    throw wordError("arrivedAfterAll");
+  }
+  const id = isRepeat ? earlier.id : newId();
   writeValue(name, { id, asked });
   awaited.add(id);
   forgetStop(id);
@@ -28,6 +35,19 @@ export async function startRun(threadId, kind, body) {
   } catch (error) {
     const isRefused = error.status < 500; // a proxy's 502 or 504 says nothing of the run
     if (isRefused) writeValue(name, null);
+    throw error;
+  } finally {
+    awaited.delete(id);
+  }
+}
+
+/** Throws if the server cannot say. `findLostRun` leaves the run alone meanwhile, since its message is out of the box. */
+async function hasStarted({ id }) {
+  awaited.add(id);
+  try {
+    return Boolean(await get(runPath(id)));
+  } catch (error) {
+    if (error.status === 404) return false;
     throw error;
   } finally {
     awaited.delete(id);
@@ -45,10 +65,11 @@ export async function findLostRun(threadId) {
   const name = unansweredName(threadId);
   if (!hasLostAnswer(threadId)) return null;
   const unanswered = readValue(name);
-  const run = await get(`runs/${unanswered.id}`).catch(() => null);
+  const run = await get(runPath(unanswered.id)).catch(() => null);
   if (!run || awaited.has(unanswered.id) || readValue(name)?.id !== unanswered.id) return null;
   writeValue(name, null);
-  return { run, sent: { text: unanswered.asked.message, files: unanswered.asked.files } };
+  const { asked, isChanged } = unanswered;
+  return { run, sent: { text: asked.message, files: asked.files, isChanged } };
 }
 
 /** `after` is the id of the last event that is not wanted. */

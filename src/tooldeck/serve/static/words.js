@@ -49,6 +49,10 @@ const WORDS = {
     "The server cannot be reached. The run will be stopped when it is back.",
     "无法连接服务器。连接恢复后会立即停止这个任务。",
   ],
+  arrivedAfterAll: [
+    "What you sent earlier did reach the server. Your changes since then have not been sent.",
+    "你之前发送的内容其实已经到达服务器。此后的修改尚未发送。",
+  ],
   brokeOff: ["The connection to the server broke off.", "与服务器的连接中断了。"],
   toTheEnd: ["Go to the end", "跳到末尾"],
   reconnecting: ["The connection is lost. Trying again", "连接已断开，正在重连"],
