@@ -16,6 +16,7 @@ let ownSignIn = inBrowser.get(SIGN_IN);
 let key = storedKey();
 let user; // undefined until the server has said, and null for nobody
 let signingIn = null;
+let isReloading = false;
 
 export function currentKey() {
   leaveIfSignedOut();
@@ -168,6 +169,8 @@ function forgetKey(place) {
 
 /** Loading the page again is the one sure way to leave nothing of a user in it. */
 function startAfresh() {
+  if (isReloading) return; // a tab hears of a sign-in both from the storage and by a broadcast
+  isReloading = true;
   document.body.hidden = true;
   document.title = "tooldeck";
   history.replaceState(null, "", location.pathname);
