@@ -1,6 +1,7 @@
 import threading
 
 import pytest
+import yaml
 from langchain_core.messages import AIMessage
 from support.model import delta, event_stream, gated, opening
 
@@ -94,3 +95,10 @@ def test_a_turn_keeps_the_thoughts_of_only_its_last_try(model, ending):
         thread, rows = agent.store.load("t")
     (turn,) = turns_in(thread, to_messages("t", rows), is_running=False)
     assert [(item.type, item.text) for item in turn.items] == [("reasoning", "Try 4.")]
+
+
+def test_a_warning_is_plain_data_in_its_event_and_in_the_result(model):
+    with Agent({"gone": {"command": "no-such-program"}}) as agent:
+        events = [event.to_dict() for event in agent.stream("hi")]
+    warning, *_, last = yaml.safe_load(yaml.safe_dump(events))
+    assert "gone" in warning["text"] and last["result"]["warnings"] == [warning["text"]]
