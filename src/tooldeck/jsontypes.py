@@ -1,6 +1,6 @@
-"""Names for JSON data, whose shape is known only once it has been looked at, and a walk over its values."""
+"""Names for JSON data, whose shape is known only once it has been looked at, and walks over its values."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
 Json: TypeAlias = Any
@@ -20,3 +20,12 @@ def values_in(data: Json, *, with_keys: bool = False) -> Iterator[str]:
             yield str(int(item))
         elif isinstance(item, str | int | float) and not isinstance(item, bool):
             yield str(item)
+
+
+def with_texts(data: Json, change: Callable[[str], str]) -> Json:
+    """Return a copy of JSON data in which each text, other than a key, has been changed."""
+    if isinstance(data, dict):
+        return {key: with_texts(value, change) for key, value in data.items()}
+    if isinstance(data, list):
+        return [with_texts(value, change) for value in data]
+    return change(data) if isinstance(data, str) else data

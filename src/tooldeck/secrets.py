@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from tooldeck.jsontypes import Json
+from tooldeck.jsontypes import Json, with_texts
 
 HIDDEN = "***"
 _SHORTEST = 6  # hiding shorter values would blank out ordinary words and numbers
@@ -155,11 +155,7 @@ class Secrets:
 
     def hide_in(self, data: Json) -> Json:
         """Return the data with the secrets hidden in every string, but not in its keys."""
-        if isinstance(data, dict):
-            return {key: self.hide_in(value) for key, value in data.items()}
-        if isinstance(data, list):
-            return [self.hide_in(value) for value in data]
-        return self.hide(data) if isinstance(data, str) else data
+        return with_texts(data, self.hide)
 
     def hide_in_schema(self, schema: Json) -> Json:
         """Return a schema with the secrets hidden, except in names.

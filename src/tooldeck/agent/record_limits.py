@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from tooldeck.config.arguments import with_texts
-from tooldeck.jsontypes import Json, values_in
+from tooldeck.jsontypes import Json, values_in, with_texts
 from tooldeck.secrets import Secrets, is_plain_word
 from tooldeck.text import shortened
 from tooldeck.threads.formats import to_json

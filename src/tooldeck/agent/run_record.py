@@ -42,7 +42,7 @@ ENOUGH_TO_COMPILE = 8  # runs with different values
 
 
 @dataclass(frozen=True)
-class Asked:
+class GivenTask:
     """How a run was asked for."""
 
     text: str = ""  # its task, before any middleware saw it
@@ -52,7 +52,7 @@ class Asked:
     is_resume: bool = False  # of a paused thread, which is recorded only if its beginning was
 
 
-async def keep(run: Run, result: Result, asked: Asked, *, is_unfinished: bool = False) -> Result:
+async def keep(run: Run, result: Result, asked: GivenTask, *, is_unfinished: bool = False) -> Result:
     """Record the run if it is to be recorded, and return the Result with the record's id. This never raises.
 
     A run that was paused or retried has the same id each time, so its record tells how it last ended.
@@ -104,7 +104,7 @@ def _why_unfit_result(noted: Note) -> str | None:
 class _Draft:
     """A run as it was when it ended. `save` does the slow work, on another thread."""
 
-    def __init__(self, run: Run, result: Result, asked: Asked, status: str) -> None:
+    def __init__(self, run: Run, result: Result, asked: GivenTask, status: str) -> None:
         self._run, self._result, self._asked, self._status = run, result, asked, status
         messages = run.transcript.messages
         start = start_of_turn(messages)

@@ -20,7 +20,7 @@ from tooldeck.agent.pause import NothingPending, Pause, pause_of
 from tooldeck.agent.programs import compaction
 from tooldeck.agent.result import Event, Result, RunError
 from tooldeck.agent.run import Run
-from tooldeck.agent.run_record import Asked
+from tooldeck.agent.run_record import GivenTask
 from tooldeck.agent.settings import Settings
 from tooldeck.agent.streaming import TokenStream
 from tooldeck.agent.task import is_same_task, task_message
@@ -89,7 +89,7 @@ class Runner:
             run.approvals.tools = dict(stored.tools)
             run.resume()
             retry.remember(run, task=object())  # it is never taken over, but its writes are inherited
-            return await self._stored_turn(run, transcript, [], transcript.thread.counters, Asked(is_resume=True))
+            return await self._stored_turn(run, transcript, [], transcript.thread.counters, GivenTask(is_resume=True))
 
         return await self._holding(thread_id, take_turn, may_be_a_program=self.graph.resources.expects_programs)
 
@@ -120,8 +120,8 @@ class Runner:
 
         return await self._holding(thread_id, take_turn, may_be_a_program=self.settings.program is not None)
 
-    def _asked(self, task: str) -> Asked:
-        return Asked(task, self.options.get("template"), self.options.get("variables") or {})
+    def _asked(self, task: str) -> GivenTask:
+        return GivenTask(task, self.options.get("template"), self.options.get("variables") or {})
 
     def _has_begun(self, transcript: StoredTranscript, task: str, before: Run | None) -> bool:
         if not transcript.messages:
@@ -160,7 +160,7 @@ class Runner:
         transcript: StoredTranscript,
         added: Sequence[BaseMessage],
         counters: Counters | None,
-        asked: Asked,
+        asked: GivenTask,
     ) -> Result:
         run.observe(added, counters)
         # Stored before anything runs, so that an approval cannot be used twice, even after a crash.
@@ -186,7 +186,7 @@ class Runner:
         # While the thread is held, so that deleting it leaves no record behind.
         return await run_record.keep(run, replace(result, thread_id=transcript.thread.id), asked)
 
-    async def _without_thread(self, run: Run, asked: Asked) -> Result:
+    async def _without_thread(self, run: Run, asked: GivenTask) -> Result:
         with contextlib.ExitStack() as ending:
             ending.callback(run.end_thread)
             try:

@@ -32,7 +32,7 @@ log = logging.getLogger("tooldeck")
 
 
 @dataclass(frozen=True)
-class Expected:
+class ExpectedCall:
     """Describes a tool call that must be made, and succeed."""
 
     tool: str  # `name`, or `server.name`
@@ -66,7 +66,7 @@ class Case:
     task: str | None
     template: str | None
     variables: JsonObject
-    tools: list[Expected] | None  # None: any calls will do. Empty: there must be none.
+    tools: list[ExpectedCall] | None  # None: any calls will do. Empty: there must be none.
     forbid: list[str]
     answer: list[str]
 
@@ -125,7 +125,7 @@ def forbids(pattern: str, server: str, tool: str) -> bool:
     return (
         scope.matches_named(pattern, server, tool)
         or policy.matches(pattern, server, tool)
-        or Expected(pattern).is_named(server, tool)
+        or ExpectedCall(pattern).is_named(server, tool)
     )
 
 
@@ -199,11 +199,11 @@ def _fits(wanted: Json, given: Json) -> bool:
     return says(str(given), wanted) if isinstance(wanted, str) else bool(wanted == given)
 
 
-def _unmatched(expected: list[Expected], calls: list[ToolCall]) -> list[Expected]:
+def _unmatched(expected: list[ExpectedCall], calls: list[ToolCall]) -> list[ExpectedCall]:
     """Return the expected calls that were not made. Each needs a call of its own, in any order."""
-    owners: dict[int, Expected] = {}
+    owners: dict[int, ExpectedCall] = {}
 
-    def place(wanted: Expected, tried: set[int]) -> bool:
+    def place(wanted: ExpectedCall, tried: set[int]) -> bool:
         for position, call in enumerate(calls):
             if position not in tried and wanted.fits(call):
                 tried.add(position)
@@ -244,7 +244,7 @@ def _as_list(value: Json) -> list[Json]:
     return value if isinstance(value, list) else [value]
 
 
-def _expected(item: Json, where: str) -> Expected:
+def _expected(item: Json, where: str) -> ExpectedCall:
     call = {"tool": item} if isinstance(item, str) else item
     if not (
         isinstance(call, dict)
@@ -255,7 +255,7 @@ def _expected(item: Json, where: str) -> Expected:
         raise ConfigError(
             f'{where}: each of "tools" is a name, or {{"tool": ..., "arguments": {{...}}, "result": ...}}.'
         )
-    return Expected(**call)
+    return ExpectedCall(**call)
 
 
 def _call_in_words(call: ToolCall) -> str:

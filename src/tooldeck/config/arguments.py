@@ -7,7 +7,7 @@ from typing import Protocol, runtime_checkable
 
 from tooldeck import secrets
 from tooldeck.errors import ConfigError
-from tooldeck.jsontypes import Json, values_in
+from tooldeck.jsontypes import Json, values_in, with_texts
 
 Arguments = Mapping[str, Mapping[str, object]]
 
@@ -57,15 +57,6 @@ def fixed_by_entry(server: str, given: object, expand: Callable[[str], str]) -> 
         shown = _as_json(name, _without_secrets(name, written, []))
         fixed.append(FixedArgument(pattern, name, value, shown, tuple(found), server))
     return tuple(fixed)
-
-
-def with_texts(data: Json, change: Callable[[str], str]) -> Json:
-    """Return a copy of JSON data in which each text, other than a key, has been changed."""
-    if isinstance(data, dict):
-        return {key: with_texts(value, change) for key, value in data.items()}
-    if isinstance(data, list):
-        return [with_texts(value, change) for value in data]
-    return change(data) if isinstance(data, str) else data
 
 
 def _listed(given: object, example: str) -> Iterator[tuple[str, str, object]]:

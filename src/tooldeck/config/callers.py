@@ -5,9 +5,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from urllib.parse import quote
 
-from tooldeck.config.arguments import FixedArgument, with_texts
+from tooldeck.config.arguments import FixedArgument
 from tooldeck.config.entry import ServerEntry
 from tooldeck.errors import ConfigError, did_you_mean
+from tooldeck.jsontypes import with_texts
 from tooldeck.text import encodable
 
 USER_VARIABLE = re.compile(r"\$\{user\.([\w-]+)\}")

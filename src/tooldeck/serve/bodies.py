@@ -45,7 +45,7 @@ class _Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, use_attribute_docstrings=True)
 
 
-class Limits(BaseModel):
+class RunLimits(BaseModel):
     """The fields that narrow a run, on every route that starts one."""
 
     model_config = ConfigDict(use_attribute_docstrings=True)
@@ -64,7 +64,7 @@ class Limits(BaseModel):
     """Whether the model may write code that calls tools. Only the server or its template can allow that."""
 
 
-class RunBody(Limits, _Body):
+class RunBody(RunLimits, _Body):
     """What a new run and a resumed one both take."""
 
     user: str | None = None

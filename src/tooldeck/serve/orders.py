@@ -35,7 +35,7 @@ def starter_for_task(task: str | None, options: RunOptions, service: Service) ->
     return start
 
 
-def limits_in(body: bodies.Limits, service: Service) -> RunOptions:
+def limits_in(body: bodies.RunLimits, service: Service) -> RunOptions:
     """Return the options that narrow a run that has no template. Raises Refusal for one that would widen it."""
     return {**_options_in(body, service), "code": _code(body.code, service.agent.settings.code)}
 
@@ -88,7 +88,7 @@ def _code(asked: bool | None, *own: bool | None) -> bool | None:
     return asked
 
 
-def _options_in(body: bodies.Limits, service: Service) -> RunOptions:
+def _options_in(body: bodies.RunLimits, service: Service) -> RunOptions:
     """Return the options that a resume takes too."""
     limits = service.agent.settings
     for name, asked, most in (

@@ -106,7 +106,7 @@ class Node:
         text, settings = await resources.prepare(task, options)
         settings = replace(settings, can_keep_summary=_takes_messages(self._output, channels))
         run = Run(resources, settings, parent_state=values)
-        run.state(NodeTask).asked = run_record.Asked(text, options.get("template"), options.get("variables") or {})
+        run.state(NodeTask).asked = run_record.GivenTask(text, options.get("template"), options.get("variables") or {})
         opening = _with_ids([*convert_to_messages(options.get("history") or ()), await task_message(run, text)])
         messages = Retry(config).first_task(self, state, opening)
         graph = self._graph.builder

@@ -17,7 +17,7 @@ from tooldeck.agent import langgraph_internals as internals
 from tooldeck.agent import run_record
 from tooldeck.agent.result import Result, RunError
 from tooldeck.agent.run import RUN_KEY, Run
-from tooldeck.agent.run_record import Asked
+from tooldeck.agent.run_record import GivenTask
 from tooldeck.errors import describe
 from tooldeck.jsontypes import Json
 from tooldeck.threads.messages import is_answer, is_task, open_calls
@@ -27,10 +27,10 @@ from tooldeck.threads.messages import is_answer, is_task, open_calls
 class NodeTask:
     """What a node was asked. It records its run's Result itself, and any other ending is recorded here."""
 
-    asked: Asked | None = None
+    asked: GivenTask | None = None
 
 
-class Recording(BaseCallbackHandler):
+class RecordKeeper(BaseCallbackHandler):
     """One invocation of the graph. It hears the final state, which a middleware's `after_*` hook may have redacted."""
 
     run_inline = True
@@ -38,7 +38,7 @@ class Recording(BaseCallbackHandler):
     def __init__(self, run: Run, config: RunnableConfig, *, is_kept: bool) -> None:
         node = run.state(NodeTask)
         self._run, self._is_node = run, node.asked is not None
-        self._asked = node.asked = replace(node.asked or Asked(), place=_place_of(config, is_kept=is_kept))
+        self._asked = node.asked = replace(node.asked or GivenTask(), place=_place_of(config, is_kept=is_kept))
         self._final: list[BaseMessage] = []
         self._config = config if self._is_node else merge_configs(config, {"callbacks": [self]})
 
@@ -91,14 +91,14 @@ class Recording(BaseCallbackHandler):
 
 def recording_of(
     given: Run | None, config: RunnableConfig, checkpointer: object
-) -> Recording | contextlib.nullcontext[RunnableConfig]:
+) -> RecordKeeper | contextlib.nullcontext[RunnableConfig]:
     """Return a context, sync or async, that records the invocation inside it and gives that its config.
 
     `given` is the Run that the graph's caller made, if any.
     """
     run: Run = config["configurable"][RUN_KEY]
     if run.is_to_be_recorded and (given is None or run.state(NodeTask).asked):
-        return Recording(run, config, is_kept=bool(checkpointer))
+        return RecordKeeper(run, config, is_kept=bool(checkpointer))
     return contextlib.nullcontext(config)
 
 

@@ -16,7 +16,7 @@ from tooldeck.agent.options import RunOptions
 from tooldeck.agent.result import UNCONFIRMED, Event, Result
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.media.attached import MAX_FILES, NO_TASK
-from tooldeck.serve.bodies import Credentials, Limits, ShallowObject
+from tooldeck.serve.bodies import Credentials, RunLimits, ShallowObject
 from tooldeck.serve.open_webui import is_chore
 from tooldeck.serve.orders import limits_in, starter_for_task
 from tooldeck.serve.questions import Asked
@@ -98,7 +98,7 @@ class StreamOptions(BaseModel):
     include_usage: bool | None = None
 
 
-class CompletionRequest(Limits):
+class CompletionRequest(RunLimits):
     """Other fields, such as `model`, `temperature` and `tools`, are accepted and ignored."""
 
     messages: list[CompletionMessage] = Field(min_length=1, examples=[[{"role": "user", "content": "Hello"}]])
