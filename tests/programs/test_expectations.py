@@ -144,6 +144,28 @@ def test_another_sort_order_or_a_smaller_unit_is_noticed_where_the_runs_were_eno
     assert change(mails(1, 2, size=2000), [mails(2, 1), mails(4, 3)], source) is None
 
 
+def test_paging_a_new_code_and_an_error_inside_text_are_noticed():
+    pages, source = [{"items": [n], "next_cursor": None} for n in range(3)], 'found["items"]'
+    assert "there is more" in change({"items": [1], "hasMore": True}, pages, source)
+    assert change({"items": [1], "next_cursor": "b"}, [*pages, {"items": [], "next_cursor": "a"}], source) is None
+
+    parcels = [{"status": 1 + n % 2, "left": n % 2, "id": n} for n in range(6)]
+    source = 'found["status"] in (2, 4) and found["left"] == 0'
+    assert [change({"status": code, "left": 7}, parcels, source) for code in (1, 4)] == [None, None]
+    assert "$.status has a new value" in change({"status": 3, "left": 0}, parcels, source)
+
+    for said in ('{"ok": false}', '\n{"status": "error"}'):
+        assert '"error"' in change(said, ['\n{"ok": true}'] * 2, "", is_write=True)
+
+
+def test_a_header_does_not_give_away_a_label_or_the_size_of_a_secret():
+    results = [{"owner": name, "api_token": 4821} for name in ["ann", "bert"] * 3]
+    learned = header_for(results, 'found["owner"] == "ann", found["api_token"]').results["find"]
+    assert "largest" not in learned["$.api_token"]
+    guesses = (Given.of({}, {}).digest(f"name{n}", "$.owner") for n in range(50_000))
+    assert sum(guess in learned["$.owner"]["values"] for guess in guesses) > 10
+
+
 def test_a_write_that_says_something_else_may_not_have_been_done():
     said = [f"Sent mail {n}a7 to c{n}." for n in range(4)]
     assert change("Sent mail 99f to Zed.", said, "", is_write=True) is None

@@ -130,7 +130,30 @@ found + [json.loads(data)["city"], len(data.splitlines()), sum(await {read}(inde
     ("source", "right"),
     [
         ("[len(await typed_orders(n=row['n']))]", lambda n: [n]),
-        ("[len(await list_orders(n=row['n']))]", lambda n: [n]),
+        (
+            "def ids(found):\n    return [o['id'] for o in found]\nids(await get_orders(n=row['n']))",
+            lambda n: [1, 2][:n],
+        ),
+        ("async def load():\n    return await names(n=row['n'])\n[it for it in await load()]", lambda n: NAMES[:n]),
+        ("rows = []\nrows += await get_orders(n=row['n'])\nrows", lambda n: ORDERS[:n]),
+        ("rows = []\nrows += await names(n=row['n'])\nrows", lambda n: NAMES[:n]),
+        ("sorted(await get_orders(n=row['n']), key=lambda o: o['id'])", lambda n: ORDERS[:n]),
+        ("found = await names(n=row['n'])\n[found[0]] if len(found) == 1 else found", lambda n: NAMES[:n]),
+        ("found = await names(n=row['n'])\n[] if found == 'None' else [it for it in found]", lambda n: NAMES[:n]),
+        (
+            "pages = await asyncio.gather(*[get_orders(n=n) for n in (row['n'], 2)])\n"
+            "[[len(page), [o['id'] for o in page]] for _, page in zip('ab', pages)]",
+            lambda n: [[n, [1, 2][:n]], [2, [1, 2]]],
+        ),
+        (
+            "page, out = [], []\nfor _ in range(2):\n    out = [it for it in page]\n    page = await names(n=row['n'])\nout",
+            lambda n: NAMES[:n],
+        ),
+        (
+            "if row:\n    it = await names(n=row['n'])\n    out = [name for name in it]\n"
+            "else:\n    it = await plain(index=0)\n    out = it.strip()\nout",
+            lambda n: NAMES[:n],
+        ),
         ("[order['id'] for order in await get_orders(n=row['n'])]", lambda n: [1, 2][:n]),
         (
             "found = await get_orders(n=row['n'])\n[len(found), found[0] if found else 0]",
@@ -153,6 +176,11 @@ def test_a_list_is_a_list_of_any_length(do, source, right, n):
         ("len(await get_orders(n=1))", "may be a list of one"),
         ("(await names(n=1))[0]", "may be a list of one"),
         ("len(await typed(index=1))", "gave JSON as text"),
+        ("(await typed(index=1))[0]", "gave JSON as text"),
+        ("len(await list_orders(n=1))", "may be a list of one"),
+        ("[(await names(n=1))[i] for i in range(1)]", "may be a list of one"),
+        ("[it for it in await message()]", "may be a list of one"),
+        ("await price() + await price()", "may be a number"),
     ],
 )
 def test_a_use_that_could_mean_two_things_is_not_guessed_at(do, source, why):
@@ -171,6 +199,9 @@ def test_a_use_that_could_mean_two_things_is_not_guessed_at(do, source, why):
         ("[len(await by_day()), [day for day in await by_day()]]", [2, ["mon", "tue"]]),
         ("found = await rows()\n[found.lower() if isinstance(found, str) else found[0]]", [{"id": 1}]),
         ("found = await message()\n[] if found == 'No results' else [it['id'] for it in found]", []),
+        ("[max(await count(), await count()), len(await by_day()) == 1]", [12, False]),
+        ("[await typed(index=1) + await typed(index=1), f'{await typed(index=1):>6}']", ["[1,2][1,2]", " [1,2]"]),
+        ("total = 0\ntotal += await price()\n[total]", [19.9]),
         ("[str((await rows())[:1])]", ["[{'id': 1}]"]),
         ("[''.join(c for c in await phone() if c.isdigit())]", ["5550100"]),
         ("[(await get_orders(n=1))['id'], len((await get_orders(n=1)).keys())]", [1, 2]),

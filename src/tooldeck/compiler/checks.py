@@ -38,7 +38,7 @@ class Check:
     writes: Sequence[Request] = ()  # those that it made as recorded
     answer: str = ""
     gaps: Collection[str] = ()  # what could not be compared
-    calls: Sequence[Made] = ()  # all that it made, with the replies that it got
+    calls: Sequence[Made] = ()  # those that succeeded, with each result in the form that it got
     guessed: Sequence[Request] = ()  # those reads that only a similar read could answer
 
 
@@ -70,7 +70,7 @@ class Checker:
         program = Program(source, row=run.row, header=header, now=noon, id="check")
         trial = _Trial(self, run, others)
         try:
-            ending = await self.sandbox.run(program, self.functions, trial.answer, check=True)
+            ending = await self.sandbox.run(program, self.functions, trial.answer, check=True, watch=trial.note)
             return await trial.judge(ending)
         except _Ended as ended:
             if trial.guessed and ended.verdict == "failed":  # its own read might have given what it needed
@@ -110,6 +110,7 @@ class _Trial:
         self.checker, self.run, self.others = checker, run, others
         self.replay = checker.replay_of(run, self._is_reworded)
         self.calls: list[Made] = []
+        self.has_called = False
         self.guessed: list[Request] = []
         self.prose: list[str] = []  # what `ask` wrote, which is never the same twice
         self.gaps: set[str] = set()
@@ -120,13 +121,19 @@ class _Trial:
             if request.arguments["schema"] is None and _is_prose(reply.value):
                 self.prose.append(reply.value.strip())
             return reply
-        sent = Request(request.tool, as_sent(self.checker.functions.by_tool[request.tool], request.arguments))
+        sent = self._as_sent(request)
         recorded = self.replay.answer(sent)
         if recorded is None and self.replay.is_write(sent):
             expected = self.listed(self.replay.missing_writes()) or "none"
             raise _Ended("failed", f"It called {self.listed([sent])}. The run's remaining writes were: {expected}")
-        self.calls.append(Made(sent, recorded or self._borrowed(sent) or self._guessed(sent)))
-        return self.calls[-1].reply
+        self.has_called = True
+        return recorded or self._borrowed(sent) or self._guessed(sent)
+
+    def note(self, request: Request, value: Json) -> None:
+        self.calls.append(Made(self._as_sent(request), Reply(value)))
+
+    def _as_sent(self, request: Request) -> Request:
+        return Request(request.tool, as_sent(self.checker.functions.by_tool[str(request.tool)], request.arguments))
 
     async def judge(self, ending: Ending) -> Check:
         recorded = [self.run.calls[position] for position in self.replay.written]
@@ -141,7 +148,7 @@ class _Trial:
             raise _Ended("failed", f"It did not make these recorded writes: {self.listed(missing)}")
         if self.checker.spec:
             await self._compare_output(self.checker.spec, ending.value)
-        elif self.run.calls and not self.calls:
+        elif self.run.calls and not self.has_called:
             raise _Ended("inconclusive", "It made none of the recorded calls, so there was nothing to compare.")
         self._check_last_write()
         if written != sorted(written):

@@ -5,7 +5,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.programs import forms
@@ -15,6 +15,7 @@ from tooldeck.programs.expectations import (
     Expected,
     Given,
     dates_in,
+    is_partial,
     is_sorted,
     kind_at,
     parts_of,
@@ -35,11 +36,13 @@ _LONGEST_MESSAGE = 200
 _LABEL = re.compile(r"[^\W\d_]+\d?([ _/.-][^\W\d_]+\d?){0,3}")
 # A field whose name ends in one of these holds a person or a thing, of which there are always more.
 _NAMING = {"id", "name", "user", "username", "owner", "author", "assignee", "sender", "by", "to", "title", "subject"}
+# A number in a field whose name ends in one of these is a label, and no amount.
+_CODES = {"status", "state", "stage", "type", "kind", "code", "level", "priority", "category"}
 
 
 @dataclass(frozen=True)
 class Sample:
-    """A call that a program made on a run that it passed."""
+    """A successful call that a program made on a run that it passed."""
 
     call: Made
     row: JsonObject
@@ -63,9 +66,8 @@ def expectations_from(
     """Return the expectations of each tool. They hold no text of a result but the names of fields."""
     by_tool: defaultdict[str, list[_Seen]] = defaultdict(list)
     for sample in samples:
-        if sample.call.succeeded:
-            given = Given.of(sample.call.request.arguments, sample.row)
-            by_tool[str(sample.call.request.tool)].append(_Seen(sample.call.reply.value, given, sample))
+        given = Given.of(sample.call.request.arguments, sample.row)
+        by_tool[str(sample.call.request.tool)].append(_Seen(sample.call.reply.value, given, sample))
     mentions = mentions_in(source)
     return {tool: _at_and_below(ROOT, by_tool[tool], mentions, hide_secrets) for tool in sorted(by_tool)}
 
@@ -84,7 +86,14 @@ def _at_and_below(
     if order := _order_of([one.value for one in seen if isinstance(one.value, list)]):
         expected["sorted_by"] = order
     sizes = sizes_among(one.value for one in seen)
-    is_an_amount = not (seen[0].sample.is_write or _names_things(seen[0].field))
+    field = seen[0].field or ""
+    if any(is_partial(path, one.value) for one in seen):
+        expected["is_partial"] = True
+    if field in mentions.compared and not _CODES.isdisjoint(words_in(field)[-1:]) and not is_secret_name(field):
+        codes = [replace(one, value=str(one.value)) for one in seen if forms.kind_of(one.value) == "number"]
+        if codes and _seem_few(path, codes, by_run=False):
+            expected["codes"] = sorted({one.given.digest(one.value, path) for one in codes})
+    is_an_amount = not (seen[0].sample.is_write or _names_things(field) or is_secret_name(field))
     if is_an_amount and len(sizes) >= _FEWEST_NUMBERS and max(sizes) < _LARGEST_AMOUNT:
         expected["largest"] = float(f"{max(sizes):.1g}")
     texts = [one for one in seen if texts_at(path, [one.value])]
@@ -93,8 +102,8 @@ def _at_and_below(
 
     below: defaultdict[str, list[_Seen]] = defaultdict(list)
     for one in seen:
-        for part, field, member in parts_of(path, one.value, mentions, is_map=expected.get("is_map", False)):
-            below[part].append(_Seen(member, one.given, one.sample, field or one.field, one.value))
+        for part, name, member in parts_of(path, one.value, mentions, is_map=expected.get("is_map", False)):
+            below[part].append(_Seen(member, one.given, one.sample, name or one.field, one.value))
     found = {path: expected}
     for part in sorted(below):
         found |= _at_and_below(part, below[part], mentions, hide_secrets)

@@ -24,6 +24,7 @@ from tooldeck.programs import values
 from tooldeck.programs.functions import Function, Functions
 from tooldeck.programs.program import Program
 from tooldeck.programs.replay import Made, as_sent
+from tooldeck.programs.results import plain_value
 from tooldeck.programs.sandbox import Reply, Request
 from tooldeck.prompts.template import Template
 from tooldeck.secrets import Secrets, is_secret_name
@@ -199,11 +200,25 @@ class Recordings:
                 f'it has only the text of a result of "{function.tool}", and a program would get more '
                 f"(whole results are kept for a batch's first {RECORDED_ROWS} rows, and were not by 0.1)"
             )
-        return Made(request, Reply(stamp.get("values", {}).get(position, values.of_text(call.result))))
+        value = stamp.get("values", {}).get(position, values.of_text(call.result))
+        texts = _texts_behind(function, call, value)
+        return Made(request, Reply(plain_value(function, value, texts), texts=texts))
 
 
 class _Unusable(Exception):
     """Why a record cannot serve."""
+
+
+def _texts_behind(function: Function, call: ToolCall, value: Json) -> list[str] | None:
+    """Return the blocks of text that a recorded value came as, but for the spacing of JSON, which no record keeps."""
+    if function.returns or call.attachments:
+        return None
+    if value in (call.result, values.of_text(call.result)):
+        return [call.result]
+    was_cut = long_results.TOOL in call.result
+    if isinstance(value, list) and not (was_cut and call.result.lstrip().startswith("[")):
+        return [item if isinstance(item, str) else json.dumps(item, ensure_ascii=False) for item in value] or None
+    return [values.as_text(value)] if was_cut else None
 
 
 def _is_old_and_unanswered(call: ToolCall) -> bool:

@@ -20,8 +20,11 @@ from tooldeck.text import digest_of
 
 ROOT, ITEMS, KEYS, VALUES, PARSED = "$", "[]", ".*~", ".*", "()"
 _LONGEST_QUOTE = 60
+# So many texts share a digest of this length that none can be worked back, and a new label rarely has an old one's.
+_DIGEST_LENGTH = 3
+_SAYS_THERE_IS_MORE = re.compile(r"(?i)has_?(more|next(_?page)?)|next_?(cursor|page|(page_?)?token)|(is_?)?truncated")
 _FAR_LARGER = 10  # times; cents for dollars are 100 times as large
-_TYPES = {"is_map": bool, "sorted_by": str, "largest": int | float, "case": str}
+_TYPES = {"is_map": bool, "is_partial": bool, "sorted_by": str, "largest": int | float, "case": str}
 
 
 class Expected(TypedDict, total=False):
@@ -30,11 +33,13 @@ class Expected(TypedDict, total=False):
     kinds: Required[list[str]]  # as `forms` names them
     fields: list[list[str]]  # of an object: each set of the fields named in the source that one had
     is_map: bool  # of an object: its keys are data
+    is_partial: bool  # of a whole result: some said that there was more
     sorted_by: str  # of a list of objects: a field of dates, after a "-" if the latest comes first
     largest: float  # of numbers: the size of the largest, to one digit
     case: str  # of text that the program compares, if all had the same
     words: list[str]  # of text outside any field: the source's literals that it had, and never in another case
     values: list[str]  # of text that has few values: their digests
+    codes: list[str]  # the same, of numbers that are labels
 
 
 Expectations = dict[str, Expected]  # of one tool's results, by path
@@ -61,7 +66,7 @@ class Given:
             for part in sorted(filter(None, self.texts), key=lambda part: (-len(part), part)):
                 text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(part)}(?![A-Za-z0-9])", "0", text) if part in text else text
             text = re.sub(r"[A-Za-z0-9_-]*\d[A-Za-z0-9_-]*", "0", text)
-        return digest_of(text)[:8]
+        return digest_of(text)[:_DIGEST_LENGTH]
 
 
 def path_to(path: str, field: str) -> str:
@@ -71,9 +76,15 @@ def path_to(path: str, field: str) -> str:
 
 def kind_at(path: str, value: Json) -> str:
     """Return the kind of the value at a place. Only a whole result can be an error, or printed data."""
-    if path == ROOT and forms.reports_an_error(value):
+    if path in (ROOT, ROOT + PARSED) and forms.reports_an_error(value):
         return forms.ERROR
     return forms.PRINTED if path == ROOT and forms.is_printed(value) else forms.kind_of(value)
+
+
+def is_partial(path: str, value: Json) -> bool:
+    """Return whether a value is a whole result, and says that it is only one page of the answer."""
+    is_whole = path in (ROOT, ROOT + PARSED) and isinstance(value, dict)
+    return is_whole and any(member and _SAYS_THERE_IS_MORE.fullmatch(key) for key, member in value.items())
 
 
 def texts_at(path: str, found: Iterable[Json]) -> list[str]:
@@ -121,7 +132,8 @@ def parts_of(path: str, value: Json, mentions: Mentions, *, is_map: bool) -> Ite
 def change_in(result: Json, expectations: Expectations | None, source: str, given: Given) -> str | None:
     """Say how a result differs from those that the program was checked on, or return None if it does not."""
     if not expectations:
-        return "it reads as an error" if forms.reports_an_error(result) else None
+        data = forms.data_printed_in(result) if forms.is_printed(result) else result
+        return "it reads as an error" if forms.reports_an_error(data) else None
     mentions = mentions_in(source)
     level: dict[str, list[Json]] = {ROOT: [result]}
     while level:
@@ -134,7 +146,7 @@ def change_in(result: Json, expectations: Expectations | None, source: str, give
                 continue
             change = (
                 _change_in_shape(path, found, expected)
-                or _change_in_meaning(path, found, expected)
+                or _change_in_meaning(path, found, expected, mentions, given)
                 or _change_in_text(path, found, expected, mentions, given)
             )
             if change:
@@ -170,8 +182,15 @@ def _change_in_shape(path: str, found: list[Json], expected: Expected) -> str | 
     return None
 
 
-def _change_in_meaning(path: str, found: list[Json], expected: Expected) -> str | None:
-    """Look for another sort order or another unit, which leave the shape as it was."""
+def _change_in_meaning(
+    path: str, found: list[Json], expected: Expected, mentions: Mentions, given: Given
+) -> str | None:
+    """Look for paging, a new code, another sort order or another unit, which leave the shape as it was."""
+    if not expected.get("is_partial") and any(is_partial(path, value) for value in found):
+        return f"{path} says that there is more, and never did"
+    for code in [value for value in found if forms.kind_of(value) == "number"] if "codes" in expected else ():
+        if not (code in mentions.numbers or given.has(str(code)) or given.digest(str(code), path) in expected["codes"]):
+            return f"{path} has a new value"
     if "sorted_by" in expected:
         order = expected["sorted_by"]
         if not all(is_sorted(dates_in(items, order.removeprefix("-")), order) for items in found):
@@ -220,6 +239,6 @@ def _is_expected(expected: object) -> bool:
     if not isinstance(expected, dict) or expected.keys() - Expected.__annotations__.keys():
         return False
     fields = expected.get("fields", [])
-    lists = [expected.get("kinds"), expected.get("words", []), expected.get("values", [])]
+    lists = [expected.get("kinds"), *(expected.get(key, []) for key in ("words", "values", "codes"))]
     has_lists = isinstance(fields, list) and all(map(are_texts, [*lists, *fields]))
     return has_lists and all(isinstance(expected[key], kind) for key, kind in _TYPES.items() if key in expected)

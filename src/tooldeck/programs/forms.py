@@ -42,14 +42,14 @@ def is_text(kind: str) -> bool:
 def reports_an_error(result: Json) -> bool:
     """Return whether a result that its server did not mark as an error reads as one."""
     if isinstance(result, dict):
-        is_denied = any(result.get(name) is False for name in ("ok", "success"))
+        is_denied = any(result.get(name) is False for name in ("ok", "success")) or result.get("status") == "error"
         return is_denied or any(result.get(name) for name in ("error", "errors"))
     return isinstance(result, str) and _ERROR.match(result[:200]) is not None
 
 
 def is_printed(value: Json) -> bool:
     """Return whether a value is text that looks like a printed list or dict, as many Python servers give."""
-    return isinstance(value, str) and value[:1] + value.rstrip()[-1:] in ("[]", "{}")
+    return isinstance(value, str) and value.lstrip()[:1] + value.rstrip()[-1:] in ("[]", "{}")
 
 
 def data_printed_in(text: str) -> Json:
@@ -57,7 +57,7 @@ def data_printed_in(text: str) -> Json:
     data = values.of_text(text)
     if not isinstance(data, str):
         return data
-    match reading.parsed(text):
+    match reading.parsed(text.strip()):
         case ast.Module(body=[ast.Expr(value=literal)]):
             with contextlib.suppress(ValueError, TypeError, RecursionError):
                 return values.as_json(ast.literal_eval(literal))

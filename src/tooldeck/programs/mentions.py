@@ -21,6 +21,7 @@ class Mentions:
     texts: frozenset[str]  # its string literals, among which are the names of the fields that it reads
     compared: frozenset[str]  # the fields and literals that it matches with something, or looks something up by
     walks_objects: bool  # whether it takes the keys or values of an object without naming them
+    numbers: frozenset[float] = frozenset()  # its numeric literals
 
 
 @functools.lru_cache(maxsize=64)
@@ -37,7 +38,8 @@ def mentions_in(source: str) -> Mentions:
     texts = frozenset(literal for literal in literals if isinstance(literal, str))
     # A pattern names the fields of text that prints like data.
     texts |= {name for text in texts for name in re.findall(r"""['"](\w+)['"]""", text)}
-    return Mentions(texts, frozenset(_compared_in(nodes)), walks_objects)
+    numbers = frozenset(literal for literal in literals if isinstance(literal, int | float))
+    return Mentions(texts, frozenset(_compared_in(nodes)), walks_objects, numbers)
 
 
 def _without_variables(module: ast.Module) -> ast.Module:

@@ -1,16 +1,19 @@
-"""Gives a program each result in the form that it uses, where the result itself leaves the form open."""
+"""Gives a program each result in the form that it uses, where the result itself leaves the form open.
 
-import re
+Where its use would suit two forms and mean something else for each, the program is stopped instead.
+"""
+
 from collections.abc import Sequence
 
 from tooldeck.jsontypes import Json, JsonObject
-from tooldeck.programs import uses, values
+from tooldeck.programs import forms, uses, values
 from tooldeck.programs.functions import Function, Functions
+from tooldeck.programs.mentions import mentions_in
 from tooldeck.programs.uses import Use
 from tooldeck.text import digest_of
 
-_NAMED_AS_A_LIST = re.compile(r"(?<![a-z])(list|search|find|query|all)(?![a-z])|列出|列表|搜索")
-_AS_A_LIST = Use.ITEMS | Use.INDEXED | Use.LOOPED | Use.CHARACTERS | Use.COUNTED
+_AS_A_SEQUENCE = Use.INDEXED | Use.KEYED | Use.LOOPED | Use.COUNTED  # a text allows these too
+_AS_A_LIST = _AS_A_SEQUENCE | Use.ITEMS | Use.RECORDS | Use.CHARACTERS
 
 
 class Unclear(Exception):
@@ -30,12 +33,14 @@ class Results:
         `texts` are the result's blocks, if it had nothing but text.
         """
         function, use = self._functions.by_tool[tool], self._use_at(position)
+        if isinstance(value, str) and Use.COMPARED in use and value in mentions_in(self._source).texts:
+            return value  # a message that the program looks out for, such as "No results"
         if texts is None and isinstance(value, str):
             texts, given = [value], _of_declared_text(function, value, use)
         elif function.returns:
             return value
         else:
-            given = _of_undeclared(function, value, texts, use)
+            given = _of_undeclared(function, plain_value(function, value, texts), texts, use)
         if texts and len(texts) == 1 and not isinstance(given, str):
             self._texts.setdefault(digest_of(given), set()).add(texts[0])
         return given
@@ -63,16 +68,25 @@ class Results:
         return Use.SENT if kinds == {"string"} else Use.ITEMS if kinds == {"array"} else Use.OTHER
 
 
+def plain_value(function: Function, value: Json, texts: Sequence[str] | None) -> Json:
+    """Return a result whatever its use. Blocks of prose are one text, but Python's SDK sends a list that way."""
+    is_prose = texts and len(texts) > 1 and isinstance(value, list) and any(isinstance(it, str) for it in value)
+    return "\n".join(texts or ()) if is_prose and not function.is_of_python_sdk else value
+
+
 def _of_declared_text(function: Function, text: str, use: Use) -> Json:
-    """Keep it text, unless it holds a JSON object or list that the program uses as one. Raises Unclear."""
-    is_only_measured = _is_only(use, Use.TESTED | Use.COUNTED)
-    is_data = is_only_measured or use & (Use.DATA | Use.ITEMS | Use.INDEXED | Use.LOOPED)
-    data = values.of_text(text) if is_data and not _needs_text(use) else text
+    """Keep it text, unless it holds a JSON object or list and is used as no text could be. Raises Unclear."""
+    may_be_data = use & (_AS_A_LIST | Use.DATA | Use.TESTED) and not _needs_text(use)
+    data = values.of_text(text) if may_be_data else text
     if not isinstance(data, dict | list):
         return text if function.returns else _of_undeclared(function, text, None, use)
-    if is_only_measured and Use.COUNTED in use:
-        raise Unclear(f'"{function.tool}" gave JSON as text. Count str() of it, or json.loads() of it')
-    return data
+    if use & (Use.DATA | Use.ITEMS | Use.RECORDS) or (Use.KEYED in use and isinstance(data, dict)):
+        return data
+    is_measured = Use.COUNTED in use or (Use.TESTED in use and not data)
+    is_taken_apart = use & (Use.INDEXED | Use.KEYED | Use.LOOPED | Use.CHARACTERS)
+    if Use.INSPECTED not in use and (is_taken_apart or (is_measured and Use.SENT not in use)):
+        raise Unclear(f'"{function.tool}" gave JSON as text. Use str() of it, or json.loads() of it')
+    return text
 
 
 def _of_undeclared(function: Function, value: Json, texts: Sequence[str] | None, use: Use) -> Json:
@@ -85,34 +99,42 @@ def _of_undeclared(function: Function, value: Json, texts: Sequence[str] | None,
         text = "\n".join(texts)
         if isinstance(value, str) and function.is_of_python_sdk:  # any quotes are the text's own
             value = text
+        if Use.TEXT | Use.LOOPED in use and (function.is_of_python_sdk or len(texts) > 1):
+            raise Unclear(f'The result of "{function.tool}" is used both as text and as a list')
         tests_passed_by_both = Use.OPTIONAL | Use.TESTED if value else Use.OPTIONAL
         if _needs_text(use) or _is_only(use & ~tests_passed_by_both, Use.QUOTED | Use.SENT | Use.COMPARED):
             return value if isinstance(value, str) else text
         if len(texts) > 1 and isinstance(value, str):
-            return list(map(_item, texts)) if function.is_of_python_sdk or use & _AS_A_LIST else value
-        if Use.DATA in use and value == text:
-            number = values.of_text(text)
-            return number if isinstance(number, int | float) else text
-    return [value] if _is_a_list_of_one(function, value, use) else value
+            return list(map(values.of_item, texts)) if use & _AS_A_LIST else value
+        if value == text and use & (Use.DATA | Use.ADDED) and forms.kind_of(values.of_text(text)) == "number":
+            if Use.DATA not in use:
+                raise Unclear(f'"{function.tool}" gave digits, which may be a number. Add float() or str() of them')
+            return values.of_text(text)
+    if not _is_a_list_of_one(function, value, use):
+        return value
+    if forms.reports_an_error(value):
+        raise Unclear(f'"{function.tool}" gave what reads as an error, where the program expects a list')
+    return [value]
 
 
 def _is_a_list_of_one(function: Function, value: Json, use: Use) -> bool:
-    """Raises Unclear. A dict can be counted and looped over too, and a text can be counted and indexed."""
+    """Return whether the program takes the value for a list's only item. Raises Unclear."""
     if value is None or isinstance(value, list) or not use & _AS_A_LIST or Use.DATA in use:
         return False
-    if isinstance(value, str):
-        if use & (Use.TEXT | Use.CHARACTERS | Use.SENT | Use.COMPARED):
-            return False
-        if use & (Use.ITEMS | Use.LOOPED) or Use.COUNTED | Use.INDEXED in use:
+    if isinstance(value, dict):
+        if use & (Use.ITEMS | Use.RECORDS | Use.INDEXED | Use.ADDED):
             return True
-        if Use.QUOTED in use or "\n" in value:
+        if Use.KEYED in use or not function.is_of_python_sdk:
             return False
-    elif not isinstance(value, dict) or use & (Use.ITEMS | Use.INDEXED):
+    elif not isinstance(value, str):
         return True
-    if not function.is_of_python_sdk:
+    elif use & (Use.TEXT | Use.RECORDS):
         return False
-    if _NAMED_AS_A_LIST.search(function.own_name):
-        return True
+    elif use & (Use.ITEMS | Use.LOOPED) or Use.ONE | Use.INDEXED in use:
+        if function.is_of_python_sdk:
+            return True
+    elif Use.SENT in use or not function.is_of_python_sdk:
+        return False
     kind, explicit = ("text", "str() of it") if isinstance(value, str) else ("object", "its .keys()")
     raise Unclear(
         f'"{function.tool}" gave one {kind}, which may be a list of one. Give the tool a return type such as '
@@ -126,11 +148,6 @@ def _needs_text(use: Use) -> bool:
 
 def _is_only(use: Use, among: Use) -> bool:
     return bool(use) and use in among
-
-
-def _item(text: str) -> Json:
-    data = values.of_text(text)
-    return data if isinstance(data, dict | list) else text
 
 
 def _takes_only_text(function: Function, parameter: str, value: Json) -> bool:

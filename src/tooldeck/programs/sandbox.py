@@ -19,6 +19,7 @@ from tooldeck.errors import did_you_mean
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.lifetime import Resource
 from tooldeck.programs import dates, reading, regex, values
+from tooldeck.programs.expectations import Given, change_in
 from tooldeck.programs.functions import ASK, Functions
 from tooldeck.programs.limits import Limits
 from tooldeck.programs.program import Program
@@ -77,6 +78,13 @@ class Ending:
     printed: str = ""
 
 
+Watch = Callable[[Request, Json], None]  # is told each result, in the form that the program gets
+
+
+class _Changed(Exception):
+    """A result is unlike those that the program's header describes."""
+
+
 class Sandbox:
     """A pool of workers, which start when they are first needed. It can be used from any loop."""
 
@@ -91,9 +99,10 @@ class Sandbox:
         answer: Callable[[Request], Awaitable[Reply]],
         *,
         check: bool = False,
+        watch: Watch | None = None,
     ) -> Ending:
-        """From start to end, with one request answered at a time."""
-        with contextlib.closing(Interpreter(self, program, functions)) as interpreter:
+        """Run a program from start to end, with one request answered at a time."""
+        with contextlib.closing(Interpreter(self, program, functions, watch)) as interpreter:
             await interpreter.start(check=check)
             while interpreter.ending is None:
                 await interpreter.go_on([await answer(request) for request in interpreter.requests])
@@ -123,8 +132,9 @@ class _Output:
 class Interpreter:
     """One program on its way. After each step it has an `ending`, or `requests`: all of them asks, or all calls."""
 
-    def __init__(self, sandbox: Sandbox, program: Program, functions: Functions) -> None:
+    def __init__(self, sandbox: Sandbox, program: Program, functions: Functions, watch: Watch | None = None) -> None:
         self.program = program
+        self._watch = watch
         self.requests: list[Request] = []
         self.ending: Ending | None = None
         self.is_replaying = False  # if so, it does not sleep
@@ -148,7 +158,7 @@ class Interpreter:
         await loop.in_thread(self._step, lambda: self._feed(pool.monty, check=check))
 
     async def go_on(self, replies: Sequence[Reply]) -> None:
-        """The replies are in the order of `requests`."""
+        """Give it the replies to its `requests`, in their order. A result that does not fit its header hands over."""
         stopped_at, answered = self._stopped_at, list(zip(self._round, replies, strict=True))
         assert stopped_at
         await loop.in_thread(self._step, lambda: stopped_at.resume(dict(starmap(self._settled, answered))))
@@ -167,10 +177,18 @@ class Interpreter:
             loop.start_thread(self._worker.close)
 
     def _settled(self, call_id: int, reply: Reply) -> tuple[int, monty.ExternalSettledResult]:
-        tool, position = self._unanswered.pop(call_id).tool, self._positions.pop(call_id)
+        request, position = self._unanswered.pop(call_id), self._positions.pop(call_id)
         if reply.error is not None:
             return call_id, {"exc_type": "RuntimeError", "message": reply.error}
-        value = self._results.as_used(tool, position, reply.value, reply.texts) if tool else reply.value
+        if request.tool is None:
+            return call_id, {"return_value": reply.value}
+        value, program = self._results.as_used(request.tool, position, reply.value, reply.texts), self.program
+        if self._watch:
+            self._watch(request, value)
+        if program.header.results:
+            expected, given = program.header.results.get(request.tool), Given.of(request.arguments, program.row)
+            if change := change_in(value, expected, program.source, given):
+                raise _Changed(f'A result of "{request.tool}" is unlike those that it was compiled from: {change}.')
         return call_id, {"return_value": value}
 
     def _feed(self, pool: monty.Monty, *, check: bool) -> monty.SyncSnapshot:
@@ -221,6 +239,8 @@ class Interpreter:
                 self.stop("failed", self._explained(error))
             except Unclear as error:
                 self.stop("failed", f"{error}.")
+            except _Changed as change:
+                self.stop("handed_over", str(change))
             if self._output.since_hand_over:
                 self.stop("handed_over", self._output.since_hand_over.split(_AROUND_WHY)[1].strip())
             if closing.is_set():

@@ -16,7 +16,7 @@ _WRAPPER = "result"  # MCP wants an object, so Python's SDK puts any other value
 
 
 def of_result(blocks: list[JsonObject], structured: Json) -> Json:
-    """Return a result's structured content, else its JSON parsed, else its text. Binary content is its base64."""
+    """Return a result's structured content, else its JSON parsed, else its text. Several blocks are a list."""
     values = [_of_block(part) for part in _parts_of(blocks)]
     if _is_structured(blocks, structured):
         return _unwrapped(structured, values)
@@ -25,7 +25,13 @@ def of_result(blocks: list[JsonObject], structured: Json) -> Json:
     if not values:
         return None
     texts = texts_of(blocks, structured)
-    return "\n".join(texts) if texts and any(isinstance(value, str) for value in values) else values
+    return list(map(of_item, texts)) if texts and any(isinstance(value, str) for value in values) else values
+
+
+def of_item(text: str) -> Json:
+    """Return one of several blocks among which there is prose. It stays text unless it is a JSON object or list."""
+    data = of_text(text)
+    return data if isinstance(data, dict | list) else text
 
 
 def texts_of(blocks: list[JsonObject], structured: Json) -> list[str] | None:

@@ -15,7 +15,6 @@ from tooldeck.agent.programs import journal, paused
 from tooldeck.agent.run import Run
 from tooldeck.jsontypes import Json
 from tooldeck.programs import values
-from tooldeck.programs.expectations import Given, change_in
 from tooldeck.programs.functions import Functions
 from tooldeck.programs.program import Program
 from tooldeck.programs.sandbox import Ending, Interpreter, Reply, Request
@@ -60,8 +59,7 @@ class Execution:
     async def take(self, results: dict[str, ToolMessage], *, stops_at_edit: bool = True) -> None:
         """Give it the results of the round that it waits at.
 
-        An edited call ends it, since it would go on as if its own arguments had been used. So does a result unlike
-        those that it was compiled from, which it might misread.
+        An edited call ends it, since it would go on as if its own arguments had been used.
         """
         self.reply_id, replies = None, []
         for index, request in enumerate(self._interpreter.requests):
@@ -73,9 +71,6 @@ class Execution:
             if result is None or note(result).state == "unknown":
                 self._unsure.append(request)
             replies.append(await reply_from(result))
-            if result and (change := await self._change_in(request, replies[-1], result)):
-                self._interpreter.stop("handed_over", change)
-                return
         self._round += 1
         await self._in_time(self._interpreter.go_on(replies))
 
@@ -115,16 +110,7 @@ class Execution:
             self._interpreter.close()
             return
         waiting = paused.Paused(self._interpreter, self._round, self._unsure, self._run.work)
-        paused.keep(self._run.resources, self.reply_id, waiting)
-
-    async def _change_in(self, request: Request, reply: Reply, result: ToolMessage) -> str | None:
-        program = self.program
-        if not program.header.results or reply.error is not None:
-            return None
-        expected, given = program.header.results.get(str(request.tool)), Given.of(request.arguments, program.row)
-        is_large = len(note(result).value or result.text) >= values.QUICK_TO_PARSE
-        change = await loop.in_thread_if(is_large, change_in, reply.value, expected, program.source, given)
-        return change and f'A result of "{request.tool}" is unlike those that it was compiled from: {change}.'
+        paused.keep(self._run.resources, self._run.settings.user, self.reply_id, waiting)
 
     def _call_id(self, index: int) -> str:
         return f"program_{self.program.id}_{self._round}_{index}"

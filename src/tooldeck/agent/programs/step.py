@@ -91,7 +91,7 @@ async def _taken_over(run: Run, request: ModelRequest, reply: BaseMessage) -> Ex
         return None
     inventory = await run.inventory(request.tools)
     functions = _functions_for(run, request, inventory)
-    kept = paused.take(run.resources, str(reply.id))
+    kept = paused.take(run.resources, run.settings.user, str(reply.id))
     if kept is None:
         return None
     if not (journal.ends_at(reply, run.work) and kept.interpreter.can_go_on_with(functions)):
