@@ -164,6 +164,23 @@ def test_the_model_may_say_that_the_runs_contradict_the_template(author):
     assert "contradict the template: row 2 ships twice." in done.stderr
 
 
+def test_a_program_may_hand_over_in_the_one_situation_where_the_runs_disagree(author):
+    def plan(name):
+        return [ships(name)[0], "Too few."] if name == "Bob" else ships(name)
+
+    record(author, plan, ["Ann", "Bob", "Bert", "Carla", "Dmitri", "Eleanor"])
+    careful = f'```python\n{LOOK}if left == 3:\n    hand_over("few")\n{SHIP}```\n'
+    remark = "**DISAGREEMENT:** With 3 left, row 1 ships and row 2 does not."
+    done = compiled(author, careful + remark)
+    assert (done.exit_code, len(author.briefs), done.stderr.count(", handed over:")) == (0, 1, 2)
+    assert "the runs disagree: With 3 left, row 1 ships and row 2 does not." in done.stderr
+    assert "DISAGREEMENT" not in PROGRAM.read_text(encoding="utf-8")
+
+    done = compiled(author, careful.replace("{left}", "{left + 1}") + remark, careful)
+    assert (done.exit_code, len(author.briefs), "the runs disagree" in done.stderr) == (0, 2, True)
+    assert compiled(author, f"```python\n{RIGHT}```\n{remark}").exit_code == 1  # the remark excuses no failure
+
+
 def test_a_model_that_fails_or_gives_no_program_is_reported(author):
     record(author)
     assert "no usable program" in compiled(author, "...").stderr

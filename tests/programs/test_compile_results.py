@@ -109,10 +109,9 @@ def test_lists_of_any_length_pass_and_a_changed_label_hands_over(author, reader,
     assert lines("ledger") == list(map(lost_of, (12, 13, 14)))
 
 
-@pytest.mark.parametrize("is_batch", [True, False])
-def test_runs_with_no_item_or_one_are_checked_as_lists(author, is_batch):
+def test_runs_with_no_item_or_one_are_checked_as_lists(author):
     source = f"ids = {LOST}\nawait add_note(text=f\"{{row['n']}}: {{' '.join(ids)}}.\")"
-    compile_from(author, [0, 1, 3, 4], "get_untyped", lost_of, source, is_batch=is_batch)
+    compile_from(author, [0, 1, 3, 4], "get_untyped", lost_of, source)
     with Agent(audit=0) as agent:
         assert agent.run(template="job", variables={"n": 5}).ran_by == "program"
     assert lines("ledger") == [lost_of(5)]

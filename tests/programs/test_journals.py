@@ -275,6 +275,28 @@ def test_a_kept_sandbox_is_not_used_once_it_is_behind_or_dead(box):
     assert (result.answer, result.ran_by, ledger()) == ("10", "program", [str(n) for n in range(10)])
 
 
+def test_two_users_kept_sandboxes_stay_apart_and_an_edit_ends_only_its_own(agent, model, starts):
+    source = "for n in range(6):\n    await add(a=n, b=1)\nawait refund(ledger=LEDGER, text=row['name'])\nrow['name']"
+    path = write_program(source)
+    paused = {user: agent.run(template=path, variables={"name": user}, thread_id="t", user=user) for user in "ab"}
+    (made,) = paused["a"].pending
+    model.steps = ["It was edited."]
+    edit = {"approved": True, "arguments": made.arguments | {"text": "edited"}}
+    edited = agent.resume("t", {made.id: edit}, user="a")
+    other = agent.resume("t", True, user="b")
+    assert (edited.ran_by, other.ran_by, other.answer) == ("both", "program", "b")
+    assert (ledger(), len(starts)) == (["edited", "b"], 2)
+
+
+def test_a_sandbox_that_was_pushed_out_has_its_program_replayed(agent, starts, monkeypatch):
+    monkeypatch.setattr("tooldeck.agent.programs.paused._MOST_KEPT", 1)
+    path = write_program("for n in range(6):\n    await add(a=n, b=1)\nawait refund(ledger=LEDGER, text=row['name'])")
+    for name in "ab":
+        agent.run(template=path, variables={"name": name}, thread_id=name)
+    assert [agent.resume(name, True).ran_by for name in "ba"] == ["program"] * 2
+    assert (ledger(), len(starts)) == (["b", "a"], 3)
+
+
 def test_a_kept_sandbox_is_not_used_with_other_tools(agent):
     path = write_program("for n in range(6):\n    await add(a=n, b=1)\nawait refund(ledger=LEDGER, text='a')")
     assert agent.resume(agent.run(template=path, variables=ANN).thread_id, only=["shop"]).error_code == "diverged"

@@ -146,7 +146,7 @@ found + [json.loads(data)["city"], len(data.splitlines()), sum(await {read}(inde
             lambda n: [[n, [1, 2][:n]], [2, [1, 2]]],
         ),
         (
-            "page, out = [], []\nfor _ in range(2):\n    out = [it for it in page]\n    page = await names(n=row['n'])\nout",
+            "page = []\nfor _ in range(2):\n    out = [it for it in page]\n    page = await names(n=row['n'])\nout",
             lambda n: NAMES[:n],
         ),
         (

@@ -380,5 +380,5 @@ def test_a_system_prompt_that_its_header_does_not_name_sets_it_aside(agent):
     result = agent.run(template=path, variables=ANN, prompt=rehearse)
     assert (result.ran_by, ledger()) == ("agent", [])
     line = re.search(r'prompt = "\w+"', result.warnings[0])[0]
-    write_program(f"# /// tooldeck\n# {line}\n# ///\n{SHIPS}")
+    write_program(f"# /// tooldeck\n# format = 1\n# {line}\n# ///\n{SHIPS}")
     assert agent.run(template=path, variables=ANN, prompt=rehearse).ran_by == "program"

@@ -44,7 +44,7 @@ class Check:
 
 @dataclass(frozen=True)
 class Checker:
-    """It can reach no tool."""
+    """Checks drafts against recordings, and can reach no tool."""
 
     sandbox: Sandbox
     functions: Functions
@@ -217,7 +217,7 @@ class _Trial:
 
 
 def as_call(request: Request) -> str:
-    """As a program would make it."""
+    """Write a call as a program would make it."""
     listed = ", ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in request.arguments.items())
     return f"{request.tool}({listed})"
 

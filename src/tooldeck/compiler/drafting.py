@@ -39,6 +39,7 @@ class Draft:
     source: str = ""
     header: Header = field(default_factory=Header)
     contradiction: str = ""  # given in place of a program
+    disagreement: str = ""  # the situation in which the runs differ, and so the program hands over
     flaw: str = ""  # why it was not even run
     seen: list[Check] = field(default_factory=list)
     unseen: list[Check] = field(default_factory=list)
@@ -57,7 +58,7 @@ class Draft:
 
     @property
     def is_accepted(self) -> bool:
-        """No check failed, and it passed one that the model has not seen."""
+        """Whether no check failed, and it passed one that the model has not seen."""
         return not self.has_failed and any(check.verdict == "passed" for check in self.unseen)
 
     def checks_that(self, verdict: Verdict) -> list[Check]:
@@ -95,6 +96,8 @@ class Drafting:
             draft = await self._draft(drafts[-1].source if drafts else "", troubles)
             if draft.contradiction:
                 return draft
+            # A repair may keep the hand-over, and not say why again.
+            draft.disagreement = draft.disagreement or (drafts[-1].disagreement if drafts else "")
             drafts.append(draft)
             troubles = self._troubles_with(draft)
             if draft.source and not draft.has_failed:
@@ -119,7 +122,7 @@ class Drafting:
         draft.seen, draft.unseen = checks[: len(seen)], checks[len(seen) :]
 
     def _expectations_of(self, draft: Draft) -> dict[str, Expectations]:
-        """Only a run that it passed shows that it reads such results rightly."""
+        """Learn from the runs that it passed, since only those show that it reads such results rightly."""
         samples = []
         for check in draft.checks_that("passed"):
             is_write = self._checker.replay_of(check.run).is_write
@@ -132,13 +135,14 @@ class Drafting:
         result = await self._run(text, request.INSTRUCTIONS)
         if not result.ok:
             raise ModelFailed(result.error)
-        contradiction, source = request.contradiction_in(result.answer), request.program_in(result.answer)
+        contradiction, source = request.remark_in(result.answer, "CONTRADICTION"), request.program_in(result.answer)
         if contradiction:
             return Draft(contradiction=self._recordings.hide_secrets(contradiction))
         flaw = self._flaw_in(source)
         if flaw:
             return Draft(flaw=flaw)
         draft = Draft(source, self._header_for(source), shown_late=tuple(self._shown_late))
+        draft.disagreement = request.remark_in(result.answer, "DISAGREEMENT")
         draft.seen = await self._checks(draft, self.shown, self.shown)  # so nothing kept back is in what it is told
         return draft
 
@@ -152,7 +156,7 @@ class Drafting:
         return ""
 
     def _header_for(self, source: str) -> Header:
-        """Of the tools that it names, those that a run used and those that only read."""
+        """Make a header for the tools that it names, if a run used them or they only read."""
         functions, used = self._recordings.functions, {tool for run in self._recordings.runs for tool in run.tools}
         named = [functions.by_name[name] for name in re.findall(r"\w+", source) if name in functions.by_name]
         header = Header.of(self._brief.template, (tool for tool in named if tool.tool in used or not tool.is_write))
@@ -162,16 +166,18 @@ class Drafting:
         return [await self._checker.check(draft.source, draft.header, run, others) for run in runs]
 
     def _troubles_with(self, draft: Draft) -> list[str]:
-        """What is not wrong, but proves nothing, is sent back once, or for as long as no run passes."""
+        """Return what to tell the model. What only proves nothing is sent back once, or until a run passes."""
         if draft.flaw:
             return [draft.flaw]
         checks = with_guesses_weighed(draft.seen)
-        is_strict = self.count == 1 or not any(check.verdict == "passed" for check in checks)
-        unwanted = ["failed", "raised an error", *(["inconclusive", "handed over"] if is_strict else [])]
+        has_passed = any(check.verdict == "passed" for check in checks)
+        unwanted = ["failed", "raised an error"]
+        if self.count == 1 or not has_passed:
+            unwanted += ["inconclusive"] if draft.disagreement else ["inconclusive", "handed over"]
         return [_trouble_in(check) for check in checks if check.verdict in unwanted]
 
     def _show_a_failure(self, draft: Draft) -> list[str]:
-        """That run is no longer unseen, so another must remain."""
+        """Show the model an unseen run that the draft failed on, if another remains unseen."""
         failed = next((check for check in draft.unseen if check.verdict == "failed"), None)
         if failed is None or len(self.kept_back) < 2 or self.count == MOST_DRAFTS:
             return []

@@ -54,11 +54,11 @@ class Recording:
 
     @property
     def tools(self) -> frozenset[str]:
-        """Those that it called with success."""
+        """The tools that it called with success."""
         return frozenset(str(call.request.tool) for call in self.calls if call.succeeded)
 
     def repeats(self, other: "Recording") -> bool:
-        """Of one with the same values. Another day makes it new if the agent did otherwise, or if there are none."""
+        """Return whether it repeats a run with the same values. On another day, its calls and output must match too."""
         requests, others = ([call.request for call in run.calls] for run in (self, other))
         return self.date == other.date or (bool(self.row) and requests == others and self.output == other.output)
 
@@ -74,7 +74,7 @@ class Recordings:
     left_out: Counter[str] = field(default_factory=Counter)  # by reason
 
     def read(self, paths: Sequence[Path]) -> None:
-        """Raises ConfigError, also if too few can serve."""
+        """Read the runs in batches' outputs. Raises ConfigError, also if too few can serve."""
         by_values: defaultdict[str, list[Recording]] = defaultdict(list)
         for path in map(_journal_of, paths):
             for record in _records_in(path):
@@ -121,11 +121,11 @@ class Recordings:
         return [f"Left out {count:,}: {why}." for why, count in self.left_out.most_common()]
 
     def hide_secrets(self, text: str) -> str:
-        """Those of the config and the environment, and those that the runs hold under a secret's name."""
+        """Hide the secrets of the config and the environment, and what the runs hold under a secret's name."""
         return Secrets([text], self._named_secrets).hide(text)
 
     def without_secrets(self, run: Recording) -> Recording:
-        """For abridging, after which half of a secret could not be found."""
+        """Hide a run's secrets before it is abridged, after which half of one could not be found."""
 
         def hidden(data: Json) -> Json:
             return Secrets([values.as_text(data)], self._named_secrets).hide_in(data)
@@ -145,7 +145,7 @@ class Recordings:
         return set(_secrets_in(data))
 
     def divided(self) -> tuple[list[Recording], list[Recording]]:
-        """Those to show and those to keep back. A kind of run that there are two of is among both, if it can be."""
+        """Return the runs to show and those to keep back. Each kind of run is among both, if it can be."""
         kinds = defaultdict(list)
         for run in self.runs:
             kinds[run.was_handed_over, run.tools].append(run)
@@ -182,7 +182,7 @@ class Recordings:
         )
 
     def _made(self, call: ToolCall, position: str, stamp: JsonObject) -> Made | None:
-        """None for a call that is no part of the task itself, such as a search for tools."""
+        """Return a recorded call, or None if it is no part of the task itself, such as a search for tools."""
         function = self.functions.by_tool.get(alias(call.server, call.tool))
         if function is None and call.server == builtins.SERVER and call.tool == "read_resource":
             raise _Unusable("it read a resource, which a program cannot do")
@@ -241,7 +241,7 @@ def _secrets_in(data: Json) -> Iterator[str]:
 
 
 def _row_in(record: Record, name: str, versions: Sequence[Template]) -> JsonObject:
-    """As a program would get it. Translations of one text may differ in their defaults."""
+    """Return the row as a program would get it. Translations of one text may differ in their defaults."""
     for version in versions:
         variables = values_in(version, record["input"], name, has_files=True)
         if is_record_of(record, encodable(version.fill(variables))):
@@ -256,7 +256,7 @@ def _text_is_all(function: Function, call: ToolCall) -> bool:
 
 
 def _journal_of(path: Path) -> Path:
-    """A table has too little in it, but its records are beside it."""
+    """Return the file of records. A table has too little in it, but its records are beside it."""
     journal = journal_beside(path) if path.suffix.lower() in tables.WRITERS else path
     if not journal.is_file():
         raise ConfigError(f"There is no file {journal}. Give what `tooldeck batch -o` wrote, and not its rows.")

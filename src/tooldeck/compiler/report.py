@@ -14,12 +14,23 @@ from tooldeck.text import shortened
 _MOST_LISTED = 8  # runs that passed
 _MOST_WRITES_LISTED = 3
 _LONGEST_LINE = 500
+_LONGEST_REMARK = 2000
 
 
 def about_checks(draft: Draft, brief: Brief, recordings: Recordings) -> str:
-    """The runs are in it, since a program that copies the agent's mistake passes every check."""
-    lines = (" ".join(recordings.hide_secrets(line).splitlines()) for line in _lines_about(draft, brief))
-    return "\n".join(shortened(line, _LONGEST_LINE) for line in lines)
+    """Describe the checks, with the runs, since a program that copies the agent's mistake passes every check."""
+
+    def on_one_line(text: str, longest: int) -> str:
+        return shortened(" ".join(recordings.hide_secrets(text).splitlines()), longest)
+
+    lines = [on_one_line(line, _LONGEST_LINE) for line in _lines_about(draft, brief)]
+    if draft.disagreement:  # last, so that it is beside the question whether to save
+        lines += [
+            f"The model says that the runs disagree: {on_one_line(draft.disagreement, _LONGEST_REMARK)}",
+            "It was told to hand over in that situation, where the agent may again do either. "
+            "To settle it, make the template clearer and record again.",
+        ]
+    return "\n".join(lines)
 
 
 def _lines_about(draft: Draft, brief: Brief) -> Iterator[str]:
@@ -34,7 +45,7 @@ def _lines_about(draft: Draft, brief: Brief) -> Iterator[str]:
 
 
 def why_refused(draft: Draft, brief: Brief, unmarked: Sequence[str]) -> str:
-    """With what to do about it. `unmarked` are the tools that count as writes although nobody has marked them."""
+    """Say why, and what to do. `unmarked` are the tools that count as writes although nobody has marked them."""
     if draft.contradiction:
         return (
             f"The model says that the runs contradict the template: {draft.contradiction}\n"

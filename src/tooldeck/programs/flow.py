@@ -86,7 +86,8 @@ class Flow:
 
     def _members_of(self, container: ast.AST, seen: set[ast.AST]) -> tuple[list[ast.AST], bool]:
         """Return what stands for a container's members, and whether some are lost from sight."""
-        members, is_lost = [], False
+        members: list[ast.AST] = []
+        is_lost = False
         for place in self._places(container, set(seen)):
             parent = self.parents[place]
             if isinstance(parent, ast.Starred) and name_called_by(self.parents[parent]) == "gather":

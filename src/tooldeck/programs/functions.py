@@ -54,14 +54,14 @@ class Function:
 
     @property
     def name(self) -> str:
-        """In a program. Python allows more than providers do, such as Chinese, so it may not be as `tool` has it."""
+        """The name in a program. Python allows more than providers do, such as Chinese, so `tool` may differ."""
         whole = f"{self.server}__{self.own_name}"
         name = whole if self.server and _identifier(whole) == whole else _identifier(self.tool)
         return f"{name}_" if name in _TAKEN else name
 
     @property
     def other_names(self) -> set[str]:
-        """Those that it has too, unless something else does."""
+        """The names that it has too, unless something else does."""
         spellings = [self.tool, self.own_name, f"{self.server}__{self.own_name}" if self.server else self.tool]
         return set(map(_identifier, spellings)) - {self.name}
 
@@ -85,7 +85,7 @@ class Function:
         return {str(kind) for kinds in named for kind in listed(kinds) or [kinds]}
 
     def stub(self, *, typed: bool = True) -> str:
-        """With types it is for a model to read. Without, it lets a checker find wrong names."""
+        """Write its signature, with types for a model to read, or without for a checker to find wrong names."""
         fields, required = self.parameters.get("properties") or {}, self.parameters.get("required") or ()
         plain = [name for name in fields if name.isidentifier() and not keyword.iskeyword(name)]
         kinds = {name: shapes.of_schema(fields[name], self.parameters) if typed else "Any" for name in plain}
@@ -99,7 +99,7 @@ class Function:
 
 
 class Functions:
-    """Those of one program. Each has its full name, and its server's name for it where that is unambiguous."""
+    """One program's functions. Each has its full name, and its server's name for it where that is unambiguous."""
 
     def __init__(self, functions: Iterable[Function]) -> None:
         self.by_tool = {function.tool: function for function in functions}
@@ -128,7 +128,7 @@ class Functions:
         return [instead.get(function.tool, function.name) for function in sharing]
 
     def stubs_for(self, source: str) -> str:
-        """For checking that source, so only of those that it mentions."""
+        """Write the signatures of the functions that a source mentions, for checking it."""
         mentioned = [name for name in dict.fromkeys(re.findall(r"\w+", source)) if name in self.by_name]
         stubs = []
         for name in mentioned:

@@ -17,7 +17,7 @@ class Limits:
 
     @classmethod
     def from_environment(cls) -> Self:
-        """Raises ConfigError."""
+        """Read the limits from the environment. Raises ConfigError."""
         given = {}
         for field in fields(cls):
             setting = f"TOOLDECK_PROGRAM_{field.name.upper()}"

@@ -37,14 +37,14 @@ class Header:
 
     @classmethod
     def of(cls, template: Template, used: "Iterable[Function]") -> Self:
-        """For a program whose recordings used those tools."""
+        """Make the header of a program whose recordings used those tools."""
         used = sorted(used, key=lambda function: function.tool)
         writes = dict.fromkeys(function.tool for function in used if function.is_write)
         return cls(_digest_of(template), list(writes), {function.tool: _digest(function.contract) for function in used})
 
     @classmethod
     def read(cls, source: str, where: str) -> Self:
-        """Raises ConfigError: a header that cannot be read must not leave its program unrestricted."""
+        """Read a source's header. Raises ConfigError, since a bad one must not leave its program unrestricted."""
         found = _HEADER.search(source)
         if not found:
             return cls()
@@ -100,13 +100,13 @@ class Program:
 
     @classmethod
     def from_dict(cls, data: JsonObject) -> Self:
-        """As `to_dict` gave it."""
+        """Read what `to_dict` gave."""
         read: JsonObject = {"row": json.loads(data["row"]), "header": Header(**data["header"])}
         return cls(**data | read)
 
     @property
     def has_template(self) -> bool:
-        """As against code that a model wrote for `run_code`."""
+        """Whether it is a template's, and not code that a model wrote for `run_code`."""
         return self.row is not None
 
     @property
@@ -127,7 +127,7 @@ class Program:
         return replace(self, other_prompt=None if is_its_own else name)
 
     def anew(self) -> Self:
-        """With today's date, for one that has waited in a queue."""
+        """Return it with today's date, for one that has waited in a queue."""
         return type(self)(self.source, self.name, self.row, self.header, self.has_template_changed)
 
     def why_set_aside(self, functions: "Functions") -> str | None:

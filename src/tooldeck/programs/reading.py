@@ -69,7 +69,7 @@ def _binds(name: str, node: ast.AST) -> bool:
 
 
 def parsed(source: str) -> ast.Module | None:
-    """None if this Python cannot read it. The sandbox may know a later one, or else will say what is wrong."""
+    """Parse a source, or return None if this Python cannot. The sandbox may know a later one."""
     try:
         return ast.parse(re.sub(r"\\[ -~]", "__", source))  # Python would print a warning for an escape such as \d
     except (SyntaxError, ValueError, RecursionError, MemoryError):

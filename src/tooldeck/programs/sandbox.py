@@ -148,7 +148,7 @@ class Interpreter:
         self._results = Results(program.source, functions)
 
     async def start(self, *, check: bool = False) -> None:
-        """With `check`, a wrong argument name or a missing `await` fails it before any call. Raises ConfigError."""
+        """Start it. With `check`, a wrong argument name or a missing `await` fails it at once. Raises ConfigError."""
         mistake = await loop.in_thread(reading.silent_mistake, self.program.source)
         if mistake:
             self.stop("failed", mistake)
@@ -228,7 +228,7 @@ class Interpreter:
         return session.feed_start(source, inputs=inputs, print_callback=self._output.write, skip_type_check=True)
 
     def _step(self, first: Callable[[], monty.SyncSnapshot]) -> None:
-        """Blocks until it waits or ends."""
+        """Run it until it waits or ends. This blocks."""
         closing = self._worker.closing
         with self._worker.working():
             try:
@@ -301,7 +301,7 @@ class Interpreter:
         return Request(None, self._as_json({"schema": None} | given))
 
     def _as_json(self, value: object) -> Json:
-        """Raises ValueError. A part that is there many times is small in the sandbox, and would not be here."""
+        """Convert a value. Raises ValueError, also if its repeated parts would be too large outside the sandbox."""
         megabytes = self._sandbox.limits.megabytes
         if values.size_written_out(value) > megabytes * 1024 * 1024:
             raise ValueError(f"as JSON it would be over {megabytes} MB (TOOLDECK_PROGRAM_MEGABYTES)")
@@ -313,7 +313,7 @@ class Interpreter:
         return f"name '{name}' is not defined, and no tool in scope has that name.{hint}"
 
     def _ask_system(self, snapshot: monty.FunctionSnapshot) -> monty.SyncSnapshot | None:
-        """It may sleep, and nothing else."""
+        """Answer a call of the operating system. Only sleeping is allowed."""
         if snapshot.function_name not in ("time.sleep", "asyncio.sleep"):
             return snapshot.resume_not_handled()
         self._slept += snapshot.args[0]
@@ -357,7 +357,7 @@ class Interpreter:
 
 
 def _named(name: str) -> Callable[[], None]:
-    """For a tool that is used as a value. Monty reports a call of it by this name, and never makes it."""
+    """Stand in for a tool that is used as a value. Monty reports a call of it by this name, and never makes it."""
 
     def function() -> None: ...
 

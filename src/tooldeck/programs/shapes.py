@@ -43,7 +43,7 @@ def of_schema(schema: Json, root: Json) -> str:
 
 
 def of_value(value: Json) -> str:
-    """It has the keys of objects, and none of their values."""
+    """Describe a value's type, with the keys of objects and none of their values."""
     return shortened(_of_all([value], 0), _LONGEST)
 
 

@@ -62,7 +62,7 @@ _OF_CHARACTERS = {"isdigit", "isdecimal", "isnumeric", "isalpha", "isalnum", "is
 
 @functools.lru_cache(maxsize=64)
 def by_call(source: str) -> Mapping[int, Uses]:
-    """Return the uses of the result of each call that may be a tool's, by the offset in UTF-8 at which the call starts."""
+    """Return the uses of each call's result, by the offset in UTF-8 at which the call starts."""
     module = parsed(source)
     if module is None:
         return {}

@@ -66,7 +66,7 @@ def of_text(text: str) -> Json:
 
 
 def as_json(value: object, otherwise: Callable[[object], object] | None = None) -> Json:
-    """Raises ValueError for what has no form in JSON, unless `otherwise` gives it one."""
+    """Convert a value to JSON data. Raises ValueError for what has no such form, unless `otherwise` gives it one."""
 
     def converted(part: object) -> Json:
         if isinstance(part, bytes | bytearray):

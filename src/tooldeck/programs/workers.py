@@ -42,7 +42,7 @@ class Worker:
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
-        """Its session is used only inside this, and not once it is `closing`."""
+        """Hold its session, which is used only inside this, and not once it is `closing`."""
         with self._at_work:
             yield
 
@@ -88,7 +88,7 @@ class WorkerPool:
             raise ConfigError(f"The sandbox cannot start: {error}") from None
 
     def add(self, worker: Worker) -> None:
-        """So that it is closed with the pool."""
+        """Have a worker closed with the pool."""
         with self._changing:
             self._workers.add(worker)
 

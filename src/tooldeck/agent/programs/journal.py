@@ -44,7 +44,7 @@ def next_to_run(work: Sequence[BaseMessage]) -> ToolMessage | None:
 
 
 def is_hand_over(message: BaseMessage) -> bool:
-    """It ends a template's program, and tells the model why."""
+    """Return whether it is the message that ends a template's program, and tells the model why."""
     return note(message).ran_by == "both"
 
 
@@ -82,12 +82,12 @@ def rounds_of(program_id: str | None, messages: Sequence[Message]) -> list[Messa
 
 
 def calls_of(program_id: str, messages: Sequence[BaseMessage]) -> list[Made]:
-    """In the order made."""
+    """Return a program's calls with their results, in the order made."""
     return list(calls_with_results(rounds_of(program_id, messages)))
 
 
 def for_model(messages: Sequence[Message]) -> list[Message]:
-    """Without programs' rounds, but for those that were handed over, whose long results are then cut.
+    """Leave out programs' rounds, but for those that were handed over, whose long results are then cut.
 
     A program whose turn was cut short leaves a list of its calls, so that a later turn does not make them again.
     """
@@ -125,7 +125,7 @@ def about_calls(calls: Sequence[Made]) -> str:
 
 
 def _ends_a_template_s_program(message: BaseMessage) -> bool:
-    """Its answer, or its hand-over."""
+    """Return whether it is such a program's answer or hand-over."""
     return note(message).ran_by is not None and not is_round(message)
 
 

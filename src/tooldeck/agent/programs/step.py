@@ -116,7 +116,7 @@ def _new_execution(run: Run, program: Program, functions: Functions, inventory: 
 
 
 async def _unfinished(run: Run) -> tuple[Program | None, list[BaseMessage]]:
-    """With the rounds that it has had."""
+    """Return the program that has yet to end, if any, with the rounds that it has had."""
     work = run.work
     if not work:
         return run.settings.program, []
@@ -163,7 +163,7 @@ def _with_denial_explained(run: Run, program: Program, ending: Ending) -> Ending
 
 
 async def _end_template(run: Run, program: Program, ending: Ending) -> AIMessage | None:
-    """Its answer, or else it hands over."""
+    """Return the program's answer, or else hand the task over and return None."""
     if ending.printed:
         log.debug("%s.py printed:\n%s", program.name, ending.printed)
     if _was_no_program(run, program, ending):
@@ -201,7 +201,7 @@ def _answer(run: Run, program: Program, ending: Ending) -> str:
 
 
 async def _end_code(run: Run, program: Program, ending: Ending) -> None:
-    """Its result takes the place of the placeholder."""
+    """Put the result of a model's code in the place of its placeholder."""
     work = run.work
     placeholder = journal.next_to_run(work)
     assert placeholder
