@@ -223,7 +223,7 @@ def text(said):
         ([text('{"result": 3}')], {"result": 3}, {"result": 3}),
         ([text('{"a": 1}')], None, {"a": 1}),
         ([text('{"a": 1}'), text('{"a": 2}')], None, [{"a": 1}, {"a": 2}]),
-        ([text("one"), text("two")], None, "one\ntwo"),
+        ([text("one"), text("two")], None, ["one", "two"]),
         ([text("NaN")], None, "NaN"),
         ([], None, None),
         ([{"type": "image", "data": "QUJD", "mimeType": "image/png"}], None, "QUJD"),
