@@ -182,7 +182,7 @@ class Recordings:
         )
 
     def _made(self, call: ToolCall, position: str, stamp: JsonObject) -> Made | None:
-        """Return a recorded call, or None if it is no part of the task itself, such as a search for tools."""
+        """None for a call that is no part of the task itself, such as a search for tools."""
         function = self.functions.by_tool.get(alias(call.server, call.tool))
         if function is None and call.server == builtins.SERVER and call.tool == "read_resource":
             raise _Unusable("it read a resource, which a program cannot do")
