@@ -25,6 +25,7 @@ from tooldeck.programs import values
 from tooldeck.programs.functions import Function, Functions
 from tooldeck.programs.program import Program
 from tooldeck.programs.replay import Made, as_sent
+from tooldeck.programs.results import plain_value
 from tooldeck.programs.sandbox import Reply, Request
 from tooldeck.prompts.template import Template
 from tooldeck.secrets import Secrets, is_secret_name
@@ -54,11 +55,11 @@ class Recording:
 
     @property
     def tools(self) -> frozenset[str]:
-        """Those that it called with success."""
+        """The tools that it called with success."""
         return frozenset(str(call.request.tool) for call in self.calls if call.succeeded)
 
     def repeats(self, other: "Recording") -> bool:
-        """Of one with the same values. Another day makes it new if the agent did otherwise, or if there are none."""
+        """Return whether it repeats a run with the same values. On another day, its calls and output must match too."""
         requests, others = ([call.request for call in run.calls] for run in (self, other))
         return self.date == other.date or (bool(self.row) and requests == others and self.output == other.output)
 
@@ -75,7 +76,7 @@ class Recordings:
     how_to_record: ClassVar[str] = "Record some: tooldeck batch TEMPLATE ROWS --limit 8 --no-program -o runs.jsonl"
 
     def read(self, paths: Sequence[Path]) -> None:
-        """Raises ConfigError, also if too few can serve."""
+        """Read the runs in batches' outputs. Raises ConfigError, also if too few can serve."""
         by_values: defaultdict[str, list[Recording]] = defaultdict(list)
         for path in map(_journal_of, paths):
             for record in _records_in(path):
@@ -122,11 +123,11 @@ class Recordings:
         return [f"Left out {count:,}: {why}." for why, count in self.left_out.most_common()]
 
     def hide_secrets(self, text: str) -> str:
-        """Those of the config and the environment, and those that the runs hold under a secret's name."""
+        """Hide the secrets of the config and the environment, and what the runs hold under a secret's name."""
         return Secrets([text], self._named_secrets).hide(text)
 
     def without_secrets(self, run: Recording) -> Recording:
-        """For abridging, after which half of a secret could not be found."""
+        """Hide a run's secrets before it is abridged, after which half of one could not be found."""
 
         def hidden(data: Json) -> Json:
             return Secrets([values.as_text(data)], self._named_secrets).hide_in(data)
@@ -146,7 +147,7 @@ class Recordings:
         return set(_secrets_in(data))
 
     def divided(self) -> tuple[list[Recording], list[Recording]]:
-        """Those to show and those to keep back. A kind of run that there are two of is among both, if it can be."""
+        """Return the runs to show and those to keep back. Each kind of run is among both, if it can be."""
         kinds = defaultdict(list)
         for run in self.runs:
             kinds[run.was_handed_over, run.tools].append(run)
@@ -201,11 +202,25 @@ class Recordings:
                 f'it has only the text of a result of "{function.tool}", and a program would get more '
                 f"(whole results are kept for a batch's first {RECORDED_ROWS} rows, and were not by 0.1)"
             )
-        return Made(request, Reply(stamp.get("values", {}).get(position, values.of_text(call.result))))
+        value = stamp.get("values", {}).get(position, values.of_text(call.result))
+        texts = _texts_behind(function, call, value)
+        return Made(request, Reply(plain_value(function, value, texts), texts=texts))
 
 
 class Unusable(Exception):
     """Why a record cannot serve."""
+
+
+def _texts_behind(function: Function, call: ToolCall, value: Json) -> list[str] | None:
+    """Return the blocks of text that a recorded value came as, but for the spacing of JSON, which no record keeps."""
+    if function.returns or call.attachments:
+        return None
+    if value in (call.result, values.of_text(call.result)):
+        return [call.result]
+    was_cut = long_results.TOOL in call.result
+    if isinstance(value, list) and not (was_cut and call.result.lstrip().startswith("[")):
+        return [item if isinstance(item, str) else json.dumps(item, ensure_ascii=False) for item in value] or None
+    return [values.as_text(value)] if was_cut else None
 
 
 def _is_old_and_unanswered(call: ToolCall) -> bool:
@@ -228,7 +243,7 @@ def _secrets_in(data: Json) -> Iterator[str]:
 
 
 def _row_in(record: Record, name: str, versions: Sequence[Template]) -> JsonObject:
-    """As a program would get it. Translations of one text may differ in their defaults."""
+    """Return the row as a program would get it. Translations of one text may differ in their defaults."""
     for version in versions:
         variables = values_in(version, record["input"], name, has_files=True)
         if is_record_of(record, encodable(version.fill(variables))):
@@ -243,7 +258,7 @@ def _text_is_all(function: Function, call: ToolCall) -> bool:
 
 
 def _journal_of(path: Path) -> Path:
-    """A table has too little in it, but its records are beside it."""
+    """Return the file of records. A table has too little in it, but its records are beside it."""
     journal = journal_beside(path) if path.suffix.lower() in tables.WRITERS else path
     if not journal.is_file():
         raise ConfigError(f"There is no file {journal}. Give what `tooldeck batch -o` wrote, and not its rows.")

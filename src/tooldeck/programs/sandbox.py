@@ -19,6 +19,7 @@ from tooldeck.errors import did_you_mean
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.lifetime import Resource
 from tooldeck.programs import dates, reading, regex, values
+from tooldeck.programs.expectations import Given, change_in
 from tooldeck.programs.functions import ASK, Functions
 from tooldeck.programs.limits import Limits
 from tooldeck.programs.program import Program
@@ -77,6 +78,13 @@ class Ending:
     printed: str = ""
 
 
+Watch = Callable[[Request, Json], None]  # is told each result, in the form that the program gets
+
+
+class _Changed(Exception):
+    """A result is unlike those that the program's header describes."""
+
+
 class Sandbox:
     """A pool of workers, which start when they are first needed. It can be used from any loop."""
 
@@ -91,9 +99,10 @@ class Sandbox:
         answer: Callable[[Request], Awaitable[Reply]],
         *,
         check: bool = False,
+        watch: Watch | None = None,
     ) -> Ending:
-        """From start to end, with one request answered at a time."""
-        with contextlib.closing(Interpreter(self, program, functions)) as interpreter:
+        """Run a program from start to end, with one request answered at a time."""
+        with contextlib.closing(Interpreter(self, program, functions, watch)) as interpreter:
             await interpreter.start(check=check)
             while interpreter.ending is None:
                 await interpreter.go_on([await answer(request) for request in interpreter.requests])
@@ -123,8 +132,9 @@ class _Output:
 class Interpreter:
     """One program on its way. After each step it has an `ending`, or `requests`: all of them asks, or all calls."""
 
-    def __init__(self, sandbox: Sandbox, program: Program, functions: Functions) -> None:
+    def __init__(self, sandbox: Sandbox, program: Program, functions: Functions, watch: Watch | None = None) -> None:
         self.program = program
+        self._watch = watch
         self.requests: list[Request] = []
         self.ending: Ending | None = None
         self.is_replaying = False  # if so, it does not sleep
@@ -138,7 +148,7 @@ class Interpreter:
         self._results = Results(program.source, functions)
 
     async def start(self, *, check: bool = False) -> None:
-        """With `check`, a wrong argument name or a missing `await` fails it before any call. Raises ConfigError."""
+        """Start it. With `check`, a wrong argument name or a missing `await` fails it at once. Raises ConfigError."""
         mistake = await loop.in_thread(reading.silent_mistake, self.program.source)
         if mistake:
             self.stop("failed", mistake)
@@ -148,7 +158,7 @@ class Interpreter:
         await loop.in_thread(self._step, lambda: self._feed(pool.monty, check=check))
 
     async def go_on(self, replies: Sequence[Reply]) -> None:
-        """The replies are in the order of `requests`."""
+        """Give it the replies to its `requests`, in their order. A result that does not fit its header hands over."""
         stopped_at, answered = self._stopped_at, list(zip(self._round, replies, strict=True))
         assert stopped_at
         await loop.in_thread(self._step, lambda: stopped_at.resume(dict(starmap(self._settled, answered))))
@@ -167,10 +177,18 @@ class Interpreter:
             loop.start_thread(self._worker.close)
 
     def _settled(self, call_id: int, reply: Reply) -> tuple[int, monty.ExternalSettledResult]:
-        tool, position = self._unanswered.pop(call_id).tool, self._positions.pop(call_id)
+        request, position = self._unanswered.pop(call_id), self._positions.pop(call_id)
         if reply.error is not None:
             return call_id, {"exc_type": "RuntimeError", "message": reply.error}
-        value = self._results.as_used(tool, position, reply.value, reply.texts) if tool else reply.value
+        if request.tool is None:
+            return call_id, {"return_value": reply.value}
+        value, program = self._results.as_used(request.tool, position, reply.value, reply.texts), self.program
+        if self._watch:
+            self._watch(request, value)
+        if program.header.results:
+            expected, given = program.header.results.get(request.tool), Given.of(request.arguments, program.row)
+            if change := change_in(value, expected, program.source, given):
+                raise _Changed(f'A result of "{request.tool}" is unlike those that it was compiled from: {change}.')
         return call_id, {"return_value": value}
 
     def _feed(self, pool: monty.Monty, *, check: bool) -> monty.SyncSnapshot:
@@ -210,7 +228,7 @@ class Interpreter:
         return session.feed_start(source, inputs=inputs, print_callback=self._output.write, skip_type_check=True)
 
     def _step(self, first: Callable[[], monty.SyncSnapshot]) -> None:
-        """Blocks until it waits or ends."""
+        """Run it until it waits or ends. This blocks."""
         closing = self._worker.closing
         with self._worker.working():
             try:
@@ -221,6 +239,8 @@ class Interpreter:
                 self.stop("failed", self._explained(error))
             except Unclear as error:
                 self.stop("failed", f"{error}.")
+            except _Changed as change:
+                self.stop("handed_over", str(change))
             if self._output.since_hand_over:
                 self.stop("handed_over", self._output.since_hand_over.split(_AROUND_WHY)[1].strip())
             if closing.is_set():
@@ -281,7 +301,7 @@ class Interpreter:
         return Request(None, self._as_json({"schema": None} | given))
 
     def _as_json(self, value: object) -> Json:
-        """Raises ValueError. A part that is there many times is small in the sandbox, and would not be here."""
+        """Convert a value. Raises ValueError, also if its repeated parts would be too large outside the sandbox."""
         megabytes = self._sandbox.limits.megabytes
         if values.size_written_out(value) > megabytes * 1024 * 1024:
             raise ValueError(f"as JSON it would be over {megabytes} MB (TOOLDECK_PROGRAM_MEGABYTES)")
@@ -293,7 +313,7 @@ class Interpreter:
         return f"name '{name}' is not defined, and no tool in scope has that name.{hint}"
 
     def _ask_system(self, snapshot: monty.FunctionSnapshot) -> monty.SyncSnapshot | None:
-        """It may sleep, and nothing else."""
+        """Answer a call of the operating system. Only sleeping is allowed."""
         if snapshot.function_name not in ("time.sleep", "asyncio.sleep"):
             return snapshot.resume_not_handled()
         self._slept += snapshot.args[0]
@@ -337,7 +357,7 @@ class Interpreter:
 
 
 def _named(name: str) -> Callable[[], None]:
-    """For a tool that is used as a value. Monty reports a call of it by this name, and never makes it."""
+    """Stand in for a tool that is used as a value. Monty reports a call of it by this name, and never makes it."""
 
     def function() -> None: ...
 
