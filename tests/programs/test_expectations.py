@@ -226,3 +226,10 @@ def test_an_order_is_free_only_where_the_runs_show_it():
         return [Request("db", {"sql": sql}) for sql in (f"INSERT INTO old SELECT {n}", f"DELETE FROM t WHERE a = {n}")]
 
     assert Orders(functions, [statements(1)]).first_breach(statements(1)[::-1])
+
+
+@pytest.mark.parametrize("folder", ["/srv/my shop/output/", "C:\\Users\\Ann Lee\\shop\\", "~/店/"])
+def test_a_message_is_the_same_wherever_the_project_is(folder):
+    said = [f"Saved to /home/ann/shop/output/c{n}.txt" for n in range(4)]
+    assert change(f"Saved to {folder}Zed.txt", said, "", is_write=True) is None
+    assert change(f"Left alone {folder}Zed.txt", said, "", is_write=True)

@@ -156,6 +156,7 @@ class Agent:
             make_audit_graph=functools.partial(audit_graph, own_tools, middleware),
             templates=self.templates,
             settings=self.settings,
+            has_middleware=bool(middleware),
             wraps_model_calls=any(map(_wraps_model_calls, middleware)),
             reviewed_tools=frozenset(name for piece in middleware for name in getattr(piece, "interrupt_on", ())),
             expects_programs=expects_programs,

@@ -39,7 +39,8 @@ class Resources:
     make_audit_graph: "Callable[[Resources, AgentMiddleware[Any, Any]], CompiledStateGraph[Any, Any, Any, Any]]"
     templates: Library
     settings: Settings  # the Agent's own
-    wraps_model_calls: bool  # whether any of the user's middleware does, and so may read or change a request
+    has_middleware: bool  # of the user's
+    wraps_model_calls: bool  # whether any of that does, and so may read or change a request
     reviewed_tools: frozenset[str]  # those that LangChain's human-in-the-loop middleware asks a person about
     expects_programs: bool  # if so, a model is needed only by a run that comes to use one
     # The checks of the latest runs that paused, by user and thread, since no store can hold a function.

@@ -172,7 +172,7 @@ class Event:
 
     def to_dict(self) -> JsonObject:
         """Plain JSON data, without the fields that are empty."""
-        fields = vars(self) | {"text": str(self.text)}  # a warning's text is of a class that carries its code
+        fields: JsonObject = {**vars(self), "text": str(self.text)}  # a warning's text has a class of its own
         given = {key: value for key, value in fields.items() if value not in (None, "")}
         return {key: value.to_dict() if key in ("call", "result") else value for key, value in given.items()}
 

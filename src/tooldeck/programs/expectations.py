@@ -23,6 +23,7 @@ _LONGEST_QUOTE = 60
 # So many texts share a digest of this length that none can be worked back, and a new label rarely has an old one's.
 _DIGEST_LENGTH = 3
 _SAYS_THERE_IS_MORE = re.compile(r"(?i)has_?(more|next(_?page)?)|next_?(cursor|page|(page_?)?token)|(is_?)?truncated")
+_FILE_PATH = re.compile(r"(?:\b[A-Za-z]:|~)?[/\\](?:.*[/\\])?[^\s，。]*")
 _FAR_LARGER = 10  # times; cents for dollars are 100 times as large
 _TYPES = {"is_map": bool, "is_partial": bool, "sorted_by": str, "largest": int | float, "case": str}
 
@@ -63,6 +64,7 @@ class Given:
     def digest(self, text: str, path: str) -> str:
         """Return what stands for a value in a header. A whole result is a message, so only its wording counts."""
         if path == ROOT:
+            text = _FILE_PATH.sub("0", text)  # which differs wherever the project is deployed
             for part in sorted(filter(None, self.texts), key=lambda part: (-len(part), part)):
                 text = re.sub(rf"(?<![A-Za-z0-9]){re.escape(part)}(?![A-Za-z0-9])", "0", text) if part in text else text
             text = re.sub(r"[A-Za-z0-9_-]*\d[A-Za-z0-9_-]*", "0", text)
