@@ -169,7 +169,7 @@ async def _store_when_possible(store: Store, ended: StoredTranscript) -> None:
 
 
 def _reply_and_result(call_id: str, messages: Sequence[BaseMessage]) -> tuple[AIMessage | None, ToolMessage | None]:
-    """From the end, since a program may have made thousands of calls."""
+    """Return a call's reply and result. Search from the end, since a program may have made thousands of calls."""
     result = None
     for message in reversed(messages):
         if isinstance(message, ToolMessage) and message.tool_call_id == call_id:

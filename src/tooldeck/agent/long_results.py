@@ -34,20 +34,20 @@ def not_kept(key: str) -> str:
 
 
 def without_notice(page: str) -> str:
-    """Without the last line of one that was cut, which tells the model how to read on."""
+    """Return a page without its last line if it was cut, which tells the model how to read on."""
     text, _, last_line = page.rpartition("\n")
     return text if _NOTICE.fullmatch(last_line) else page
 
 
 class LongResults:
-    """Its methods take time in proportion to the text, so a long one is handled in a thread."""
+    """Keeps the texts that were cut for the model. Each method takes time in proportion to the text."""
 
     def __init__(self) -> None:
         self._kept: dict[str, _Kept] = {}
         self._lock = threading.Lock()
 
     def cut(self, text: str, tokens: int, user: str | None, thread_id: str | None) -> Cut | None:
-        """None if the text fits as it is."""
+        """Keep a text and return its first page, or return None if it fits as it is."""
         if count_tokens(text) <= tokens:
             return None
         key = uuid.uuid4().hex[:12]
@@ -55,7 +55,7 @@ class LongResults:
         return Cut(key, self.read(key))
 
     def keep(self, key: str, text: str, tokens: int, user: str | None, thread_id: str | None) -> None:
-        """In pages of about that many tokens. One that is kept already stays as it is."""
+        """Keep a text in pages of about that many tokens. One that is kept already stays as it is."""
         kept = _Kept(text, len(text) * tokens // max(1, count_tokens(text)) * 9 // 10, user, thread_id)
         with self._lock:
             self._kept.setdefault(key, kept)

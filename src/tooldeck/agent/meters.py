@@ -35,12 +35,12 @@ class Clock:
 
     @property
     def seconds(self) -> float:
-        """At work so far."""
+        """The time at work so far."""
         return self._counted + (0 if self._running_since is None else time.monotonic() - self._running_since)
 
     @property
     def seconds_left(self) -> float | None:
-        """None if there is no limit."""
+        """The time that is left, or None if there is no limit."""
         return None if self._limit is None else self._limit - self.seconds
 
     def add(self, seconds: float) -> None:
@@ -71,7 +71,7 @@ class Clock:
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        """On the run's loop."""
+        """Stop the clock while inside. Use it on the run's loop."""
         self._pauses += 1
         self.stop()
         self._set_alarms(None)
@@ -135,7 +135,7 @@ class ModelMeter(BaseCallbackHandler):
 
 
 def usage_of(reply: BaseMessage) -> Usage:
-    """Of the call that gave this reply."""
+    """Return the usage of the call that gave this reply."""
     counts = getattr(reply, "usage_metadata", None) or {}
     read, written = counts.get("input_token_details") or {}, counts.get("output_token_details") or {}
     tokens = prices.Tokens(

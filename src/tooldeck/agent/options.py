@@ -36,7 +36,7 @@ class UserOptions(TypedDict, total=False):
 
 
 class SharedOptions(UserOptions, total=False):
-    """Those that a run, a resume and a batch all take."""
+    """The options that a run, a resume and a batch all take."""
 
     config: Mapping[str, Any] | None  # LangChain's: callbacks, tags, metadata
     rate_limiter: "BaseRateLimiter | None"  # waited for before each model call, off the run's clock
@@ -78,20 +78,20 @@ class RunOptions(SharedOptions, total=False):
 
 
 def check_names(options: Mapping[str, object], known: Collection[str]) -> None:
-    """Raises TypeError for a misspelt option, as Python would."""
+    """Raise TypeError for a misspelt option, as Python would."""
     for name in options.keys() - known:
         raise TypeError(f'A run has no option "{name}".{did_you_mean(name, known)}')
 
 
 def whole_number(name: str, value: int | None) -> int | None:
-    """Raises ConfigError unless it is None or a whole number above 0."""
+    """Return the value. Raises ConfigError unless it is None or a whole number above 0."""
     if value is not None and (isinstance(value, bool) or not isinstance(value, int) or value < 1):
         raise ConfigError(f"{name} must be a whole number above 0.")
     return value
 
 
 def switch(name: str, value: object) -> None:
-    """Raises ConfigError unless it is True, False or None."""
+    """Raise ConfigError unless the value is True, False or None."""
     if not isinstance(value, bool | None):
         raise ConfigError(f"{name} must be True or False.")
 
@@ -111,7 +111,7 @@ def checks_in(check: Check | None) -> tuple[Check, ...]:
 
 
 def code_allowed(*choices: bool | None) -> bool | None:
-    """Any may turn it on, and any may forbid it. Raises ConfigError."""
+    """Combine the choices for `code`: any may turn it on, and any may forbid it. Raises ConfigError."""
     for choice in choices:
         switch("code", choice)
     if False in choices:
@@ -123,12 +123,12 @@ def code_allowed(*choices: bool | None) -> bool | None:
 
 
 def lowest(*limits: int | None) -> int | None:
-    """None is no limit."""
+    """Return the lowest of the limits, where None is no limit."""
     return min((limit for limit in limits if limit is not None), default=None)
 
 
 def positive(name: str, value: float | None, setting: str = "") -> int | None:
-    """An argument, else the environment's setting. Raises ConfigError unless it is above 0."""
+    """Return the argument, or else the environment's setting. Raises ConfigError unless it is above 0."""
     text = os.environ.get(setting, "").strip()
     if value is None and text:
         name, value = setting, int(text) if text.isdecimal() else 0

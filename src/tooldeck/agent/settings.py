@@ -51,7 +51,7 @@ class Filled:
 
     @property
     def title(self) -> str:
-        """For a thread. The values that were chosen tell it from the template's other runs."""
+        """A title for its thread. The values that were chosen tell it from the template's other runs."""
         values = self.template.values(self.variables)
         chosen = [value for name, value in values.items() if value != self.template.defaults.get(name)]
         shown = ", ".join(value[:_LONGEST_IN_TITLE] for value in [*(chosen or values.values()), self.added] if value)
@@ -103,7 +103,7 @@ class Settings:
     context: object = field(default=None, repr=False)
 
     def with_options(self, options: RunOptions, library: Library, template: Template | None = None) -> Self:
-        """Raises ConfigError. Blocks if the options name a prompt, a schema or files."""
+        """Return the settings as a run's options change them. May block on files. Raises ConfigError."""
         given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
         for name in ("max_steps", "timeout"):
             positive(name, given.get(name))
@@ -148,7 +148,7 @@ class Settings:
         return chosen.under(prompt, is_default=prompt == self.default_prompt, is_projects=prompt == self.project_prompt)
 
     def reaching(self, options: RunOptions, template: Template | None = None) -> Self:
-        """With just the options that decide what it may reach, and as whom. Raises ConfigError."""
+        """Apply only the options that decide what the run may reach, and as whom. Raises ConfigError."""
         user, credentials = options.get("user"), options.get("credentials")
         if user is not None:
             check_user(user)

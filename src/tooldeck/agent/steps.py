@@ -44,12 +44,12 @@ class Call:
 
     @property
     def id(self) -> str:
-        """Its id, which is unique within its conversation."""
+        """The call's id, which is unique within its conversation."""
         return self.request.tool_call["id"] or ""
 
     @property
     def arguments(self) -> JsonObject:
-        """Its arguments, as they will be sent."""
+        """The call's arguments, as they will be sent."""
         return self.request.tool_call["args"]
 
     @functools.cached_property
@@ -66,17 +66,17 @@ class Call:
 
     @property
     def metadata(self) -> JsonObject:
-        """Its tool's metadata."""
+        """The metadata of the call's tool."""
         return (self.tool.metadata if self.tool else None) or {}
 
     @property
     def server(self) -> str:
-        """Its server's name, which is empty for the user's own tool and for one that does not exist."""
+        """The server's name, which is empty for the user's own tool and for one that does not exist."""
         return str(self.metadata.get("server", ""))
 
     @property
     def tool_name(self) -> str:
-        """Its server's name for it."""
+        """The name that the server gives the tool."""
         return str(self.metadata.get("tool", self.request.tool_call["name"]))
 
     @property

@@ -52,7 +52,7 @@ class ModelChoice:
         *,
         required: bool = True,
     ) -> None:
-        """Unless one is `required`, the want of a model or of its key is an error only when it is connected."""
+        """Choose a model. Unless one is `required`, a missing model or key is an error only on connecting."""
         settings = {key: value for key, value in settings.items() if value is not None}
         max_tokens = settings.get("max_tokens", getattr(model, "max_tokens", None))
         self.max_tokens = max_tokens if isinstance(max_tokens, int) else None  # of one reply

@@ -58,7 +58,7 @@ def has_thoughts(message: BaseMessage) -> bool:
 
 
 def is_thought(block: Json) -> bool:
-    """In Anthropic's, Bedrock's or LangChain's form."""
+    """Return whether a block is a thought, in Anthropic's, Bedrock's or LangChain's form."""
     return isinstance(block, dict) and block.get("type") in _THOUGHTS
 
 

@@ -50,11 +50,11 @@ class ChatModel(BridgedModel, BaseChatOpenAI):
 
     @property
     def warnings(self) -> list[str]:
-        """Of the settings that the model has refused."""
+        """The warnings about settings that the model has refused."""
         return self.host.learned_quirks.warnings
 
     async def close(self) -> None:
-        """On our loop."""
+        """Close the connections. Call it on our loop."""
         await self.root_async_client.close()
 
     def bind_tools(
@@ -138,7 +138,7 @@ class ChatModel(BridgedModel, BaseChatOpenAI):
 
 
 def _with_whole_description(spec: Json) -> Json:
-    """Since OpenAI limits a description, the rest of a long one goes with the parameters, where Ollama drops it."""
+    """Rejoin a long description, whose end goes with the parameters for OpenAI's sake, where Ollama drops it."""
     function = spec.get("function", {}) if isinstance(spec, dict) else {}
     parameters = dict(function.get("parameters", {}))
     if "description" not in parameters:

@@ -92,7 +92,7 @@ def as_last_chunk(message: BaseMessage, text: str) -> AIMessageChunk:
 
 
 def choice_in(piece: JsonObject) -> JsonObject:
-    """Only one is ever asked for. A piece may have none, or null in its place."""
+    """Return a piece's only choice. A piece may have none, or null in its place."""
     choices: list[JsonObject] = piece.get("choices") or [{}]
     return choices[0] or {}
 

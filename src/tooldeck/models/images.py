@@ -19,12 +19,12 @@ _FROM_TOOLS = "These images are from the tool results above, not from the user. 
 
 
 def is_image(block: Json) -> bool:
-    """In any provider's form."""
+    """Return whether a block is an image, in any provider's form."""
     return isinstance(block, dict) and block.get("type") in _IMAGE_TYPES
 
 
 def images_in(message: BaseMessage) -> list[JsonObject]:
-    """Those that the user or a tool gave."""
+    """Return the images that the user or a tool gave in a message."""
     if isinstance(message.content, str) or not isinstance(message, HumanMessage | ToolMessage):
         return []
     return [block for block in message.content if isinstance(block, dict) and is_image(block)]
@@ -37,12 +37,12 @@ def tokens_of(image: JsonObject) -> int:
 
 
 def tokens_in(message: BaseMessage) -> int:
-    """Of its images alone."""
+    """Return the tokens of a message's images alone."""
     return sum(map(tokens_of, images_in(message)))
 
 
 def without_first(message: Message, count: int, notice: str) -> Message:
-    """With a notice in place of each of its first `count` images."""
+    """Return the message with a notice in place of each of its first `count` images."""
     blocks = list(message.content)
     for position in [position for position, block in enumerate(blocks) if is_image(block)][:count]:
         blocks[position] = {"type": "text", "text": notice}
@@ -62,7 +62,7 @@ def takes_images_in_results(chat: BaseChatModel) -> bool:
 
 
 def after_results(messages: Sequence[Message], *, in_turn: bool = False) -> list[Message | HumanMessage | AIMessage]:
-    """With each step's images in a user message after its results, which is the only place that most APIs take them.
+    """Move each step's images to a user message after its results, the only place that most APIs take them.
 
     `in_turn` puts a reply between the two, for the hosts that refuse anything else after a result.
     """

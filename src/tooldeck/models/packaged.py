@@ -39,7 +39,7 @@ class PackagedModel(BridgedModel):
 
     @classmethod
     def at(cls, provider: Provider, settings: JsonObject, streaming: bool | None) -> Self:
-        """Raises ConfigError."""
+        """Make the model from its provider's package. Raises ConfigError."""
         try:
             inner = init_chat_model(provider.model, model_provider=provider.name, **_arguments(provider, settings))
         except Exception as error:  # a package to install, or a key to set
@@ -51,7 +51,7 @@ class PackagedModel(BridgedModel):
         return model
 
     async def close(self) -> None:
-        """On our loop. The packages have no common way to do this."""
+        """Close the connections, on our loop. The packages have no common way to do this."""
         made = vars(self.inner)
         if "_async_client" in made:  # Anthropic
             await made["_async_client"].close()
@@ -64,7 +64,7 @@ class PackagedModel(BridgedModel):
     def bind_tools(
         self, tools: Sequence[JsonObject | type | Callable[..., object] | BaseTool], **options: Any
     ) -> Runnable[LanguageModelInput, AIMessage]:
-        """In the form that the package gives them."""
+        """Bind the tools in the form that the package gives them."""
         bound = self.inner.bind_tools([getattr(tool, "openai_spec", tool) for tool in tools], **options)
         assert isinstance(bound, RunnableBinding)
         return self.bind(**bound.kwargs)

@@ -28,7 +28,7 @@ _SELLERS = {"azure": "azure", "bedrock": "aws", "bedrock_converse": "aws", "goog
 
 @dataclass(frozen=True, kw_only=True)
 class Tokens:
-    """Of one call. `input` includes those read from the cache and those written to it."""
+    """The tokens of one call. `input` includes those read from the cache and those written to it."""
 
     input: int
     output: int
@@ -53,7 +53,7 @@ def prepare(model: str) -> None:
 
 
 def cost_of(tokens: Tokens, model: str, provider: str = "", host: str = "") -> float | None:
-    """In US dollars. None if the price is not known, or the host counted no tokens."""
+    """Return the cost in US dollars, or None if the price is not known or the host counted no tokens."""
     if not (model and (tokens.input or tokens.output)):
         return None
     own = own_prices()
@@ -85,7 +85,7 @@ def _is_price(price: Mapping[str, object]) -> bool:
 
 
 def _listed_cost(tokens: Tokens, model: str, provider: str, host: str) -> float | None:
-    """At the seller's price. Behind a gateway that is the maker's."""
+    """Return the cost at the seller's price. Behind a gateway that is the maker's."""
     import genai_prices
 
     usage = genai_prices.Usage(

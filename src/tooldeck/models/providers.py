@@ -37,7 +37,7 @@ class Provider:
 
     @functools.cached_property
     def host(self) -> str:
-        """Its address, without anything that could be secret."""
+        """The provider's address, without anything that could be secret."""
         return urlsplit(self.base_url).hostname or ""
 
     @functools.cached_property

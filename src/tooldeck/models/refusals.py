@@ -55,7 +55,7 @@ def reply_in(provider: Provider, status: int, body: str) -> JsonObject:
 
 
 def failure(provider: Provider, error: Json) -> errors.ModelError:
-    """For an error that came after the status 200. It may hold the status that it would have had."""
+    """Make the exception for an error that came after the status 200. It may hold the status that it would have had."""
     details = error if isinstance(error, dict) else {}
     code = str(details.get("status_code") or details.get("code") or "")
     status = int(code) if code.isdecimal() and 400 <= int(code) < 600 else None

@@ -75,19 +75,19 @@ def for_responses(message: BaseMessage, provider: Provider) -> BaseMessage:
 
 
 def without_thought_fields(sent: JsonObject) -> JsonObject:
-    """For a host that gives thoughts, but refuses to be sent them."""
+    """Drop a message's thoughts, for a host that gives thoughts, but refuses to be sent them."""
     return {key: value for key, value in sent.items() if key not in _FIELDS}
 
 
 def with_thought_field(sent: JsonObject) -> JsonObject:
-    """For a host that wants thoughts with every call, even with one that another model made. Empty ones will not do."""
+    """Add a thought to a call that has none, such as another model's, for a host that refuses empty ones."""
     if sent.get("tool_calls") and not sent.get("reasoning_content"):
         return sent | {"reasoning_content": " "}
     return sent
 
 
 def _own_extras(message: AIMessage, provider: Provider) -> JsonObject:
-    """They go back only to the provider that made them."""
+    """Return a reply's extra fields, which go back only to the provider that made them."""
     made = message.response_metadata
     maker = made.get("provider") or made.get("model_provider") or provider.name
     is_own = maker == provider.name and made.get("host", provider.host) == provider.host

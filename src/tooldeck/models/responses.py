@@ -38,7 +38,7 @@ def request(provider: Provider, messages: list[BaseMessage], settings: JsonObjec
 
 
 def as_sent(body: JsonObject) -> JsonObject:
-    """With the settings for reasoning in the one object that the API takes."""
+    """Return the body with the settings for reasoning in the one object that the API takes."""
     names = {"reasoning_effort": "effort", "reasoning_summary": "summary"}
     reasoning = {names[key]: body[key] for key in names if key in body} | body.get("reasoning", {})
     sent = {key: value for key, value in body.items() if key not in names}
@@ -54,7 +54,7 @@ class Reader:
         self._is_commentary = False  # of the message that is being streamed
 
     def piece_of(self, event: JsonObject) -> JsonObject:
-        """Raises a ModelError for a response that failed."""
+        """Return an event as a piece of a chat completion. Raises a ModelError for a response that failed."""
         kind = event.get("type")
         if kind == "response.output_item.added" and event["item"].get("type") == "message":
             self._is_commentary = event["item"].get("phase") == "commentary"

@@ -21,7 +21,7 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
 
 
 def _ids_in(message: BaseMessage) -> list[str | None]:
-    """Those that were replaced count too: the reply that first had one may be too old to have been read."""
+    """Return a reply's call ids and those that they replaced, whose first reply may be too old to have been read."""
     if not isinstance(message, AIMessage):
         return []
     return [*(call["id"] for call in message.tool_calls), *note(message).replaced_ids]

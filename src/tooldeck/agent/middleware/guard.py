@@ -104,7 +104,7 @@ async def _tool_of(run: Run, request: ModelRequest, call: ToolCall) -> BaseTool 
 
 
 def _can_act(call: ToolCall, tool: BaseTool | None) -> bool:
-    """A read can give something away only through a URL."""
+    """Return whether a call could do harm. A read can give something away only through a URL."""
     if tool is None:
         return False
     if effect_of(tool, call["args"]) != "read":

@@ -47,7 +47,7 @@ def one_system_message(first: SystemMessage | None, messages: Sequence[AnyMessag
 
 
 def conversation(messages: Sequence[AnyMessage], model: str) -> list[AnyMessage]:
-    """Without system messages. The user and the model take turns, none is empty, and every call has one result."""
+    """Return the messages in alternating turns, with no system or empty message, and one result for each call."""
     sent: list[AnyMessage] = []
     used_ids: set[str] = set()
     messages = _still_standing(messages)
@@ -67,7 +67,7 @@ def conversation(messages: Sequence[AnyMessage], model: str) -> list[AnyMessage]
 
 
 def _still_standing(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
-    """Without the turns that a filter refused, unless they are being tried again, and half answers that were redone."""
+    """Drop the turns that a filter refused, unless they are being tried again, and half answers that were redone."""
     kept: list[AnyMessage] = []
     for message, following in itertools.zip_longest(messages, messages[1:]):
         is_left_behind = following is not None and not isinstance(following, AIMessage)
@@ -114,7 +114,7 @@ def _id_from(text: str) -> str:
 
 
 def _with_calls(reply: AIMessage, calls: list[ToolCall]) -> AIMessage:
-    """Blocks and raw fields would still hold the calls as they were."""
+    """Return the reply with these calls, and without the blocks and raw fields that hold the old ones."""
     extras = {key: value for key, value in reply.additional_kwargs.items() if key != "tool_calls"}
     if "extra_content" in extras:
         renamed = {old["id"]: new["id"] for old, new in zip(reply.tool_calls, calls, strict=True)}

@@ -70,7 +70,7 @@ def _encoded(data: object) -> bytes:
 
 
 def _readable_by(chat: BaseChatModel, message: AnyMessage) -> AnyMessage:
-    """Of another provider's reply, only the text and the calls."""
+    """Keep only the text and the calls of another provider's reply."""
     if not isinstance(message, AIMessage) or isinstance(message.content, str):
         return message
     maker = message.response_metadata.get("model_provider")

@@ -74,7 +74,7 @@ def _last_session(call: Call) -> str | None:
 
 
 def _listener_for(call: Call, heard: _Heard) -> Listener:
-    """Its functions are called on our loop, so each goes back to the call's context, where streams and tracers are."""
+    """Make a call's listener. It is called on our loop, and goes back to the call's context for streams and tracers."""
     run, elicit = call.run, call.run.settings.elicit
     context, graph_loop = contextvars.copy_context(), asyncio.get_running_loop()
     notices = Allowance(burst=500, per_second=50)

@@ -28,7 +28,7 @@ _NO_REPLY = re.compile(r"No generations? (found in stream|chunks)|null value for
 
 
 class _Stream:
-    """Of one model call."""
+    """What one model call has streamed so far."""
 
     def __init__(self) -> None:
         self.calls = StreamedCalls()
@@ -66,7 +66,7 @@ class StreamGuard(BaseCallbackHandler):
 
     @contextlib.contextmanager
     def attached(self) -> Iterator[None]:
-        """To every model call that is made inside."""
+        """Attach the guard to every model call that is made inside."""
         token = var_child_runnable_config.set(merge_configs(var_child_runnable_config.get(), {"callbacks": [self]}))
         try:
             yield

@@ -98,7 +98,7 @@ def with_summary_noted(run: Run, response: ModelResponse) -> ModelResponse:
 
 
 def passed_on(run: Run, answer: AIMessage) -> AIMessage:
-    """With the summary that the run made, if any, for a node that keeps its other messages to itself."""
+    """Return the answer with any summary that the run made, for a node that keeps its other messages to itself."""
     made = list(filter(None, (note(message).summary for message in run.work)))
     return with_note(answer, Note(summary=made[-1])) if made else answer
 

@@ -77,7 +77,7 @@ def _is_bad_guess(made: ToolCall, selection: Selection, messages: Sequence[BaseM
 
 
 def _was_defined(tool: McpTool, messages: Sequence[BaseMessage]) -> bool:
-    """Once is enough, even if the budget has no room to keep it in full."""
+    """Return whether this turn has given the definition. Once is enough, even if there is no room to declare it."""
     results = (message for message in current_turn(messages) if isinstance(message, ToolMessage))
     return any(note(result).defined == tool.name for result in results)
 

@@ -191,7 +191,7 @@ def _was_spoilt_by_streaming(reply: AIMessage) -> bool:
 
 
 def _lost_its_calls(reply: AIMessage) -> bool:
-    """A client may discard calls that a gateway streams in a form of its own."""
+    """Return whether the client discarded the reply's calls, as it may when a gateway streams them in its own form."""
     says_so = reply_faults.finish_reason(reply).startswith(("tool_call", "tool_use", "function_call"))
     return says_so and not (reply.tool_calls or reply.invalid_tool_calls or answer_in(reply))
 

@@ -112,7 +112,7 @@ async def around_request(run: Run, request: ModelRequest, ask: AskModel) -> Mode
 
 
 def make_room(messages: list[AnyMessage], tokens: int, budget: int) -> list[AnyMessage]:
-    """Without as many old images as it takes. The task's own stay, and so do the latest results' if they fit at all."""
+    """Drop as many old images as it takes. The task's own stay, and so do the latest results' if they fit at all."""
     if tokens <= budget:
         return messages
     task = last_task(messages)
@@ -136,7 +136,7 @@ def make_room(messages: list[AnyMessage], tokens: int, budget: int) -> list[AnyM
 
 
 def _with_images(run: Run, messages: Sequence[AnyMessage], most: int) -> list[AnyMessage]:
-    """With the task's own images, and no more than the latest `most` of the others. Blocks."""
+    """Return the messages with the task's own images, and no more than the latest `most` of the others. Blocks."""
     task, needed = last_task(messages), _count_in_task(messages)
     others = sum(map(_count_in, messages)) - needed
     allowed = max(min(most, 1), most - needed)
@@ -160,7 +160,7 @@ def _with_images(run: Run, messages: Sequence[AnyMessage], most: int) -> list[An
 
 
 def _with_blindness_told(messages: Sequence[AnyMessage]) -> list[AnyMessage]:
-    """At the first image that it is not shown, of those that are left once the conversation has been fitted."""
+    """Tell the model that it cannot see, at the first unseen image that is left in the fitted conversation."""
     told = list(messages)
     for position, message in enumerate(messages):
         if _UNSEEN in message.response_metadata:

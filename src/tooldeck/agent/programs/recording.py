@@ -13,7 +13,7 @@ from tooldeck.threads.notes import Note
 
 
 class WholeResults(dict[str, tuple[str, Json]]):
-    """By call id, each result's whole text and all that its server sent, for the run's record.
+    """Holds, by call id, each result's whole text and all that its server sent, for the run's record.
 
     They stay out of the messages, which a parent's checkpointer writes again at every step.
     """

@@ -69,7 +69,7 @@ _LINE_BREAK = regex.compile(r"<br ?/?>")
 
 
 def new_parser() -> MarkdownIt:
-    """A formula is a `math` token, whose `content` is the TeX and whose `markup` is all that was written."""
+    """Make the parser. A formula is a `math` token, with the TeX as `content` and all that was written as `markup`."""
     # Rich drops HTML, which would lose the end of `List<String>`, and a definition such as `[1]: note` is never shown.
     parser = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"]).disable("reference")
     parser.inline.ruler.before("escape", "math", _formula)

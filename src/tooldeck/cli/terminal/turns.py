@@ -76,7 +76,7 @@ class PipedOutput:
 
 
 class Terminal:
-    """This thread alone draws and asks, so questions come one at a time."""
+    """Shows turns at a terminal. One thread alone draws and asks, so questions come one at a time."""
 
     def __init__(self, as_json: bool, model: str | None, behalf: OnBehalf, *, yes: bool, show_text: bool) -> None:
         self.behalf = behalf
