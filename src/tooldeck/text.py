@@ -153,3 +153,8 @@ def start_of(text: str, tokens: int) -> str:
     """Return as much of a text as fits in so many tokens. It takes a search, since Chinese and ASCII cost unequally."""
     ends = range(1, min(len(text), 4 * tokens + 3) + 1)
     return text[: bisect_right(ends, tokens, key=lambda end: count_tokens(text[:end]))]
+
+
+def counted(number: int, noun: str) -> str:
+    """Return the number with its noun, such as "1 tool" or "2 tools"."""
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"

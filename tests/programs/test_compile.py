@@ -279,7 +279,7 @@ def test_handed_over_rows_are_compiled_in_later(author, monkeypatch):
 
     done = compiled(author, both)
     assert '# writes = ["shop__refund", "shop__ship"]' in done.stdout
-    assert "Left out 1: a program did it" in done.stderr
+    assert "Left out 1 run: a program did it" in done.stderr
     assert 'shop__refund(ledger="ledger", text="Jo")' in author.briefs[0]
     assert 'shop__refund(ledger="ledger", text="Al")' in done.stderr.partition("did not see")[2]
     record(author, plan, ["Ed"], "--yes", out="more.jsonl")
@@ -317,7 +317,7 @@ def test_an_odd_run_is_named_and_can_be_left_out(author):
     assert (done.exit_code, "larger" in done.stderr) == (1, False)
     assert "passed 4 runs, and failed only on row 2." in done.stderr and "with --without 2." in done.stderr
     done = compiled(author, flags=["--yes", "--without", "2"])
-    assert (done.exit_code, "Left out 1: --without" in done.stderr, "Bert" in author.briefs[0]) == (0, True, False)
+    assert (done.exit_code, "Left out 1 run: --without" in done.stderr, "Bert" in author.briefs[0]) == (0, True, False)
     with pytest.raises(ConfigError, match="Those are: row 1, row 2"):
         compiled(author, flags=["--without", "9"])
 
@@ -436,7 +436,7 @@ def test_output_of_the_first_release_serves_where_its_text_is_the_whole_result(a
 
     record(author)
     rewrite(as_released)
-    with pytest.raises(ConfigError, match='Left out 5: it has only the text of a result of "shop__stock"'):
+    with pytest.raises(ConfigError, match='Left out 5 runs: it has only the text of a result of "shop__stock"'):
         compiled(author)
 
     write_config(shop=shop(cwd=str(Path.cwd())), plain=raw("note"))
@@ -451,12 +451,12 @@ def test_runs_that_cannot_serve_are_named(author):
     Path("schema.json").write_text('{"type": "object"}', encoding="utf-8")
     record(author, ships, ["Ann", "Ann", "Bert"], out="out.csv")
     done = compiled(author, runs="out.csv")
-    assert (done.exit_code, "Left out 1: an earlier run has the same values" in done.stderr) == (0, True)
+    assert (done.exit_code, "Left out 1 run: an earlier run has the same values" in done.stderr) == (0, True)
 
     record(author, ships, NAMES, "--no-program")
     rewrite(lambda one: one.update(tool_calls=7) if one["id"] > 1 else None)
     for arguments, message in [
-        (["job", "out.jsonl"], r"has 1\.\nLeft out 4: the record is damaged"),
+        (["job", "out.jsonl"], r"has 1\.\nLeft out 4 runs: the record is damaged"),
         (["job", "out.csv", "--schema", "schema.json"], "another template"),
         (["job", "out.csv", "--prompt", "Be brief."], "another template"),
         (["job", "rows.csv"], "not its rows"),
@@ -510,7 +510,7 @@ def test_the_same_work_on_another_day_is_not_an_unseen_run(author):
 
     record_on(1, ships, "monday.jsonl")
     record_on(2, ships, "tuesday.jsonl")
-    with pytest.raises(ConfigError, match="Left out 1: an earlier run has the same values"):
+    with pytest.raises(ConfigError, match="Left out 1 run: an earlier run has the same values"):
         compiled(author, flags=["tuesday.jsonl"], runs="monday.jsonl")
 
     record_on(3, lambda name: [ships(name)[0], [call("ship", ledger="ledger", text="other")]], "wednesday.jsonl")
@@ -531,7 +531,7 @@ def test_a_run_whose_write_failed_is_no_evidence_for_leaving_it_out(author):
     record(author, plan)
     done = compiled(author, f'{LOOK}if left < 6:\n    await ship(ledger="ledger", text=row["name"])')
     assert 'passed: {"name": "Eleanor"}' not in done.stderr
-    assert "Left out 2: it failed" in done.stderr
+    assert "Left out 2 runs: it failed" in done.stderr
 
 
 def test_what_a_program_puts_around_prose_is_compared(author):
@@ -595,7 +595,7 @@ def test_an_old_record_whose_write_got_no_answer_is_left_out(author):
     first["tool_calls"][-1] |= {"is_error": True, "result": unanswered}
     del first["tool_calls"][-1]["effect"]
     Path("old.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in [first, *others]), encoding="utf-8")
-    assert "Left out 1: the outcome of one of its calls is unknown." in compiled(author, runs="old.jsonl").stderr
+    assert "Left out 1 run: the outcome of one of its calls is unknown." in compiled(author, runs="old.jsonl").stderr
 
 
 def test_a_program_need_not_repeat_the_sql_that_only_read(author):

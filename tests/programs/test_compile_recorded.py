@@ -71,7 +71,9 @@ def test_a_running_node_is_offered_a_program_once_and_then_uses_it(agent, author
 
     before = ledger()
     done = compiled()
-    assert done.exit_code == 0 and "Left out 1: a later run has the same values" in done.stderr and ledger() == before
+    assert (
+        done.exit_code == 0 and "Left out 1 run: a later run has the same values" in done.stderr and ledger() == before
+    )
     asked = author.count
     assert graph.invoke({"name": "Zed"})["result"]["ran_by"] == "program"
     assert (author.count, ledger()[-1]) == (asked, "Zed 3")
@@ -99,7 +101,7 @@ def test_only_this_users_runs_of_the_present_text_serve(agent, author):
     run(agent, "Failed", user="ann")
     said = compiled("--user", "ann").stderr
     assert [name for name in ("Olga", "Nobody", "Wordy", "Later", "Failed", "Carla") if name in said] == ["Carla"]
-    assert said.count("Left out 1:") == 3
+    assert said.count("Left out 1 run:") == 3
 
 
 def test_a_run_that_was_handed_over_is_learnt_from(agent, author):
@@ -108,7 +110,7 @@ def test_a_run_that_was_handed_over_is_learnt_from(agent, author):
     assert compiled().exit_code == 0
     assert [result.ran_by for result in run(agent, "Fay", "Eleanor")] == ["program", "both"]
     author.drafts = [LOOK + SHIP]
-    assert "Left out 1: a program did it" in compiled().stderr
+    assert "Left out 1 run: a program did it" in compiled().stderr
     assert 'gave {"item": "Eleanor", "left": 7}' in author.briefs[-1]
     assert run(agent, "Maximilian")[0].ran_by == "program"
 

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tooldeck.cli import options
-from tooldeck.cli.terminal.display import counted, plain, tell
+from tooldeck.cli.terminal.display import plain, tell
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
+from tooldeck.text import counted
 
 if TYPE_CHECKING:
     from tooldeck.config.servers import Config

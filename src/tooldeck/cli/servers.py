@@ -11,10 +11,11 @@ import typer
 
 from tooldeck.cli import options
 from tooldeck.cli.options import OnBehalf
-from tooldeck.cli.terminal.display import counted, plain, print_json, print_rows, tell
+from tooldeck.cli.terminal.display import plain, print_json, print_rows, tell
 from tooldeck.cli.tools import effect_details, effect_row
 from tooldeck.errors import ConfigError, describe, did_you_mean
 from tooldeck.jsontypes import JsonObject
+from tooldeck.text import counted
 
 _MODEL_SECONDS = 90
 

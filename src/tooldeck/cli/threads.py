@@ -13,11 +13,12 @@ import typer
 
 from tooldeck.agent.result import PendingCall, Result, ToolCall
 from tooldeck.cli import options, recorded_runs
-from tooldeck.cli.terminal.display import counted, explain, name_of, plain, print_json, print_rows, tell
+from tooldeck.cli.terminal.display import explain, name_of, plain, print_json, print_rows, tell
 from tooldeck.cli.terminal.escaping import exact_json
 from tooldeck.errors import ConfigError
 from tooldeck.files import create_private
 from tooldeck.jsontypes import JsonObject
+from tooldeck.text import counted
 
 if TYPE_CHECKING:
     from tooldeck.agent.turn import Turn
@@ -240,7 +241,7 @@ def _as_case(thread: "Thread", rows: Sequence[JsonObject], details: "RunDetails 
         )
     case = recorded_runs.case_of(thread.id, turns[0], details)
     if turns[0].status != "ok":
-        tell("warning: This run did not succeed, and the case expects what it did. Correct that before you use it.")
+        tell("warning: This run did not succeed, and the case expects only the calls that worked. Correct it first.")
     if details and details.follows_turns:
         tell("warning: This run followed earlier turns, which the case does not have.")
     if details and details.arguments:

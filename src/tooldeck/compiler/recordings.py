@@ -29,7 +29,7 @@ from tooldeck.programs.results import plain_value
 from tooldeck.programs.sandbox import Reply, Request
 from tooldeck.prompts.template import Template
 from tooldeck.secrets import Secrets, is_secret_name
-from tooldeck.text import encodable, shortened
+from tooldeck.text import counted, encodable, shortened
 from tooldeck.toolbox.names import alias
 
 MOST_SHOWN = 6
@@ -119,8 +119,8 @@ class Recordings:
             )
 
     def about_left_out(self) -> list[str]:
-        """A line for each reason."""
-        return [f"Left out {count:,}: {why}." for why, count in self.left_out.most_common()]
+        """Return a line for each reason why runs were left out."""
+        return [f"Left out {counted(count, 'run')}: {why}." for why, count in self.left_out.most_common()]
 
     def hide_secrets(self, text: str) -> str:
         """Hide the secrets of the config and the environment, and what the runs hold under a secret's name."""

@@ -18,7 +18,8 @@ NO_MODEL = """No model is configured. Do one of these, in the environment or in 
   DeepSeek, Gemini      set DEEPSEEK_API_KEY or GEMINI_API_KEY
   Claude                set ANTHROPIC_API_KEY, and pass --model anthropic:NAME
   Ollama                pass --model ollama:NAME
-  No key at all         pass --model local (it needs the "local" extra)"""
+  No key at all         pass --model local (it needs the "local" extra)
+In Python, --model is model=, and .env is read only after tooldeck.load_dotenv()."""
 
 
 @dataclass(frozen=True)

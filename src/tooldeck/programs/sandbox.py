@@ -19,7 +19,7 @@ from tooldeck.errors import did_you_mean
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.lifetime import Resource
 from tooldeck.programs import dates, reading, regex, values
-from tooldeck.programs.expectations import Given, change_in
+from tooldeck.programs.expectations import ROOT, Given, change_in
 from tooldeck.programs.functions import ASK, Functions
 from tooldeck.programs.limits import Limits
 from tooldeck.programs.program import Program
@@ -188,6 +188,7 @@ class Interpreter:
         if program.header.results:
             expected, given = program.header.results.get(request.tool), Given.of(request.arguments, program.row)
             if change := change_in(value, expected, program.source, given):
+                change = f"it{change.removeprefix(ROOT)}" if change.startswith(f"{ROOT} ") else change
                 raise _Changed(f'A result of "{request.tool}" is unlike those that it was compiled from: {change}.')
         return call_id, {"return_value": value}
 

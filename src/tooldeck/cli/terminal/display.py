@@ -104,8 +104,3 @@ def print_rows(rows: Iterable[Sequence[object]]) -> None:
 
 def _width(text: str) -> int:
     return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in text)
-
-
-def counted(number: int, noun: str) -> str:
-    """Return the number with its noun, such as "1 tool" or "2 tools"."""
-    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
