@@ -262,3 +262,12 @@ def test_a_node_fixes_a_listed_tools_argument(agent, model):
     node = agent.as_node("Get the order.", output="answer", arguments={"shop__get_order7": {"day": "fixed"}})
     assert json.loads(node.invoke({})["answer"])["arguments"] == {"count": 1, "day": "fixed"}
     assert "get_order7(count?: integer)" in model.requests[0]["messages"][0]["content"]
+
+
+def test_a_required_argument_that_has_a_default_may_be_left_out(model):
+    properties = {"scale": {"type": "string", "default": "css"}, "day": DAY}
+    schema = {"type": "object", "properties": properties, "required": ["scale", "day"]}
+    with Agent(servers() | {"camera": raw({"name": "get_picture", "inputSchema": schema})}) as agent:
+        (made,) = agent.run(script([through("get_picture", day="a")])).tool_calls
+        (guess,) = agent.run(script([through("get_picture")])).tool_calls
+    assert (json.loads(made.result)["arguments"], guess.is_error) == ({"day": "a"}, True)

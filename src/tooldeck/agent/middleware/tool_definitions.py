@@ -83,7 +83,10 @@ def _was_defined(tool: McpTool, messages: Sequence[BaseMessage]) -> bool:
 
 
 def _fits(arguments: JsonObject, tool: McpTool) -> bool:
-    """Most servers ignore a name that they do not know, and would go ahead without its value."""
+    """Return whether the arguments fit. Most servers ignore an unknown name, and would go ahead without its value."""
     schema = tool.args_schema
     has_known_names = schema.get("additionalProperties") or arguments.keys() <= schema["properties"].keys()
-    return bool(has_known_names) and can_fit(arguments, tool.input_schema_left)
+    # TypeScript servers call an argument required even when they have a default for it.
+    required = {name: schema["properties"].get(name, {}) for name in schema.get("required", ())}
+    defaults = {name: member["default"] for name, member in required.items() if "default" in member}
+    return bool(has_known_names) and can_fit(defaults | arguments, tool.input_schema_left)
