@@ -1,4 +1,5 @@
 import asyncio
+import sys
 
 import pytest
 from support import set_variables
@@ -9,10 +10,21 @@ from tooldeck.rag.index.build import build_index
 from tooldeck.rag.knowledge import KnowledgeBase
 from tooldeck.search.embeddings import FALLBACK_MODEL
 
+KEPT_CLIENTS = {}
+
 
 @pytest.fixture(autouse=True)
 def small_embedder(isolated, monkeypatch):
     monkeypatch.setenv("TOOLDECK_EMBEDDING_MODEL", FALLBACK_MODEL)
+
+
+@pytest.fixture(autouse=True)
+def _keep_clients():
+    """LiteLLM drops its oldest clients unclosed, and their warnings would fail whichever test next collects garbage."""
+    yield
+    if "litellm" in sys.modules:
+        cached = sys.modules["litellm"].in_memory_llm_clients_cache.cache_dict.values()
+        KEPT_CLIENTS.update({id(client): client for client in cached})
 
 
 @pytest.fixture
