@@ -9,7 +9,7 @@ import pytest
 import time_machine
 from support.batches import records, workers, write_rows
 from support.command import tooldeck as in_a_process
-from support.compiling import Author
+from support.compiling import LOOK, SHIP, Author, ships
 from support.model import KEY, call, error
 from support.programs import ledger
 from support.servers import lab, raw, shop, write_config
@@ -23,14 +23,8 @@ from tooldeck.cli import app
 
 NAMES = ["Ann", "Bert", "Carla", "Dmitri", "Eleanor"]  # the first three are shown, and each has as many left as letters
 PROGRAM = Path("prompts/job.py")
-LOOK = 'left = (await stock(item=row["name"]))["left"]\n'
-SHIP = 'await ship(ledger="ledger", text=f"{row[\'name\']} {left}")\n'
 RIGHT = LOOK + SHIP
 LEFT = "---\noutput: {type: object, properties: {left: {type: integer}}, required: [left]}\n---\n"
-
-
-def ships(name):
-    return [[call("stock", item=name)], [call("ship", ledger="ledger", text=f"{name} {len(name)}")]]
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from langgraph.graph import START, StateGraph
 from pydantic import BaseModel
 from support import set_variables
 from support.command import tooldeck as in_a_process
-from support.compiling import Author
+from support.compiling import LOOK, SHIP, Author, ships
 from support.model import call, error
 from support.programs import ledger
 from support.servers import shop, write_config
@@ -20,17 +20,11 @@ from tooldeck import Agent, ConfigError
 from tooldeck.cli import app
 
 NAMES = ["Ann", "Bert", "Carla", "Dmitri", "Eleanor", "Fay", "Gustav", "Hal"]
-LOOK = 'left = (await stock(item=row["name"]))["left"]\n'
-SHIP = 'await ship(ledger="ledger", text=f"{row[\'name\']} {left}")\n'
 
 
 class State(TypedDict, total=False):
     name: str
     result: dict
-
-
-def ships(name):
-    return [[call("stock", item=name)], [call("ship", ledger="ledger", text=f"{name} {len(name)}")]]
 
 
 @pytest.fixture

@@ -2,8 +2,15 @@
 
 import threading
 
-from support.model import ScriptedModel, script, text_of
+from support.model import ScriptedModel, call, script, text_of
 from tooldeck.compiler.request import INSTRUCTIONS
+
+LOOK = 'left = (await stock(item=row["name"]))["left"]\n'
+SHIP = 'await ship(ledger="ledger", text=f"{row[\'name\']} {left}")\n'
+
+
+def ships(name):
+    return [[call("stock", item=name)], [call("ship", ledger="ledger", text=f"{name} {len(name)}")]]
 
 
 class Author(ScriptedModel):

@@ -28,6 +28,11 @@ def with_note(message: Message, facts: Note) -> Message:
     return _with_stored(message, {**(message.response_metadata.get(NOTE_KEY) or {}), **facts.to_stored()})
 
 
+def with_remark(result: Message, remark: str) -> Message:
+    """Return a copy with one more thing that the model is told after its text."""
+    return with_note(result, Note(remarks=[*note(result).remarks, remark]))
+
+
 def with_note_replaced(message: Message, facts: Note) -> Message:
     """Return a copy with only these facts recorded about it."""
     return _with_stored(message, facts.to_stored())

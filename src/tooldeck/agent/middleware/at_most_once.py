@@ -16,8 +16,8 @@ from tooldeck.codes import coded
 from tooldeck.errors import describe
 from tooldeck.text import shortened
 from tooldeck.threads.databases import StoreUnusable
-from tooldeck.threads.messages import note, with_note
-from tooldeck.threads.notes import Note, SentCall
+from tooldeck.threads.messages import with_remark
+from tooldeck.threads.notes import SentCall
 from tooldeck.threads.store import ThreadBusy
 from tooldeck.toolbox.listener import current_listener
 from tooldeck.toolbox.tool import McpTool
@@ -137,7 +137,7 @@ def _repeated(call: Call, earlier: Write) -> ToolMessage:
     warning = f'A call of "{call.tool_name}" was not sent again, since an earlier attempt had made it.'
     call.run.warn(coded("not_sent_again", warning, subject=call.tool_name))
     result = earlier.result.model_copy(update={"id": None, "tool_call_id": call.id})
-    return with_note(result, Note(remarks=[*note(result).remarks, _NOT_SENT_AGAIN]))
+    return with_remark(result, _NOT_SENT_AGAIN)
 
 
 def _in_brief(write: Write) -> str:

@@ -30,7 +30,7 @@ async def around_tool(call: Call, send: CallTool) -> ToolResponse:
         return result
     if _may_read_a_file(call.tool_name, call.arguments):
         return result
-    shorter = without_indentation(text) if len(text) < _QUICK else await loop.in_thread(without_indentation, text)
+    shorter = await loop.in_thread_if(len(text) >= _QUICK, without_indentation, text)
     return result.model_copy(update={"content": shorter})
 
 

@@ -14,7 +14,7 @@ from tooldeck.agent.run import Run
 from tooldeck.agent.steps import AskModel, Call, CallTool, ModelRequest, ModelResponse, ToolResponse
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import JsonObject
-from tooldeck.threads.messages import current_turn, note, with_note
+from tooldeck.threads.messages import current_turn, note, with_note, with_remark
 from tooldeck.threads.notes import Note
 from tooldeck.toolbox.coercion import can_fit
 from tooldeck.toolbox.scope import name_of
@@ -58,7 +58,7 @@ def _with_whole_description(call: Call, tool: McpTool, result: ToolResponse) -> 
     remark = f"This tool's whole description: {tool.description}"
     if any(remark in note(message).remarks for message in call.run.work):
         return result
-    return with_note(result, Note(remarks=[*note(result).remarks, remark]))
+    return with_remark(result, remark)
 
 
 def _is_bad_guess(made: ToolCall, selection: Selection, messages: Sequence[BaseMessage]) -> bool:

@@ -153,7 +153,7 @@ async def reply_from(result: ToolMessage | None) -> Reply:
         return Reply(error=str(result.text))
     noted = note(result)
     text = noted.value or str(result.text)
-    value = _parsed(text) if len(text) < values.QUICK_TO_PARSE else await loop.in_thread(_parsed, text)
+    value = await loop.in_thread_if(len(text) >= values.QUICK_TO_PARSE, _parsed, text)
     return Reply(value, texts=None if noted.texts is None else noted.texts or [str(result.text)])
 
 

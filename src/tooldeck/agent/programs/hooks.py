@@ -20,7 +20,16 @@ from tooldeck.agent.steps import (
 )
 from tooldeck.extras import has_extra, install_command, require_extra
 from tooldeck.programs import values
-from tooldeck.threads.messages import answer_in, current_turn, is_answer, last_reply, note, ran_by, with_note
+from tooldeck.threads.messages import (
+    answer_in,
+    current_turn,
+    is_answer,
+    last_reply,
+    note,
+    ran_by,
+    with_note,
+    with_remark,
+)
 from tooldeck.threads.notes import Note
 
 # Each of a program's calls may be a step of the graph. Its own limit on calls bounds them.
@@ -74,7 +83,7 @@ async def around_tool(call: Call, send: CallTool) -> ToolResponse:
     if not (call.program or call.run.settings.code) or not isinstance(result, ToolMessage) or result.status == "error":
         return result
     is_quick = len(result.content) < values.QUICK_TO_PARSE and not any(got.attachments for got in call.outcomes)
-    return _with_value(call, result) if is_quick else await loop.in_thread(_with_value, call, result)
+    return await loop.in_thread_if(not is_quick, _with_value, call, result)
 
 
 async def _has_a_program(run: Run, state: Sequence[BaseMessage]) -> bool:
@@ -110,7 +119,7 @@ def _with_value(call: Call, result: ToolMessage) -> ToolMessage:
         if call.program:
             result = with_note(result, Note(shape=shape))
         elif not any(shape in note(message).remarks for message in call.run.work):
-            result = with_note(result, Note(remarks=[*note(result).remarks, shape]))
+            result = with_remark(result, shape)
     if not call.program:
         return result
     if texts:

@@ -14,8 +14,7 @@ from tooldeck.agent.run import Run
 from tooldeck.jsontypes import Json
 from tooldeck.programs import reading, shapes
 from tooldeck.text import count_tokens, digest_of
-from tooldeck.threads.messages import note, whole_of, with_note
-from tooldeck.threads.notes import Note
+from tooldeck.threads.messages import note, whole_of, with_remark
 
 _LARGE = 2_000  # tokens
 _VARIABLE = re.compile(r"\bresult_[0-9a-f]{6}\b")
@@ -43,7 +42,7 @@ def with_variable_named(result: ToolMessage) -> ToolMessage:
     """Return a large result, before it is cut, with a remark that tells the model its variable."""
     text = str(result.content)
     remark = f"In run_code, this whole result is already in the variable {_name_of(text)}: {shape_of(_value_of(text))}"
-    return with_note(result, Note(remarks=[*note(result).remarks, remark]))
+    return with_remark(result, remark)
 
 
 def with_variables_set(run: Run, code: str) -> str:

@@ -134,10 +134,10 @@ async def _start_audit(run: Run, request: ModelRequest, begun: Begun, answer: st
 
 async def _audit_and_count(audit: "Audit", name: str, model: ModelChoice, counter: Counter) -> None:
     try:
-        chat = (await model.connect()).chat
+        await model.connect()
     except ConfigError:  # there is no model
         return
-    if hasattr(chat, "raise_failure"):  # a ScriptedModel, whose script has no steps for an audit
+    if model.is_scripted:  # its script has no steps for an audit
         return
     try:
         finding = await audit.carry_out()
