@@ -19,6 +19,17 @@ STORE_AS_RELEASE_02 = """async () => {
   transaction.objectStore("files").put([file], "tooldeck.user.null.draft.");
   await new Promise((resolve) => (transaction.oncomplete = resolve));
 }"""
+# In the first page that a tab loads, a file that is being stored stays uncommitted until `window.isHeld` is false.
+HOLD_FILE_WRITES = """
+if (location.pathname === "/" && !sessionStorage.wasHeld) {
+  sessionStorage.wasHeld = window.isHeld = true;
+  const put = IDBObjectStore.prototype.put;
+  IDBObjectStore.prototype.put = function (...given) {
+    const hold = () => window.isHeld && (this.count().onsuccess = hold);
+    window.isWriting = hold();
+    return put.apply(this, given);
+  };
+}"""
 
 
 @pytest.fixture
@@ -145,6 +156,31 @@ def test_a_draft_of_the_last_release_opens_with_its_files(visit, bare):
         page.goto(bare.url)
         expect(page.locator("#message")).to_have_value("From before")
         expect(page.locator("#files .file")).to_have_text("old.txt")
+
+
+def test_a_reload_while_the_last_releases_files_are_being_moved_loses_none(visit, bare):
+    page = visit(bare, "/health")
+    page.evaluate(STORE_AS_RELEASE_02)
+    page.add_init_script(HOLD_FILE_WRITES)
+    page.goto(bare.url)
+    wait_until(lambda: page.evaluate("Boolean(window.isWriting)"))
+    page.locator("#message").fill("From before, and now")
+    page.reload()
+    expect(page.locator("#message")).to_have_value("From before, and now")
+    expect(page.locator("#files .file")).to_have_text("old.txt")
+
+
+def test_an_attached_file_is_shown_only_once_a_reload_would_keep_it(visit, bare):
+    page = visit(bare, "/health")
+    page.add_init_script(HOLD_FILE_WRITES)
+    page.goto(bare.url)
+    attach(page, ("notes.txt", "text/plain", b"notes"))
+    wait_until(lambda: page.evaluate("Boolean(window.isWriting)"))
+    assert page.locator("#files .file").count() == 0
+    page.evaluate("window.isHeld = false")
+    expect(page.locator("#files .file")).to_have_text("notes.txt")
+    page.reload()
+    expect(page.locator("#files .file")).to_have_text("notes.txt")
 
 
 def test_an_edit_and_a_half_filled_form_outlast_another_chat_and_a_reload(page, tmp_path):

@@ -165,7 +165,7 @@ export class Composer {
       try {
         const file = await readFile(given);
         checkRoomFor(file, draft.files);
-        draft.setFiles([...draft.files, file]);
+        await draft.attach([file]);
       } catch (error) {
         problems.push(error);
       }

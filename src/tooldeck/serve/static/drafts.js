@@ -85,10 +85,19 @@ class Draft extends EventTarget {
     this.#store();
   }
 
+  /** Shows and names the files only once they are stored, since a reload cancels a write that is under way. */
+  async attach(added) {
+    const name = this.#filesName ?? newFilesName();
+    await writeFiles(name, [...this.#sending.files, ...this.files, ...added]);
+    this.#filesName ??= name;
+    this.setFiles([...this.files, ...added]);
+    if (name !== this.#filesName) writeFiles(name, []);
+  }
+
   setFiles(files) {
     this.files = files;
     const all = [...this.#sending.files, ...files];
-    if (all.length) this.#filesName ??= `files.${newId()}`;
+    if (all.length) this.#filesName ??= newFilesName();
     if (this.#filesName) writeFiles(this.#filesName, all);
     if (!all.length) this.#filesName = null;
     this.#store();
@@ -106,12 +115,18 @@ class Draft extends EventTarget {
     const { text, filesName } = isOfRelease02 ? { text: stored, filesName: null } : stored;
     [this.text, this.#filesName] = [text, filesName];
     this.dispatchEvent(new Event("change"));
-    const name = filesName ?? this.#names.draft;
-    this.#filesRead = readFiles(name).then((files) => {
-      if (!files.length && !filesName) return;
-      this.setFiles([...files, ...this.files]);
-      if (name !== this.#filesName) writeFiles(name, []);
-    });
+    this.#filesRead = filesName ? this.#loadFiles(filesName) : this.#moveFilesOfRelease02();
+  }
+
+  async #loadFiles(name) {
+    this.setFiles([...(await readFiles(name)), ...this.files]);
+  }
+
+  async #moveFilesOfRelease02() {
+    const files = await readFiles(this.#names.draft);
+    if (!files.length) return;
+    await this.attach(files);
+    writeFiles(this.#names.draft, []);
   }
 
   /** Puts them before what it has. */
@@ -152,4 +167,5 @@ class Draft extends EventTarget {
   }
 }
 
+const newFilesName = () => `files.${newId()}`;
 const joinLines = (...texts) => texts.filter(Boolean).join("\n");

@@ -117,10 +117,10 @@ export async function readFiles(name) {
   return (await withFiles("readonly", (store) => store.get(key))) ?? [];
 }
 
-export function writeFiles(name, files) {
+export async function writeFiles(name, files) {
   if (!isOpen) return;
   const key = prefix + name;
-  withFiles("readwrite", (store) => (files.length ? store.put(files, key) : store.delete(key)));
+  await withFiles("readwrite", (store) => (files.length ? store.put(files, key) : store.delete(key)));
 }
 
 /** Removes all of the user's, and keeps no more. */
