@@ -264,7 +264,9 @@ def _next_in(inbox: queue.SimpleQueue[T]) -> T:
 
 def _refuse_to_block_our_loop() -> None:
     if is_ours():
-        raise RuntimeError("A blocking tooldeck call was made from an async callback. Await its a-prefixed twin.")
+        raise RuntimeError(
+            "A blocking tooldeck call was made from an async callback. Await `arun`, `ainvoke` or the like."
+        )
 
 
 def _background() -> _Background:
