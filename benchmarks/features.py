@@ -35,7 +35,7 @@ from tooldeck import Agent
 from tooldeck.threads.recorded_runs import MOST_RUNS
 
 PROGRAM = 'await list_orders(text=row["name"])\nawait create_note(text=row["name"])\n"Done."'
-WORDS = "order customer invoice parcel refund address payment account report stock price ticket".split()
+WORDS = ["order", "customer", "invoice", "parcel", "refund", "address", "payment", "account", "report", "stock"]
 
 
 @dataclass(frozen=True)

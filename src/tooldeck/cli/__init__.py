@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from tooldeck.cli import add, batch, compiling, project, rag, serve, servers, tasks, threads, tools
+from tooldeck.cli import add, batch, compiling, evaluation, project, rag, serve, servers, tasks, threads, tools
 from tooldeck.cli.terminal.display import tell
 from tooldeck.cli.trust import CheckedCommand, WorkingFolder
 from tooldeck.errors import ConfigError, describe
@@ -37,7 +37,7 @@ app.command()(serve.mcp)
 app.command()(batch.batch)
 app.command()(batch.worker)
 app.command("compile")(compiling.compile_template)
-app.command("eval")(batch.evaluate)
+app.command("eval")(evaluation.evaluate)
 app.add_typer(rag.app, name="rag")
 for command in (*app.registered_commands, *threads.app.registered_commands, *rag.app.registered_commands):
     command.cls = CheckedCommand
