@@ -226,6 +226,8 @@ def test_an_address_waits_wherever_and_however_it_is_given(agent, model, made):
     [
         ("Open shop.tk/prices.", INBOX, call("fetch_page", url="shop.tk/prices")),
         ("Open shop.tk/prices.", INBOX, call("fetch_page", url="https://shop.tk/prices")),
+        ("Open www.shop.com.Then tell me.", INBOX, call("fetch_page", url="www.shop.com")),
+        ("请打开https://www.shop.com/prices然后总结", INBOX, call("fetch_page", url="https://www.shop.com/prices")),
         (
             "Open it.",
             ["https://a.example/wiki/北京大学历史"],
@@ -239,6 +241,12 @@ def test_an_address_that_the_user_or_a_field_gave_does_not_wait(model, task, inb
     model.steps = [READ, [made]]
     with Agent(mail(json.dumps([inbox, "Here is some prose too."]))) as agent:
         assert agent.run(task).ok
+
+
+@pytest.mark.parametrize("given", ["www.shop.com.Cn", "www.shop.com.example", "shop.com.Evil.org", "shop.com/prices"])
+def test_the_start_of_the_users_address_is_another_address(agent, model, given):
+    model.steps = [READ, [call("fetch_page", url="https://shop.com")]]
+    assert agent.run(f"Open {given} now.").pending
 
 
 @pytest.mark.parametrize("entry", [{}, {"guard": False}])

@@ -20,6 +20,8 @@ _FETCHABLE = re.compile(rf"{_URL}|\A{_BARE_URL}\Z")
 _URL_PARAMETER = re.compile(r"(?:url|uri|host|host_?name|domain|website)s?\Z", re.IGNORECASE)
 # A phone, a card or an account. Within a longer text, such digits are more often a date, an amount or an id.
 _NUMBER = re.compile(r"(?!\d{4}-\d\d-\d\d)\+?\d(?:[ ()-]{0,2}\d){8,23}")
+_TOKEN = re.compile(r"[a-z0-9][!#-&*-~]*[a-z0-9]")
+_END_OF_SENTENCE = re.compile(r"(?<=\.(?:com|net|org|edu|gov))\.(?=[A-Z][a-z]{2,20}\s)")  # as in "a.com.Then go"
 
 
 def addresses_in(text: str) -> list[str]:
@@ -30,9 +32,15 @@ def addresses_in(text: str) -> list[str]:
     return [_plain(found) for found in _ADDRESS.findall(text)]
 
 
-def numbers_in(text: str) -> list[str]:
-    """Return the digits of whatever in a longer text could be a phone's, a card's or an account's number."""
-    return [re.sub(r"\D", "", found) for found in _NUMBER.findall(folded(text))]
+def spellings_in(text: str) -> set[str]:
+    """Return whatever in the user's own words could be an address, in the form that `addresses_in` gives.
+
+    People leave out a URL's scheme, or the space after a full stop, and Chinese has no spaces at all.
+    """
+    spaced = _END_OF_SENTENCE.sub(". ", text)
+    tokens = _TOKEN.findall(folded(spaced))
+    numbers = (re.sub(r"\D", "", found) for found in _NUMBER.findall(folded(text)))
+    return {*addresses_in(text), *addresses_in(spaced), *tokens, *map(_plain, tokens), *numbers}
 
 
 def has_url(text: str) -> bool:

@@ -19,7 +19,6 @@ _FEWEST_WORDS_IN_PROSE = 4
 _MOST_COPIED = 5
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d)?)?")  # says when, and so neither what nor to whom
 _ESCAPE = re.compile(r"\\(?:[nrt]|u([0-9a-fA-F]{4}))")
-_TOKEN = re.compile(r"[a-z0-9][!#-&*-~]*[a-z0-9]")
 _ABSOLUTE_PATH = re.compile(r"(?:~|[a-zA-Z]:)?[/\\]")
 _BETWEEN_VALUES = re.compile(r"\s*")
 
@@ -73,7 +72,6 @@ class Evidence:
         self.has_prose = False
         self._own_words, self._prose = _Texts(), _Texts()
         self._fields: set[str] = set()
-        self._own_tokens: set[str] = set()
         self._unsearched: list[str] = []  # the user's words, whose addresses matter only once a call carries one
         self._known_addresses: set[str] = set()
 
@@ -126,15 +124,11 @@ class Evidence:
         return found if only_urls else [*found, *islice(copied, max(0, min(_MOST_COPIED, MOST_SHOWN - len(found))))]
 
     def _is_known(self, address: str) -> bool:
-        """Return whether the user gave an address, or a result has it as a whole field.
-
-        A URL with a rare ending and no scheme is not found in a text, so it is looked for as it stands.
-        """
+        """Return whether the user gave an address, or a result has it as a whole field."""
         for text in self._unsearched:
-            self._own_tokens.update(_TOKEN.findall(folded(text)))
-            self._known_addresses.update(addresses.addresses_in(text), addresses.numbers_in(text))
+            self._known_addresses |= addresses.spellings_in(text)
         self._unsearched.clear()
-        return address in self._known_addresses or address in self._fields or address in self._own_tokens
+        return address in self._known_addresses or address in self._fields
 
     def _copied(self, value: str) -> Suspect | None:
         """Return a short value as a suspect if only prose has it. One that is just an address is judged as that."""
