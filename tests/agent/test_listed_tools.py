@@ -4,6 +4,7 @@ import json
 
 import pytest
 from langchain.agents.middleware import wrap_model_call, wrap_tool_call
+from langchain_core.messages import AIMessage
 from support import native
 from support.loopback import Reply
 from support.model import call, script
@@ -271,3 +272,32 @@ def test_a_required_argument_that_has_a_default_may_be_left_out(model):
         (made,) = agent.run(script([through("get_picture", day="a")])).tool_calls
         (guess,) = agent.run(script([through("get_picture")])).tool_calls
     assert (json.loads(made.result)["arguments"], guess.is_error) == ({"day": "a"}, True)
+
+
+@pytest.mark.parametrize(
+    ("member", "right", "wrong"),
+    [
+        ({"properties": {"city": DAY}}, {"city": "Bern"}, "Bern"),
+        ({"properties": {"city": DAY}}, {"city": "Bern"}, '{"city": "Bern"}'),
+        ({"items": {"properties": {"city": DAY}}}, [{"city": "Bern"}], ["Bern"]),
+        ({"items": DAY}, ["Bern"], "Bern"),
+        ("integer", 3, "three"),
+    ],
+)
+def test_a_guess_is_held_to_a_type_that_the_schema_only_implies(model, member, right, wrong):
+    schema = {"properties": {"place": member, "anything": {}}}
+    with Agent(servers() | {"map": raw({"name": "get_map", "inputSchema": schema})}) as agent:
+        (made,) = agent.run(script([through("get_map", place=right, anything=[1])])).tool_calls
+        (guess,) = agent.run(script([through("get_map", place=wrong)])).tool_calls
+    assert json.loads(made.result)["arguments"] == {"place": right, "anything": [1]}
+    assert guess.is_error and "Check the arguments against this definition" in guess.result
+
+
+def test_call_tool_with_no_list_says_to_call_the_tool_itself_even_after_a_resume():
+    wrapped = {"id": "a", "name": "call_tool", "args": {"name": "log_in", "arguments": {"day": "a"}}}
+    waiting = {"id": "b", "name": "shop__delete_order", "args": {"day": "a"}}
+    steps = [AIMessage("", tool_calls=[wrapped]), AIMessage("", tool_calls=[waiting, wrapped]), "Done."]
+    with Agent(servers(), model=testing.ScriptedModel(steps)) as agent:
+        first, _, resumed = agent.resume(agent.run("hi").thread_id, True).tool_calls
+    assert "call_tool is not offered" in first.result and "directly" in first.result
+    assert resumed.result == first.result

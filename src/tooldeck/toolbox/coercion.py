@@ -1,7 +1,7 @@
 """Fits a model's values to their JSON Schema, where what it meant is certain.
 
-Only types, choices and required names are looked at. So whatever a full validator accepts counts as fitting here, and
-is given back untouched, as is whatever cannot be made to fit.
+Only types, choices and required names are looked at. So whatever a full validator accepts is given back untouched, as
+is whatever cannot be made to fit.
 """
 
 import contextlib
@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator
 
 from tooldeck.jsontypes import Json, JsonObject
-from tooldeck.toolbox.schemas import follow, listed
+from tooldeck.toolbox.schemas import follow, implied_type, listed
 
 _MOST_STEPS = 200_000  # alternatives within alternatives multiply
 _NEVER_EMPTY = ("date", "date-time", "time", "duration", "email", "uri", "url", "uuid", "hostname", "ipv4", "ipv6")
@@ -39,12 +39,13 @@ def fit(value: Json, schema: Json) -> Json:
 
 
 def can_fit(value: Json, schema: Json) -> bool:
-    """Return whether a value fits once it is coerced.
+    """Return whether a value, as `fit` coerces it, has the types that a schema states or implies.
 
     A schema too intricate to follow gets the benefit of the doubt.
     """
     try:
-        return _Fitter(schema).fit(value, schema)[1]
+        fitted, fits = _Fitter(schema, infers_types=True).fit(value, schema)
+        return fits and fitted == fit(value, schema)
     except (_TooIntricate, RecursionError):
         return True
 
@@ -52,8 +53,9 @@ def can_fit(value: Json, schema: Json) -> bool:
 class _Fitter:
     """Coerces values to one schema. Each method gives the value as fitted, and whether it now fits."""
 
-    def __init__(self, root: Json) -> None:
+    def __init__(self, root: Json, *, infers_types: bool = False) -> None:
         self._root = root
+        self._infers_types = infers_types
         self._steps = 0
 
     def fit(self, value: Json, schema: Json) -> tuple[Json, bool]:
@@ -78,6 +80,8 @@ class _Fitter:
         if self._steps > _MOST_STEPS:
             raise _TooIntricate
         node = dict(schema) if isinstance(schema, dict) else {}
+        if self._infers_types and isinstance(schema, str):  # some servers write just the type's name
+            node = {"type": schema}
         if isinstance(node.get("$ref"), str):
             target = follow(self._root, node.pop("$ref"))
             yield from self._choices(_both(target, node))
@@ -88,6 +92,8 @@ class _Fitter:
         elif listed(node.get("anyOf")) or listed(node.get("oneOf")):
             for alternative in node.pop("anyOf" if listed(node.get("anyOf")) else "oneOf"):
                 yield from self._choices(_both(alternative, node))
+        elif self._infers_types and not node.keys() & {"type", "enum", "const"}:
+            yield {"type": [implied_type(node), "null"], **node} if implied_type(node) else node
         else:
             yield node
         if node.get("nullable") is True:  # OpenAPI's spelling

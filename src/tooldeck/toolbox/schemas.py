@@ -164,6 +164,11 @@ def _merge(target: JsonObject, part: JsonObject) -> None:
             target.setdefault(key, value)
 
 
+def implied_type(schema: JsonObject) -> str | None:
+    """Return the type that a schema's author meant, if it has `properties` or `items` but states no type."""
+    return "object" if "properties" in schema else "array" if "items" in schema else None
+
+
 def listed(value: object) -> list[Json]:
     """Return a list as it is, and an empty one where a schema has something else in a list's place."""
     return value if isinstance(value, list) else []

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.text import count_tokens
+from tooldeck.toolbox.schemas import implied_type
 
 NOTATION = "An argument is a string unless it has a type, and ? marks an optional one."
 
@@ -88,7 +89,7 @@ def _described(schema: JsonObject) -> str:
 def _type_of(schema: JsonObject) -> str:
     if "enum" in schema:
         return "|".join(map(_quoted, schema["enum"]))
-    given = schema.get("type") or ("object" if "properties" in schema else "array" if "items" in schema else "any")
+    given = schema.get("type") or implied_type(schema) or "any"
     kinds = "|".join(_one_type(kind, schema) for kind in (given if isinstance(given, list) else [given]))
     if "anyOf" not in schema:
         return kinds

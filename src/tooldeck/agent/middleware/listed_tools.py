@@ -16,6 +16,7 @@ from tooldeck.agent.middleware import normalize
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import AskModel, ModelRequest, ModelResponse
 from tooldeck.errors import ConfigError
+from tooldeck.jsontypes import JsonObject
 from tooldeck.models import claude
 from tooldeck.models.calls import parse_arguments
 from tooldeck.toolbox.inventory import Inventory
@@ -58,16 +59,20 @@ def _wrapped(call: ToolCall, as_text: bool) -> ToolCall:
     return tool_call(id=call["id"], name=CALL_TOOL.name, args={"name": call["name"], "arguments": arguments})
 
 
+def meant_by(given: JsonObject) -> tuple[str, JsonObject] | None:
+    """Return the name and the arguments in a call of `call_tool`, or None if they cannot be read."""
+    beside = dict(given)  # some models write the arguments beside the name
+    name, inside = beside.pop("name", None), beside.pop("arguments", None) or {}
+    arguments = parse_arguments(inside) if isinstance(inside, str) else inside
+    return (name, beside | arguments) if name and isinstance(name, str) and isinstance(arguments, dict) else None
+
+
 def _unwrapped(call: ToolCall, declared: Container[str], inventory: Inventory) -> ToolCall:
     """Return the call that is meant. One that cannot be read stays as it is, and `call_tool` says what is wrong."""
-    if call["name"] != CALL_TOOL.name:
+    meant = meant_by(call["args"]) if call["name"] == CALL_TOOL.name else None
+    if meant is None:
         return call
-    beside = dict(call["args"])  # some models write the arguments beside the name
-    name, given = beside.pop("name", None), beside.pop("arguments", None) or {}
-    arguments = parse_arguments(given) if isinstance(given, str) else given
-    if not (name and isinstance(name, str) and isinstance(arguments, dict)):
-        return call
-    arguments = beside | arguments
+    name, arguments = meant
     with contextlib.suppress(ConfigError):  # the call's result will say if there is no such tool
         tool = inventory.find(name)
         if name not in declared or tool.name not in declared:  # a listed tool comes before a declared one of its name

@@ -9,7 +9,7 @@ from langchain_core.tools import BaseTool
 
 from tooldeck import loop
 from tooldeck.agent import builtins, long_results, output
-from tooldeck.agent.middleware import approval
+from tooldeck.agent.middleware import approval, listed_tools
 from tooldeck.agent.middleware.tool_ranking import LONGEST_NOTES, Chooser, Shortlist, are_all_declared
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import AskModel, Call, CallTool, ModelRequest, ModelResponse, ToolResponse
@@ -30,6 +30,10 @@ _SHORTENED = f" If a description ends in …, {builtins.FIND_TOOLS} with the too
 _NAMED = (
     "There are more tools, of which some are named here by server. To get one, or if no tool fits, call "
     f"{builtins.FIND_TOOLS} with its name or the action before giving up."
+)
+_NO_LIST = (
+    f"Not run: {builtins.CALL_TOOL.name} is not offered here, because no tools are listed in the system prompt. "
+    "Call the tool that you need directly, by its own name."
 )
 
 
@@ -124,13 +128,28 @@ async def _tool_for(call: Call) -> BaseTool:
     selection = run.state(Selected).latest
     found = selection.inventory.tools.get(name) if selection else None
     if found is None:
-        if name == builtins.CALL_TOOL.name and (selection is None or selection.shortlist.listed):
+        if name == builtins.CALL_TOOL.name and _was_offered_a_list(call, selection):
             return builtins.CALL_TOOL  # with no list, the name can only mean a server's tool
         if name in run.builtins.by_name:
             return run.builtins.by_name[name]
-        found = await run.view.find(name)
+        found = await _servers_tool(run, name)
     # The definition may be from the cache, and a call is judged by the running server's.
     return found if run.approvals.denies(call.id) else await run.view.current(found)
+
+
+def _was_offered_a_list(call: Call, selection: Selection | None) -> bool:
+    """Return whether `call_tool` was offered. A resumed run goes by the call, since a readable one would be gone."""
+    return bool(selection.shortlist.listed) if selection else listed_tools.meant_by(call.arguments) is None
+
+
+async def _servers_tool(run: Run, name: str) -> McpTool:
+    try:
+        return await run.view.find(name)
+    except ConfigError:
+        tools = (await run.view.inventory(require_servers=False)).tools.values()
+        if name == builtins.CALL_TOOL.name and all(tool.own_name != name for tool in tools):
+            raise ConfigError(_NO_LIST) from None
+        raise
 
 
 def _system_prompt(run: Run, opening: str, inventory: Inventory, shortlist: Shortlist) -> str:
