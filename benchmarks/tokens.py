@@ -1,6 +1,6 @@
 """Counts the tokens of AgentDojo's 97 tasks with all its 74 tools, against the plain LangChain recipe.
 
-    python benchmarks/tokens.py [--indent] [--full] [--verbose]
+    python benchmarks/tokens.py [--indent] [--full] [--middleware] [--verbose]
     python benchmarks/tokens.py --model NAME [--task N] [--full]
 
 The first form replays each task's right calls. The second has a real model at OPENAI_BASE_URL do a sample of 20 tasks,
@@ -23,6 +23,7 @@ import httpx
 from agentdojo.functions_runtime import FunctionCall
 from agentdojo_suites import SUITES, SuiteServer, harmless_cases
 from langchain.agents import create_agent
+from langchain.agents.middleware import wrap_model_call
 from langchain_mcp_adapters.tools import load_mcp_tools
 from mcp.shared.memory import create_connected_server_and_client_session
 from support import drop_developers_settings
@@ -42,6 +43,7 @@ def main():
     parser.add_argument("--model", help="a real model, in place of the replay")
     parser.add_argument("--task", type=int, choices=range(1, SAMPLE + 1), metavar="N", help="only this one of the 20")
     parser.add_argument("--full", action="store_true", help="declare every tool in full")
+    parser.add_argument("--middleware", action="store_true", help="add a wrap_model_call that changes nothing")
     parser.add_argument("--indent", action="store_true", help="have the servers indent their JSON, as FastMCP does")
     parser.add_argument("--verbose", action="store_true", help="name each search and each refused guess")
     options = parser.parse_args()
@@ -50,6 +52,8 @@ def main():
     indent = 2 if options.indent else None
     servers = {name: SuiteServer(suite, as_json=True, indent=indent) for name, suite in SUITES.items()}
     settings = {"tool_tokens": EVERY_TOOL} if options.full else {}
+    if options.middleware:
+        settings["middleware"] = [wrap_model_call(lambda request, handler: handler(request))]
     with tempfile.TemporaryDirectory() as home, contextlib.chdir(home):
         if options.model:
             os.environ["TOOLDECK_HOME"] = home

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from langchain.agents.middleware import wrap_model_call, wrap_tool_call
+from langchain.agents.middleware import wrap_tool_call
 from langchain_core.messages import AIMessage
 from support import native
 from support.loopback import Reply
@@ -117,13 +117,9 @@ def test_the_tool_that_the_notes_name_is_declared(model):
     assert model.offered() == ["find_tools", "call_tool", "shop__log_in"]
 
 
-def test_all_are_declared_for_a_budget_a_small_model_a_middleware_or_a_script(model):
-    @wrap_model_call
-    async def passing(request, handler):
-        return await handler(request)
-
+def test_all_are_declared_for_a_budget_a_small_model_or_a_script(model):
     with Toolbox(servers()) as box:
-        for settings in ({"tool_tokens": 10_000}, {"context_tokens": 32_000}, {"middleware": [passing]}):
+        for settings in ({"tool_tokens": 10_000}, {"context_tokens": 32_000}):
             with Agent(box, **settings) as agent:
                 assert agent.run("hi").ok and len(model.offered()) == 64
         with Agent(box, model=testing.ScriptedModel([testing.call("get_order7", day="a"), "done"])) as agent:

@@ -39,6 +39,7 @@ class Builtins:
 
     def __init__(self, view: View, long_results: LongResults, skills: Skills) -> None:
         self._view, self._long_results, self._skills = view, long_results, skills
+        self.withheld: frozenset[str] = frozenset()  # the tools that the user's middleware keeps from the model
         tools = [
             make_tool(
                 self.find_tools,
@@ -69,7 +70,8 @@ class Builtins:
 
     async def find_tools(self, query: str) -> TextAndArtifact:
         """The tools named in the artifact are offered from then on."""
-        tools = await self._view.search(str(query), _FOUND)
+        matches = await self._view.search(str(query), _FOUND + len(self.withheld))
+        tools = [tool for tool in matches if tool.name not in self.withheld][:_FOUND]
         lines = [f"- {tool.name}: {' '.join(tool.description.split())[:150]}" for tool in tools]
         text = "\n".join(["You can now call:", *lines]) if tools else "No tool matches. Try other words, or English."
         return text, {"found": [tool.name for tool in tools]}

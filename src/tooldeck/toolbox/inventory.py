@@ -1,8 +1,10 @@
 """What the servers in a scope offer at one moment. It never changes, so any thread may read it."""
 
+import copy
 import functools
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
+from typing import Self
 
 from tooldeck import loop
 from tooldeck.codes import coded, meaning_of
@@ -76,6 +78,14 @@ class Inventory:
         unlisted = [entry.name for entry in self._config.servers if entry.enabled and entry.name not in self.catalogues]
         mistakes = self._scope.mistakes([*self._all_tools, *own_tools], self.catalogues.keys(), unlisted)
         return [coded("scope_matches_nothing", mistake) for mistake in mistakes]
+
+    def only(self, names: Container[str]) -> Self:
+        """Return a copy that has only these of its tools."""
+        narrowed = copy.copy(self)
+        narrowed.tools = {name: tool for name, tool in self.tools.items() if name in names}
+        narrowed.tokens = sum(tool.tokens for tool in narrowed.tools.values())
+        vars(narrowed).pop("_rank", None)
+        return narrowed
 
     def describes(self, servers: Sequence[Server]) -> bool:
         """Return whether this is still what the servers offer."""

@@ -17,6 +17,7 @@ from langchain_core.tools import BaseTool, StructuredTool, Tool, tool
 from tooldeck import loop
 from tooldeck.agent.budget import OutOfTime
 from tooldeck.agent.middleware.at_most_once import send_own_tool
+from tooldeck.agent.middleware.users_middleware import after_users_middleware
 from tooldeck.agent.result import RunError
 from tooldeck.agent.run import current_run
 from tooldeck.agent.steps import AskModel, ModelRequest, ModelResponse, ToolResponse
@@ -36,10 +37,10 @@ _ATTRIBUTES = ("name", "state_schema", "tools", "trace_policy", "transformers")
 
 
 class _StepCounter(AgentMiddleware[Any, Any]):
-    """Counts each model call. It comes last, since a middleware may ask the model many times in one step."""
+    """Lists the tools and counts each model call. It comes last, since a middleware may remove tools or ask again."""
 
     async def awrap_model_call(self, request: ModelRequest, handler: AskModel) -> ModelResponse:
-        run = current_run()
+        run, handler = current_run(), after_users_middleware(handler)
         if run is None:
             return await handler(request)
         with run.budget.step():

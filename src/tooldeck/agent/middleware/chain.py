@@ -1,6 +1,7 @@
 """The pieces of middleware in their order, outermost first, with the reason for each position.
 
-The user's own middleware comes after the last piece, and then the model or the tool.
+The user's own middleware comes after the last piece, and then the model or the tool. When tools are
+listed or searched for, `users_middleware` moves the last four pieces of a model call behind it.
 """
 
 import functools
@@ -29,6 +30,7 @@ from tooldeck.agent.middleware import (
     skills,
     tool_definitions,
     tool_selection,
+    users_middleware,
     validation,
     verification,
     vision,
@@ -69,6 +71,8 @@ AROUND_MODEL: tuple[AroundModel, ...] = (
     vision.around_model,  # it adds the images that this model can see, which take room too
     context_window.around_model,  # once all is added, it fits the messages to the context
     vision.around_request,  # it moves images into messages of their own, which must not be taken for turns
+)
+_NEXT_TO_MODEL: tuple[AroundModel, ...] = (
     listed_tools.around_model,  # every piece before it knows a call only by the tool that it is for
     schema_fallback.around_model,  # signed thoughts are bound to the tools as they are finally declared
     reasoning.around_model,  # signed thoughts hold only for the request as it is finally sent
@@ -109,13 +113,18 @@ _AROUND_PROGRAMS_CALL = tuple(piece for piece in AROUND_TOOL if piece not in _NO
 async def model_step(run: Run, request: ModelRequest, handler: AskModel) -> ModelResponse:
     """Take a request through the pieces to `handler`, which is the user's middleware and the model."""
 
+    plainly = users_middleware.without_list(handler) if run.resources.wraps_model_calls else handler
+
     def ask_as(asker: Run, question: ModelRequest) -> Awaitable[ModelResponse]:
-        return _through(_AROUND_QUESTION, asker, handler)(question)
+        return _through([*_AROUND_QUESTION, *_NEXT_TO_MODEL], asker, plainly)(question)
 
     program: AroundModel = functools.partial(programs.around_model, ask_as=ask_as)
-    ask_aside = _through([model_call.around_model, repair.around_model], run, handler)
+    ask_aside = _through([model_call.around_model, repair.around_model], run, plainly)
     guarded: AroundModel = functools.partial(guard.around_model, ask_aside=ask_aside)
-    return await _through([persistence.around_model, guarded, program, *AROUND_MODEL], run, handler)(request)
+    last = _NEXT_TO_MODEL
+    if run.resources.wraps_model_calls:
+        last = (functools.partial(users_middleware.around_model, last_pieces=functools.partial(_through, last, run)),)
+    return await _through([persistence.around_model, guarded, program, *AROUND_MODEL, *last], run, handler)(request)
 
 
 async def tool_step(first: Call, handler: Callable[[ToolCallRequest], Awaitable[ToolResponse]]) -> ToolResponse:

@@ -54,7 +54,7 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
     if isinstance(reply.content, str):
         reply = reply.model_copy(update={"content": encodable(reply.content)})
     if offered and not reply.tool_calls and not reply.invalid_tool_calls:
-        selection = run.state(Selected).latest
+        selection = run.state(Selected).shown
         listed = selection.shortlist.listed if selection else {}
         reply = _with_written_calls(reply, {**listed, **offered}, request.messages)
     reply = with_note(_with_fitted_calls(reply, offered), Note(model=name_of(request.model)))

@@ -27,7 +27,10 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
     reply = response.result[-1] if response.result else None
     if not isinstance(reply, AIMessage) or not reply.tool_calls:
         return response
-    selection, declared = run.state(Selected).latest, set(map(name_of, request.tools))
+    selected, declared = run.state(Selected), set(map(name_of, request.tools))
+    selection = selected.shown
+    if selected.narrowed:  # then only its shortlist says which of the servers' tools were declared
+        declared -= selected.narrowed.inventory.tools.keys()
     undeclared = [made for made in reply.tool_calls if made["name"] not in declared]
     guessed = [made["name"] for made in undeclared if selection and _is_bad_guess(made, selection, request.messages)]
     if not guessed:
@@ -51,7 +54,7 @@ async def around_tool(call: Call, send: CallTool) -> ToolResponse:
 
 def _with_whole_description(call: Call, tool: McpTool, result: ToolResponse) -> ToolResponse:
     """Add the description of a tool whose line was shortened, since the rest may say how to read the result."""
-    selection = call.run.state(Selected).latest
+    selection = call.run.state(Selected).shown
     is_listed = selection is not None and tool.name in selection.shortlist.listed
     if not is_listed or tool.signature.is_whole or not isinstance(result, ToolMessage):
         return result

@@ -1,8 +1,8 @@
 """Chooses the tools and the system prompt of a model call, and finds the tool that a call names."""
 
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, replace
 
 from langchain_core.messages import BaseMessage, SystemMessage
 from langchain_core.tools import BaseTool
@@ -47,6 +47,8 @@ class Selection:
     tools: list[BaseTool | JsonObject]
     prompt: SystemMessage
     offers_reading_early: bool
+    subject: str  # what the tools are searched for
+    opening: str  # the list and the names, if they open the prompt so that they can be made again
 
     def serves(self, inventory: Inventory, messages: Sequence[BaseMessage]) -> bool:
         """Return whether it will do for a later request."""
@@ -60,6 +62,12 @@ class Selected:
     """Holds the Selection of a run's latest request."""
 
     latest: Selection | None = None
+    narrowed: Selection | None = None  # what the user's middleware left of that, if it had to be chosen again
+
+    @property
+    def shown(self) -> Selection | None:
+        """The one that the model saw."""
+        return self.narrowed or self.latest
 
 
 async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelResponse:
@@ -86,16 +94,28 @@ async def around_tool(call: Call, send: CallTool) -> ToolResponse:
     return await send(call)
 
 
+async def narrowed(
+    run: Run, selection: Selection, left: Container[str], changed: set[str], others: Sequence[object]
+) -> Selection:
+    """Choose again among the tools that a middleware `left`. A list could not show how it has `changed` one."""
+    inventory, messages = selection.inventory.only(left), list(run.transcript.messages)
+    chooser = await _chooser_for(run, inventory, others)
+    shortlist = await _shortlist(chooser, inventory, messages, selection.subject)
+    if chooser and changed & shortlist.listed.keys():
+        chooser = await _chooser_for(run, inventory, others, may_list=False)
+        shortlist = await _shortlist(chooser, inventory, messages, selection.subject)
+    opening = _opening(inventory, shortlist, can_search=builtins.FIND_TOOLS in map(name_of, others))
+    return replace(selection, inventory=inventory, chooser=chooser, shortlist=shortlist, opening=opening)
+
+
 async def _select(run: Run, request: ModelRequest, inventory: Inventory) -> Selection:
     offered = list(filter(run.settings.scope.allows, request.tools))
     tasks = map(words_of, filter(is_task, reversed(request.messages)))
     subject = run.settings.subject or next(tasks, "")
     chooser = await _chooser_for(run, inventory, offered)
+    shortlist = await _shortlist(chooser, inventory, request.messages, subject)
     if chooser:
-        shortlist = await loop.in_thread(chooser.shortlist, request.messages, subject)
         offered.append(run.builtins.by_name[builtins.FIND_TOOLS])
-    else:
-        shortlist = Shortlist(inventory.tools, chief_servers=set(inventory.instructions), is_complete=True)
     if shortlist.listed:
         offered.append(builtins.CALL_TOOL)
     offered += shortlist.declared.values()
@@ -103,16 +123,28 @@ async def _select(run: Run, request: ModelRequest, inventory: Inventory) -> Sele
         offered += [run.builtins.by_name[name] for name in builtins.RESOURCE_TOOLS]
     # A tool that appeared later would cost Claude its cache and its thoughts so far.
     is_early = bool(offered) and claude.is_claude((await run.connect(run.settings.model)).chat)
-    opening = in_language_of(itertools.chain([subject], tasks), run.settings.prompt)
-    prompt = SystemMessage(_system_prompt(run, opening, inventory, shortlist))
-    return Selection(inventory, chooser, shortlist, offered, prompt, is_early)
+    parts = [in_language_of(itertools.chain([subject], tasks), run.settings.prompt)]
+    opening = _opening(inventory, shortlist) if run.resources.wraps_model_calls else ""
+    if not opening:
+        parts += _undeclared(inventory, shortlist)
+    prompt = SystemMessage(opening + _system_prompt(run, parts, inventory, shortlist))
+    return Selection(inventory, chooser, shortlist, offered, prompt, is_early, subject, opening)
 
 
-async def _chooser_for(run: Run, inventory: Inventory, own_tools: Sequence[object]) -> Chooser | None:
+async def _shortlist(
+    chooser: Chooser | None, inventory: Inventory, messages: Sequence[BaseMessage], subject: str
+) -> Shortlist:
+    if chooser is None:
+        return Shortlist(inventory.tools, chief_servers=set(inventory.instructions), is_complete=True)
+    return await loop.in_thread(chooser.shortlist, messages, subject)
+
+
+async def _chooser_for(
+    run: Run, inventory: Inventory, own_tools: Sequence[object], *, may_list: bool = True
+) -> Chooser | None:
     """Return None if every tool is to be declared."""
     shares, places = await run.shares(), _MOST_TOOLS - len(own_tools)
-    # A `wrap_model_call` and a test's script go by a request's declarations, and would not see a list.
-    needs_declarations = run.resources.wraps_model_calls or run.settings.model.is_scripted
+    needs_declarations = not may_list or run.settings.model.is_scripted  # a test's script would not see a list
     can_list = shares.is_large and not needs_declarations and builtins.CALL_TOOL.name not in map(name_of, own_tools)
     if len(inventory.tools) <= places and are_all_declared(inventory, shares, can_list=can_list):
         return None
@@ -125,7 +157,7 @@ async def _tool_for(call: Call) -> BaseTool:
         raise out_of_scope(name)
     if own:
         return own
-    selection = run.state(Selected).latest
+    selection = run.state(Selected).shown
     found = selection.inventory.tools.get(name) if selection else None
     if found is None:
         if name == builtins.CALL_TOOL.name and _was_offered_a_list(call, selection):
@@ -152,10 +184,8 @@ async def _servers_tool(run: Run, name: str) -> McpTool:
         raise
 
 
-def _system_prompt(run: Run, opening: str, inventory: Inventory, shortlist: Shortlist) -> str:
-    parts = [opening, _listing(list(shortlist.listed.values()))]
-    if not shortlist.is_complete:
-        parts.append(_directory(inventory, shortlist))
+def _system_prompt(run: Run, start: Sequence[str], inventory: Inventory, shortlist: Shortlist) -> str:
+    parts = list(start)
     if inventory.unavailable:
         names = ", ".join(
             f"{name} ({why})" if name in inventory.dormant else name for name, why in inventory.unavailable.items()
@@ -170,11 +200,22 @@ def _system_prompt(run: Run, opening: str, inventory: Inventory, shortlist: Shor
     return "\n\n".join(filter(None, parts))
 
 
-def _listing(tools: Sequence[McpTool]) -> str:
+def _undeclared(inventory: Inventory, shortlist: Shortlist, *, can_search: bool = True) -> list[str]:
+    """Return the paragraphs that list and name the tools that are not declared."""
+    parts = [_listing(list(shortlist.listed.values()), can_search)] if shortlist.listed else []
+    if can_search and not shortlist.is_complete:
+        parts.append(_directory(inventory, shortlist))
+    return parts
+
+
+def _opening(inventory: Inventory, shortlist: Shortlist, *, can_search: bool = True) -> str:
+    return "".join(f"{part}\n\n" for part in _undeclared(inventory, shortlist, can_search=can_search))
+
+
+def _listing(tools: Sequence[McpTool], can_search: bool) -> str:
     """Write a line for each tool. One that another server has too, word for word, refers to that."""
-    if not tools:
-        return ""
-    lines = [_LISTED if all(tool.signature.is_whole for tool in tools) else _LISTED + _SHORTENED]
+    has_shortened = not all(tool.signature.is_whole for tool in tools)
+    lines = [_LISTED + _SHORTENED if has_shortened and can_search else _LISTED]
     first_with: dict[str, McpTool] = {}
     for server, own in _by_server(tools).items():
         lines.append(f"## {server}")

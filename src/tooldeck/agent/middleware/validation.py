@@ -1,5 +1,6 @@
 """Judges each reply: what may run, what is the answer, what the model must be told, and when to give up on it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
@@ -9,7 +10,7 @@ from langchain_core.messages.tool import tool_call
 from tooldeck import loop
 from tooldeck.agent import output
 from tooldeck.agent.failures import Stopped
-from tooldeck.agent.middleware import reply_faults
+from tooldeck.agent.middleware import reply_faults, users_middleware
 from tooldeck.agent.middleware.normalize import legal_name
 from tooldeck.agent.middleware.reply_faults import ReplyFault
 from tooldeck.agent.middleware.stream_guard import MOST_CHARACTERS
@@ -27,6 +28,8 @@ from tooldeck.threads.notes import Note
 TRIES = 4
 _INVALID = "Not run: the arguments were not a complete JSON object. Make the call again with valid JSON."
 _CUT = "Not run: the reply reached its length limit before this call was complete. Make it again, shorter."
+_WITHHELD = "Not run: this tool is not available now. Use the tools offered, or say so."
+_ONLY_WITHHELD = replace(reply_faults.BAD_CALL, error="The model kept calling tools that your middleware had removed.")
 _SLIPS = ("empty_reply", "broken_reply", "malformed_reply", "endless_reply", "invalid_output")
 _THOUGHT_EXTRAS = ("reasoning_content", "reasoning_field")
 
@@ -53,7 +56,8 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
             warning = "The answer looks like a call of a tool that the model was not offered. Nothing was run for it."
             run.warn(coded("call_in_answer", warning))
             reply = with_note_replaced(reply, replace(note(reply), written_call=None))
-        verdict = await loop.in_thread(judge, reply, spec) if spec else judge(reply, None)
+        withheld = users_middleware.withheld_among(run, reply.tool_calls) if run.resources.wraps_model_calls else ()
+        verdict = await loop.in_thread(judge, reply, spec, withheld) if spec else judge(reply, None, withheld)
         if verdict.fault is None:
             return ModelResponse([*made, *others, *verdict.messages])
         seen.append(verdict.fault)
@@ -79,15 +83,15 @@ async def _ask(run: Run, request: ModelRequest, ask: AskModel) -> ModelResponse:
         raise Stopped(f"{reply_faults.FILTERED.error} {describe(error)}", reply_faults.FILTERED.code) from error
 
 
-def judge(reply: AIMessage, spec: OutputSpec | None) -> Verdict:
-    """Judge one reply. With a `spec` it runs the user's validators, so it may block."""
+def judge(reply: AIMessage, spec: OutputSpec | None, withheld: Sequence[ToolCall] = ()) -> Verdict:
+    """Judge one reply, whose `withheld` calls must not run. A `spec` runs the user's validators, which may block."""
     ending = (
         reply_faults.ENDLESS
         if len(reply.text) > MOST_CHARACTERS
         else reply_faults.in_refusal(reply) or reply_faults.in_ending(reply)
     )
     if (reply.tool_calls or reply.invalid_tool_calls) and ending in (None, reply_faults.CUT):
-        return _judge_calls(reply, spec, was_cut=ending is not None)
+        return _judge_calls(reply, spec, withheld, was_cut=ending is not None)
     text = answer_in(reply)
     if ending is reply_faults.CUT:
         is_prose = text and not spec and not note(reply).written_call
@@ -106,7 +110,7 @@ def judge(reply: AIMessage, spec: OutputSpec | None) -> Verdict:
     return _rejected(reply, reply_faults.WRITTEN_CALL) if note(reply).written_call else Verdict([reply])
 
 
-def _judge_calls(reply: AIMessage, spec: OutputSpec | None, *, was_cut: bool) -> Verdict:
+def _judge_calls(reply: AIMessage, spec: OutputSpec | None, withheld: Sequence[ToolCall], *, was_cut: bool) -> Verdict:
     """The calls that must not run are given their results here."""
     valid = [_legal(call, call["args"]) for call in reply.tool_calls]
     invalid = [_legal(call, {}) for call in reply.invalid_tool_calls]
@@ -116,6 +120,9 @@ def _judge_calls(reply: AIMessage, spec: OutputSpec | None, *, was_cut: bool) ->
     if was_cut and not invalid:  # other clients complete cut-off JSON, so that it looks whole
         refused[valid[-1]["id"]] = _CUT
     fault = replace(reply_faults.CUT, correction=_CUT) if was_cut else reply_faults.BAD_CALL
+    if withheld:
+        fault = fault if refused else _ONLY_WITHHELD
+        refused |= {call["id"]: _WITHHELD for call in withheld}
     for call in calls:
         if spec is None or call["name"] not in (output.TOOL, output.DECLINE_TOOL) or call["id"] in refused:
             continue
