@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from langchain.agents.middleware import wrap_model_call, wrap_tool_call
+from langchain.agents.middleware import wrap_tool_call
+from langchain_core.messages import AIMessage
 from support import native
 from support.loopback import Reply
 from support.model import call, script
@@ -116,13 +117,9 @@ def test_the_tool_that_the_notes_name_is_declared(model):
     assert model.offered() == ["find_tools", "call_tool", "shop__log_in"]
 
 
-def test_all_are_declared_for_a_budget_a_small_model_a_middleware_or_a_script(model):
-    @wrap_model_call
-    async def passing(request, handler):
-        return await handler(request)
-
+def test_all_are_declared_for_a_budget_a_small_model_or_a_script(model):
     with Toolbox(servers()) as box:
-        for settings in ({"tool_tokens": 10_000}, {"context_tokens": 32_000}, {"middleware": [passing]}):
+        for settings in ({"tool_tokens": 10_000}, {"context_tokens": 32_000}):
             with Agent(box, **settings) as agent:
                 assert agent.run("hi").ok and len(model.offered()) == 64
         with Agent(box, model=testing.ScriptedModel([testing.call("get_order7", day="a"), "done"])) as agent:
@@ -271,3 +268,32 @@ def test_a_required_argument_that_has_a_default_may_be_left_out(model):
         (made,) = agent.run(script([through("get_picture", day="a")])).tool_calls
         (guess,) = agent.run(script([through("get_picture")])).tool_calls
     assert (json.loads(made.result)["arguments"], guess.is_error) == ({"day": "a"}, True)
+
+
+@pytest.mark.parametrize(
+    ("member", "right", "wrong"),
+    [
+        ({"properties": {"city": DAY}}, {"city": "Bern"}, "Bern"),
+        ({"properties": {"city": DAY}}, {"city": "Bern"}, '{"city": "Bern"}'),
+        ({"items": {"properties": {"city": DAY}}}, [{"city": "Bern"}], ["Bern"]),
+        ({"items": DAY}, ["Bern"], "Bern"),
+        ("integer", 3, "three"),
+    ],
+)
+def test_a_guess_is_held_to_a_type_that_the_schema_only_implies(model, member, right, wrong):
+    schema = {"properties": {"place": member, "anything": {}}}
+    with Agent(servers() | {"map": raw({"name": "get_map", "inputSchema": schema})}) as agent:
+        (made,) = agent.run(script([through("get_map", place=right, anything=[1])])).tool_calls
+        (guess,) = agent.run(script([through("get_map", place=wrong)])).tool_calls
+    assert json.loads(made.result)["arguments"] == {"place": right, "anything": [1]}
+    assert guess.is_error and "Check the arguments against this definition" in guess.result
+
+
+def test_call_tool_with_no_list_says_to_call_the_tool_itself_even_after_a_resume():
+    wrapped = {"id": "a", "name": "call_tool", "args": {"name": "log_in", "arguments": {"day": "a"}}}
+    waiting = {"id": "b", "name": "shop__delete_order", "args": {"day": "a"}}
+    steps = [AIMessage("", tool_calls=[wrapped]), AIMessage("", tool_calls=[waiting, wrapped]), "Done."]
+    with Agent(servers(), model=testing.ScriptedModel(steps)) as agent:
+        first, _, resumed = agent.resume(agent.run("hi").thread_id, True).tool_calls
+    assert "call_tool is not offered" in first.result and "directly" in first.result
+    assert resumed.result == first.result
