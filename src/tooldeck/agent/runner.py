@@ -164,7 +164,7 @@ class Runner:
     ) -> Result:
         run.observe(added, counters)
         # Stored before anything runs, so that an approval cannot be used twice, even after a crash.
-        turn_record.begin(run, transcript)
+        turn_record.begin(run, transcript, asked.variables)
         try:
             await (self.handle.store_task(run, transcript) if self.handle else run.save())
             result = await self._through_graph(run)
@@ -196,7 +196,7 @@ class Runner:
                 raise
             if result.pending:
                 ending.pop_all()
-                result = await _store_in_new_thread(run, result)
+                result = await _store_in_new_thread(run, result, asked)
         return await run_record.keep(run, result, asked)
 
     async def _through_graph(self, run: Run) -> Result:
@@ -245,14 +245,14 @@ async def _final_state(parts: Any, emit: Emit, tokens: TokenStream) -> JsonObjec
     return {**state, "__interrupt__": list(interrupts.values())}
 
 
-async def _store_in_new_thread(run: Run, result: Result) -> Result:
+async def _store_in_new_thread(run: Run, result: Result, asked: GivenTask) -> Result:
     """Give a run that has paused a thread to wait in."""
     assert run.thread_id
     try:
         async with StoredTranscript(run.resources.store.of(run.settings.user), run.thread_id) as transcript:
             transcript.merge([paging.with_whole_texts(run, message) for message in run.transcript.messages])
             transcript.sent = run.transcript.sent
-            turn_record.begin(run, transcript)
+            turn_record.begin(run, transcript, asked.variables)
             await _store_ending(run, transcript, result)
     except (ConfigError, OSError, ThreadBusy) as error:  # calls have run, so the caller must get a Result
         return run.failure(error)

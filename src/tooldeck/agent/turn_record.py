@@ -1,18 +1,27 @@
 """Writes a turn's record as it begins and ends, and tidies up after a turn that never ended. `turn.py` reads it."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
 
-from tooldeck.agent import ledger
+from tooldeck.agent import ledger, run_secrets
 from tooldeck.agent.budget import counters_read_off
 from tooldeck.agent.partial_reply import PartialReply
 from tooldeck.agent.result import Result
 from tooldeck.agent.run import Run
 from tooldeck.codes import meaning_of
-from tooldeck.threads.messages import current_turn, is_answer, is_task, note, open_calls, with_note
+from tooldeck.threads.messages import (
+    current_turn,
+    is_answer,
+    is_task,
+    note,
+    open_calls,
+    start_of_turn,
+    with_note,
+    words_of,
+)
 from tooldeck.threads.notes import Counters, Note, StoredPause
 from tooldeck.threads.transcript import StoredTranscript
 
@@ -23,7 +32,13 @@ _PASSED_OVER = "Interrupted: the user sent a new message instead of approving th
 _NOT_RUN = "Interrupted: the turn ended first, so this call was not run. It changed nothing."
 
 
-def begin(run: Run, transcript: StoredTranscript) -> None:
+@dataclass
+class _Secrets:
+    earlier: Sequence[str] = ()  # the thread's, as the run found it
+    own: Sequence[str] = ()  # among the run's variables
+
+
+def begin(run: Run, transcript: StoredTranscript, variables: Mapping[str, object]) -> None:
     """Record what is known of the latest turn as it starts, or is taken up again."""
     thread, filled, record = transcript.thread, run.settings.filled, transcript.record
     if filled and not thread.title and sum(map(is_task, transcript.messages)) == 1:
@@ -31,6 +46,10 @@ def begin(run: Run, transcript: StoredTranscript) -> None:
     thread.status, thread.pause = "unfinished", None
     transcript.record = replace(record, recorded=False, task=record.task or (filled.to_stored() if filled else None))
     add_warnings(transcript, run.warnings)
+    if run.is_to_be_recorded:
+        secrets = run.state(_Secrets)
+        secrets.earlier, secrets.own = thread.secrets or (), run_secrets.named_in(variables)
+        _note_secrets(run, transcript)
 
 
 def add_warnings(transcript: StoredTranscript, warnings: Sequence[str]) -> None:
@@ -49,6 +68,8 @@ def end(run: Run, transcript: StoredTranscript, result: Result, pause: StoredPau
     """Record how the latest turn ended, and keep what was streamed of a reply that never did."""
     transcript.thread.status, transcript.thread.pause = result.status, pause
     add_warnings(transcript, run.with_codes(result))
+    if run.is_to_be_recorded:
+        _note_secrets(run, transcript)  # again, since a middleware may have redacted the task
     transcript.record = replace(
         transcript.record,
         recorded=True,
@@ -108,6 +129,15 @@ def warnings_left_by(transcript: StoredTranscript, *, unless_told: bool = False)
     if unknown and unless_told and transcript.record.stopped:
         return []
     return [ledger.warning_about(note(result).tool or "") for result in unknown]
+
+
+def _note_secrets(run: Run, transcript: StoredTranscript) -> None:
+    """Tell later turns which words of the task are secret. The thread gets no value that it does not hold already."""
+    secrets = run.state(_Secrets)
+    if secrets.own:
+        task = words_of(transcript.messages[start_of_turn(transcript.messages)])
+        held = [secret for secret in secrets.own if run_secrets.is_in(task, secret)]
+        transcript.thread.secrets = list(dict.fromkeys([*secrets.earlier, *held])) or None
 
 
 def _unsent_result(call: ToolCall, transcript: StoredTranscript) -> ToolMessage:

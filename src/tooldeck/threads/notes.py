@@ -364,6 +364,7 @@ class Thread:
     short_summary: Summary | None = None  # for a request that a provider refuses as too long; since format 3
     first_unknown: int | None = None  # the position of the first write whose outcome is unknown; since format 3
     knows_first_unknown: bool | None = None  # if not, it is older than that field and has not been read whole since
+    secrets: list[str] | None = None  # the secret values that its tasks contain, for records to hide; since format 3
 
     @property
     def pending(self) -> Sequence[WaitingCall]:
@@ -386,7 +387,7 @@ class Thread:
             self.pause = StoredPause(**given)
 
 
-_BESIDE_THE_PAUSE = ("sent", "counters", "summary", "short_summary", "first_unknown", "knows_first_unknown")
+_BESIDE_THE_PAUSE = ("sent", "counters", "summary", "short_summary", "first_unknown", "knows_first_unknown", "secrets")
 
 
 def _known_in(kind: type[TurnRecord | RunDetails | StoredPause], stored: Mapping[str, Json]) -> JsonObject:
