@@ -18,9 +18,11 @@ from pydantic import SecretStr
 from support.model import KEY, call, error, script
 from support.servers import lines, wait_until
 from support.web import serving
+from typer.testing import CliRunner
 
 from tooldeck import Agent, ConfigError, RunError
 from tooldeck.agent import record_limits, recorder
+from tooldeck.cli import app
 from tooldeck.config.locations import home
 from tooldeck.threads import recorded_runs
 
@@ -368,3 +370,86 @@ def test_a_secret_value_is_hidden_however_the_task_was_filled(way, on_sqlite, mo
         on_sqlite.as_node(text).invoke(variables)
     (run,) = runs_of(on_sqlite)
     assert run.status == "ok" and "secret-42" not in f"{run} {on_sqlite.store.recorded_runs.details_of(run.id)}"
+
+
+SECRET = "variable.secret-42"
+
+
+def all_recorded(agent):
+    return " ".join(f"{run} {agent.store.recorded_runs.details_of(run.id)}" for run in runs_of(agent))
+
+
+@pytest.fixture
+def pausing_twice(model):
+    erase, echo = [call("erase", log=str(Path("log").absolute()))], [call("echo", text=SECRET)]
+    model.steps = [erase, echo, erase, echo, "Done."]
+
+
+@pytest.mark.usefixtures("pausing_twice")
+@pytest.mark.parametrize("thread_id", [None, "t"])
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"task": "Use {api_token}.", "variables": {"api_token": SECRET}},
+        {"task": f"Use {SECRET}.", "credentials": {"CRM": SECRET}},
+        {"task": "Use it.", "prompt": f"It is {SECRET}.", "credentials": {"CRM": SECRET}},
+    ],
+)
+def test_what_a_record_hid_stays_hidden_after_each_resume(given, thread_id, on_sqlite, lab_box):
+    paused = on_sqlite.run(**given, thread_id=thread_id)
+    with Agent(lab_box, record=True) as other:
+        for status in ("paused", "ok"):
+            assert other.resume(paused.thread_id).status == runs_of(other)[0].status == status
+            assert "secret-42" not in all_recorded(other)
+    assert results_in(turn_of(on_sqlite, paused.record_id)) == ["erased", "***"] * 2
+
+
+@pytest.mark.usefixtures("pausing_twice")
+def test_a_node_that_is_resumed_with_a_renewed_token_still_hides_the_old_one(on_sqlite):
+    class Keyed(State):
+        api_token: str
+
+    graph = StateGraph(Keyed).add_node("n", on_sqlite.as_node("Use {api_token}.")).add_edge(START, "n")
+    invoke = invoker(graph.compile(InMemorySaver()), "sync")
+    invoke({"api_token": SECRET})
+    invoke(Command(resume=True, update={"api_token": "renewed-token-7"}))
+    assert invoke(Command(resume=True))["answer"] == "Done." and "secret-42" not in all_recorded(on_sqlite)
+
+
+def test_a_later_turn_s_record_hides_an_earlier_turn_s_secret(agent, model):
+    agent.run("Use {api_token}.", variables={"api_token": SECRET}, thread_id="t")
+    model.steps = [[call("echo", text=SECRET)], "Done."]
+    assert results_in(turn_of(agent, agent.run("Again", thread_id="t").record_id)) == ["***"]
+    assert "secret-42" not in all_recorded(agent)
+
+
+def test_a_thread_keeps_no_secret_that_its_task_lacks(model, lab_box):
+    with Agent(lab_box, record=True, middleware=[PIIMiddleware("email")]) as agent:
+        agent.run("Use {password}.", variables={"password": "ann@example.com", "api_token": SECRET}, thread_id="t")
+        assert "example.com" not in str(agent.store.load("t")) and SECRET.encode() not in stored_bytes()
+
+
+@pytest.mark.parametrize("is_template", [False, True])
+@pytest.mark.parametrize(
+    ("text", "variables"),
+    [
+        ("Use {account.api_token}.", {"account": {"api_token": SECRET}}),
+        ("Use {accounts}.", {"accounts": [{"name": "Ann", "api_token": SECRET}]}),
+        ("Use {password}.", {"password": 4242424242}),
+    ],
+)
+def test_a_secret_is_hidden_in_a_field_or_as_a_number(text, variables, is_template, on_sqlite, job):
+    job.write_text(text, encoding="utf-8")
+    assert on_sqlite.run(**{"template": job} if is_template else {"task": text}, variables=variables).record_id
+    assert "secret-42" not in all_recorded(on_sqlite) and "4242424242" not in all_recorded(on_sqlite)
+
+
+@pytest.mark.parametrize("is_template", [False, True])
+def test_a_case_that_is_made_of_a_thread_hides_its_secret(is_template, model, lab_box, job):
+    job.write_text("Use {api_token}.", encoding="utf-8")
+    model.steps = [[call("echo", text=SECRET)], "Done."]
+    given = {"template": job} if is_template else {"task": "Use {api_token}."}
+    with Agent(lab_box, record=not is_template) as agent:
+        agent.run(**given, variables={"api_token": SECRET}, thread_id="t")
+    done = CliRunner().invoke(app, ["threads", "export", "t", "--case"])
+    assert done.stdout.count("***") == 2 and "secret-42" not in done.stdout and "were hidden" in done.stderr

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
-from tooldeck.jsontypes import Json, values_in, with_texts
+from tooldeck.jsontypes import Json, JsonObject, values_in, with_texts
 from tooldeck.secrets import Secrets, is_plain_word
 from tooldeck.text import shortened
 from tooldeck.threads.formats import to_json
@@ -16,10 +16,9 @@ _LONGEST_TEXTS = (200_000, 2_000)  # tried in turn
 
 def fit_to_store(details: RunDetails, own_secrets: Sequence[str]) -> tuple[RunDetails, str]:
     """Return the details as they may be stored, and their JSON. Secrets go first, since half of one cannot be found."""
-    words = "\n".join(values_in(vars(details), with_keys=True))
-    secrets = Secrets([words], own_secrets)
-    if secrets.hide(words) != words:
-        details = replace(RunDetails(**_hidden(vars(details), secrets)), hides_secret=True)
+    hidden = without_secrets(vars(details), own_secrets)
+    if hidden != vars(details):
+        details = replace(RunDetails(**hidden), hides_secret=True)
     text = to_json(vars(details))
     for longest in _LONGEST_TEXTS:
         if len(text) > MOST_CHARACTERS:
@@ -32,6 +31,13 @@ def fit_to_store(details: RunDetails, own_secrets: Sequence[str]) -> tuple[RunDe
         details = replace(details, messages=[task, *work[:kept], *work[len(work) - kept :]])
         text = to_json(vars(details))
     return details, text
+
+
+def without_secrets(data: JsonObject, own_secrets: Sequence[str]) -> JsonObject:
+    """Return the data with those secrets hidden, and the ones of the config and the environment."""
+    words = "\n".join(values_in(data, with_keys=True))
+    secrets = Secrets([words], own_secrets)
+    return data if secrets.hide(words) == words else dict(_hidden(data, secrets))
 
 
 def _hidden(data: Json, secrets: Secrets) -> Json:

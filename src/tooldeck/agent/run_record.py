@@ -15,7 +15,7 @@ from tooldeck.agent.middleware.json_results import without_indentation
 from tooldeck.agent.programs.recording import WholeResults
 from tooldeck.agent.result import Result
 from tooldeck.agent.run import Run
-from tooldeck.agent.run_secrets import secrets_of
+from tooldeck.agent.run_secrets import hidden_before, named_in, secrets_of
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.programs import values
 from tooldeck.programs.program import Program
@@ -34,7 +34,7 @@ from tooldeck.threads.messages import (
 from tooldeck.threads.notes import FilledTemplate, Note, RunDetails, TurnRecord
 from tooldeck.threads.recorded_runs import ID_PREFIX, RecordedRun, RecordedRuns
 from tooldeck.threads.store import title_from
-from tooldeck.threads.transcript import to_messages, to_row
+from tooldeck.threads.transcript import StoredTranscript, to_messages, to_row
 
 log = logging.getLogger("tooldeck")
 
@@ -113,17 +113,17 @@ class _Draft:
         self._sent, self._wholes = dict(run.transcript.sent), dict(run.state(WholeResults))
         is_reworded = words_of(self._task) != asked.text  # as by redacting it, which the values would undo
         self._filled = None if is_reworded else run.settings.filled
+        self._threads_secrets = run.transcript.thread.secrets if isinstance(run.transcript, StoredTranscript) else None
         self.id = id_of(self._task, asked.place)
 
     def save(self) -> bool:
         """Write the record, and return whether there is one."""
         table = self._run.resources.store.of(self._run.settings.user).recorded_runs
-        results = [message for message in self._work if isinstance(message, ToolMessage) and not note(message).program]
-        is_taken_up = self._asked.is_resume or any(result.tool_call_id not in self._wholes for result in results)
-        earlier = table.details_of(self.id) if is_taken_up else None
+        earlier = table.details_of(self.id)
         if self._asked.is_resume and earlier is None:
             return False
-        details, text = record_limits.fit_to_store(self._details(earlier), secrets_of(self._run, self._variables()))
+        whole = self._details(earlier)
+        details, text = record_limits.fit_to_store(whole, self._secrets(whole, earlier))
         recorded = self._summary(details)
         table.save(recorded, text)
         if recorded.sample:
@@ -195,12 +195,15 @@ class _Draft:
         today = self._run.today.isoformat()
         return with_note(result, Note(today=today, value=as_text, texts=[] if texts == [shown] else texts))
 
-    def _variables(self) -> Mapping[str, object]:
-        """Return the values that its task was filled with. Of a resumed run's, only its thread knows."""
-        filled, begun = self._run.settings.filled, record_of(self._task)
-        if filled:
-            return filled.to_stored()["variables"]
-        return begun.task["variables"] if begun and begun.task else self._asked.variables
+    def _secrets(self, whole: RunDetails, earlier: RunDetails | None) -> list[str]:
+        """Return the secrets that the run was given, before any pause too, and those of its thread's other turns."""
+        filled = self._run.settings.filled
+        return [
+            *secrets_of(self._run, self._asked.variables),
+            *named_in(filled.to_stored()["variables"] if filled else {}),  # which has the defaults too
+            *(hidden_before(earlier, whole) if earlier else ()),
+            *(self._threads_secrets or ()),
+        ]
 
     def _summary(self, details: RunDetails) -> RecordedRun:
         result = self._result

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from langchain_core.messages import BaseMessage
 
     from tooldeck.agent.turn import Turn
-    from tooldeck.threads.notes import RunDetails
+    from tooldeck.threads.notes import RunDetails, Thread
 
 
 def about_settings(details: "RunDetails", turn: "Turn") -> Iterator[tuple[str, str]]:
@@ -74,6 +74,14 @@ def case_of(name: str, turn: "Turn", details: "RunDetails | None") -> JsonObject
     if expected or not items:  # an empty list forbids every call
         return case | {"tools": expected, "forbid": sorted(denied), "answer": []}
     return case | {"forbid": sorted(denied)}  # with no `answer`, so that a case which checks nothing is refused
+
+
+def without_secrets(case: JsonObject, thread: "Thread", turn: "Turn") -> JsonObject:
+    """Return a thread's case with the secrets hidden, as they would be in a record. A case is made to be shared."""
+    from tooldeck.agent import record_limits, run_secrets
+
+    secrets = [*(thread.secrets or ()), *run_secrets.named_in(turn.task.variables or {})]
+    return record_limits.without_secrets(case, secrets)
 
 
 def _expecting(value: Json) -> Json:

@@ -239,15 +239,16 @@ def _as_case(thread: "Thread", rows: Sequence[JsonObject], details: "RunDetails 
         raise ConfigError(
             f'A case is one task, and "{thread.id}" has {len(turns)}. Choose a recorded run from: tooldeck threads runs'
         )
-    case = recorded_runs.case_of(thread.id, turns[0], details)
+    whole = recorded_runs.case_of(thread.id, turns[0], details)
+    case = whole if details else recorded_runs.without_secrets(whole, thread, turns[0])
     if turns[0].status != "ok":
         tell("warning: This run did not succeed, and the case expects only the calls that worked. Correct it first.")
     if details and details.follows_turns:
         tell("warning: This run followed earlier turns, which the case does not have.")
     if details and details.arguments:
         tell("warning: This run had fixed arguments, which the case does not have. Fix them in the config for it.")
-    if details and (details.hides_secret or details.is_abridged):
-        tell("warning: Some of this run's values were hidden or cut in its record, and so they are in the case.")
+    if case != whole or (details and (details.hides_secret or details.is_abridged)):
+        tell("warning: Some of this run's values were hidden or cut, so the case does not have them.")
     return case
 
 
