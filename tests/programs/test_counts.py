@@ -124,7 +124,7 @@ def test_with_no_record_nothing_is_stored(box):
     assert not Path("home/threads.sqlite").exists() and shown()["runs"] == 0
 
 
-def test_a_store_that_cannot_be_written_fails_no_run_and_gets_the_counts_later(box, caplog, monkeypatch):
+def test_a_store_that_cannot_be_written_fails_no_run_and_gets_the_counts_later(box, caplog):
     Path("home/threads.sqlite").mkdir(parents=True)
     with Agent(box, record=True) as agent:
         assert [run(agent, "Ann").status for _ in range(3)] == ["ok"] * 3
@@ -132,13 +132,11 @@ def test_a_store_that_cannot_be_written_fails_no_run_and_gets_the_counts_later(b
         listed = tooldeck("prompts")
         assert listed.returncode == 0 and "job" in listed.stdout and "counts cannot be read" in listed.stderr
         Path("home/threads.sqlite").rmdir()
-        monkeypatch.setattr(counting, "_SECONDS_BEFORE_RETRY", 0)
         run(agent, "Ann")
     assert shown()["runs"] == 4
 
 
 def test_a_store_that_hangs_holds_up_one_run_and_no_more(box, caplog, monkeypatch):
-    monkeypatch.setattr(counting, "PATIENCE_SECONDS", 0.05)
     monkeypatch.setattr(recorder, "PATIENCE_SECONDS", 0.05)
     with Agent(box, record=True) as agent:
         agent.store.counts.read(["anything"])

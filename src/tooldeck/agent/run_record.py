@@ -5,13 +5,12 @@ import logging
 import os
 import shlex
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from langchain_core.messages import BaseMessage, ToolMessage
 
 from tooldeck.agent import builtins, fixed_arguments, long_results, record_limits
-from tooldeck.agent.middleware.json_results import without_indentation
 from tooldeck.agent.programs.recording import WholeResults
 from tooldeck.agent.result import Result
 from tooldeck.agent.run import Run
@@ -60,7 +59,7 @@ async def keep(run: Run, result: Result, asked: GivenTask, *, is_unfinished: boo
     if not (run.is_to_be_recorded and run.transcript.messages):
         return result
     draft = _Draft(run, result, asked, "unfinished" if is_unfinished else result.status)
-    return replace(result, record_id=draft.id) if await run.resources.recorder.write(draft.save) else result
+    return replace(result, record_id=draft.id) if await run.resources.recorder.attempt(draft.save) else result
 
 
 def id_of(task: BaseMessage, place: str = "") -> str:
@@ -181,16 +180,16 @@ class _Draft:
         before = earlier.get(result.tool_call_id)
         if result.tool_call_id not in self._wholes and before and before.content == result.content:
             return before
-        noted, (text, sent) = note(result), self._wholes.get(result.tool_call_id, (None, None))
+        noted, got = note(result), self._wholes.get(result.tool_call_id)
         if noted.cut and whole_of(result) is None:
             kept = self._run.resources.long_results.whole(self._run.settings.user, noted.result_id)
-            page = long_results.without_notice(str(result.text))  # if no text begins with it, it has been redacted
-            whole = next((whole for whole in _forms_of(kept or text) if whole.startswith(page)), None)
-            result = with_note(result, Note(whole=whole))
+            whole = kept or (got.shown if got else "")
+            if whole and whole.startswith(long_results.without_notice(str(result.text))):  # or it has been redacted
+                result = with_note(result, Note(whole=whole))
         shown = whole_of(result) or str(result.text)
-        if not with_value or text is None or shown not in _forms_of(text):
+        if not with_value or got is None or shown != got.shown:
             return result
-        value, texts = (_value_of(*sent), values.texts_of(*sent)) if sent else values.of_content(text)
+        value, texts = (_value_of(*got.sent), values.texts_of(*got.sent)) if got.sent else values.of_content(got.text)
         as_text = None if value == values.of_text(shown) else json.dumps(value, ensure_ascii=False)
         today = self._run.today.isoformat()
         return with_note(result, Note(today=today, value=as_text, texts=[] if texts == [shown] else texts))
@@ -245,13 +244,6 @@ class _Draft:
                 shlex.join([str(given) if is_path else name, *owner]),
                 extra={"label": "note"},  # it is a warning only so that a library's user sees it
             )
-
-
-def _forms_of(text: str | None) -> Iterator[str]:
-    """Yield the forms in which the model may have been given a result's text, if no middleware edited it."""
-    if text is not None:
-        yield text
-        yield without_indentation(text)
 
 
 def _value_of(blocks: list[JsonObject], structured: Json) -> Json:

@@ -6,6 +6,7 @@ import re
 from langchain_core.messages import ToolMessage
 
 from tooldeck import loop
+from tooldeck.agent.programs import recording
 from tooldeck.agent.steps import Call, CallTool, ToolResponse
 from tooldeck.jsontypes import JsonObject, values_in
 from tooldeck.toolbox.results import names_a_json_file
@@ -31,6 +32,7 @@ async def around_tool(call: Call, send: CallTool) -> ToolResponse:
     if _may_read_a_file(call.tool_name, call.arguments):
         return result
     shorter = await loop.in_thread_if(len(text) >= _QUICK, without_indentation, text)
+    recording.note_shown(call, shorter)
     return result.model_copy(update={"content": shorter})
 
 

@@ -1,24 +1,16 @@
 """Keeps the counts of programs: in the thread store for runs that are recorded, and otherwise in the process."""
 
-import asyncio
 import functools
-import logging
 import threading
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from tooldeck import loop
-from tooldeck.agent.recorder import PATIENCE_SECONDS
-from tooldeck.errors import describe
+from tooldeck.agent.recorder import Recorder
 from tooldeck.lifetime import Resource
 from tooldeck.text import digest_of
 from tooldeck.threads.counts import DISAGREEMENTS_TO_SET_ASIDE, VERDICTS_KEPT, Counts, CountTable
 
 _MOST_KEYS = 10_000  # in one process
-_SECONDS_BEFORE_RETRY = 60  # or every run would wait for a store that is down
-
-log = logging.getLogger("tooldeck")
 
 
 def key_of_program(name: str, source: str) -> str:
@@ -62,7 +54,7 @@ class _Known:
 class _Memory:
     lock: threading.Lock = field(default_factory=threading.Lock)
     known: dict[tuple[str, bool], _Known] = field(default_factory=dict)  # by key, and by whether it has a store
-    store_failed_at: float | None = None
+    recorder: Recorder = field(default_factory=lambda: Recorder("Programs' counts are kept in this process for now."))
 
 
 async def _drop(memory: _Memory) -> None:
@@ -86,50 +78,31 @@ class Counter:
 
     async def read(self) -> Counts:
         """Return the counts as they are now."""
-        table = self._usable_table()
-        return await self._in_time(self._load, table) if table else self._keep(Counts())
+        if self._table:
+            await self._memory.recorder.attempt(functools.partial(self._load, self._table))
+        return self._keep(Counts())
 
     async def add(self, more: Counts) -> Counts:
         """Add to the counts, and return the sum."""
-        table = self._usable_table()
-        return await self._in_time(functools.partial(self._store, more), table) if table else self._keep(more)
+        if self._table is None or self._memory.recorder.is_resting:
+            return self._keep(more)
+        stored = await self._memory.recorder.attempt(functools.partial(self._store, more, self._table))
+        return stored or self._keep(Counts())
 
-    async def _in_time(self, work: Callable[[CountTable], Counts], table: CountTable) -> Counts:
-        """Wait a few seconds for the work. It goes on after that, or if this is cancelled, so no count is lost."""
-        working = asyncio.wrap_future(loop.start_thread(lambda: work(table)))
-        await asyncio.wait([working], timeout=PATIENCE_SECONDS)
-        if working.done():
-            return working.result()
-        self._note_failure(f"The store did not answer in {PATIENCE_SECONDS:g} s.")
-        return self._keep(Counts())
-
-    def _load(self, table: CountTable) -> Counts:
-        try:
-            self._known.stored = table.read([self._key])[self._key]
-        except Exception as error:  # counting must never fail a run
-            self._note_failure(describe(error))
-        return self._keep(Counts())
+    def _load(self, table: CountTable) -> None:
+        self._known.stored = table.read([self._key])[self._key]
 
     def _store(self, more: Counts, table: CountTable) -> Counts:
         with self._memory.lock:
             more, self._known.unsaved = self._known.unsaved + more, Counts()
         try:
             stored = self._known.stored = table.add(self._key, more)
-        except Exception as error:
-            self._note_failure(describe(error))
-            return self._keep(more)
+        except Exception:
+            self._keep(more)
+            raise
         return stored
 
     def _keep(self, more: Counts) -> Counts:
         with self._memory.lock:
             self._known.unsaved += more
             return self._known.stored + self._known.unsaved
-
-    def _usable_table(self) -> CountTable | None:
-        failed_at = self._memory.store_failed_at
-        return self._table if failed_at is None or time.monotonic() - failed_at >= _SECONDS_BEFORE_RETRY else None
-
-    def _note_failure(self, why: str) -> None:
-        if self._usable_table():
-            log.warning("Programs' counts are kept in this process for now. %s", why)
-        self._memory.store_failed_at = time.monotonic()

@@ -1,6 +1,7 @@
 """In a run that may be compiled, notes what a program would have got of each result. The model's text is not that."""
 
 import json
+from dataclasses import dataclass
 
 from langchain_core.messages import ToolMessage
 
@@ -12,8 +13,17 @@ from tooldeck.threads.messages import with_note
 from tooldeck.threads.notes import Note
 
 
-class WholeResults(dict[str, tuple[str, Json]]):
-    """Holds, by call id, each result's whole text and all that its server sent, for the run's record.
+@dataclass
+class WholeResult:
+    """A result before it was cut or redacted."""
+
+    text: str  # as a program would be given it
+    sent: Json  # all that its server sent, unless a middleware changed the text
+    shown: str  # the text without indentation, if the model is given it so
+
+
+class WholeResults(dict[str, WholeResult]):
+    """Holds each result by its call's id, for the run's record.
 
     They stay out of the messages, which a parent's checkpointer writes again at every step.
     """
@@ -25,7 +35,8 @@ async def around_tool(call: Call, send: CallTool) -> ToolResponse:
     if call.program or not isinstance(result, ToolMessage):
         return result
     if call.run.is_to_be_recorded:
-        call.run.state(WholeResults)[call.id] = str(result.text), call.whole_of(result)
+        text = str(result.text)
+        call.run.state(WholeResults)[call.id] = WholeResult(text, call.whole_of(result), shown=text)
     if not call.run.settings.keeps_whole_results:
         return result
     result = with_note(result, Note(today=call.run.today.isoformat()))
@@ -34,3 +45,9 @@ async def around_tool(call: Call, send: CallTool) -> ToolResponse:
         return result
     # As text, since a checkpointer cannot store every number.
     return with_note(result, Note(value=await loop.in_thread(lambda: json.dumps(values.of_result(*whole)))))
+
+
+def note_shown(call: Call, text: str) -> None:
+    """Note the form in which the model is given a result. A record tells by it whether the result was edited later."""
+    if call.run.is_to_be_recorded and (whole := call.run.state(WholeResults).get(call.id)):
+        whole.shown = text
