@@ -1,5 +1,7 @@
 """`tooldeck compile` with no batch, from the runs that were recorded in the store."""
 
+import contextlib
+import json
 from pathlib import Path
 from typing import TypedDict
 
@@ -17,7 +19,9 @@ from support.servers import shop, write_config
 from typer.testing import CliRunner
 
 from tooldeck import Agent, ConfigError
+from tooldeck.agent.programs.counting import key_of_program
 from tooldeck.cli import app
+from tooldeck.threads.counts import Counts
 
 NAMES = ["Ann", "Bert", "Carla", "Dmitri", "Eleanor", "Fay", "Gustav", "Hal"]
 
@@ -75,7 +79,6 @@ def test_a_running_node_is_offered_a_program_once_and_then_uses_it(agent, author
 
 def test_a_command_makes_the_offer_on_stderr(agent):
     run(agent, *NAMES[:7], user="ann")
-    run(agent, "Hal")
     done = in_a_process("run", "-t", "prompts/job.md", "--var", "name=Hal", "--user", "ann")
     assert done.stdout.endswith("done Hal 3\n")
     assert "note: The template" in done.stderr and "warning" not in done.stderr
@@ -181,3 +184,73 @@ def test_runs_in_which_the_model_wrote_code_serve(agent, author):
     assert all(result.ok for result in run(agent, *NAMES[:3], code=True))
     done = compiled()
     assert done.exit_code == 0 and "Left out" not in done.stderr
+
+
+@pytest.fixture
+def other_project(author):
+    """A folder with the same template, whose server has the same name and tools."""
+    Path("other/prompts").mkdir(parents=True)
+    with contextlib.chdir("other"):
+        write_config(shop=shop(cwd=str(Path.cwd())))
+        Path("prompts/job.md").write_text("Ship {name}", encoding="utf-8")
+    return Path("other").absolute()
+
+
+def test_another_project_s_runs_are_neither_offered_nor_learnt_from(agent, author, other_project, caplog):
+    run(agent, *NAMES[:4])
+    with contextlib.chdir(other_project), Agent(record=True) as other:
+        run(other, *NAMES[4:], prompt="Ship rudely.")
+        run(other, "Ida", "Jo", "Kim", "Lu")
+        assert caplog.messages == []
+        run(other, *NAMES[4:])
+    assert len(caplog.messages) == 1 and str(other_project) in caplog.messages[0]
+    done = compiled()
+    assert done.exit_code == 0 and "Left out" not in done.stderr
+    assert [name for name in NAMES if name in done.stderr + author.briefs[0]] == NAMES[:4]
+
+
+def test_another_project_s_copy_of_a_program_has_counts_of_its_own(agent, other_project):
+    for folder in (Path(), other_project):
+        (folder / "prompts/job.py").write_text(LOOK + SHIP, encoding="utf-8")
+    key = key_of_program("job", LOOK + SHIP)
+    with contextlib.chdir(other_project), Agent(record=True) as other:
+        other.store.counts.add(key, Counts(runs=300, verdicts=(False,) * 3))
+        assert run(other, "Ann")[0].ran_by == "agent"
+    assert run(agent, "Ann")[0].ran_by == "program"
+    counts = json.loads(CliRunner().invoke(app, ["prompts", "job", "--json"]).stdout)[0]["program"]
+    assert (counts["runs"], counts["set_aside"], counts["tokens_saved"]) == (1, False, None)
+
+
+def test_a_service_s_runs_in_postgres_are_compiled_from_any_checkout(postgres, agent, other_project):
+    run(agent, *NAMES[:3])
+    with contextlib.chdir(other_project):
+        assert compiled().exit_code == 0
+
+
+@pytest.mark.parametrize("database", ["sqlite", "postgres"])
+def test_a_node_with_many_users_is_offered_a_program_from_all_their_runs(database, agent, author, caplog, request):
+    if database == "postgres":
+        request.getfixturevalue("postgres")
+    node = agent.as_node(template="job", result="result")
+    graph = StateGraph(State).add_node("ship", node).add_edge(START, "ship").compile()
+    for number, name in enumerate([*NAMES, "Ida"]):
+        graph.invoke({"name": name}, context={"user": f"user{number}" if number else None})
+    (offer,) = caplog.messages
+    assert "8 recorded runs" in offer and offer.endswith("tooldeck compile job --all-users")
+    for flags in ([], ["--user", "user1"]):
+        with pytest.raises(ConfigError, match=r"(?s)and has 1\..*--all-users"):
+            compiled(*flags)
+    assert compiled("--all-users").exit_code == 0
+    assert graph.invoke({"name": "Zed"}, context={"user": "new"})["result"]["ran_by"] == "program"
+    assert [it.title for it in agent.store.of("user1").recorded_runs.recent(9)] == ["job: Bert"]
+
+
+def test_runs_that_each_had_their_own_prompt_bring_no_offer(agent, caplog):
+    for name in NAMES:
+        run(agent, name, user=name, prompt=f"You work for {name}.")
+    assert caplog.messages == []
+
+
+def test_all_users_is_refused_for_a_batch_s_output(author):
+    with pytest.raises(ConfigError, match="--all-users is for recorded runs"):
+        compiled("out.jsonl", "--all-users")

@@ -39,6 +39,13 @@ def move_pause(connection, thread_id, entry):
     assert connection.execute(update, {"then": f'"{then}"', "now": f'"{now}"'}).rowcount == 1
 
 
+def move_to_this_project(connection):
+    """In SQLite, a template's runs and counts go by their project's folder too, which is another in each test."""
+    prefix = hashlib.sha256(json.dumps(str(Path.cwd())).encode()).hexdigest()[:16]
+    connection.execute("UPDATE tooldeck_recorded_runs SET template = ? || ' ' || template", [prefix])
+    connection.execute("UPDATE tooldeck_counts SET id = ? || ' ' || id", [prefix])
+
+
 @pytest.fixture
 def age():
     """In seconds, of the latest record. Records expire, so the copy's are moved to that long before now."""
@@ -57,6 +64,8 @@ def office(request, age):
         copy.execute("UPDATE tooldeck_recorded_runs SET updated = updated + ?", [time.time() - age - latest])
         move_pause(copy, "held", entry)
         move_pause(copy, "fixed", entry)
+        if request.param == "sqlite":
+            move_to_this_project(copy)
         copy.commit()
         dump = "\n".join(copy.iterdump()).replace("BEGIN TRANSACTION;", "").replace("COMMIT;", "")
     if request.param == "postgres":

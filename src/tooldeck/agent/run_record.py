@@ -18,7 +18,6 @@ from tooldeck.agent.run_secrets import hidden_before, named_in, secrets_of
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.programs import values
 from tooldeck.programs.program import Program
-from tooldeck.prompts.template import Template
 from tooldeck.text import digest_of
 from tooldeck.threads.messages import (
     files_of,
@@ -65,11 +64,6 @@ async def keep(run: Run, result: Result, asked: GivenTask, *, is_unfinished: boo
 def id_of(task: BaseMessage, place: str = "") -> str:
     """Return the id of the record of the run that has this task, at that place in a parent graph."""
     return f"{ID_PREFIX}{digest_of([place, task.id])[:16]}"
-
-
-def digest_of_text(template: Template) -> str:
-    """Return what the records of a template's runs go by."""
-    return digest_of(template.text)[:16]
 
 
 def why_unfit(details: RunDetails, task: BaseMessage, work: Sequence[BaseMessage]) -> str | None:
@@ -121,15 +115,15 @@ class _Draft:
         earlier = table.details_of(self.id)
         if self._asked.is_resume and earlier is None:
             return False
-        whole = self._details(earlier)
+        whole = self._details(earlier, table)
         details, text = record_limits.fit_to_store(whole, self._secrets(whole, earlier))
         recorded = self._summary(details)
         table.save(recorded, text)
         if recorded.sample:
-            self._offer_to_compile(table)
+            self._offer_to_compile(table, details)
         return True
 
-    def _details(self, earlier: RunDetails | None) -> RunDetails:
+    def _details(self, earlier: RunDetails | None, table: RecordedRuns) -> RunDetails:
         run, filled = self._run, self._filled
         known = earlier or RunDetails(messages=[], prompt="", model="", date=run.today.isoformat())
         before = to_messages(self.id, known.messages)
@@ -137,7 +131,7 @@ class _Draft:
         task = filled.to_stored() if filled else begun.task if begun else None
         if filled and not filled.template.source:
             row = Program.of(replace(filled.template, program=""), filled.variables).row
-            known = replace(known, template=digest_of_text(filled.template), row=row)
+            known = replace(known, template=table.key_of_template(filled.template.text), row=row)
         results = {message.tool_call_id: message for message in before if isinstance(message, ToolMessage)}
         work = [
             self._made_whole(message, results, with_value=known.template is not None)
@@ -221,29 +215,39 @@ class _Draft:
             tokens=result.usage.total_tokens,
             thread_id=self._run.stored_in,
             template=details.template,
-            sample=digest_of(details.row)[:16] if is_sample else None,
+            sample=f"{_digest_of_settings(details)} {digest_of(details.row)[:16]}" if is_sample else None,
         )
 
-    def _offer_to_compile(self, table: RecordedRuns) -> None:
+    def _offer_to_compile(self, table: RecordedRuns, details: RunDetails) -> None:
         settings = self._run.settings
         if not self._filled or self._filled.template.program or not settings.uses_programs:
             return
         template = self._filled.template
-        samples = table.claim_offer(digest_of_text(template), ENOUGH_TO_COMPILE)
+        samples = table.claim_offer(
+            table.key_of_template(template.text), _digest_of_settings(details), ENOUGH_TO_COMPILE
+        )
         if samples:
             name, given = (template.original or template).name, self._asked.template
             is_path = isinstance(given, os.PathLike) or (isinstance(given, str) and given.endswith(".md"))
             owner = [] if settings.user is None else ["--user", settings.user]
+            whose = ["--all-users"] if samples.owners > 1 else owner
             log.warning(
                 'The template "%s" has %d recorded runs, which is enough to compile it. A program would save up to '
-                "%.1f model calls and %s tokens on each run. To see one before you decide: tooldeck compile %s",
+                "%.1f model calls and %s tokens on each run. To see one before you decide, "
+                "run this in %s: tooldeck compile %s",
                 name,
                 samples.count,
                 samples.model_calls,
                 f"{samples.tokens:,.0f}",
-                shlex.join([str(given) if is_path else name, *owner]),
+                self._run.resources.store.project,
+                shlex.join([str(given) if is_path else name, *whose]),
                 extra={"label": "note"},  # it is a warning only so that a library's user sees it
             )
+
+
+def _digest_of_settings(details: RunDetails) -> str:
+    """Return a digest of what the runs that one program is learnt from must have in common."""
+    return digest_of([details.prompt, details.schema])[:8]
 
 
 def _value_of(blocks: list[JsonObject], structured: Json) -> Json:

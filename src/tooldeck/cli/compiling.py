@@ -22,6 +22,7 @@ Reads = Annotated[
     list[str] | None, typer.Option("--reads", help="Tools that only read, though not marked so: a glob, as for --only.")
 ]
 Without = Annotated[list[str] | None, typer.Option("--without", help="A run to leave out, as the report names it.")]
+AllUsers = Annotated[bool, typer.Option("--all-users", help="Learn from every user's recorded runs.")]
 Save = Annotated[bool, typer.Option("--yes", "-y", help="Save a program that passes, without asking.")]
 Replace = Annotated[bool, typer.Option("--replace", help="Replace a program that was written or edited by hand.")]
 
@@ -33,6 +34,7 @@ def compile_template(
     runs: RunsArgument = None,
     reads: Reads = None,
     without: Without = None,
+    all_users: AllUsers = False,
     save: Save = False,
     may_replace: Replace = False,
     schema: options.Schema = None,
@@ -53,21 +55,26 @@ def compile_template(
     from tooldeck.cli import program_counts
     from tooldeck.compiler import compiler, report, saving
     from tooldeck.compiler.drafting import Drafting, ModelFailed
-    from tooldeck.compiler.stored_runs import StoredRecordings, fixed_in_runs
+    from tooldeck.compiler.stored_runs import StoredRecordings, fixed_in_runs, runs_of
     from tooldeck.programs.program import Header
     from tooldeck.prompts.library import Library
     from tooldeck.threads.store import Store
     from tooldeck.toolbox.scope import Scope
 
+    if runs and all_users:
+        raise ConfigError("--all-users is for recorded runs. A batch has one user, whom --user names.")
     caller = OnBehalf(user, credential).caller()
-    with contextlib.closing(Toolbox(config)) as toolbox, contextlib.closing(Store().of(user)) as store:
+    with contextlib.ExitStack() as opened:
+        toolbox = opened.enter_context(contextlib.closing(Toolbox(config)))
         library = Library(toolbox.view())
+        store = opened.enter_context(contextlib.closing(Store(library.project).of(user)))
         path = library.program_path(template)
         if not may_replace and saving.is_someones_work(path):
             raise ConfigError(f"{path} was written or edited by hand. Move it away, or add --replace.")
         written = replace(loop.run(library.find(path.with_suffix(".md"))), program="")
         found = replace(written, output=options.read_schema(schema)) if schema else written
-        caller = caller if runs else replace(caller, arguments=fixed_in_runs(found, store.recorded_runs))
+        stored = [] if runs else runs_of(found, store, of_all_users=all_users)
+        caller = caller if runs else replace(caller, arguments=fixed_in_runs(stored))
         inventory = loop.run(toolbox.view(Scope().narrowed(found.only, found.read_only), caller).inventory())
         system_prompt = library.system_prompt(flags.prompt)
         for warning in inventory.warnings:
@@ -76,7 +83,7 @@ def compile_template(
         if runs:
             recordings = compiler.read_recordings(found, given_prompt, user, inventory, runs)
         else:
-            recordings = StoredRecordings.of(store.recorded_runs, found, inventory, given_prompt)
+            recordings = StoredRecordings.of(stored, found, inventory, given_prompt)
             system_prompt = recordings.prompt or system_prompt
     recordings.leave_out(without or [])
     for line in recordings.about_left_out():
@@ -107,7 +114,7 @@ def compile_template(
     if not (save or _is_agreed(path)):
         raise typer.Exit(options.EXIT_CODES["paused"])
     saving.save(path, text)
-    program_counts.put_back(path.stem, text)
+    program_counts.put_back(library.project, path.stem, text)
     tell(f"Saved {path}. The template's runs use it from now on, unless they are given --no-program.")
 
 

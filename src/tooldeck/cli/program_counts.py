@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TypedDict
 
 from tooldeck.agent.programs.counting import about_failed_audits, key_of_agent, key_of_program, tokens_saved
@@ -35,17 +36,17 @@ _HEADINGS = {
 }
 
 
-def read(templates: Sequence[Template]) -> list[Shown | None]:
+def read(project: Path, templates: Sequence[Template]) -> list[Shown | None]:
     """Return the counts of each template's program. They are None if it has none, or if the store cannot be read."""
-    with _table() as table:
+    with _table(project) as table:
         return [_read_one(table, it.original or it) if it.program else None for it in templates]
     return [None] * len(templates)
 
 
-def put_back(name: str, source: str) -> None:
+def put_back(project: Path, name: str, source: str) -> None:
     """Let a program run again that was set aside, and has now been compiled to the very same text."""
     key = key_of_program(name, source)
-    with _table() as table:
+    with _table(project) as table:
         if table.read([key])[key].is_set_aside:
             table.put_back(key)
 
@@ -94,9 +95,9 @@ def _read_one(table: CountTable, template: Template) -> Shown:
 
 
 @contextlib.contextmanager
-def _table() -> Iterator[CountTable]:
+def _table(project: Path) -> Iterator[CountTable]:
     """Yield the table, and turn a failure of the store into a warning. The store is opened only if it is used."""
-    with contextlib.closing(Store()) as store:
+    with contextlib.closing(Store(project)) as store:
         try:
             yield store.counts
         except ConfigError as error:

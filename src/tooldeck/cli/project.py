@@ -99,7 +99,7 @@ def prompts(
             found = named = [file]
     for problem in library.problems.values():
         tell(f"warning: {problem}")
-    counts = program_counts.read(found)
+    counts = program_counts.read(library.project, found)
     if as_json:
         print_json([_describe(template) | {"program": it} for template, it in zip(found, counts, strict=True)])
     elif named:

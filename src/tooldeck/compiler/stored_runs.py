@@ -2,7 +2,8 @@
 
 import contextlib
 import json
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 from langchain_core.messages import BaseMessage
@@ -17,10 +18,29 @@ from tooldeck.prompts.template import Template
 from tooldeck.threads.messages import answer_in, calls_with_results, note, record_of, whole_of
 from tooldeck.threads.notes import RunDetails
 from tooldeck.threads.recorded_runs import RecordedRun, RecordedRuns
+from tooldeck.threads.store import Store
 from tooldeck.threads.transcript import to_messages
 from tooldeck.toolbox.inventory import Inventory
 
 _MOST_READ = 100  # of those that can serve; fewer than half are ever shown or checked on
+
+
+@dataclass(frozen=True)
+class OwnedRun:
+    """A recorded run, with its owner's table."""
+
+    summary: RecordedRun
+    table: RecordedRuns
+
+
+def runs_of(template: Template, store: Store, *, of_all_users: bool) -> list[OwnedRun]:
+    """Return the project's runs of a template and its translations, the latest first: the store's user's, or all."""
+    runs: list[OwnedRun] = []
+    for key in {store.recorded_runs.key_of_template(version.text) for version in template.versions}:
+        for owner in store.recorded_runs.owners_of(key) if of_all_users else [store.user]:
+            table = store.of(owner).recorded_runs
+            runs += (OwnedRun(summary, table) for summary in table.of_template(key))
+    return sorted(runs, key=lambda run: -run.summary.updated)
 
 
 class StoredRecordings(Recordings):
@@ -28,28 +48,29 @@ class StoredRecordings(Recordings):
 
     how_to_record = (
         "Run the template's present text with some different values, through `tooldeck run --template` or an Agent "
-        "that has record=True. A user's own runs need --user, and a batch's need its output file."
+        "that has record=True. Compile in the project that made the runs, which is its config's folder. "
+        "A user's runs need --user or --all-users, and a batch's need its output file."
     )
     prompt: str | None = None  # the system prompt
     _has_schema = False  # the runs' is known, even if they had none
 
     @classmethod
-    def of(cls, table: RecordedRuns, template: Template, inventory: Inventory, prompt: str | None) -> Self:
-        """Read one user's runs. Raises ConfigError, also if too few can serve.
+    def of(cls, stored: Sequence[OwnedRun], template: Template, inventory: Inventory, prompt: str | None) -> Self:
+        """Read the runs. Raises ConfigError, also if too few can serve.
 
         They need the latest run's system prompt unless one is given, and its schema unless the template has one.
         """
         recordings = cls(template, [], Functions(map(Function.of, inventory.tools.values())))
         recordings.prompt, recordings._has_schema = prompt, template.output is not None
-        recordings._read_from(table)
+        recordings._read_from(stored)
         return recordings
 
-    def _read_from(self, table: RecordedRuns) -> None:
-        for recorded in _runs_of(self.template, table):
-            if len(self.runs) >= _MOST_READ and recorded.ran_by != "both":
+    def _read_from(self, stored: Sequence[OwnedRun]) -> None:
+        for recorded in stored:
+            if len(self.runs) >= _MOST_READ and recorded.summary.ran_by != "both":
                 continue
             try:
-                run = self._recording_of(recorded, table)
+                run = self._recording_of(recorded.summary, recorded.table)
             except Unusable as why:
                 self.left_out[str(why)] += 1
             except (ConfigError, LookupError, TypeError, ValueError, AttributeError):
@@ -109,18 +130,12 @@ class StoredRecordings(Recordings):
         return calls
 
 
-def fixed_in_runs(template: Template, table: RecordedRuns) -> tuple[FixedArgument, ...]:
+def fixed_in_runs(stored: Sequence[OwnedRun]) -> tuple[FixedArgument, ...]:
     """Return the arguments that the latest run's caller fixed, as shown. A program's tools will lack them too."""
-    for recorded in _runs_of(template, table):
+    for recorded in stored:
         with contextlib.suppress(ConfigError):
-            details = table.details_of(recorded.id) if recorded.sample else None
+            details = recorded.table.details_of(recorded.summary.id) if recorded.summary.sample else None
             if details:
                 kept = details.arguments
                 return tuple(FixedArgument(it["pattern"], it["name"], it["shown"], it["shown"]) for it in kept)
     return ()
-
-
-def _runs_of(template: Template, table: RecordedRuns) -> list[RecordedRun]:
-    """Return its runs and those of its translations, the latest first."""
-    digests = {run_record.digest_of_text(version) for version in template.versions}
-    return sorted((run for digest in digests for run in table.of_template(digest)), key=lambda run: -run.updated)

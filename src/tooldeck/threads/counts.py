@@ -4,11 +4,12 @@ import contextlib
 import json
 from collections.abc import Callable, Collection
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Self
 
 from tooldeck.lifetime import Resource
 from tooldeck.threads.databases import Database, StoreUnusable, id_among
-from tooldeck.threads.formats import to_json
+from tooldeck.threads.formats import key_in_project, to_json
 
 # An agent makes mistakes too, so a single disagreement, or several that are far apart, must not set a program aside.
 DISAGREEMENTS_TO_SET_ASIDE = 3
@@ -49,18 +50,19 @@ class Counts:
 
 
 class CountTable:
-    """Counts by key, which any number of processes may add to at once. Its methods raise ConfigError."""
+    """One project's counts by key, which any number of processes may add to at once. Its methods raise ConfigError."""
 
-    def __init__(self, database: Resource[Database]) -> None:
-        self._database = database
+    def __init__(self, database: Resource[Database], project: Path) -> None:
+        self._database, self.project = database, project
 
     def read(self, keys: Collection[str]) -> dict[str, Counts]:
         """Return the counts of each key, which are zero for one that has none."""
 
         def select(database: Database) -> dict[str, Counts]:
+            ids = {key_in_project(self.project, database, key): key for key in keys}
             with database.transaction() as execute:
-                rows = execute(f"SELECT id, counts FROM tooldeck_counts WHERE {id_among(keys)}", list(keys)).fetchall()
-            return dict.fromkeys(keys, Counts()) | {key: _parse(text) for key, text in rows}
+                rows = execute(f"SELECT id, counts FROM tooldeck_counts WHERE {id_among(ids)}", list(ids)).fetchall()
+            return dict.fromkeys(keys, Counts()) | {ids[row]: _parse(text) for row, text in rows}
 
         return self._with_table(select)
 
@@ -74,12 +76,13 @@ class CountTable:
 
     def _change(self, key: str, change: Callable[[Counts], Counts]) -> Counts:
         def update(database: Database) -> dict[str, Counts]:
+            row = key_in_project(self.project, database, key)
             with database.transaction() as execute:
                 # In Postgres this also locks the row, until the transaction ends.
-                execute("INSERT INTO tooldeck_counts VALUES (?, '{}') ON CONFLICT (id) DO UPDATE SET id = ?", [key] * 2)
-                ((text,),) = execute("SELECT counts FROM tooldeck_counts WHERE id = ?", [key]).fetchall()
+                execute("INSERT INTO tooldeck_counts VALUES (?, '{}') ON CONFLICT (id) DO UPDATE SET id = ?", [row] * 2)
+                ((text,),) = execute("SELECT counts FROM tooldeck_counts WHERE id = ?", [row]).fetchall()
                 counts = change(_parse(text))
-                execute("UPDATE tooldeck_counts SET counts = ? WHERE id = ?", [to_json(asdict(counts)), key])
+                execute("UPDATE tooldeck_counts SET counts = ? WHERE id = ?", [to_json(asdict(counts)), row])
             return {key: counts}
 
         return self._with_table(update)[key]

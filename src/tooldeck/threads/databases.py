@@ -43,6 +43,8 @@ Execute = Callable[[str, Sequence[object]], Cursor]  # takes `?` placeholders
 class Database(Protocol):
     """Failures raise StoreUnusable, and a lock that stays taken raises `files.Locked`."""
 
+    is_shared_by_projects: bool
+
     def transaction(self, *, durable: bool = False) -> AbstractContextManager[Execute]: ...
     def lock(self, name: str, patience: float) -> AbstractContextManager[None]: ...
     def has_lost(self, name: str, execute: Execute) -> bool: ...
@@ -83,6 +85,8 @@ def unwritable_home(error: OSError) -> str:
 
 class Sqlite:
     """One file, with a lock file for each thread in use."""
+
+    is_shared_by_projects = True  # it is the default for every project on the machine
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -198,6 +202,8 @@ if hasattr(os, "register_at_fork"):
 
 class Postgres:
     """A pool for transactions, and advisory locks."""
+
+    is_shared_by_projects = False  # it is one service's, whose folder differs from machine to machine
 
     def __init__(self, url: str) -> None:
         require_extra("postgres", "TOOLDECK_DATABASE_URL")

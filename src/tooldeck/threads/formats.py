@@ -6,9 +6,10 @@ recorded runs, and the notes that it changed are upgraded as they are read (see 
 
 import contextlib
 import json
+from pathlib import Path
 
 from tooldeck.errors import ConfigError
-from tooldeck.text import encodable
+from tooldeck.text import digest_of, encodable
 from tooldeck.threads.databases import Database, StoreUnusable
 
 FORMAT = 3
@@ -38,7 +39,7 @@ _TO_FORMAT_3 = (
     model_calls INTEGER NOT NULL, tokens BIGINT NOT NULL, thread_id TEXT, template TEXT, sample TEXT,
     size INTEGER NOT NULL, details TEXT NOT NULL)""",
     "CREATE INDEX IF NOT EXISTS tooldeck_recorded_runs_kind ON tooldeck_recorded_runs (kind, updated, size)",
-    "CREATE INDEX IF NOT EXISTS tooldeck_recorded_runs_template ON tooldeck_recorded_runs (owner, template, sample)",
+    "CREATE INDEX IF NOT EXISTS tooldeck_recorded_runs_template ON tooldeck_recorded_runs (template, owner, sample)",
     """CREATE INDEX IF NOT EXISTS tooldeck_recorded_runs_thread ON tooldeck_recorded_runs (thread_id)
     WHERE thread_id IS NOT NULL""",
     "CREATE TABLE IF NOT EXISTS tooldeck_compile_offers (id TEXT PRIMARY KEY)",
@@ -49,6 +50,11 @@ _TABLES_OF_FORMAT_3 = ("tooldeck_recorded_runs", "tooldeck_compile_offers")  # i
 def key_of(user: str | None, name: str) -> str:
     """What a thread's or a run's rows and lock go by. No user's name and no id has a line break, so none is shared."""
     return name if user is None else f"{user}\n{name}"
+
+
+def key_in_project(project: Path, database: Database, name: str) -> str:
+    """Return what a template's runs or counts go by. Another project may have the same text, but other servers."""
+    return f"{digest_of(str(project.resolve()))[:16]} {name}" if database.is_shared_by_projects else name
 
 
 def id_in(key: str) -> str:

@@ -304,7 +304,7 @@ class RunDetails:
     prompt: str  # the system prompt, without what is added about servers and skills
     model: str
     date: str  # on which it began
-    template: str | None = None  # a digest of its template's text, if that is in a file
+    template: str | None = None  # stands for its template's text and project, if that is in a file
     row: JsonObject | None = None  # that template's values, as a program gets them
     schema: JsonObject | None = None  # of its structured answer
     arguments: Sequence[StoredArgument] = ()

@@ -5,12 +5,14 @@ import json
 import time
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass, fields
+from pathlib import Path
 from typing import Literal
 
 from tooldeck.errors import ConfigError
 from tooldeck.lifetime import Resource
+from tooldeck.text import digest_of
 from tooldeck.threads.databases import Database, Execute
-from tooldeck.threads.formats import id_in, key_of
+from tooldeck.threads.formats import id_in, key_in_project, key_of
 from tooldeck.threads.notes import RanBy, RunDetails
 
 ID_PREFIX = "run-"
@@ -35,8 +37,8 @@ class RecordedRun:
     model_calls: int
     tokens: int
     thread_id: str | None  # if it is a turn of one
-    template: str | None  # a digest of its template's text
-    sample: str | None  # a digest of its template's values, if a program could be learnt from it
+    template: str | None  # stands for its template's text and project
+    sample: str | None  # digests of its settings and its template's values, if a program could be learnt from it
 
     @property
     def kind(self) -> Kind:
@@ -53,6 +55,7 @@ class Samples:
     count: int  # of the different sets of values
     model_calls: float  # on average, as are the tokens
     tokens: float
+    owners: int
 
 
 _COLUMNS = [known.name for known in fields(RecordedRun)]
@@ -64,8 +67,12 @@ _SAVE = f"""INSERT INTO tooldeck_recorded_runs ({", ".join(_WRITTEN)}) VALUES ({
 class RecordedRuns:
     """One owner's recorded runs, a row for each."""
 
-    def __init__(self, database: Resource[Database], user: str | None) -> None:
-        self._database, self._user, self._owner = database, user, user or ""
+    def __init__(self, database: Resource[Database], user: str | None, project: Path) -> None:
+        self._database, self._user, self._owner, self._project = database, user, user or "", project
+
+    def key_of_template(self, text: str) -> str:
+        """Return what this project's runs of a template with that text go by."""
+        return key_in_project(self._project, self._database.get(), digest_of(text)[:16])
 
     def save(self, run: RecordedRun, details: str) -> None:
         """Write a run with its RunDetails as JSON, and drop the oldest of any owner's that are beyond the bounds."""
@@ -78,9 +85,15 @@ class RecordedRuns:
         """Return the latest runs first."""
         return self._where("kind = 'failed'" if failed_only else "1 = 1", limit=limit)
 
-    def of_template(self, digest: str) -> list[RecordedRun]:
-        """Return the runs of the template that has that text, the latest first."""
-        return self._where("template = ?", digest)
+    def of_template(self, template: str) -> list[RecordedRun]:
+        """Return the runs of the template that has that key, the latest first."""
+        return self._where("template = ?", template)
+
+    def owners_of(self, template: str) -> list[str | None]:
+        """Return every user who has a run of the template that has that key. It is for whoever runs the service."""
+        with self._transaction() as execute:
+            query = "SELECT DISTINCT owner FROM tooldeck_recorded_runs WHERE template = ?"
+            return [owner or None for (owner,) in execute(query, [template]).fetchall()]
 
     def find(self, run_id: str) -> RecordedRun | None:
         """Return the run, or None if there is none or it is another user's."""
@@ -97,18 +110,17 @@ class RecordedRuns:
                 f'The record "{run_id}" is damaged. Delete it: tooldeck threads delete {run_id}'
             ) from None
 
-    def claim_offer(self, template: str, needed: int) -> Samples | None:
-        """Return a template's samples if there are enough to compile it. Only one caller ever gets them."""
-        key = self._key(template)
-        query = """SELECT count(DISTINCT sample), avg(model_calls), avg(tokens) FROM tooldeck_recorded_runs
-            WHERE owner = ? AND template = ? AND sample IS NOT NULL"""
+    def claim_offer(self, template: str, settings: str, needed: int) -> Samples | None:
+        """Return all owners' samples of a template if enough have those `settings`. Only one caller ever gets them."""
+        query = """SELECT count(DISTINCT sample), avg(model_calls), avg(tokens), count(DISTINCT owner)
+            FROM tooldeck_recorded_runs WHERE template = ? AND sample LIKE ?"""
         with self._database.get().transaction() as execute:
-            if execute("SELECT 1 FROM tooldeck_compile_offers WHERE id = ?", [key]).fetchall():
+            if execute("SELECT 1 FROM tooldeck_compile_offers WHERE id = ?", [template]).fetchall():
                 return None
-            ((count, model_calls, tokens),) = execute(query, [self._owner, template]).fetchall()
+            ((count, model_calls, tokens, owners),) = execute(query, [template, f"{settings} %"]).fetchall()
             claim = "INSERT INTO tooldeck_compile_offers VALUES (?) ON CONFLICT DO NOTHING"
-            is_first = count >= needed and execute(claim, [key]).rowcount
-        return Samples(count, float(model_calls), float(tokens)) if is_first else None
+            is_first = count >= needed and execute(claim, [template]).rowcount
+        return Samples(count, float(model_calls), float(tokens), owners) if is_first else None
 
     def delete(self, name: str, execute: Execute) -> int:
         """Delete the run that has that id, or the runs of the thread that has it. Return how many there were."""

@@ -12,6 +12,7 @@ import uuid
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import Self
 
 from tooldeck import loop
@@ -90,9 +91,13 @@ def check_user(user: object) -> str:
 
 
 class Store:
-    """One owner's threads, at first nobody's, in TOOLDECK_HOME or TOOLDECK_DATABASE_URL. It is opened on first use."""
+    """One owner's threads, at first nobody's, in TOOLDECK_HOME or TOOLDECK_DATABASE_URL. It is opened on first use.
 
-    def __init__(self) -> None:
+    A template's runs and counts belong to `project`, the folder that has prompts/. That is the current one by default.
+    """
+
+    def __init__(self, project: Path | None = None) -> None:
+        self.project = project or Path()
         self._database = Resource(_open, _close)
         # Given a user and a thread's id, these drop what is kept of it elsewhere.
         self.on_delete: list[Callable[[str | None, str], None]] = []
@@ -111,13 +116,13 @@ class Store:
 
     @property
     def counts(self) -> CountTable:
-        """What is counted of programs, for all users together."""
-        return CountTable(self._database)
+        """What is counted of the project's programs, for all users together."""
+        return CountTable(self._database, self.project)
 
     @property
     def recorded_runs(self) -> RecordedRuns:
         """The same owner's recorded runs, which no list of threads has."""
-        return RecordedRuns(self._database, self.user)
+        return RecordedRuns(self._database, self.user, self.project)
 
     def identity(self, thread_id: str) -> Hashable:
         """Two users, or two stores, may each have a thread of that name."""

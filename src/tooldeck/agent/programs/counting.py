@@ -4,6 +4,7 @@ import functools
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from tooldeck.agent.recorder import Recorder
 from tooldeck.lifetime import Resource
@@ -53,7 +54,7 @@ class _Known:
 @dataclass
 class _Memory:
     lock: threading.Lock = field(default_factory=threading.Lock)
-    known: dict[tuple[str, bool], _Known] = field(default_factory=dict)  # by key, and by whether it has a store
+    known: dict[tuple[str, Path | None], _Known] = field(default_factory=dict)  # by key, and its table's project
     recorder: Recorder = field(default_factory=lambda: Recorder("Programs' counts are kept in this process for now."))
 
 
@@ -71,7 +72,7 @@ class Counter:
     def __init__(self, key: str, table: CountTable | None) -> None:
         self._key, self._table, self._memory = key, table, in_process.get()
         with self._memory.lock:
-            all_known, place = self._memory.known, (key, table is not None)
+            all_known, place = self._memory.known, (key, table.project if table else None)
             self._known = all_known[place] = all_known.pop(place, _Known())
             if len(all_known) > _MOST_KEYS:
                 del all_known[next(iter(all_known))]
