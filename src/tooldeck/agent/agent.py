@@ -101,12 +101,12 @@ class Agent:
     ) -> None:
         self._owns_toolbox = not isinstance(config, Toolbox)
         self.toolbox = config if isinstance(config, Toolbox) else Toolbox(config)
-        self.store = Store()
+        scope = Scope().narrowed(_with_own_tools(only, tools, middleware, self.toolbox), read_only)
+        self.templates = Library(self.toolbox.view(scope))
+        self.store = Store(self.templates.project)
         self.threads = Threads(self.store)
         long_results = LongResults()
         self.store.on_delete += [long_results.forget, self.toolbox.end_thread]
-        scope = Scope().narrowed(_with_own_tools(only, tools, middleware, self.toolbox), read_only)
-        self.templates = Library(self.toolbox.view(scope))
         # Each run gets the servers' tools from the toolbox, with its own user's sessions and its fixed arguments.
         own_tools = [tool for tool in tools if not self.toolbox.offers(tool)]
         middleware = list(middleware)
