@@ -135,6 +135,8 @@ class Node:
     async def _update(self, start: _Start, final: JsonObject) -> JsonObject:
         asked = start.run.state(NodeTask).asked
         assert asked
+        if not start.run.transcript.messages:  # its checkpoints had the whole task, which is still its own work
+            start.run.resume()
         ending = await run_record.keep(start.run, await checks.result_of(start.run, final), asked)
         if not ending.ok:
             return self._failed(RunError(ending))
