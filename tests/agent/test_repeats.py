@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import operator
 import sqlite3
+import uuid
 from collections import Counter
 from typing import Annotated, TypedDict
 
@@ -31,6 +32,7 @@ IMPATIENT = {"s": busy(toolTimeout=0.3)}
 class State(TypedDict, total=False):
     answer: str
     task: str
+    first: dict
     rounds: Annotated[int, operator.add]
 
 
@@ -285,6 +287,119 @@ class TestASubgraphThatPauses:
             inner.add_conditional_edges("count", lambda state: {1: "pay", 2: "n", 3: END}[state["rounds"]])
             approve_all(graph_of(inner.compile(), retry_policy=RETRY).compile(InMemorySaver()))
         assert sent() == {"a": 3, "pay": 1}
+
+    @pytest.mark.parametrize("calls", [2, 3])
+    def test_takes_no_write_from_before_its_pause_for_that_of_its_next_call(self, calls):
+        with Agent({"s": busy()}) as agent:
+            inner = graph_of(agent.as_node(lambda _: work("a", "pay"))).compile()
+            approve_all(graph_of(lambda _: [inner.invoke({}) for _ in range(calls)][-1]).compile(InMemorySaver()))
+        assert sent() == {"a": calls, "pay": calls}
+
+
+class TestASubgraphThatPausesInALaterAttempt:
+    def answer_all(self, graph, decision=True, given=None, *, is_async=False, is_bare=False):
+        """Return the last state, and the tag of each call that was shown."""
+        invoke = (lambda *args: asyncio.run(graph.ainvoke(*args))) if is_async else graph.invoke
+        state, asked = invoke(given or {}, THREAD), []
+        while "__interrupt__" in state:
+            asked += [shown.value["arguments"]["tag"] for shown in state["__interrupt__"]]
+            answers = decision if is_bare else {shown.id: decision for shown in state["__interrupt__"]}
+            state = invoke(Command(resume=answers), THREAD)
+        return state, asked
+
+    def retried(self, inner, schema=State):
+        return graph_of(inner.compile(), schema, retry_policy=RETRY).compile(InMemorySaver())
+
+    @pytest.mark.parametrize("way", ["node", "graph"])
+    @pytest.mark.parametrize(("is_async", "is_bare", "record"), [(False, False, True), (True, True, False)])
+    def test_asks_once_about_each_call(self, way, is_async, is_bare, record, model):
+        task, schema = work("a", "b", "pay1", "pay2"), State if way == "node" else MessagesState
+        with Agent({"s": busy()}, middleware=failing_at(2), record=record) as agent:
+            graph = self.retried(graph_of(agent.as_node("{task}") if way == "node" else agent.graph, schema), schema)
+            given = {"task": task, "messages": [task]}
+            state, asked = self.answer_all(graph, given=given, is_async=is_async, is_bare=is_bare)
+            statuses = [run.status for run in agent.store.recorded_runs.recent(9)]
+        assert (asked, sent(), len(model.requests)) == (["pay1", "pay2"], dict.fromkeys([*"ab", *asked], 1), 5)
+        assert (state.get("answer") or state["messages"][-1].text) == "a\nb\npay1\npay2"
+        assert len(state.get("messages", ())) in (0, 10) and statuses == (["ok", "error"] if record else [])
+
+    @pytest.mark.parametrize(
+        ("decision", "made"), [(False, {}), ({"approved": True, "arguments": {"tag": "less"}}, {"less": 1})]
+    )
+    def test_obeys_a_denial_or_an_edit(self, decision, made):
+        with Agent({"s": busy()}, middleware=failing_at(1)) as agent:
+            _, asked = self.answer_all(self.retried(graph_of(agent.as_node(lambda _: work("pay")))), decision)
+        assert (asked, sent()) == (["pay"], made)
+
+    @pytest.mark.parametrize(
+        "failures", [(1,), (2,), (2, 3), (2, 5), (2, 6), (2, 7), (2, 7, 8), (2, 7, 9), (6,), (6, 8)]
+    )
+    @pytest.mark.parametrize("depth", [1, 2])
+    def test_gives_its_next_node_the_answer_that_it_gave_before(self, failures, depth):
+        @wrap_model_call
+        def vary(request, handler):
+            response = handler(request)
+            response.result[0].content += f" {uuid.uuid4()}"
+            return response
+
+        with Agent({"s": busy()}, middleware=[*failing_at(*failures), vary]) as agent:
+            first = agent.as_node(lambda _: work("a", "b"), result="first")
+            second = agent.as_node(lambda state: f"{state['answer']} {work('c', 'pay1', 'd', 'pay2')}")
+            inner = graph_of(first).add_node("second", second).add_edge("n", "second")
+            state, asked = self.answer_all(self.retried(inner if depth == 1 else graph_of(inner.compile())))
+        assert (asked, sent()) == (["pay1", "pay2"], dict.fromkeys([*"abcd", *asked], 1))
+        assert len(state["first"]["tool_calls"]) == 2
+
+    @pytest.mark.parametrize("failures", [(1,), (2,), (1, 2), (2, 4), (2, 3), (1, 4)])
+    def test_asks_once_if_an_earlier_node_gave_each_attempt_another_task(self, failures):
+        with Agent({"s": busy()}, middleware=failing_at(*failures)) as agent:
+            inner = graph_of(lambda _: {"task": f"{uuid.uuid4()} {work('a', 'pay1', 'b', 'pay2')}"})
+            inner.add_node("work", agent.as_node("{task}")).add_edge("n", "work")
+            _, asked = self.answer_all(self.retried(inner))
+        assert (asked, sent()) == (["pay1", "pay2"], dict.fromkeys([*"ab", *asked], 1))
+
+    def test_gives_no_branch_the_work_of_another_that_had_its_turn(self):
+        orders = iter([["pay1", "b"], ["b", "pay1"]])
+        with Agent({"s": busy()}, middleware=failing_at(1)) as agent:
+            node, answers = agent.as_node("{task}"), {}
+            inner = StateGraph(State).add_node("n", lambda it: answers.update({it["task"]: node.invoke(it)["answer"]}))
+            inner.add_conditional_edges(START, lambda _: [Send("n", {"task": work(tag)}) for tag in next(orders)])
+            self.answer_all(self.retried(inner))
+        assert (answers, sent()) == ({work(tag): tag for tag in ("pay1", "b")}, {"pay1": 1, "b": 1})
+
+    def test_asks_once_if_the_first_attempt_never_reached_the_agent(self):
+        failures = [ConnectionError()]
+
+        def flaky(state):
+            if failures:
+                raise failures.pop()
+
+        with Agent({"s": busy()}) as agent:
+            inner = graph_of(flaky).add_node("pay", agent.as_node(lambda _: work("a", "pay"))).add_edge("n", "pay")
+            _, asked = self.answer_all(self.retried(inner))
+        assert (asked, sent()) == (["pay"], {"a": 1, "pay": 1})
+
+    def test_asks_once_if_the_node_is_then_retried_by_itself(self):
+        with Agent({"s": busy()}, middleware=failing_at(1, 2, 4)) as agent:
+            twice = RETRY._replace(max_attempts=2)
+            inner = graph_of(agent.as_node(lambda _: work("pay1", "a", "pay2")), retry_policy=twice)
+            _, asked = self.answer_all(self.retried(inner))
+        assert (asked, sent()) == (["pay1", "pay2"], {"pay1": 1, "a": 1, "pay2": 1})
+
+    def test_asks_once_in_each_round_of_a_loop(self):
+        with Agent({"s": busy()}, middleware=failing_at(1)) as agent:
+            inner = graph_of(agent.as_node(lambda _: work("a", "pay"))).add_node("count", lambda _: {"rounds": 1})
+            inner.add_edge("n", "count").add_conditional_edges("count", lambda it: "n" if it["rounds"] < 3 else END)
+            _, asked = self.answer_all(self.retried(inner))
+        assert (asked, sent()) == (["pay"] * 3, {"a": 3, "pay": 3})
+
+    def test_asks_once_in_each_branch(self):
+        with Agent({"s": busy()}, middleware=failing_at(1)) as agent:
+            node = agent.as_node(lambda _: work("a", "pay"))
+            inner = StateGraph(State).add_node("n", lambda state: node.invoke(state) and None)
+            inner.add_conditional_edges(START, lambda _: [Send("n", {}), Send("n", {})])
+            _, asked = self.answer_all(self.retried(inner))
+        assert (asked, sent()) == (["pay"] * 2, {"a": 2, "pay": 2})
 
 
 class TestOverSeveralAttempts:

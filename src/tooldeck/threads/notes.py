@@ -67,6 +67,15 @@ class SubgraphCall(TypedDict):
     result: str
 
 
+class SubgraphStart(TypedDict):
+    """Where a run inside a subgraph keeps its checkpoints."""
+
+    place: str  # a digest of its node, step, branch and user, which are the same in every attempt
+    task: str  # a digest of that place and the task in those checkpoints
+    number: int  # higher for a later start
+    kept_at: list[str]  # a path: its own, or that of the run in another attempt which it goes on from
+
+
 class SubgraphRun(TypedDict):
     """A run inside a subgraph, or one of its writes, kept with the outermost graph's checkpoint; since format 3."""
 
@@ -75,6 +84,7 @@ class SubgraphRun(TypedDict):
     execution: str  # another each time that the outermost of those tasks is resumed
     attempts: list[str]  # tells the attempt that each of those tasks was in
     made: NotRequired[SubgraphCall]
+    start: NotRequired[SubgraphStart]
 
 
 class WaitingCall(TypedDict):

@@ -16,6 +16,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 
 from tooldeck.agent import langgraph_internals as internals
+from tooldeck.agent.graph.last_attempt import InSubgraph, is_fanned_out
 from tooldeck.agent.graph.parent import values_of
 from tooldeck.agent.ledger import EarlierWrites
 from tooldeck.agent.run import Run
@@ -75,6 +76,16 @@ class Retry:
         """Whether the calling code is in a node."""
         return bool(self._memories)
 
+    @property
+    def is_in_subgraph(self) -> bool:
+        """Whether that node's graph is inside another."""
+        return len(self._memories) > 1
+
+    @property
+    def retried(self) -> list[bool]:
+        """Whether each task around the calling code has been seen in an earlier attempt, the outermost first."""
+        return [len(memory.attempts) > 1 for memory in reversed(self._memories)]
+
     def is_of_same_node(self, earlier: Invocation) -> bool:
         """Return whether the node that is being retried started that run itself, and not a subgraph of it."""
         return earlier in self._memories[0].abandoned
@@ -82,7 +93,7 @@ class Retry:
     def take(self, task: object, like: Run) -> Invocation | None:
         """Return the run that an earlier attempt started for the same task and user, and let no other take it."""
         with _lock:
-            here = self._position_of(like)
+            here = self.position_of(like)
             # The next attempt may fan the same tasks out in another order.
             may_have_moved = all(memory.last_tasks.get(here) != task for memory in self._memories)
             left = [earlier for earlier in self._left() if earlier.task == task]
@@ -106,7 +117,7 @@ class Retry:
             if self._taken:
                 self._taken.run.ledger.start_again()
                 return
-            here = self._position_of(run)
+            here = self.position_of(run)
             left = [earlier.run for earlier in self._left() if earlier.position == here]
             if left:
                 run.ledger.inherit(self._memories[0].writes.setdefault(here, _writes_of(left)))
@@ -115,7 +126,7 @@ class Retry:
         """Keep the run for a later attempt. The graphs further out keep it only if it comes to write."""
         if not self._memories:
             return
-        invocation, outer = Invocation(run, task, self._position_of(run), namespace), self._memories[1:]
+        invocation, outer = Invocation(run, task, self.position_of(run), namespace), self._memories[1:]
 
         def forget_unless_written() -> None:
             if not run.ledger.writes:
@@ -146,7 +157,8 @@ class Retry:
         earlier = [made for made_by, made_of, made in memory.tasks if made_by is node and made_of is state]
         return earlier[0] if len(earlier) == 1 else task
 
-    def _position_of(self, run: Run) -> Position:
+    def position_of(self, run: Run) -> Position:
+        """Return where the run is being started."""
         fixed = digest_of([[it.pattern, it.name, it.value] for it in run.settings.arguments])
         return Position(self._nodes, run.settings.user, fixed, self._branch)
 
@@ -185,7 +197,13 @@ def join(run: Run, state: object, config: RunnableConfig | None) -> tuple[object
     if namespace is None:
         namespace = internals.next_namespace(config)
     retry.remember(run, task, namespace)
-    return state, internals.in_namespace(config, namespace)
+    config = internals.in_namespace(config, namespace)
+    if retry.is_in_subgraph and internals.checkpointer_in(config):
+        started = run.state(InSubgraph)
+        started.task, started.position, started.namespace = task, retry.position_of(run), namespace
+        started.is_fanned_out = is_fanned_out(config)
+        started.has_taken_over, started.retried = earlier is not None, retry.retried
+    return state, config
 
 
 def _writes_of(runs: Iterable[Run]) -> EarlierWrites:

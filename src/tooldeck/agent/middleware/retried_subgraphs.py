@@ -5,11 +5,11 @@ remembers them only until the outermost graph stops. So the writes of a run insi
 outermost graph's checkpoint, and a run inherits those that other attempts made before that graph was resumed.
 
 A node's second attempt at a subgraph is numbered just like its second call of it. To tell them apart, each run notes
-which attempts it was part of: two subgraphs that were ever seen in one attempt are separate calls.
+which attempts it was part of: two subgraphs that were ever seen in one attempt are separate calls, and so are any two
+that a third joins in that way.
 """
 
 import contextlib
-import functools
 import uuid
 import weakref
 from collections import defaultdict
@@ -27,60 +27,122 @@ from tooldeck.agent.run import Run
 from tooldeck.agent.steps import Call, ToolResponse
 from tooldeck.text import digest_of
 from tooldeck.threads.messages import calls_with_results, start_of_turn
-from tooldeck.threads.notes import CallState, SentCall, SubgraphCall, SubgraphRun
+from tooldeck.threads.notes import CallState, SentCall, SubgraphCall, SubgraphRun, SubgraphStart
+
+_Path = tuple[str, ...]
 
 
 @dataclass
-class _Execution:
+class Execution:
     """One of the outermost graph's tasks, from its start or resumption until it ends or pauses."""
 
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
-    kept: dict[str, list[SubgraphRun]] | None = None  # by task: what was stored at first, and the repeats since
+    is_loaded: bool = False
+    last_number: int = 0  # of a start
+    # What was stored at first, and what has been noted since:
+    by_task: dict[str, list[SubgraphRun]] = field(default_factory=lambda: defaultdict(list))
+    starts: dict[str, list[SubgraphRun]] = field(default_factory=lambda: defaultdict(list))  # by their place
+    _leads_to: dict[_Path, _Path] = field(default_factory=dict)  # joins each subgraph to the attempts that had it
+
+    def attempts(self) -> list[str]:
+        """Return what tells the attempt that each task around the calling code is in, the outermost first."""
+        return [f"{self.id} {id(task.attempt)}" for task in internals.enclosing_tasks(None)[::-1]]
+
+    def note(self, record: SubgraphRun) -> None:
+        """Take in a record."""
+        self.by_task[record["task"]].append(record)
+        if "start" in record:
+            self.starts[record["start"]["place"]].append(record)
+            self.last_number = max(self.last_number, record["start"]["number"])
+        self.note_attempts(record["path"], record["attempts"])
+
+    def note_attempts(self, path: Sequence[str], attempts: Sequence[str]) -> None:
+        """Take in that the subgraphs on a path were part of those attempts."""
+        for level, attempt in enumerate(attempts):
+            *task, number = path[: 2 * level + 2]
+            ours, theirs = self._group_of((*task, number)), self._group_of((*task, attempt))
+            if ours != theirs:
+                self._leads_to[theirs] = ours
+
+    def are_of_other_attempts(self, ours: Sequence[str], theirs: Sequence[str]) -> bool:
+        """Return whether the runs at two paths belong to different attempts of one task."""
+        fork = fork_of(ours, theirs)
+        is_at_a_number = fork % 2 == 1  # or else they are in different tasks, as when a node is fanned out
+        return is_at_a_number and self._group_of(ours[: fork + 1]) != self._group_of(theirs[: fork + 1])
+
+    def paths_taken_up_in(self, path: Sequence[str]) -> set[_Path]:
+        """Return the paths of the runs whose work has become that of a run in this path's attempt."""
+        starts = [record for records in self.starts.values() for record in records]
+        moved = (record for record in starts if record["start"]["kept_at"] != record["path"])
+        tasks = {record["start"]["task"] for record in moved if not self.are_of_other_attempts(path, record["path"])}
+        return {tuple(record["path"]) for record in starts if record["start"]["task"] in tasks}
+
+    def _group_of(self, path: Sequence[str]) -> _Path:
+        group = tuple(path)
+        while group in self._leads_to:
+            group = self._leads_to[group]
+        return group
 
 
 @dataclass
-class _Progress:
+class Progress:
+    """What is known of a run's place in a subgraph."""
+
+    start: SubgraphStart | None = None  # until it is stored, with the run's first record
+    attempts: list[str] | None = None  # of the run whose checkpoints it uses, if that is in another attempt
     here: SubgraphRun | None = None  # if the run is inside a subgraph that has checkpoints
-    kept: list[SubgraphRun] = field(default_factory=list)  # for its task
+    execution: Execution | None = None
     has_inherited: bool = False
 
 
-_executions: weakref.WeakKeyDictionary[object, _Execution] = weakref.WeakKeyDictionary()
+_executions: weakref.WeakKeyDictionary[object, Execution] = weakref.WeakKeyDictionary()
+
+
+async def execution_of(checkpoints: Checkpoints) -> Execution:
+    """Return the execution that the calling code is part of. Its records are read once."""
+    execution = _executions.setdefault(internals.enclosing_tasks(None)[-1].key, Execution())
+    if not execution.is_loaded:
+        stored = await checkpoints.subgraph_runs()
+        if not execution.is_loaded:  # by another run, meanwhile
+            execution.is_loaded = True
+            for record in stored:
+                execution.note(record)
+    return execution
+
+
+def fork_of(ours: Sequence[str], theirs: Sequence[str]) -> int:
+    """Return where two paths first differ, or 0 if they do not."""
+    return next((index for index, pair in enumerate(zip(ours, theirs, strict=False)) if pair[0] != pair[1]), 0)
 
 
 async def inherit(run: Run) -> None:
     """Give the run's ledger the writes that other attempts made for its task, once."""
-    progress = run.state(_Progress)
+    progress = run.state(Progress)
     if progress.has_inherited:
         return
     checkpoints = Checkpoints(is_blocking=run.is_blocking)
     if not checkpoints.is_in_subgraph:
         progress.has_inherited = True
         return
-    enclosing = internals.enclosing_tasks(None)[::-1]
-    execution = _executions.setdefault(enclosing[0].key, _Execution())
-    if execution.kept is None:
-        by_task = defaultdict(list)
-        for record in await checkpoints.subgraph_runs():
-            by_task[record["task"]].append(record)
-        execution.kept = by_task if execution.kept is None else execution.kept
+    execution = await execution_of(checkpoints)
     if progress.has_inherited:  # through another of the reply's calls
         return
-    attempts = [f"{execution.id} {id(task.attempt)}" for task in enclosing]
+    attempts = progress.attempts or execution.attempts()
     here = SubgraphRun(
         task=_task_of(run, checkpoints), path=checkpoints.path, execution=execution.id, attempts=attempts
     )
-    progress.here, progress.kept, progress.has_inherited = here, execution.kept[here["task"]], True
-    writes = _left_by_other_attempts(run, here, progress.kept)
+    execution.note_attempts(here["path"], attempts)
+    progress.here, progress.execution, progress.has_inherited = here, execution, True
+    writes = _left_by_other_attempts(run, here, execution)
     if writes:
         run.ledger.inherit(EarlierWrites(writes))
-    await checkpoints.keep_subgraph_run(here)
+    await checkpoints.keep_subgraph_run({**here, "start": progress.start} if progress.start else here)
 
 
 @contextlib.asynccontextmanager
 async def keeping(call: Call, sent: SentCall) -> AsyncIterator[Callable[[ToolResponse], None]]:
     """Keep the call that is sent inside, if it is made in a subgraph. Yields a function to be given its result."""
-    here, responses, write_id = call.run.state(_Progress).here, list[ToolResponse](), uuid.uuid4().hex
+    here, responses, write_id = call.run.state(Progress).here, list[ToolResponse](), uuid.uuid4().hex
     if here is None:
         yield responses.append
         return
@@ -97,9 +159,9 @@ async def keeping(call: Call, sent: SentCall) -> AsyncIterator[Callable[[ToolRes
 
 async def keep_repeat(call: Call, sent: SentCall, earlier: Write) -> None:
     """Store that an earlier write has answered this call, so that it answers no other in the same attempt."""
-    progress = call.run.state(_Progress)
-    if progress.here and earlier.result.id:
-        progress.kept.append(await _keep(call, progress.here, earlier.result.id, sent, "duplicate"))
+    progress = call.run.state(Progress)
+    if progress.here and progress.execution and earlier.result.id:
+        progress.execution.note(await _keep(call, progress.here, earlier.result.id, sent, "duplicate"))
 
 
 async def _keep(
@@ -111,24 +173,18 @@ async def _keep(
     return record
 
 
-def _left_by_other_attempts(run: Run, here: SubgraphRun, kept: Sequence[SubgraphRun]) -> list[Write]:
+def _left_by_other_attempts(run: Run, here: SubgraphRun, execution: Execution) -> list[Write]:
     """Return the writes of other attempts that the run does not have, and that its own attempt has not repeated."""
 
-    @functools.cache
-    def attempts_in(path: tuple[str, ...]) -> set[str]:
-        level = len(path) // 2 - 1
-        return {record["attempts"][level] for record in (here, *kept) if tuple(record["path"][: len(path)]) == path}
-
     def is_of_another_attempt(record: SubgraphRun) -> bool:
-        ours, theirs = tuple(here["path"]), tuple(record["path"])
-        fork = next((index for index, pair in enumerate(zip(ours, theirs, strict=False)) if pair[0] != pair[1]), 0)
-        is_at_a_number = fork % 2 == 1  # or else they are in different tasks, as when a node is fanned out
-        return is_at_a_number and attempts_in(ours[: fork + 1]).isdisjoint(attempts_in(theirs[: fork + 1]))
+        return execution.are_of_other_attempts(here["path"], record["path"])
 
     answered = {call["id"] for call, result in calls_with_results(run.work) if result}
     accounted_for = {write.result.id for writes in run.ledger.inherited for write in writes.all}
     latest: dict[str, SubgraphCall] = {}
-    stages = [(record, record["made"]) for record in kept if "made" in record]
+    stages = [(record, record["made"]) for record in execution.by_task[here["task"]] if "made" in record]
+    taken_up = execution.paths_taken_up_in(here["path"]) if stages else set()
+    stages = [(record, made) for record, made in stages if tuple(record["path"]) not in taken_up]
     for record, made in sorted(stages, key=lambda stage: stage[1]["state"] != "sent"):  # they are stored in no order
         if made["state"] == "duplicate":
             is_still_open = record["path"] == here["path"] and made["call"]["id"] not in answered

@@ -1,0 +1,115 @@
+"""Lets a resumed graph go on from the last attempt of a subgraph that was retried.
+
+LangGraph numbers a subgraph's attempts, and always resumes the first, whichever one paused. A run there would ask the
+model again, and then the person. So each run notes where its checkpoints are, and after a resume the same run of
+another attempt uses the latest. It waits at the very interrupt that was answered, or gives the answer that it gave.
+"""
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import ensure_config, patch_config, var_child_runnable_config
+from langgraph._internal._constants import CONFIG_KEY_RESUMING, PUSH
+
+from tooldeck.agent import langgraph_internals as internals
+from tooldeck.agent.checkpoints import Checkpoints
+from tooldeck.agent.middleware.retried_subgraphs import Execution, Progress, execution_of, fork_of
+from tooldeck.agent.run import Run
+from tooldeck.text import digest_of
+from tooldeck.threads.notes import SubgraphRun, SubgraphStart
+
+
+@dataclass
+class InSubgraph:
+    """How a run was started inside a subgraph that has checkpoints. It is empty for any other run."""
+
+    task: object = None
+    position: object = None  # the same in every attempt
+    namespace: int = 0
+    is_fanned_out: bool = False
+    has_taken_over: bool = False  # a run of this same execution, which is later than any that was stored
+    retried: Sequence[bool] = ()  # whether each task around it is known to be in a later attempt, the outermost first
+
+
+async def going_on(run: Run, config: RunnableConfig, *, is_blocking: bool) -> RunnableConfig:
+    """Return the config with which the run's graph finds the checkpoints of its last attempt."""
+    token = var_child_runnable_config.set(config)
+    try:
+        checkpoints = Checkpoints(is_blocking=is_blocking)
+        execution = await execution_of(checkpoints)
+        attempts = execution.attempts()
+    finally:
+        var_child_runnable_config.reset(token)
+    started, progress = run.state(InSubgraph), run.state(Progress)
+    path = [*internals.path_in(config)[:-1], str(started.namespace)]
+    place = digest_of([started.position, _steps_around(config)])[:24]
+    task = digest_of([place, started.task])[:24]
+    execution.note_attempts(path, attempts)
+    starts = execution.starts[place]
+    last = None if started.has_taken_over else _same_run(started, path, task, starts, execution)
+    last = last or _latest([record for record in starts if record["path"] == path])
+    task, kept_at = (last["start"]["task"], last["start"]["kept_at"]) if last else (task, path)
+    start = SubgraphStart(place=place, task=task, number=execution.last_number + 1, kept_at=kept_at)
+    record = SubgraphRun(task=task, path=path, execution=execution.id, attempts=attempts, start=start)
+    execution.note(record)
+    if kept_at == path:
+        progress.start = start
+        return config
+    await checkpoints.keep_subgraph_run(record)
+    progress.attempts = next((it["attempts"] for it in starts if it["path"] == kept_at), None)
+    namespace = "|".join(part for part in kept_at[:-1] if part != "0")
+    pinned = internals.in_namespace(config, int(kept_at[-1]))["configurable"]
+    return patch_config(config, configurable=pinned | {"checkpoint_ns": namespace, CONFIG_KEY_RESUMING: True})
+
+
+def _of_last_attempt(path: Sequence[str], starts: Sequence[SubgraphRun], execution: Execution) -> SubgraphRun | None:
+    """Return the last of the starts, if it is of another attempt of a subgraph, and from before the graph resumed."""
+    last = _latest(starts)
+    if last is None or (last["execution"] == execution.id and last["start"]["kept_at"] == last["path"]):
+        return None
+    if fork_of(path, last["path"]) == len(path) - 1 or not execution.are_of_other_attempts(path, last["path"]):
+        return None
+    return None if any(_is_beside(last, other, execution) for other in starts) else last
+
+
+def _same_run(
+    started: InSubgraph, path: Sequence[str], task: str, starts: Sequence[SubgraphRun], execution: Execution
+) -> SubgraphRun | None:
+    """Return the start, among those at its place, of the run that this one is to go on from."""
+    # An earlier node may have given a later attempt another task. Without branches, it can still be only one run.
+    last = None if started.is_fanned_out else _of_last_attempt(path, starts, execution)
+    if last and fork_of(path, last["path"]) == len(path) - 3 and _is_later(last["path"], path):
+        return last
+    last = _of_last_attempt(path, [record for record in starts if record["start"]["task"] == task], execution)
+    # Outside a retry, a subgraph with a lower number is an earlier call of its node's, whose work is not ours.
+    if last and (_is_later(last["path"], path) or started.retried[fork_of(path, last["path"]) // 2]):
+        return last
+    return None
+
+
+def _is_later(theirs: Sequence[str], ours: Sequence[str]) -> bool:
+    fork = fork_of(ours, theirs)
+    return int(theirs[fork]) > int(ours[fork])
+
+
+def _is_beside(one: SubgraphRun, other: SubgraphRun, execution: Execution) -> bool:
+    """Return whether two starts are separate runs of one attempt, which nothing would then tell apart."""
+    return one["path"] != other["path"] and not execution.are_of_other_attempts(one["path"], other["path"])
+
+
+def _latest(starts: Sequence[SubgraphRun]) -> SubgraphRun | None:
+    return max(starts, key=lambda record: record["start"]["number"], default=None)
+
+
+def is_fanned_out(config: RunnableConfig) -> bool:
+    """Return whether the node that has this config was started by a `Send`."""
+    return PUSH in ensure_config(config)["metadata"].get("langgraph_path", ())
+
+
+def _steps_around(config: RunnableConfig) -> list[int]:
+    """Return the step that each graph around the run is at, which tells the rounds of a loop apart."""
+    inner = internals.enclosing_tasks(config)[:-1]
+    outer = [inspect.getclosurevars(task.key).nonlocals["parent_scratchpad"].step for task in inner]  # type: ignore[arg-type]
+    return [config["metadata"].get("langgraph_step", 0), *outer]
