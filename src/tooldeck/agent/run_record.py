@@ -5,21 +5,19 @@ import logging
 import os
 import shlex
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from langchain_core.messages import BaseMessage, ToolMessage
 
 from tooldeck.agent import builtins, fixed_arguments, long_results, record_limits
-from tooldeck.agent.middleware.json_results import without_indentation
 from tooldeck.agent.programs.recording import WholeResults
 from tooldeck.agent.result import Result
 from tooldeck.agent.run import Run
-from tooldeck.agent.run_secrets import secrets_of
+from tooldeck.agent.run_secrets import hidden_before, named_in, secrets_of
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.programs import values
 from tooldeck.programs.program import Program
-from tooldeck.prompts.template import Template
 from tooldeck.text import digest_of
 from tooldeck.threads.messages import (
     files_of,
@@ -34,7 +32,7 @@ from tooldeck.threads.messages import (
 from tooldeck.threads.notes import FilledTemplate, Note, RunDetails, TurnRecord
 from tooldeck.threads.recorded_runs import ID_PREFIX, RecordedRun, RecordedRuns
 from tooldeck.threads.store import title_from
-from tooldeck.threads.transcript import to_messages, to_row
+from tooldeck.threads.transcript import StoredTranscript, to_messages, to_row
 
 log = logging.getLogger("tooldeck")
 
@@ -60,17 +58,12 @@ async def keep(run: Run, result: Result, asked: GivenTask, *, is_unfinished: boo
     if not (run.is_to_be_recorded and run.transcript.messages):
         return result
     draft = _Draft(run, result, asked, "unfinished" if is_unfinished else result.status)
-    return replace(result, record_id=draft.id) if await run.resources.recorder.write(draft.save) else result
+    return replace(result, record_id=draft.id) if await run.resources.recorder.attempt(draft.save) else result
 
 
 def id_of(task: BaseMessage, place: str = "") -> str:
     """Return the id of the record of the run that has this task, at that place in a parent graph."""
     return f"{ID_PREFIX}{digest_of([place, task.id])[:16]}"
-
-
-def digest_of_text(template: Template) -> str:
-    """Return what the records of a template's runs go by."""
-    return digest_of(template.text)[:16]
 
 
 def why_unfit(details: RunDetails, task: BaseMessage, work: Sequence[BaseMessage]) -> str | None:
@@ -113,24 +106,24 @@ class _Draft:
         self._sent, self._wholes = dict(run.transcript.sent), dict(run.state(WholeResults))
         is_reworded = words_of(self._task) != asked.text  # as by redacting it, which the values would undo
         self._filled = None if is_reworded else run.settings.filled
+        self._threads_secrets = run.transcript.thread.secrets if isinstance(run.transcript, StoredTranscript) else None
         self.id = id_of(self._task, asked.place)
 
     def save(self) -> bool:
         """Write the record, and return whether there is one."""
         table = self._run.resources.store.of(self._run.settings.user).recorded_runs
-        results = [message for message in self._work if isinstance(message, ToolMessage) and not note(message).program]
-        is_taken_up = self._asked.is_resume or any(result.tool_call_id not in self._wholes for result in results)
-        earlier = table.details_of(self.id) if is_taken_up else None
+        earlier = table.details_of(self.id)
         if self._asked.is_resume and earlier is None:
             return False
-        details, text = record_limits.fit_to_store(self._details(earlier), secrets_of(self._run, self._variables()))
+        whole = self._details(earlier, table)
+        details, text = record_limits.fit_to_store(whole, self._secrets(whole, earlier))
         recorded = self._summary(details)
         table.save(recorded, text)
         if recorded.sample:
-            self._offer_to_compile(table)
+            self._offer_to_compile(table, details)
         return True
 
-    def _details(self, earlier: RunDetails | None) -> RunDetails:
+    def _details(self, earlier: RunDetails | None, table: RecordedRuns) -> RunDetails:
         run, filled = self._run, self._filled
         known = earlier or RunDetails(messages=[], prompt="", model="", date=run.today.isoformat())
         before = to_messages(self.id, known.messages)
@@ -138,7 +131,7 @@ class _Draft:
         task = filled.to_stored() if filled else begun.task if begun else None
         if filled and not filled.template.source:
             row = Program.of(replace(filled.template, program=""), filled.variables).row
-            known = replace(known, template=digest_of_text(filled.template), row=row)
+            known = replace(known, template=table.key_of_template(filled.template.text), row=row)
         results = {message.tool_call_id: message for message in before if isinstance(message, ToolMessage)}
         work = [
             self._made_whole(message, results, with_value=known.template is not None)
@@ -181,26 +174,29 @@ class _Draft:
         before = earlier.get(result.tool_call_id)
         if result.tool_call_id not in self._wholes and before and before.content == result.content:
             return before
-        noted, (text, sent) = note(result), self._wholes.get(result.tool_call_id, (None, None))
+        noted, got = note(result), self._wholes.get(result.tool_call_id)
         if noted.cut and whole_of(result) is None:
             kept = self._run.resources.long_results.whole(self._run.settings.user, noted.result_id)
-            page = long_results.without_notice(str(result.text))  # if no text begins with it, it has been redacted
-            whole = next((whole for whole in _forms_of(kept or text) if whole.startswith(page)), None)
-            result = with_note(result, Note(whole=whole))
+            whole = kept or (got.shown if got else "")
+            if whole and whole.startswith(long_results.without_notice(str(result.text))):  # or it has been redacted
+                result = with_note(result, Note(whole=whole))
         shown = whole_of(result) or str(result.text)
-        if not with_value or text is None or shown not in _forms_of(text):
+        if not with_value or got is None or shown != got.shown:
             return result
-        value, texts = (_value_of(*sent), values.texts_of(*sent)) if sent else values.of_content(text)
+        value, texts = (_value_of(*got.sent), values.texts_of(*got.sent)) if got.sent else values.of_content(got.text)
         as_text = None if value == values.of_text(shown) else json.dumps(value, ensure_ascii=False)
         today = self._run.today.isoformat()
         return with_note(result, Note(today=today, value=as_text, texts=[] if texts == [shown] else texts))
 
-    def _variables(self) -> Mapping[str, object]:
-        """Return the values that its task was filled with. Of a resumed run's, only its thread knows."""
-        filled, begun = self._run.settings.filled, record_of(self._task)
-        if filled:
-            return filled.to_stored()["variables"]
-        return begun.task["variables"] if begun and begun.task else self._asked.variables
+    def _secrets(self, whole: RunDetails, earlier: RunDetails | None) -> list[str]:
+        """Return the secrets that the run was given, before any pause too, and those of its thread's other turns."""
+        filled = self._run.settings.filled
+        return [
+            *secrets_of(self._run, self._asked.variables),
+            *named_in(filled.to_stored()["variables"] if filled else {}),  # which has the defaults too
+            *(hidden_before(earlier, whole) if earlier else ()),
+            *(self._threads_secrets or ()),
+        ]
 
     def _summary(self, details: RunDetails) -> RecordedRun:
         result = self._result
@@ -219,36 +215,39 @@ class _Draft:
             tokens=result.usage.total_tokens,
             thread_id=self._run.stored_in,
             template=details.template,
-            sample=digest_of(details.row)[:16] if is_sample else None,
+            sample=f"{_digest_of_settings(details)} {digest_of(details.row)[:16]}" if is_sample else None,
         )
 
-    def _offer_to_compile(self, table: RecordedRuns) -> None:
+    def _offer_to_compile(self, table: RecordedRuns, details: RunDetails) -> None:
         settings = self._run.settings
         if not self._filled or self._filled.template.program or not settings.uses_programs:
             return
         template = self._filled.template
-        samples = table.claim_offer(digest_of_text(template), ENOUGH_TO_COMPILE)
+        samples = table.claim_offer(
+            table.key_of_template(template.text), _digest_of_settings(details), ENOUGH_TO_COMPILE
+        )
         if samples:
             name, given = (template.original or template).name, self._asked.template
             is_path = isinstance(given, os.PathLike) or (isinstance(given, str) and given.endswith(".md"))
             owner = [] if settings.user is None else ["--user", settings.user]
+            whose = ["--all-users"] if samples.owners > 1 else owner
             log.warning(
                 'The template "%s" has %d recorded runs, which is enough to compile it. A program would save up to '
-                "%.1f model calls and %s tokens on each run. To see one before you decide: tooldeck compile %s",
+                "%.1f model calls and %s tokens on each run. To see one before you decide, "
+                "run this in %s: tooldeck compile %s",
                 name,
                 samples.count,
                 samples.model_calls,
                 f"{samples.tokens:,.0f}",
-                shlex.join([str(given) if is_path else name, *owner]),
+                self._run.resources.store.project,
+                shlex.join([str(given) if is_path else name, *whose]),
                 extra={"label": "note"},  # it is a warning only so that a library's user sees it
             )
 
 
-def _forms_of(text: str | None) -> Iterator[str]:
-    """Yield the forms in which the model may have been given a result's text, if no middleware edited it."""
-    if text is not None:
-        yield text
-        yield without_indentation(text)
+def _digest_of_settings(details: RunDetails) -> str:
+    """Return a digest of what the runs that one program is learnt from must have in common."""
+    return digest_of([details.prompt, details.schema])[:8]
 
 
 def _value_of(blocks: list[JsonObject], structured: Json) -> Json:

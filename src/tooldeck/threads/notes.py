@@ -67,6 +67,15 @@ class SubgraphCall(TypedDict):
     result: str
 
 
+class SubgraphStart(TypedDict):
+    """Where a run inside a subgraph keeps its checkpoints."""
+
+    place: str  # a digest of its node, step, branch and user, which are the same in every attempt
+    task: str  # a digest of that place and the task in those checkpoints
+    number: int  # higher for a later start
+    kept_at: list[str]  # a path: its own, or that of the run in another attempt which it goes on from
+
+
 class SubgraphRun(TypedDict):
     """A run inside a subgraph, or one of its writes, kept with the outermost graph's checkpoint; since format 3."""
 
@@ -75,6 +84,7 @@ class SubgraphRun(TypedDict):
     execution: str  # another each time that the outermost of those tasks is resumed
     attempts: list[str]  # tells the attempt that each of those tasks was in
     made: NotRequired[SubgraphCall]
+    start: NotRequired[SubgraphStart]
 
 
 class WaitingCall(TypedDict):
@@ -304,7 +314,7 @@ class RunDetails:
     prompt: str  # the system prompt, without what is added about servers and skills
     model: str
     date: str  # on which it began
-    template: str | None = None  # a digest of its template's text, if that is in a file
+    template: str | None = None  # stands for its template's text and project, if that is in a file
     row: JsonObject | None = None  # that template's values, as a program gets them
     schema: JsonObject | None = None  # of its structured answer
     arguments: Sequence[StoredArgument] = ()
@@ -364,6 +374,7 @@ class Thread:
     short_summary: Summary | None = None  # for a request that a provider refuses as too long; since format 3
     first_unknown: int | None = None  # the position of the first write whose outcome is unknown; since format 3
     knows_first_unknown: bool | None = None  # if not, it is older than that field and has not been read whole since
+    secrets: list[str] | None = None  # the secret values that its tasks contain, for records to hide; since format 3
 
     @property
     def pending(self) -> Sequence[WaitingCall]:
@@ -386,7 +397,7 @@ class Thread:
             self.pause = StoredPause(**given)
 
 
-_BESIDE_THE_PAUSE = ("sent", "counters", "summary", "short_summary", "first_unknown", "knows_first_unknown")
+_BESIDE_THE_PAUSE = ("sent", "counters", "summary", "short_summary", "first_unknown", "knows_first_unknown", "secrets")
 
 
 def _known_in(kind: type[TurnRecord | RunDetails | StoredPause], stored: Mapping[str, Json]) -> JsonObject:
