@@ -73,7 +73,8 @@ def test_a_direct_call_teaches_its_shape_to_this_conversation_alone(agent, model
 
 def test_a_picture_passes_from_tool_to_tool_unchanged_and_unseen(agent, model):
     source = (
-        "import base64\ndata = await picture()\n[await is_the_picture(data=d) for d in (data, base64.b64decode(data))]"
+        "import base64\ndata = await picture()\n"
+        "[await is_the_picture(data=data), await is_the_picture(data=base64.b64decode(data))]"
     )
     result = agent.run(script(code(source)), code=True)
     assert result.tool_calls[0].result == "[true, true]" and result.tool_calls[1].attachments

@@ -5,10 +5,12 @@ import json
 
 import pytest
 from mcp.server.fastmcp import FastMCP
+from support.model import call, script
 from support.programs import write_program
 from support.servers import raw
 
-from tooldeck import Agent
+from tooldeck import Agent, ConfigError
+from tooldeck.programs.program import Header
 
 DOCUMENT = '{\n    "price": 19.90, "city": "\\u5317\\u4eac",\n    "rate": 0.123456789012345678901\n}\n'
 TEXTS = [DOCUMENT, "[1,2]", "1.10", "1.1", "1234e56", "-0", "12\n", "null", "true", '"quoted"', "plain"]
@@ -16,6 +18,7 @@ ORDERS = [{"id": 1, "tags": []}, {"id": 2, "tags": []}]
 NAMES = ["Ann", "1.10"]
 SENT_AS_JSON = {
     "new_id": '"00000123"',
+    "old_id": '"123"',
     "count": "12",
     "price": "19.90",
     "exists": "false",
@@ -27,16 +30,27 @@ SENT_AS_JSON = {
 }
 
 
+def header(**returns):
+    return str(
+        Header(returns={tool if tool.startswith("own") else f"files__{tool}": it for tool, it in returns.items()})
+    )
+
+
 @pytest.fixture(scope="module")
-def do(tmp_path_factory):
-    server, written = FastMCP("files", log_level="WARNING"), []
+def written():
+    return []
+
+
+@pytest.fixture(scope="module")
+def servers(tmp_path_factory, written):
+    server = FastMCP("files", log_level="WARNING")
 
     @server.tool()
     def typed(index: int) -> str:
         return TEXTS[index]
 
     @server.tool()
-    def plain(index: int):
+    def get_plain(index: int):
         return TEXTS[index]
 
     @server.tool()
@@ -49,21 +63,33 @@ def do(tmp_path_factory):
         return ORDERS[:n]
 
     @server.tool()
-    def list_orders(n: int):
-        return ORDERS[:n]
+    def create_order(name: str):
+        written.append(name)
+        return ORDERS[0]
+
+    @server.tool()
+    def get_said(text: str):
+        return text
 
     @server.tool()
     def get_orders(n: int):
         return ORDERS[:n]
 
     @server.tool()
-    def names(n: int):
+    def get_names(n: int):
         return NAMES[:n]
 
     @server.tool()
     def count_names(names: list[str]) -> int:
         return len(names)
 
+    blocks = {name: {"content": [{"type": "text", "text": text}]} for name, text in SENT_AS_JSON.items()}
+    with contextlib.chdir(tmp_path_factory.mktemp("server")):
+        return {"files": {"server": server, "approval": "allow"}, "other": raw(*blocks, results=blocks)}
+
+
+@pytest.fixture(scope="module")
+def do(servers, written):
     def own_names(n: int) -> list:
         """Some names."""
         return NAMES[:n]
@@ -72,9 +98,6 @@ def do(tmp_path_factory):
         """A text."""
         return TEXTS[index]
 
-    blocks = {name: {"content": [{"type": "text", "text": text}]} for name, text in SENT_AS_JSON.items()}
-    with contextlib.chdir(tmp_path_factory.mktemp("server")):
-        servers = {"files": {"server": server, "approval": "allow"}, "other": raw(*blocks, results=blocks)}
     with Agent(servers, tools=[own_names, own_text], program=True) as agent:
 
         def do(source, **variables):
@@ -93,14 +116,13 @@ def value_of(do, source, **variables):
     return json.loads(result.answer)
 
 
-@pytest.mark.parametrize("read", ["typed", "plain"])
+@pytest.mark.parametrize("read", ["typed", "get_plain"])
 @pytest.mark.parametrize(
     "passing",
     [
         "await write(content=await READ(index=i))",
         "text = await READ(index=i)\n    await write(content=f'<{text}>'[1:-1])",
         "text = await READ(index=i)\n    await write(content=('<' + text).removeprefix('<'))",
-        "text, _ = await asyncio.gather(READ(index=i), READ(index=0))\n    await write(content=text.replace('~', ''))",
     ],
 )
 def test_text_passes_from_tool_to_tool_unchanged(do, read, passing):
@@ -108,21 +130,23 @@ def test_text_passes_from_tool_to_tool_unchanged(do, read, passing):
     assert written == TEXTS
 
 
-@pytest.mark.parametrize("read", ["typed", "plain", "own_text"])
+@pytest.mark.parametrize("read", ["typed", "get_plain", "own_text"])
 def test_text_is_unchanged_after_a_stay_in_a_list(do, read):
     indexes = [index for index, text in enumerate(TEXTS) if (read, text) != ("own_text", '"quoted"')]
-    _, written = do(f"for text in [await {read}(index=i) for i in {indexes}]:\n    await write(content=text)")
+    source = f"for text in await asyncio.gather(*[{read}(index=i) for i in {indexes}]):\n    await write(content=text)"
+    _, written = do(header(**{read: "text"}) + source)
     assert written == [TEXTS[index] for index in indexes]
 
 
-@pytest.mark.parametrize("read", ["typed", "plain", "own_text"])
+@pytest.mark.parametrize("read", ["typed", "get_plain", "own_text"])
 def test_json_in_text_is_data_to_a_program_that_uses_it_so(do, read):
     source = f"""
 data = await {read}(index=0)
 found = [data["price"]]
-data = await {read}(index=0)
-found + [json.loads(data)["city"], len(data.splitlines()), sum(await {read}(index=1))]"""
-    assert value_of(do, source) == [19.9, "北京", 4, 3]
+text = await {read}(index=0)
+found + [json.loads(text)["city"], len(text.splitlines())]"""
+    assert value_of(do, source) == [19.9, "北京", 4]
+    assert value_of(do, header(**{read: "data"}) + f"[sum(await {read}(index=1))]") == [3]
 
 
 @pytest.mark.parametrize("n", [0, 1, 2])
@@ -134,25 +158,21 @@ found + [json.loads(data)["city"], len(data.splitlines()), sum(await {read}(inde
             "def ids(found):\n    return [o['id'] for o in found]\nids(await get_orders(n=row['n']))",
             lambda n: [1, 2][:n],
         ),
-        ("async def load():\n    return await names(n=row['n'])\n[it for it in await load()]", lambda n: NAMES[:n]),
+        ("async def load():\n    return await get_names(n=row['n'])\n[it for it in await load()]", lambda n: NAMES[:n]),
         ("rows = []\nrows += await get_orders(n=row['n'])\nrows", lambda n: ORDERS[:n]),
-        ("rows = []\nrows += await names(n=row['n'])\nrows", lambda n: NAMES[:n]),
+        ("rows = []\nrows += await get_names(n=row['n'])\nrows", lambda n: NAMES[:n]),
         ("sorted(await get_orders(n=row['n']), key=lambda o: o['id'])", lambda n: ORDERS[:n]),
-        ("found = await names(n=row['n'])\n[found[0]] if len(found) == 1 else found", lambda n: NAMES[:n]),
-        ("found = await names(n=row['n'])\n[] if found == 'None' else [it for it in found]", lambda n: NAMES[:n]),
+        ("found = await get_names(n=row['n'])\n[found[0]] if len(found) == 1 else found", lambda n: NAMES[:n]),
+        ("found = await get_names(n=row['n'])\n[] if found == 'None' else [it for it in found]", lambda n: NAMES[:n]),
         (
             "pages = await asyncio.gather(*[get_orders(n=n) for n in (row['n'], 2)])\n"
             "[[len(page), [o['id'] for o in page]] for _, page in zip('ab', pages)]",
             lambda n: [[n, [1, 2][:n]], [2, [1, 2]]],
         ),
+        ("pages = []\npages.append(await get_orders(n=row['n']))\n[len(pages[0])]", lambda n: [n]),
         (
-            "page = []\nfor _ in range(2):\n    out = [it for it in page]\n    page = await names(n=row['n'])\nout",
-            lambda n: NAMES[:n],
-        ),
-        (
-            "if row:\n    it = await names(n=row['n'])\n    out = [name for name in it]\n"
-            "else:\n    it = await plain(index=0)\n    out = it.strip()\nout",
-            lambda n: NAMES[:n],
+            "by = {'all': await get_names(n=row['n'])}\n['An' in by['all'], 'Ann' in by['all']]",
+            lambda n: [False, n > 0],
         ),
         ("[order['id'] for order in await get_orders(n=row['n'])]", lambda n: [1, 2][:n]),
         (
@@ -160,48 +180,92 @@ found + [json.loads(data)["city"], len(data.splitlines()), sum(await {read}(inde
             lambda n: [n, n and ORDERS[0]],
         ),
         ("[o.get('id') for _, o in enumerate(await get_orders(n=row['n']))]", lambda n: [1, 2][:n]),
-        ("[name for name in await names(n=row['n']) or []]", lambda n: NAMES[:n]),
-        ("['+'.join(await names(n=row['n']))]", lambda n: ["+".join(NAMES[:n])]),
-        ("[await count_names(names=await names(n=row['n']))]", lambda n: [n]),
+        ("[name for name in await get_names(n=row['n']) or []]", lambda n: NAMES[:n]),
+        ("['+'.join(await get_names(n=row['n']))]", lambda n: ["+".join(NAMES[:n])]),
+        ("[await count_names(names=await get_names(n=row['n']))]", lambda n: [n]),
         ("[await own_names(n=row['n'])]", lambda n: [NAMES[:n]]),
     ],
 )
 def test_a_list_is_a_list_of_any_length(do, source, right, n):
-    assert value_of(do, source, n=n) == right(n)
+    assert value_of(do, header(get_orders="list", get_names="list of texts") + source, n=n) == right(n)
 
 
-@pytest.mark.parametrize(
-    ("source", "why"),
-    [
-        ("len(await get_orders(n=1))", "may be a list of one"),
-        ("(await names(n=1))[0]", "may be a list of one"),
-        ("len(await typed(index=1))", "gave JSON as text"),
-        ("(await typed(index=1))[0]", "gave JSON as text"),
-        ("len(await list_orders(n=1))", "may be a list of one"),
-        ("[(await names(n=1))[i] for i in range(1)]", "may be a list of one"),
-        ("[it for it in await message()]", "may be a list of one"),
-        ("await price() + await price()", "may be a number"),
-    ],
-)
-def test_a_use_that_could_mean_two_things_is_not_guessed_at(do, source, why):
-    result, written = do(f"await write(content=str({source}))")
+UNCLEAR = [
+    ("found = 'Ann' in await get_said(text='Anna')", "may be a list of one"),
+    ("found = [it for it in await get_said(text='No orders found')]", "may be a list of one"),
+    (header(get_said="list") + "found = [it for it in await get_said(text='No orders found')]", "or a message"),
+    (header(get_said="list of texts") + "found = await get_said(text='Error: busy')", "reads as an error"),
+    (header(get_names="text") + "found = await get_names(n=2)", "expects one text"),
+    ("pages = []\npages.append(await get_orders(n=1))\nfound = len(pages[0])", "may be a list of one"),
+    ("by = {'all': await get_orders(n=1)}\nfound = len(by['all'])", "may be a list of one"),
+    ("it = await get_orders(n=1)\nfound = [it['id'], len(it)]", "may be a list of one"),
+    ("it = await get_orders(n=1)\nfound = isinstance(it, list)", "may be a list of one"),
+    ("found = await get_names(n=1)\nfound += ['Bo']", "may be a list of one"),
+    ("found = [await get_orders(n=0)]", "may be an empty list"),
+    ("found = len(await create_order(name='a'))", "was not called"),
+    ("found = len(await typed(index=1))", "may be meant as JSON"),
+    ("found = await price() + await price()", "may be meant as JSON"),
+    ("found = await exists()\nfound = found.upper() if found else ''", "false as JSON"),
+]
+
+
+@pytest.mark.parametrize(("source", "why"), UNCLEAR)
+def test_a_result_that_could_mean_two_things_stops_the_program_before_it_writes(do, source, why):
+    result, written = do(f"{source}\nawait write(content=str(found))")
     assert written == [] and why in result.warnings[0]
+
+
+def test_a_read_is_not_the_answer_while_it_could_be_a_list_of_one(do):
+    assert "may be a list of one" in do("await get_orders(n=1)")[0].warnings[0]
+
+
+def test_results_that_decide_nothing_need_no_header(do):
+    source = """
+await create_order(name="a")
+await asyncio.gather(*[create_order(name=name) for name in "bc"])
+print(f"{await get_orders(n=1)}")
+order = await create_order(name="d")
+if not order:
+    hand_over(f"It gave {order}")
+await create_order(name=str(order["id"]))"""
+    result, written = do(source)
+    assert (result.ran_by, written) == ("program", ["a", "b", "c", "d", "1"])
+
+
+def test_the_model_is_told_what_to_say_and_its_code_then_gets_a_list(servers, written, model):
+    written.clear()
+    with Agent(servers, code=True) as agent:
+
+        def result_of(code):
+            return agent.run(script([call("run_code", code=code)])).tool_calls[0].result
+
+        for source, why in UNCLEAR[:7]:
+            assert why in result_of(f"{source}\nawait write(content=str(found))")
+        source = "pages = [await get_orders(n=n) for n in range(3)]\n[len(page) for page in pages]"
+        lines = [line for line in result_of(source).splitlines() if line.startswith("#")]
+        assert result_of("\n".join([*lines, source]).replace('"data"', '"list"')) == "[0, 1, 2]"
+        assert "must be one of" in result_of("\n".join([*lines, source]).replace('"data"', '"lists"'))
+    system = model.requests[-1]["messages"][0]["content"]
+    assert written == [] and "files__get_orders(*, n: int) -> Any: ...  # untyped" in system
+
+
+def test_a_header_with_an_unknown_form_is_refused():
+    with pytest.raises(ConfigError, match=r'"returns\.files__names" in its header must be one of "text", "data"'):
+        Header.read(header(names="array"), "job.py")
 
 
 @pytest.mark.parametrize(
     ("source", "right"),
     [
         ("[f'{await new_id()}']", ["00000123"]),
+        ("[len(await old_id()), await old_id()]", [3, "123"]),
         ("[await count(), await exists(), await nobody()]", [12, False, None]),
-        ("[await price() * 2, await price(), f'{await price():.1f}']", [39.8, "19.90", "19.9"]),
+        ("[await price() * 2, await price(), float(await price())]", [39.8, "19.90", 19.9]),
         ("found = await exists()\nprint(f'{found}')\n[1 if found else 0]", [0]),
-        ("found = await nobody()\n[0 if found is None else found.upper()]", [0]),
         ("[len(await by_day()), [day for day in await by_day()]]", [2, ["mon", "tue"]]),
         ("found = await rows()\n[found.lower() if isinstance(found, str) else found[0]]", [{"id": 1}]),
         ("found = await message()\n[] if found == 'No results' else [it['id'] for it in found]", []),
         ("[max(await count(), await count()), len(await by_day()) == 1]", [12, False]),
-        ("[await typed(index=1) + await typed(index=1), f'{await typed(index=1):>6}']", ["[1,2][1,2]", " [1,2]"]),
-        ("total = 0\ntotal += await price()\n[total]", [19.9]),
         ("[str((await rows())[:1])]", ["[{'id': 1}]"]),
         ("[''.join(c for c in await phone() if c.isdigit())]", ["5550100"]),
         ("[(await get_orders(n=1))['id'], len((await get_orders(n=1)).keys())]", [1, 2]),
@@ -214,9 +278,12 @@ def test_a_server_s_json_is_still_its_data(do, source, right):
 def test_a_replay_gives_the_same_texts_and_lists():
     server, written = FastMCP("files", log_level="WARNING"), []
     server.add_tool(lambda: DOCUMENT, name="read")
-    server.add_tool(lambda: NAMES, name="names")
+    server.add_tool(lambda: NAMES, name="get_names")
     server.add_tool(lambda content: written.append(content), name="delete")
-    source = "text = await read()\nfor name in await names():\n    await delete(content=f'{name}: {text}')"
+    source = (
+        header(get_names="list")
+        + "text = await read()\nfor name in await get_names():\n    await delete(content=f'{name}: {text}')"
+    )
     with Agent({"files": {"server": server}}, program=True) as agent:
         result = agent.run(template=write_program(source, "Go"), thread_id="t")
     while result.status == "paused":

@@ -13,6 +13,7 @@ from tooldeck.compiler import request
 from tooldeck.compiler.checks import Check, Checker, Verdict, with_guesses_weighed
 from tooldeck.compiler.learning import Sample, expectations_from
 from tooldeck.compiler.recordings import Recording, Recordings
+from tooldeck.compiler.returns import as_a_program_gets, returns_in
 from tooldeck.errors import ConfigError
 from tooldeck.jsontypes import Json
 from tooldeck.programs.expectations import Expectations
@@ -84,6 +85,7 @@ class Drafting:
             recordings.hide_secrets,
             recordings.runs,
         )
+        self._returns = returns_in(recordings.runs, recordings.functions)
         self._asked: dict[str, Reply] = {}
 
     async def best(self, say: Callable[[str], None]) -> Draft:
@@ -130,7 +132,8 @@ class Drafting:
         return expectations_from(samples, draft.source, self._recordings.hide_secrets)
 
     async def _draft(self, last: str, troubles: Sequence[str]) -> Draft:
-        shown = list(map(self._recordings.without_secrets, self.shown))
+        formed = [as_a_program_gets(run, self._returns, self._recordings.functions) for run in self.shown]
+        shown = list(map(self._recordings.without_secrets, formed))
         text = self._recordings.hide_secrets(self._brief.request(shown, last, troubles))
         result = await self._run(text, request.INSTRUCTIONS)
         if not result.ok:
@@ -160,7 +163,8 @@ class Drafting:
         functions, used = self._recordings.functions, {tool for run in self._recordings.runs for tool in run.tools}
         named = [functions.by_name[name] for name in re.findall(r"\w+", source) if name in functions.by_name]
         header = Header.of(self._brief.template, (tool for tool in named if tool.tool in used or not tool.is_write))
-        return replace(header, prompt=name_of_prompt(self._brief.rules))
+        returns = {tool: form for tool, form in self._returns.items() if tool in header.tools}
+        return replace(header, prompt=name_of_prompt(self._brief.rules), returns=returns)
 
     async def _checks(self, draft: Draft, runs: Sequence[Recording], others: Sequence[Recording]) -> list[Check]:
         return [await self._checker.check(draft.source, draft.header, run, others) for run in runs]

@@ -71,9 +71,10 @@ class Function:
         return [self.as_given, self.returns, not self.has_read_only_hint]
 
     @property
-    def is_of_python_sdk(self) -> bool:
-        """Whether FastMCP made it, which sends text as it is, and a list as a block for each item."""
-        return isinstance(self.as_given, dict) and str(self.as_given.get("title")).endswith("Arguments")
+    def hides_lists(self) -> bool:
+        """Whether it is FastMCP's and has no output schema, so that a list comes only as a block for each item."""
+        is_fastmcps = isinstance(self.as_given, dict) and str(self.as_given.get("title")).endswith("Arguments")
+        return is_fastmcps and not self.returns
 
     def types_of(self, parameter: str) -> set[str]:
         """Return the JSON types that a parameter takes. "any" stands for whatever its schema does not name."""

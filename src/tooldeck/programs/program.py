@@ -7,7 +7,7 @@ import tomllib
 import uuid
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Literal, Self, get_args
 
 from tooldeck.errors import ConfigError, check_format, did_you_mean
 from tooldeck.jsontypes import Json, JsonObject
@@ -19,10 +19,12 @@ from tooldeck.text import digest_of
 if TYPE_CHECKING:
     from tooldeck.programs.functions import Function, Functions
 
-_FORMAT = 2  # 1 had no `prompt` or `results`
+Returns = Literal["text", "data", "list", "list or text", "list of texts"]
+
+_FORMAT = 2  # 1 had no `prompt`, `returns` or `results`
 _DEFAULT_PROMPT = "default"  # stands for the one that comes with tooldeck, whose words may change with a release
 _HEADER = re.compile(r"^# /// tooldeck[ \t]*$(?P<lines>(?:\n#.*$)*?)(?:(?P<end>\n# ///[ \t]*$)|(?!\n#))", re.MULTILINE)
-_KINDS = {"template": str, "writes": list, "tools": dict, "prompt": str, "results": dict}
+_KINDS = {"template": str, "writes": list, "tools": dict, "prompt": str, "returns": dict, "results": dict}
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Header:
     tools: dict[str, str] = field(default_factory=dict)  # digests of their schemas
     prompt: str | None = None  # names the system prompt that it was made for; with none, that is its project's own
     results: dict[str, Expectations] = field(default_factory=dict)  # by tool
+    returns: dict[str, Returns] = field(default_factory=dict)  # by tool, the form in which the program gets its results
 
     @classmethod
     def of(cls, template: Template, used: "Iterable[Function]") -> Self:
@@ -60,6 +63,10 @@ class Header:
                 raise ConfigError(f'{where}: "{key}" is not a key of the header.{did_you_mean(key, _KINDS)}')
             if not isinstance(value, _KINDS[key]):
                 raise ConfigError(f'{where}: "{key}" in its header must be a {_KINDS[key].__name__}.')
+        for tool, form in given.get("returns", {}).items():
+            if form not in get_args(Returns):
+                choices = ", ".join(map(_as_toml, get_args(Returns)))
+                raise ConfigError(f'{where}: "returns.{tool}" in its header must be one of {choices}.')
         if problem := problem_in(given.get("results", {})):
             raise ConfigError(f"{where}: in its header, {problem}. Correct it, or compile the program again.")
         return cls(**given)
@@ -68,6 +75,7 @@ class Header:
         known = {"format": _FORMAT, "template": self.template, "prompt": self.prompt, "writes": self.writes}
         lines = [f"{key} = {_as_toml(value)}" for key, value in known.items() if value is not None]
         lines += [f"tools.{_as_toml(name)} = {_as_toml(digest)}" for name, digest in self.tools.items()]
+        lines += [f"returns.{_as_toml(name)} = {_as_toml(form)}" for name, form in self.returns.items()]
         for tool, expectations in self.results.items():
             lines.append(f"[results.{_as_toml(tool)}]")
             for path, expected in expectations.items():

@@ -1,6 +1,7 @@
-"""Gives a program each result in the form that it uses, where the result itself leaves the form open.
+"""Gives a program each result in the form that its tool returns, and stops the program rather than guess that form.
 
-Where its use would suit two forms and mean something else for each, the program is stopped instead.
+A result does not always say what it is. `1.10` may be a version or a number, and Python's MCP SDK sends a list of one
+item exactly as it sends that item. The header's `returns` settles that, and so does a source that leaves no doubt.
 """
 
 from collections.abc import Sequence
@@ -8,41 +9,44 @@ from collections.abc import Sequence
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.programs import forms, uses, values
 from tooldeck.programs.functions import Function, Functions
-from tooldeck.programs.mentions import mentions_in
-from tooldeck.programs.uses import Use
+from tooldeck.programs.program import Program, Returns
 from tooldeck.text import digest_of
 
-_AS_A_SEQUENCE = Use.INDEXED | Use.KEYED | Use.LOOPED | Use.COUNTED  # a text allows these too
-_AS_A_LIST = _AS_A_SEQUENCE | Use.ITEMS | Use.RECORDS | Use.CHARACTERS
+_ADD_A_TYPE = "Or give the tool a return type, such as list[dict] or str"
 
 
 class Unclear(Exception):
-    """A value could be read in two ways, and the program would act differently on each."""
+    """A result could be read in two ways, and nothing says which is meant."""
 
 
 class Results:
     """The results of one program. It remembers the texts that it parsed, so that they can be passed on unchanged."""
 
-    def __init__(self, source: str, functions: Functions) -> None:
-        self._source, self._functions = source, functions
+    def __init__(self, program: Program, source: str, functions: Functions) -> None:
+        """`source` is the program's as it runs, in which the positions of calls are counted."""
+        self._program, self._source, self._functions = program, source, functions
         self._texts: dict[str, set[str]] = {}  # by the digest of what they were parsed to
 
-    def as_used(self, tool: str, position: int, value: Json, texts: Sequence[str] | None) -> Json:
-        """Return what the call at that position in the source is to give. Raises Unclear.
+    def check_before_write(self, position: int, function: Function) -> None:
+        """Raise Unclear now if the result might, since a write cannot be made again for its result."""
+        if function.is_write and function.hides_lists and function.tool not in self._program.header.returns:
+            found = self._uses_at(position, function)
+            if found and _form_needed_by(found) is None:
+                raise _ask_for_form(function, "was not called, since its result could be one value or a list of one")
+
+    def value_at(self, position: int, function: Function, value: Json, texts: Sequence[str] | None) -> Json:
+        """Return what the call at that position in the source gives. Raises Unclear.
 
         `texts` are the result's blocks, if it had nothing but text.
         """
-        function, use = self._functions.by_tool[tool], self._use_at(position)
-        if isinstance(value, str) and Use.COMPARED in use and value in mentions_in(self._source).texts:
-            return value  # a message that the program looks out for, such as "No results"
-        if texts is None and isinstance(value, str):
-            texts, given = [value], _of_declared_text(function, value, use)
-        elif function.returns:
-            return value
+        stated = self._program.header.returns.get(function.tool)
+        if stated:
+            given = in_form(stated, function, value, texts)
         else:
-            given = _of_undeclared(function, plain_value(function, value, texts), texts, use)
-        if texts and len(texts) == 1 and not isinstance(given, str):
-            self._texts.setdefault(digest_of(given), set()).add(texts[0])
+            given = _for_uses(self._uses_at(position, function), function, value, texts)
+        text = only_text_of(value, texts)
+        if text is not None and not isinstance(given, str):
+            self._texts.setdefault(digest_of(given), set()).add(text)
         return given
 
     def with_texts_restored(self, function: Function, arguments: JsonObject) -> JsonObject:
@@ -56,98 +60,100 @@ class Results:
                 restored[name] = next(iter(texts), value)
         return restored
 
-    def _use_at(self, position: int) -> Use:
-        found = Use(0)
-        for use in uses.by_call(self._source).get(position, ()):
-            found |= use if isinstance(use, Use) else self._use_as_argument(*use)
-        return found
+    def _uses_at(self, position: int, function: Function) -> set[str]:
+        at_call = uses.by_call(self._source).get(position, ["open"])
+        found = {use if isinstance(use, str) else self._use_as_argument(*use) for use in at_call}
+        # A write's reply is passed on as it came, and the model that wrote the code is told the shape of what it gets.
+        return found - {"answer"} if function.is_write or not self._program.has_template else found
 
-    def _use_as_argument(self, name: str, parameter: str) -> Use:
+    def _use_as_argument(self, name: str, parameter: str) -> str:
         function = self._functions.by_name.get(name)
-        kinds = function.types_of(parameter) - {"null"} if function else None
-        return Use.SENT if kinds == {"string"} else Use.ITEMS if kinds == {"array"} else Use.OTHER
+        return "text" if function and function.types_of(parameter) - {"null"} == {"string"} else "open"
 
 
 def plain_value(function: Function, value: Json, texts: Sequence[str] | None) -> Json:
-    """Return a result whatever its use. Blocks of prose are one text, but Python's SDK sends a list that way."""
+    """Return a result as it was sent. Blocks of prose are one text, but Python's SDK sends a list that way."""
+    if function.hides_lists and texts and len(texts) == 1 and isinstance(value, str):
+        return texts[0]  # that SDK adds no quotes, so any are the text's own
     is_prose = texts and len(texts) > 1 and isinstance(value, list) and any(isinstance(it, str) for it in value)
-    return "\n".join(texts or ()) if is_prose and not function.is_of_python_sdk else value
+    return "\n".join(texts or ()) if is_prose and not function.hides_lists else value
 
 
-def _of_declared_text(function: Function, text: str, use: Use) -> Json:
-    """Keep it text, unless it holds a JSON object or list and is used as no text could be. Raises Unclear."""
-    may_be_data = use & (_AS_A_LIST | Use.DATA | Use.TESTED) and not _needs_text(use)
-    data = values.of_text(text) if may_be_data else text
-    if not isinstance(data, dict | list):
-        return text if function.returns else _of_undeclared(function, text, None, use)
-    if use & (Use.DATA | Use.ITEMS | Use.RECORDS) or (Use.KEYED in use and isinstance(data, dict)):
-        return data
-    is_measured = Use.COUNTED in use or (Use.TESTED in use and not data)
-    is_taken_apart = use & (Use.INDEXED | Use.KEYED | Use.LOOPED | Use.CHARACTERS)
-    if Use.INSPECTED not in use and (is_taken_apart or (is_measured and Use.SENT not in use)):
-        raise Unclear(f'"{function.tool}" gave JSON as text. Use str() of it, or json.loads() of it')
-    return text
+def only_text_of(value: Json, texts: Sequence[str] | None) -> str | None:
+    """Return the text of a result that is one block of text, or a structured string."""
+    if texts is None:
+        return value if isinstance(value, str) else None
+    return texts[0] if len(texts) == 1 else None
 
 
-def _of_undeclared(function: Function, value: Json, texts: Sequence[str] | None, use: Use) -> Json:
-    """Choose between the text, its data, and a list of its blocks. Raises Unclear."""
-    if Use.INSPECTED in use or (value is None and Use.OPTIONAL in use):
+def in_form(form: Returns, function: Function, value: Json, texts: Sequence[str] | None) -> Json:
+    """Return a result as a tool that returns that form means it. Raises Unclear if it does not fit."""
+    value, text = plain_value(function, value, texts), only_text_of(value, texts)
+    if function.returns and text is None:
         return value
-    if value is None and not texts:
-        return [] if use & _AS_A_LIST else None
-    if texts:
-        text = "\n".join(texts)
-        if isinstance(value, str) and function.is_of_python_sdk:  # any quotes are the text's own
-            value = text
-        if Use.TEXT | Use.LOOPED in use and (function.is_of_python_sdk or len(texts) > 1):
-            raise Unclear(f'The result of "{function.tool}" is used both as text and as a list')
-        tests_passed_by_both = Use.OPTIONAL | Use.TESTED if value else Use.OPTIONAL
-        if _needs_text(use) or _is_only(use & ~tests_passed_by_both, Use.QUOTED | Use.SENT | Use.COMPARED):
-            return value if isinstance(value, str) else text
-        if len(texts) > 1 and isinstance(value, str):
-            return list(map(values.of_item, texts)) if use & _AS_A_LIST else value
-        if value == text and use & (Use.DATA | Use.ADDED) and forms.kind_of(values.of_text(text)) == "number":
-            if Use.DATA not in use:
-                raise Unclear(f'"{function.tool}" gave digits, which may be a number. Add float() or str() of them')
-            return values.of_text(text)
-    if not _is_a_list_of_one(function, value, use):
+    if form == "data":
+        return _as_data(value, texts)
+    if form == "text":
+        if text is None and isinstance(value, list):
+            raise Unclear(f'"{function.tool}" gave a list, where the program expects one text')
+        return value if text is None or isinstance(value, str) else text
+    if value is None or isinstance(value, list):
+        return value or []
+    is_words = isinstance(value, str) and forms.kind_of(value) in (forms.TEXT, forms.EMPTY)  # unlike a date or address
+    if is_words and form == "list or text":
         return value
     if forms.reports_an_error(value):
         raise Unclear(f'"{function.tool}" gave what reads as an error, where the program expects a list')
+    if is_words and form == "list":
+        raise Unclear(
+            f'"{function.tool}" gave one text, which may be a list of one or a message such as "Nothing found". '
+            'In the header, say that it returns "list of texts" if it never sends a message, or "list or text" to get '
+            f"a lone text as it is. {_ADD_A_TYPE}"
+        )
     return [value]
 
 
-def _is_a_list_of_one(function: Function, value: Json, use: Use) -> bool:
-    """Return whether the program takes the value for a list's only item. Raises Unclear."""
-    if value is None or isinstance(value, list) or not use & _AS_A_LIST or Use.DATA in use:
-        return False
-    if isinstance(value, dict):
-        if use & (Use.ITEMS | Use.RECORDS | Use.INDEXED | Use.ADDED):
-            return True
-        if Use.KEYED in use or not function.is_of_python_sdk:
-            return False
-    elif not isinstance(value, str):
-        return True
-    elif use & (Use.TEXT | Use.RECORDS):
-        return False
-    elif use & (Use.ITEMS | Use.LOOPED) or Use.ONE | Use.INDEXED in use:
-        if function.is_of_python_sdk:
-            return True
-    elif Use.SENT in use or not function.is_of_python_sdk:
-        return False
-    kind, explicit = ("text", "str() of it") if isinstance(value, str) else ("object", "its .keys()")
-    raise Unclear(
-        f'"{function.tool}" gave one {kind}, which may be a list of one. Give the tool a return type such as '
-        f"list[dict] or list[str], or use {explicit} if it is no list"
+def _for_uses(found: set[str], function: Function, value: Json, texts: Sequence[str] | None) -> Json:
+    """Return a result of a tool that the header says nothing about. Raises Unclear."""
+    form, plain = _form_needed_by(found), plain_value(function, value, texts)
+    if form is None:
+        if found and function.hides_lists and not isinstance(plain, list):
+            sent = "nothing, which may be an empty list" if plain is None else "one value, which may be a list of one"
+            raise _ask_for_form(function, f"gave {sent}")
+        if found - {"answer"} and _as_data(plain, texts) != plain:
+            raise _ask_for_form(function, "gave text that may be meant as JSON")
+        return plain
+    if form == "text" and texts and len(texts) > 1:
+        return "\n".join(texts)
+    given = in_form(form, function, value, texts)
+    if "truth" in found and given and not _as_data(plain, texts):
+        raise _ask_for_form(function, "gave text that is false as JSON, and the program tests its truth")
+    return given
+
+
+def _form_needed_by(found: set[str]) -> Returns | None:
+    """Return the form that all these uses need, if there is one."""
+    needed = found - {"truth", "answer"}
+    if needed == {"text"}:
+        return "text"
+    return "data" if needed == {"data"} or (not needed and "truth" in found) else None
+
+
+def _as_data(value: Json, texts: Sequence[str] | None) -> Json:
+    """Parse what was left as text. A structured string is parsed only to an object or a list."""
+    if not isinstance(value, str) or (texts is not None and list(texts) != [value]):
+        return value
+    data = values.of_item(value) if texts is None else values.of_text(value)
+    return value if isinstance(data, str) else data
+
+
+def _ask_for_form(function: Function, doubt: str) -> Unclear:
+    choices = '"list", "text" or "data"' if function.hides_lists else '"text" or "data"'
+    return Unclear(
+        f'"{function.tool}" {doubt}. Say in a header at the top of the program whether it returns {choices} '
+        f'(one parsed value), like this:\n# /// tooldeck\n# returns."{function.tool}" = "data"\n# ///\n'
+        + (_ADD_A_TYPE if function.hides_lists else "Or use json.loads() or str() of the result")
     )
-
-
-def _needs_text(use: Use) -> bool:
-    return Use.TEXT in use and Use.INSPECTED not in use
-
-
-def _is_only(use: Use, among: Use) -> bool:
-    return bool(use) and use in among
 
 
 def _takes_only_text(function: Function, parameter: str, value: Json) -> bool:

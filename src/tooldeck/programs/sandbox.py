@@ -5,8 +5,6 @@ Those may come from tools, from a journal or from a recording.
 """
 
 import contextlib
-import datetime
-import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import starmap
@@ -18,7 +16,7 @@ from tooldeck import loop
 from tooldeck.errors import did_you_mean
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.lifetime import Resource
-from tooldeck.programs import dates, reading, regex, values
+from tooldeck.programs import reading, session, values
 from tooldeck.programs.expectations import ROOT, Given, change_in
 from tooldeck.programs.functions import ASK, Functions
 from tooldeck.programs.limits import Limits
@@ -30,25 +28,8 @@ from tooldeck.text import shortened
 How = Literal["finished", "handed_over", "failed"]
 
 _MOST_AT_ONCE = 32  # calls in a round
-_MOST_PRINTED = 100_000
 _LONGEST_ERROR = 2000
 _LONGEST_SLEEP = 600  # seconds in all
-# The checker's other findings are too often about code that runs well.
-_CERTAIN = re.compile(r"\[(unknown-argument|missing-argument|too-many-positional-arguments|unused-awaitable)]")
-_STUBS = f"""{regex.STUB}{dates.STUB}
-row: Any
-today: str
-async def ask(prompt: str, schema: Any = None) -> Any: ...
-def hand_over(why: Any = "") -> Any: ...
-"""
-# Inside `map` or a `key=`, a call of ours raises an error that the program could catch. Printing always gets through.
-_AROUND_WHY = "\ufdd0"  # a noncharacter
-_HAND_OVER = f"""
-def hand_over(*why, _print=print, **named):
-    import sys
-    _print("{_AROUND_WHY}", *why, *named.values(), "{_AROUND_WHY}", file=sys.stderr)
-    _return_to_the_host()
-"""
 
 
 @dataclass(frozen=True)
@@ -109,26 +90,6 @@ class Sandbox:
             return interpreter.ending
 
 
-class _Output:
-    """What a program prints. Monty holds this where the collector cannot see, so it must refer to nothing else."""
-
-    def __init__(self) -> None:
-        self.printed = ""
-        self.since_hand_over = ""
-
-    def write(self, stream: str, text: str) -> None:
-        if self.since_hand_over:
-            self.since_hand_over = (self.since_hand_over + text)[:_MOST_PRINTED]
-            return
-        if stream == "stderr":
-            text, mark, why = text.partition(_AROUND_WHY)
-            self.since_hand_over = mark + why
-        if len(self.printed) < _MOST_PRINTED:
-            self.printed += text
-            if len(self.printed) >= _MOST_PRINTED:
-                self.printed = f"{self.printed[:_MOST_PRINTED]}\n[The rest of what it printed was dropped.]"
-
-
 class Interpreter:
     """One program on its way. After each step it has an `ending`, or `requests`: all of them asks, or all calls."""
 
@@ -144,8 +105,8 @@ class Interpreter:
         self._unanswered: dict[int, Request] = {}
         self._round: list[int] = []
         self._positions: dict[int, int] = {}  # of the unanswered calls in the source
-        self._calls, self._slept, self._output = 0, 0.0, _Output()
-        self._results = Results(program.source, functions)
+        self._calls, self._slept, self._output = 0, 0.0, session.Output()
+        self._results = Results(program, program.source, functions)
 
     async def start(self, *, check: bool = False) -> None:
         """Start it. With `check`, a wrong argument name or a missing `await` fails it at once. Raises ConfigError."""
@@ -182,7 +143,8 @@ class Interpreter:
             return call_id, {"exc_type": "RuntimeError", "message": reply.error}
         if request.tool is None:
             return call_id, {"return_value": reply.value}
-        value, program = self._results.as_used(request.tool, position, reply.value, reply.texts), self.program
+        program, function = self.program, self._functions.by_tool[request.tool]
+        value = self._results.value_at(position, function, reply.value, reply.texts)
         if self._watch:
             self._watch(request, value)
         if program.header.results:
@@ -193,40 +155,11 @@ class Interpreter:
         return call_id, {"return_value": value}
 
     def _feed(self, pool: monty.Monty, *, check: bool) -> monty.SyncSnapshot:
-        program, limits = self.program, self._sandbox.limits
-        now = datetime.datetime.fromisoformat(program.now)
-        inputs: JsonObject = {"today": program.today.isoformat()}
-        policy: monty.OSPolicy = {"datetime": now, "sleep": "call_host", "random_start": {"seed": program.id}}
-        zone = dates.zone_at(now)
-        if zone:  # or else a date in another season would get today's offset
-            policy["timezone"] = zone
-        checkout = pool.checkout(
-            limits={
-                "max_feed_duration_secs": limits.seconds,
-                "max_memory": limits.megabytes * 1024 * 1024,
-                "max_suspensions": 10 * limits.calls + 1000,
-            },
-            os_policy=policy,
-            type_check=check,
-            type_check_stubs=self._functions.stubs_for(program.source) + _STUBS if check else None,
-            type_check_format="concise",
-        )
-        session = self._worker.take(checkout)
-        if program.has_template:
-            inputs["row"] = program.row
-            session.feed_run(_HAND_OVER, skip_type_check=True)
-        source = program.source
-        for module in (regex, dates):
-            source, unbound = module.with_wrapper_bound(source), source
-            if source != unbound:
-                session.feed_run(module.WRAPPER, skip_type_check=True)
-        self._results = Results(source, self._functions)  # positions are those of the source as it runs
-        try:
-            return session.feed_start(source, inputs=inputs, print_callback=self._output.write)
-        except monty.MontyTypingError as error:
-            if _CERTAIN.search(error.display()):
-                raise
-        return session.feed_start(source, inputs=inputs, print_callback=self._output.write, skip_type_check=True)
+        program, checked = self.program, self._functions if check else None
+        held = self._worker.take(session.check_out(pool, program, self._sandbox.limits, checked))
+        source = session.prepare(held, program)
+        self._results = Results(program, source, self._functions)
+        return session.start(held, program, source, self._output)
 
     def _step(self, first: Callable[[], monty.SyncSnapshot]) -> None:
         """Run it until it waits or ends. This blocks."""
@@ -237,13 +170,13 @@ class Interpreter:
                 while snapshot is not None and not (closing.is_set() or self._output.since_hand_over):
                     snapshot = self._attend_to(snapshot)
             except monty.MontyError as error:
-                self.stop("failed", self._explained(error))
+                self.stop("failed", session.explain(error, self._sandbox.limits))
             except Unclear as error:
-                self.stop("failed", f"{error}.")
+                self.stop("handed_over", f"{error}.")
             except _Changed as change:
                 self.stop("handed_over", str(change))
             if self._output.since_hand_over:
-                self.stop("handed_over", self._output.since_hand_over.split(_AROUND_WHY)[1].strip())
+                self.stop("handed_over", self._output.why_handed_over)
             if closing.is_set():
                 self.stop("failed", "Its sandbox was closed.")
             if self.ending:
@@ -280,6 +213,8 @@ class Interpreter:
         elif request.tool and allowed is not None and self._is_write(request.tool) and request.tool not in allowed:
             self.stop("handed_over", f'It was about to call "{request.tool}", which is not among its header\'s writes.')
         else:
+            if request.tool:
+                self._results.check_before_write(snapshot.position.start, self._functions.by_tool[request.tool])
             self._unanswered[snapshot.call_id] = request
             self._positions[snapshot.call_id] = snapshot.position.start
             return snapshot.resume({"future": ...})
@@ -340,21 +275,6 @@ class Interpreter:
             self.stop("finished", value=self._as_json(complete.output))
         except ValueError as error:
             self.stop("failed", f"Its value cannot be the answer: {error}.")
-
-    def _explained(self, error: monty.MontyError) -> str:
-        if isinstance(error, monty.MontyTypingError):
-            lines = error.display().splitlines()
-            findings = list(filter(_CERTAIN.search, lines)) or lines  # an unknown module cannot be let pass
-            return "\n".join(re.sub(r"^\S+?:(\d+):\d+: \S+ ", r"Line \1: ", finding) for finding in findings)
-        if not isinstance(error, monty.MontyRuntimeError | monty.MontySyntaxError):
-            return f"Its worker process stopped: {error}"
-        text, frames = error.display("type-msg"), error.traceback()
-        if text.startswith("TimeoutError: feed time limit"):
-            text = f"A program may compute for {self._sandbox.limits.seconds:g} s (TOOLDECK_PROGRAM_SECONDS)."
-        elif text.startswith("MemoryError: memory limit"):
-            text = f"A program is limited to {self._sandbox.limits.megabytes} MB (TOOLDECK_PROGRAM_MEGABYTES)."
-        own_frames = [frame for frame in frames if frame.filename == frames[0].filename]  # not the wrapper's
-        return f"Line {own_frames[-1].line}: {text}" if frames else text
 
 
 def _named(name: str) -> Callable[[], None]:

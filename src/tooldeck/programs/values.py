@@ -17,9 +17,9 @@ _WRAPPER = "result"  # MCP wants an object, so Python's SDK puts any other value
 
 def of_result(blocks: list[JsonObject], structured: Json) -> Json:
     """Return a result's structured content, else its JSON parsed, else its text. Several blocks are a list."""
+    if _is_structured(blocks, structured):  # a list then has a block for each item too, which need not be read
+        return _unwrapped(structured, [_of_block(part) for part in _parts_of(blocks[:2])])
     values = [_of_block(part) for part in _parts_of(blocks)]
-    if _is_structured(blocks, structured):
-        return _unwrapped(structured, values)
     if len(values) == 1:
         return values[0]
     if not values:

@@ -1,6 +1,5 @@
 """Lets a program stand in for the model, and keeps its calls out of what the model is sent."""
 
-import json
 from collections.abc import Sequence
 
 from langchain_core.messages import BaseMessage, ToolMessage
@@ -8,6 +7,7 @@ from langgraph.errors import GraphBubbleUp
 
 from tooldeck import loop
 from tooldeck.agent.programs import compaction, journal, large_results, oversight
+from tooldeck.agent.programs.result_values import value_and_note
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import (
     AskAs,
@@ -111,18 +111,11 @@ async def _ask_model(run: Run, request: ModelRequest, messages: Sequence[BaseMes
 
 def _with_value(call: Call, result: ToolMessage) -> ToolMessage:
     """Where a middleware has changed the text, the program gets that and no more."""
-    text = str(result.text)
-    whole, plain = call.whole_of(result), values.of_text(text)
-    value, texts = (values.of_result(*whole), values.texts_of(*whole)) if whole else values.of_content(result.content)
+    value, facts = value_and_note(call.whole_of(result), result.content, str(result.text))
     if (call.run.settings.code or call.run.settings.program is None) and large_results.looks_like_data(value):
         shape = f"In code, {result.name} gave: {large_results.shape_of(value)}"
         if call.program:
             result = with_note(result, Note(shape=shape))
         elif not any(shape in note(message).remarks for message in call.run.work):
             result = with_remark(result, shape)
-    if not call.program:
-        return result
-    if texts:
-        result = with_note(result, Note(texts=[] if texts == [text] else texts))
-    # As text, since a checkpointer cannot store every number.
-    return result if value == plain else with_note(result, Note(value=json.dumps(value)))
+    return with_note(result, facts) if call.program else result

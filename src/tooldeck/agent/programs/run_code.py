@@ -14,6 +14,7 @@ from tooldeck.agent import builtins
 from tooldeck.agent.programs import journal, large_results
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import AskModel, Call, CallTool, ModelRequest, ModelResponse, ToolResponse
+from tooldeck.errors import ConfigError
 from tooldeck.extras import has_extra
 from tooldeck.jsontypes import Json
 from tooldeck.models import claude
@@ -31,6 +32,13 @@ _DESCRIPTION = (
     "decimal, hashlib, itertools, json, math, re and statistics. There is no io, del or yield."
 )
 _LISTED_TOO = "# Each tool that is listed above is a function: await server__tool(name=value)"
+_HIDES_LISTS = "  # untyped"
+_ABOUT_RETURNS = """\
+An untyped tool sends a list of one as it sends a lone value. To use its result, begin the code by saying whether it \
+returns "list", "text" or "data" (one parsed value):
+# /// tooldeck
+# returns.server__tool = "list"
+# ///"""
 
 
 @dataclass
@@ -62,7 +70,10 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
     from tooldeck.programs.functions import Function
 
     own = run.builtins.by_name | {builtins.CALL_TOOL.name: builtins.CALL_TOOL}
-    stubs = [Function.of(tool).stub() for tool in tools if own.get(tool.name) is not tool and not tool.return_direct]
+    functions = [Function.of(tool) for tool in tools if own.get(tool.name) is not tool and not tool.return_direct]
+    stubs = [function.stub() + (_HIDES_LISTS if function.hides_lists else "") for function in functions]
+    if any(function.hides_lists for function in functions):
+        stubs.append(_ABOUT_RETURNS)
     if any(tool is builtins.CALL_TOOL for tool in tools):
         stubs.append(_LISTED_TOO)
     prompt = "\n".join([f"{request.system_prompt}\n\nIn {TOOL}, the tools are these functions:", *stubs])
@@ -83,10 +94,15 @@ async def around_tool(call: Call, send: CallTool) -> ToolResponse:
     if not isinstance(result.artifact, dict) or "code" not in result.artifact:
         return result
     await loop.aload("tooldeck.programs.program")
-    from tooldeck.programs.program import Program
+    from tooldeck.programs.program import Header, Program
 
-    source = await loop.in_thread(large_results.with_variables_set, run, result.artifact["code"])
-    begins = Program(source).to_dict()
+    code = result.artifact["code"]
+    try:
+        header = Header(returns=Header.read(code, "The code was not run").returns)
+    except ConfigError as error:
+        raise ToolException(str(error)) from None
+    source = await loop.in_thread(large_results.with_variables_set, run, code)
+    begins = Program(source, header=header).to_dict()
     return with_note(result.model_copy(update={"artifact": None}), Note(running=True, begins=begins))
 
 
