@@ -1,22 +1,26 @@
 """The sandbox by itself, with no Agent: its replies come from a recording."""
 
+import asyncio
 import datetime
 import gc
 import os
 import re
 import subprocess
 import sys
+import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.servers import wait_until
 
 from tooldeck import ConfigError, loop
-from tooldeck.programs import shapes, values
+from tooldeck.programs import reading, shapes, values, workers
 from tooldeck.programs.functions import Function, Functions
 from tooldeck.programs.limits import Limits
 from tooldeck.programs.program import Header, Program
@@ -426,3 +430,42 @@ def test_a_program_that_has_ended_is_freed(sandbox, source):
     program = None
     wait_until(lambda: gc.collect() is not None and held() is None)
     assert held() is None
+
+
+def test_the_workers_of_a_burst_are_ended_but_for_a_few(monkeypatch):
+    monkeypatch.setattr(workers, "_IDLE_SECONDS", 0.05)
+    monkeypatch.setattr(workers, "_MOST_IDLE", 2)
+    made, before = Sandbox(), set(psutil.Process().children())
+
+    async def burst():
+        all_wait = asyncio.Barrier(6)
+
+        async def answer(request):
+            await all_wait.wait()
+            return Reply(1)
+
+        runs = [made.run(Program("await find(id=1)"), Functions(TOOLS), answer) for _ in range(6)]
+        return [ending.value for ending in await asyncio.gather(*runs)]
+
+    for _ in range(2):
+        assert loop.run(burst()) == [1] * 6
+        wait_until(lambda: len(set(psutil.Process().children()) - before) == 2)
+    loop.wait(made.pool.close())
+
+
+def test_sources_can_be_parsed_on_several_threads_at_once():
+    class Garbage:
+        """Lets another thread run while it is collected, which may be in the middle of a parse."""
+
+        def __init__(self):
+            self.itself = self
+
+        def __del__(self):
+            time.sleep(0.001)
+
+    def parse(depth):
+        Garbage()
+        return reading.parsed("x = [[1, 2], {3: f(4)}]\n" * 200) if depth == 0 else parse(depth - 1)
+
+    with ThreadPoolExecutor(4) as threads:
+        assert all(threads.map(parse, [0, 1, 2, 3] * 10))

@@ -4,6 +4,7 @@ import ast
 import builtins
 import functools
 import re
+import threading
 from collections.abc import Iterator
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -11,6 +12,8 @@ _PYTHONS_OWN = {*dir(builtins), "__file__"}
 _GIVEN = ("row", "today")
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _NEVER_CALLED = {"__bool__", "__len__", "__ne__", "__format__", "__setattr__"}  # by the sandbox
+
+_parsing = threading.RLock()  # on Python 3.11, two threads that parse at once can raise SystemError
 
 
 @functools.lru_cache(maxsize=64)
@@ -71,6 +74,7 @@ def _binds(name: str, node: ast.AST) -> bool:
 def parsed(source: str) -> ast.Module | None:
     """Parse a source, or return None if this Python cannot. The sandbox may know a later one."""
     try:
-        return ast.parse(re.sub(r"\\[ -~]", "__", source))  # Python would print a warning for an escape such as \d
+        with _parsing:
+            return ast.parse(re.sub(r"\\[ -~]", "__", source))  # Python would warn of an escape such as \d
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
