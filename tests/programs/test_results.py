@@ -243,8 +243,9 @@ def test_the_model_is_told_what_to_say_and_its_code_then_gets_a_list(servers, wr
             assert why in result_of(f"{source}\nawait write(content=str(found))")
         source = "pages = [await get_orders(n=n) for n in range(3)]\n[len(page) for page in pages]"
         lines = [line for line in result_of(source).splitlines() if line.startswith("#")]
-        assert result_of("\n".join([*lines, source]).replace('"data"', '"list"')) == "[0, 1, 2]"
-        assert "must be one of" in result_of("\n".join([*lines, source]).replace('"data"', '"lists"'))
+        assert result_of("\n".join([*lines, source])) == "[0, 1, 2]"
+        assert "alone or as a list's only item" in agent.run(script([call("get_orders", n=1)])).answer
+        assert "must be one of" in result_of("\n".join([*lines, source]).replace('"list"', '"lists"'))
     system = model.requests[-1]["messages"][0]["content"]
     assert written == [] and "files__get_orders(*, n: int) -> Any: ...  # untyped" in system
 

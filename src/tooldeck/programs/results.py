@@ -149,9 +149,10 @@ def _as_data(value: Json, texts: Sequence[str] | None) -> Json:
 
 def _ask_for_form(function: Function, doubt: str) -> Unclear:
     choices = '"list", "text" or "data"' if function.hides_lists else '"text" or "data"'
+    example = "list" if function.hides_lists else "text"  # if it is copied and is wrong, an error follows
     return Unclear(
         f'"{function.tool}" {doubt}. Say in a header at the top of the program whether it returns {choices} '
-        f'(one parsed value), like this:\n# /// tooldeck\n# returns."{function.tool}" = "data"\n# ///\n'
+        f'(one parsed value), like this:\n# /// tooldeck\n# returns."{function.tool}" = "{example}"\n# ///\n'
         + (_ADD_A_TYPE if function.hides_lists else "Or use json.loads() or str() of the result")
     )
 

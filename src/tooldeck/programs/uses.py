@@ -16,7 +16,8 @@ Use = Literal["text", "data", "truth", "answer", "open"] | Passed
 
 _ONLY_OF_TEXT = set(dir(str)) - set(dir(list))
 _ONLY_OF_OBJECTS = set(dir(dict)) - set(dir(list))
-_TAKING_TEXT = {"str", "float", "int", "Decimal", "loads", "b64decode", "search", "match", "fullmatch", "findall"}
+_TAKING_TEXT = {"str", "float", "int", "Decimal", "loads", "b64decode"}
+_OF_PATTERNS = {"search", "match", "fullmatch", "findall", "finditer", "sub"}
 _ONLY_SHOWING = {"print", "hand_over"}
 
 
@@ -73,6 +74,8 @@ def _use_in_parent(node: ast.expr, parents: Mapping[ast.AST, ast.AST]) -> Use:
         case ast.Attribute(attr=method) if method in _ONLY_OF_TEXT:
             return "text"
         case ast.Call() if _name_called_by(parent) in _TAKING_TEXT:
+            return "text"
+        case ast.Call(ast.Attribute(attr=method)) if method in _OF_PATTERNS:
             return "text"
         case ast.FormattedValue(format_spec=None):
             return "text"

@@ -82,6 +82,7 @@ async def around_tool(call: Call, send: CallTool) -> ToolResponse:
     result = await send(call)
     if not (call.program or call.run.settings.code) or not isinstance(result, ToolMessage) or result.status == "error":
         return result
+    await loop.aload("tooldeck.programs.functions")
     is_quick = len(result.content) < values.QUICK_TO_PARSE and not any(got.attachments for got in call.outcomes)
     return await loop.in_thread_if(not is_quick, _with_value, call, result)
 
@@ -111,9 +112,13 @@ async def _ask_model(run: Run, request: ModelRequest, messages: Sequence[BaseMes
 
 def _with_value(call: Call, result: ToolMessage) -> ToolMessage:
     """Where a middleware has changed the text, the program gets that and no more."""
+    from tooldeck.programs.functions import Function
+
     value, facts = value_and_note(call.whole_of(result), result.content, str(result.text))
     if (call.run.settings.code or call.run.settings.program is None) and large_results.looks_like_data(value):
         shape = f"In code, {result.name} gave: {large_results.shape_of(value)}"
+        if isinstance(value, dict) and call.tool and Function.of(call.tool).hides_lists:
+            shape += ", alone or as a list's only item"
         if call.program:
             result = with_note(result, Note(shape=shape))
         elif not any(shape in note(message).remarks for message in call.run.work):
