@@ -97,13 +97,19 @@ def test_it_is_compiled_hands_over_learns_is_set_aside_and_is_put_back(database,
         assert agent.threads.list(user="ann") == []
 
 
-def test_a_program_is_checked_on_the_very_text_that_it_will_get(author):
-    author.plan = lambda task: [[call("get_label", name=task.split()[1])], [call("send_note", text="4")]]
-    author.drafts = ['label = await get_label(name=row["name"])\nawait send_note(text=str(len(label.splitlines())))']
+def test_json_is_data_to_a_compiled_program_and_is_passed_on_as_its_very_text(author):
+    def label_of(name):
+        return json.dumps({"to": name, "price": "19.90"}, indent=1)
+
+    def plan(task):
+        return [[call("get_label", name=task.split()[1])], [call("send_note", text=label_of(task.split()[1]))]]
+
+    author.plan = plan
+    author.drafts = ['label = await get_label(name=row["name"])\nif label["to"]:\n    await send_note(text=label)']
     with Agent(record=True, audit=0) as agent:
         visit(agent, *NAMES[:3])
         command("compile", "job", "--yes")
-        assert (visit(agent, "Zed")[0]["ran_by"], ledger()[-1]) == ("program", "4")
+        assert (visit(agent, "Zed")[0]["ran_by"], ledger()[-4:]) == ("program", label_of("Zed").splitlines())
 
 
 @pytest.mark.parametrize("is_forgotten", [False, True])
