@@ -4,7 +4,7 @@ import pytest
 from support import set_variables
 from support.issuer import IdentityProvider
 from support.web import serving
-from support.web_browser import chromium
+from support.web_browser import SWITCHES, chromium
 
 
 @pytest.fixture
@@ -42,6 +42,7 @@ def visit(browser, serve):
         """`beside` is a page whose browser gets this one as another tab."""
         if beside is None:
             contexts.append(browser.new_context(**{"locale": "en-US", **settings}))
+            contexts[-1].add_init_script(SWITCHES)
         page = (beside.context if beside else contexts[-1]).new_page()
         page.on("pageerror", faults.append)
         page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))

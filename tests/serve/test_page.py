@@ -104,6 +104,7 @@ def test_a_run_goes_on_in_another_thread_until_it_is_stopped(page, tmp_path):
     log = str(tmp_path / "log")
     send(page, "Slow " + script([call("sleep", seconds=600, log=log)]))
     wait_until(lambda: lines(log))
+    expect(page.locator(".call")).to_have_attribute("data-state", "running")
     page.get_by_role("link", name="New chat").click()
     send(page, "Quick")
     expect(page.locator(".reply")).to_have_text("Quick")
@@ -129,6 +130,7 @@ def test_threads_are_opened_and_deleted(visit, api):
 
 def test_enter_sends_but_not_while_composing(page):
     box, browser = page.locator("#message"), page.context.new_cdp_session(page)
+    expect(box).to_be_focused()
     box.press_sequentially("a")
     box.press("Shift+Enter")
     browser.send("Input.imeSetComposition", {"text": "nihao", "selectionStart": 5, "selectionEnd": 5})

@@ -20,7 +20,7 @@ from support.markdown_cases import (
 )
 from support.media import camera, image
 from support.model import call, script
-from support.web_browser import PHONE, button, send
+from support.web_browser import PHONE, button, copied_by, send, wait_for_the_end
 
 # Draws each text, a piece at a time, and describes what is then on the page.
 DRAW = """async (texts) => {
@@ -113,8 +113,7 @@ def test_mathematics_is_typeset_and_copied_as_it_was_written(visit, api, model):
     send(page, "Divide")
     expect(page.locator(".prose mfrac")).to_be_visible()
     expect(page.locator(".prose mtable")).to_be_visible()
-    button(page.locator("#stage"), "Copy").last.click()
-    assert page.evaluate("navigator.clipboard.readText()") == answer
+    assert copied_by(button(page.locator("#stage"), "Copy").last) == answer
     page.locator(".prose p").select_text()
     page.keyboard.press("ControlOrMeta+C")
     assert page.evaluate("navigator.clipboard.readText()").split() == answer.split()
@@ -125,6 +124,7 @@ def test_a_wide_table_or_formula_scrolls_sideways_on_a_phone(visit, api, model):
     model.steps = [f"{WIDE_TABLE}\n$${' + '.join('abcdefghijklmnopqrstuvwxyz')}$$\n\n84219.\n\nEnd"]
     send(page, "天气")
     expect(page.locator(".prose p").last).to_have_text("End")
+    wait_for_the_end(page)
     expect(page.locator(".prose ol")).to_have_css("list-style-position", "inside")
     table = page.locator(".prose table")
     assert table.locator("th").first.bounding_box()["height"] < 45
@@ -140,6 +140,7 @@ def test_a_formula_in_a_line_keeps_to_its_place(visit, api, model):
     model.steps = [rf"So \({long_sum}\), \(\text{{{long_words}}}\) and \(\smash{{\rule{{9em}}{{20em}}}}\)" "\n\nEnd"]
     send(page, "Add")
     expect(page.locator(".prose p").last).to_have_text("End")
+    wait_for_the_end(page)
     assert page.locator(".prose").evaluate("prose => prose.scrollWidth - prose.clientWidth") < 5
     wrapped, scrolled, tall = page.locator(".math").all()
     assert wrapped.bounding_box()["height"] > 1.5 * scrolled.bounding_box()["height"]
@@ -157,9 +158,11 @@ def test_a_tools_image_enlarges(visit, serve, way):
 
     send(page, script([call("shot")], "Done"))
     expect(page.locator(".prose")).to_have_text("Done")
+    wait_for_the_end(page)
     small = page.locator(".thumbnail img").bounding_box()
     press("Enlarge the image")
     large = page.locator("dialog img")
+    expect(large).to_have_js_property("naturalWidth", 3000)
     assert small["width"] < large.bounding_box()["width"] <= page.viewport_size["width"]
     press("Zoom")
     assert large.bounding_box()["width"] == 3000

@@ -9,7 +9,16 @@ from support.loopback import Reply
 from support.model import call, delta, error, event_stream, gated, script
 from support.programs import ledger, with_ledger, write_program
 from support.servers import lines, raw, wait_until, write_config
-from support.web_browser import PHONE, button, come_back_to, copied_by, lose_the_answer, send, wait_for_the_end
+from support.web_browser import (
+    PHONE,
+    button,
+    come_back_to,
+    copied_by,
+    lose_the_answer,
+    send,
+    timers_held,
+    wait_for_the_end,
+)
 
 REST = (delta("stop", content=" and the rest"),)
 DRAWN = """(turns) => {
@@ -86,6 +95,7 @@ def test_another_tab_joins_a_run_and_stops_it_and_its_text_is_kept_as_cut(visit,
         expect(page.locator(".reply:has(.cut) .prose")).to_have_text("Half an")
         expect(page.locator(".notes").last).to_have_text("Stopped.")
     gate.set()
+    wait_for_the_end(first)
     assert_same_after_a_reload(first)
 
 
@@ -254,6 +264,19 @@ def test_a_failed_turn_is_retried_or_edited(page, model):
     expect(button(page, "Retry")).to_have_count(0)
 
 
+def test_retry_after_a_stop_warns_once_and_asks_before_the_call_is_repeated(page, tmp_path):
+    log = str(tmp_path / "log")
+    send(page, script([call("sleep", seconds=600, log=log)]))
+    wait_until(lambda: lines(log))
+    button(page, "Stop").click()
+    button(page, "Retry").click()
+    expect(page.locator(".why b")).to_have_text("This call may have been done already.")
+    wait_for_the_end(page)
+    expect(page.locator(".warning")).to_contain_text(["is unknown"])
+    assert [turn.locator(".warning").count() for turn in page.locator(".turn").all()] == [1, 0]
+    assert lines(log).count("started") == 1
+
+
 def test_a_failed_template_is_retried_or_edited_in_its_form_also_after_a_reload(page, model):
     Path("prompts").mkdir()
     Path("prompts/greet.md").write_text("Greet {who}.", encoding="utf-8")
@@ -313,9 +336,10 @@ def test_a_run_is_stopped_before_the_answer_to_its_start_has_come(page, tmp_path
 def test_a_message_whose_answer_was_lost_is_stored_once(page, api, model):
     page.route("**/runs/*", lambda route: route.abort())  # so that it cannot find the run by itself
     page.route("**/runs", lose_the_answer, times=1)
-    send(page, "Once")
-    expect(page.locator("#refusal")).to_contain_text("cannot be reached")
-    page.reload()
+    with timers_held(page):
+        send(page, "Once")
+        expect(page.locator("#refusal")).to_contain_text("cannot be reached")
+        page.reload()
     expect(page.locator("#message")).to_have_value("Once")
     button(page, "Send").click()
     expect(page.locator(".said, .reply")).to_have_text(["Once", "Once"])

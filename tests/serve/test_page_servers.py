@@ -8,7 +8,7 @@ from mcp.server.fastmcp import Context, FastMCP
 from playwright.sync_api import expect
 from support.model import call, script
 from support.servers import lab, lines, raw, wait_until, write_config
-from support.web_browser import button, send
+from support.web_browser import button, send, timers_held
 
 from tooldeck import Toolbox
 
@@ -62,10 +62,11 @@ def test_a_hanging_server_delays_nothing_and_is_not_asked_after_again_and_again(
     page.locator("#health").click()
     expect(page.locator("dialog summary")).to_contain_text(["Starting", "Ready"])
     expect(page.locator("dialog dt")).to_have_text("ping")
-    asked = []
-    page.on("request", lambda request: asked.append(request.url))
-    page.wait_for_timeout(4000)  # a slow machine can only make it fewer
-    assert len(asked) <= 10, asked
+    with timers_held(page):
+        asked = []
+        page.on("request", lambda request: asked.append(request.url))
+        page.evaluate("async () => { for (let n = 0; n < 20; n++) await fetch('health'); }")  # time for 20 answers
+    assert len([url for url in asked if not url.endswith("/health")]) <= 10, asked
 
 
 PROPERTIES = {

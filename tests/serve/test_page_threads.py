@@ -19,6 +19,8 @@ from support.web_browser import (
     come_back_to,
     lose_the_answer,
     send,
+    stored_files,
+    timers_held,
     wait_for_the_end,
 )
 
@@ -34,16 +36,26 @@ GIVE_FILE = """(box, [how, name, text]) => {
   const options = { bubbles: true, cancelable: true, clipboardData: data, dataTransfer: data };
   box.dispatchEvent(how === "paste" ? new ClipboardEvent(how, options) : new DragEvent(how, options));
 }"""
-STORED_FILES = """async () => {
-  const done = (request) => new Promise((resolve) => (request.onsuccess = () => resolve(request.result)));
-  const database = await done(indexedDB.open("tooldeck"));
-  return done(database.transaction("files").objectStore("files").count());
-}"""
 REQUESTS_ON_COMING_BACK = """() => {
   const [paths, realFetch] = [[], fetch];
   window.fetch = (path, options) => paths.push(path) && realFetch(path, options);
   dispatchEvent(new Event("focus"));
   return paths;
+}"""
+# Tells the tab of Bob's sign-in in both ways, and counts the reloads that it begins.
+RELOADS_ON_HEARING_TWICE = """async () => {
+  let reloads = 0;
+  navigation.onnavigate = (event) => {
+    if (event.navigationType !== "reload") return;
+    reloads += 1;
+    event.preventDefault();
+  };
+  localStorage.setItem("tooldeck.sign-in", JSON.stringify({ user: "bob" }));
+  dispatchEvent(new Event("storage"));
+  const [sender, lastToHear] = [1, 2].map(() => new BroadcastChannel("tooldeck.sign-in"));
+  sender.postMessage("bob");
+  await new Promise((resolve) => (lastToHear.onmessage = resolve));
+  return reloads;
 }"""
 FORBID_STORAGE = """for (const name of ["localStorage", "sessionStorage", "indexedDB"]) {
   Object.defineProperty(window, name, { get() { throw new DOMException("Access is denied", "SecurityError"); } });
@@ -71,7 +83,7 @@ def test_a_draft_stays_with_its_thread_also_after_a_reload(visit, api):
     expect(box).to_be_empty()
     box.fill("For the old one")
     attach(page, ("notes.txt", "text/plain", b"notes"))
-    wait_until(lambda: page.evaluate(STORED_FILES) == 1)
+    expect(chips).to_have_count(1)
     page.reload()
     expect(box).to_have_value("For the old one")
     expect(chips).to_have_text("notes.txt")
@@ -172,11 +184,15 @@ def test_a_long_thread_opens_at_its_end_and_shows_the_rest_when_asked(visit, ser
 def test_300_threads_have_dates_names_a_search_and_new_titles(visit, serve):
     api = serve({})
     api.ok("/chat", message="The oldest", thread_id="nightly-report")
-    with contextlib.closing(sqlite3.connect("home/threads.sqlite")) as database, database:
-        database.execute("UPDATE tooldeck_threads SET updated = ?", [datetime(2020, 3, 1, tzinfo=UTC).timestamp()])
     for number in range(299):
         api.server.service.store.save(Thread(new_id(), f"Thread {number}", "ok"), {})
-    page = visit(api, timezone_id="UTC")
+    then, now = datetime(2020, 3, 1, tzinfo=UTC), datetime(2026, 6, 1, 12, tzinfo=UTC)
+    with contextlib.closing(sqlite3.connect("home/threads.sqlite")) as database, database:
+        change = "UPDATE tooldeck_threads SET updated = CASE title WHEN 'The oldest' THEN ? ELSE ? - rowid END"
+        database.execute(change, [then.timestamp(), now.timestamp()])
+    page = visit(api, "/health", timezone_id="UTC")
+    page.clock.set_fixed_time(now)
+    page.goto(api.url)
     links = page.locator("#threads a")
     expect(links).to_have_count(100)
     expect(page.locator("#threads h2").first).to_have_text("Today")
@@ -215,14 +231,14 @@ def test_each_user_has_their_own_threads_and_signing_out_leaves_nothing_in_any_t
     expect(page.locator("#threads a")).to_have_text(["Of Ann"])
     page.locator("#message").fill("A secret draft")
     attach(page, ("secret.txt", "text/plain", b"secret"))
-    wait_until(lambda: page.evaluate(STORED_FILES) == 1)
+    expect(page.locator("#files .file")).to_have_count(1)
     other = visit(shared_api, "/#" + page.url.partition("#")[2], beside=page)
     expect(other.locator(".said")).to_have_text("Of Ann")
     button(page, "Sign out").click()
     for tab in (page, other):
         expect(tab.get_by_role("dialog")).to_contain_text("Sign in")
         assert "Of Ann" not in tab.content() and "#" not in tab.url
-        assert tab.evaluate("localStorage.length + sessionStorage.length") + tab.evaluate(STORED_FILES) == 0
+        assert tab.evaluate("localStorage.length + sessionStorage.length") + stored_files(tab) == 0
     sign_in(page, provider.token("bob"))
     expect(page.locator("#threads a")).to_have_text(["Of Bob"])
 
@@ -265,9 +281,10 @@ def test_without_storage_it_signs_in_and_out_and_stores_a_message_once(visit, sh
     expect(page.locator("#files .file")).to_have_count(1)
     page.route("**/runs/*", lambda route: route.abort())  # so that it cannot find the run by itself
     page.route("**/runs", lose_the_answer, times=1)
-    send(page, "Once")
-    expect(page.locator("#refusal")).to_contain_text("cannot be reached")
-    button(page, "Send").click()
+    with timers_held(page):
+        send(page, "Once")
+        expect(page.locator("#refusal")).to_contain_text("cannot be reached")
+        button(page, "Send").click()
     expect(page.locator(".reply")).to_contain_text("Once")
     assert len(shared_api.get("/threads").json()) == 1
     button(page, "Sign out").click()
@@ -282,6 +299,14 @@ def test_signing_in_clears_another_users_tabs(visit, shared_api, provider):
     sign_in(visit(shared_api, beside=of_ann), provider.token("bob"))
     expect(of_ann.get_by_role("dialog")).to_contain_text("Sign in")
     assert "Of Ann" not in of_ann.content() and of_ann.evaluate("sessionStorage.length") == 0
+
+
+def test_a_tab_that_hears_twice_of_a_sign_in_reloads_once(visit, shared_api, provider):
+    """A second reload that meets the first can crash Chromium's tab."""
+    page = visit(shared_api)
+    sign_in(page, provider.token("ann"))
+    expect(page.locator("#account")).to_contain_text("ann")
+    assert page.evaluate(RELOADS_ON_HEARING_TWICE) == 1
 
 
 @pytest.fixture(params=["loaded again", "kept whole"])
@@ -389,12 +414,12 @@ def test_nothing_is_kept_of_a_refused_run_or_of_a_deleted_threads_draft(visit, a
     expect(page.locator("#refusal")).to_contain_text('"song.mp3"')
     assert [path for path in page.evaluate(REQUESTS_ON_COMING_BACK) if path.startswith("runs")] == []
     page.goto(api.url)
-    assert page.evaluate(STORED_FILES) == 1
+    assert stored_files(page) == 1
     page.locator(".thread").hover()
     button(page, "Delete").click()
     button(page.get_by_role("dialog"), "Delete").click()
     expect(page.locator("#threads a")).to_have_count(0)
-    wait_until(lambda: page.evaluate(STORED_FILES) + page.evaluate("localStorage.length") == 0)
+    wait_until(lambda: stored_files(page) + page.evaluate("localStorage.length") == 0)
 
 
 def test_typing_goes_on_undisturbed_when_a_new_chat_gets_its_thread(page):

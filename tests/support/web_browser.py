@@ -6,10 +6,26 @@ import shutil
 from playwright.sync_api import expect, sync_playwright
 
 from support.needs import need
+from support.servers import wait_until
 
 _NAMES = ("chromium", "chromium-browser", "google-chrome", "chrome")
 QUIET_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 PHONE = {"viewport": {"width": 390, "height": 844}, "is_mobile": True, "has_touch": True}
+# For `timers_held` and `cut_off`. It must run before the page's own scripts.
+SWITCHES = """{
+  for (const name of ["setTimeout", "setInterval"]) {
+    const start = window[name];
+    window[name] = (action, ...rest) => start(() => (window.heldTimers ? heldTimers.add(action) : action()), ...rest);
+  }
+  const send = fetch;
+  window.fetch = (path, options) =>
+    window.cutOff && String(path).startsWith(cutOff.prefix) ? Promise.reject(new TypeError()) : send(path, options);
+}"""
+_COUNT_FILES = """async () => {
+  const done = (request) => new Promise((resolve) => (request.onsuccess = () => resolve(request.result)));
+  const database = await done(indexedDB.open("tooldeck"));
+  return done(database.transaction("files").objectStore("files").count());
+}"""
 
 expect.set_options(timeout=30_000)
 
@@ -62,7 +78,29 @@ def lose_the_answer(route):
     route.abort()
 
 
+@contextlib.contextmanager
+def timers_held(page):
+    """Keep the page from trying again or catching up by itself. Playwright's clock misses a timer that has begun."""
+    page.evaluate("window.heldTimers = new Set()")
+    yield
+    page.evaluate("{ const due = window.heldTimers; window.heldTimers = null; due?.forEach((action) => action()); }")
+
+
+@contextlib.contextmanager
+def cut_off(page, prefix=""):
+    """Fail the page's requests for such paths at once. One that a route is to abort may outlast the route."""
+    page.evaluate("(prefix) => (window.cutOff = { prefix })", prefix)
+    yield
+    page.evaluate("window.cutOff = null")
+
+
+def stored_files(page):
+    return page.evaluate(_COUNT_FILES)
+
+
 def copied_by(control):
-    control.page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page = control.page
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.evaluate("navigator.clipboard.writeText('')")
     control.click()
-    return control.page.evaluate("navigator.clipboard.readText()")
+    return wait_until(lambda: page.evaluate("navigator.clipboard.readText()"))
