@@ -6,7 +6,17 @@ import pytest
 from playwright.sync_api import expect
 from support.model import call, gated, script
 from support.servers import lines, wait_until
-from support.web_browser import attach, button, come_back_to, lose_the_answer, send, wait_for_the_end
+from support.web_browser import (
+    attach,
+    button,
+    come_back_to,
+    cut_off,
+    lose_the_answer,
+    send,
+    stored_files,
+    timers_held,
+    wait_for_the_end,
+)
 
 NO_LOCKS = "delete Navigator.prototype.locks"  # as over plain HTTP from another machine
 STORE_AS_RELEASE_02 = """async () => {
@@ -19,10 +29,9 @@ STORE_AS_RELEASE_02 = """async () => {
   transaction.objectStore("files").put([file], "tooldeck.user.null.draft.");
   await new Promise((resolve) => (transaction.oncomplete = resolve));
 }"""
-# In the first page that a tab loads, a file that is being stored stays uncommitted until `window.isHeld` is false.
-HOLD_FILE_WRITES = """
-if (location.pathname === "/" && !sessionStorage.wasHeld) {
-  sessionStorage.wasHeld = window.isHeld = true;
+# A file that is being stored stays uncommitted while `window.isHeld` is true.
+HOLD_FILE_WRITES = """() => {
+  window.isHeld = true;
   const put = IDBObjectStore.prototype.put;
   IDBObjectStore.prototype.put = function (...given) {
     const hold = () => window.isHeld && (this.count().onsuccess = hold);
@@ -30,17 +39,18 @@ if (location.pathname === "/" && !sessionStorage.wasHeld) {
     return put.apply(this, given);
   };
 }"""
+TROUBLES = {
+    "files are refused": "IDBObjectStore.prototype.put = function () { this.transaction.abort(); }",
+    "files throw": "IDBObjectStore.prototype.put = () => { throw new DOMException('Full', 'QuotaExceededError'); }",
+    "text is refused": "Storage.prototype.setItem = () => { throw new DOMException('Full', 'QuotaExceededError'); }",
+    "files are unreadable": "IDBObjectStore.prototype.get = function () { this.transaction.abort(); }",
+}
+NOTES = ("notes.txt", "text/plain", b"the notes")
 
 
 @pytest.fixture
 def bare(serve):
     return serve({})
-
-
-def stop_the_clock(page):
-    """Keep the page from trying again by itself."""
-    page.clock.install()
-    page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 1)
 
 
 def stored(page):
@@ -75,16 +85,15 @@ def test_a_message_that_is_changed_after_its_reply_was_lost_does_not_run_again(v
     page = visit(bare, f"/#{thread}")
     box = page.locator("#message")
     expect(box).to_be_enabled()
-    stop_the_clock(page)
-    page.route("**/runs/*", lambda route: route.abort())
     page.route("**/runs", lose_the_answer, times=1)
-    for text in ("Pay Bob", "Pay Bob today"):
-        box.fill(text)
+    with timers_held(page):
+        with cut_off(page, "runs/"):
+            for text in ("Pay Bob", "Pay Bob today"):
+                box.fill(text)
+                box.press("Enter")
+                expect(page.locator("#refusal")).to_contain_text("will be sent when it is back")
         box.press("Enter")
-        expect(page.locator("#refusal")).to_contain_text("will be sent when it is back")
-    page.unroute("**/runs/*")
-    box.press("Enter")
-    expect(box).to_have_value("today")
+        expect(box).to_have_value("today")
     expect(page.locator("#refusal")).to_contain_text("did reach the server")
     expect(page.locator(".said").last).to_have_text("Pay Bob")
     wait_until(lambda: len(model.requests) > 1)
@@ -95,11 +104,9 @@ def test_a_message_that_is_changed_after_it_met_no_server_is_sent(visit, bare):
     page = visit(bare)
     page.route("**/runs", lambda route: route.abort(), times=1)
     expect(page.locator("#message")).to_be_enabled()
-    stop_the_clock(page)
-    for text in ("Pay Bob", "Pay Ann"):
-        expect(page.locator("#stop")).to_be_hidden()
-        page.locator("#message").fill(text)
-        page.locator("#message").press("Enter")
+    with timers_held(page):
+        for text in ("Pay Bob", "Pay Ann"):
+            send(page, text)
     expect(page.locator("#threads a")).to_have_text(["Pay Ann"])
 
 
@@ -158,29 +165,121 @@ def test_a_draft_of_the_last_release_opens_with_its_files(visit, bare):
         expect(page.locator("#files .file")).to_have_text("old.txt")
 
 
-def test_a_reload_while_the_last_releases_files_are_being_moved_loses_none(visit, bare):
+def load_with(trouble, page, api):
+    """Load the page with that trouble, which the next load will not have."""
+    page.add_init_script(f"if (location.search) {{ {TROUBLES[trouble]} }}")
+    page.goto(f"{api.url}/?troubled")
+    expect(page.locator("#message")).to_be_enabled()
+
+
+def hold_file_writes(page):
+    page.evaluate(HOLD_FILE_WRITES)
+    return lambda: page.evaluate("window.isHeld = false")
+
+
+@pytest.mark.parametrize("trouble", TROUBLES)
+@pytest.mark.parametrize("release", ["0.2", "this one"])
+def test_a_store_that_fails_keeps_the_draft_that_it_had(visit, bare, release, trouble):
+    page = visit(bare, "/health" if release == "0.2" else "/")
+    box, chips = page.locator("#message"), page.locator("#files .file")
+    if release == "0.2":
+        page.evaluate(STORE_AS_RELEASE_02)
+    else:
+        box.fill("From before")
+        attach(page, ("old.txt", "text/plain", b"hi"))
+        expect(chips).to_have_count(1)
+    load_with(trouble, page, bare)
+    expect(box).to_have_value("From before")
+    box.fill("From before, and now")
+    attach(page, NOTES)
+    expect(chips.filter(has_text="notes.txt")).to_be_visible()
+    page.goto(bare.url)
+    expect(box).to_have_value("From before" if trouble == "text is refused" else "From before, and now")
+    expect(chips.filter(has_text="old.txt")).to_have_count(1)
+
+
+def test_a_file_of_the_last_release_that_was_sent_does_not_come_back(visit, bare, model):
     page = visit(bare, "/health")
     page.evaluate(STORE_AS_RELEASE_02)
-    page.add_init_script(HOLD_FILE_WRITES)
     page.goto(bare.url)
-    wait_until(lambda: page.evaluate("Boolean(window.isWriting)"))
-    page.locator("#message").fill("From before, and now")
-    page.reload()
-    expect(page.locator("#message")).to_have_value("From before, and now")
     expect(page.locator("#files .file")).to_have_text("old.txt")
+    button(page, "Send").click()
+    expect(page.locator(".task .file")).to_have_text("old.txt")
+    wait_until(lambda: stored_files(page) == 0)
+    assert stored(page) == ""
 
 
 def test_an_attached_file_is_shown_only_once_a_reload_would_keep_it(visit, bare):
-    page = visit(bare, "/health")
-    page.add_init_script(HOLD_FILE_WRITES)
-    page.goto(bare.url)
-    attach(page, ("notes.txt", "text/plain", b"notes"))
+    page = visit(bare)
+    chips, release = page.locator("#files .file"), hold_file_writes(page)
+    attach(page, NOTES)
+    attach(page, ("more.txt", "text/plain", b"more"))
     wait_until(lambda: page.evaluate("Boolean(window.isWriting)"))
-    assert page.locator("#files .file").count() == 0
-    page.evaluate("window.isHeld = false")
-    expect(page.locator("#files .file")).to_have_text("notes.txt")
+    assert chips.count() == 0
+    release()
+    expect(chips).to_have_count(2)
     page.reload()
-    expect(page.locator("#files .file")).to_have_text("notes.txt")
+    expect(chips).to_have_text(["notes.txt", "more.txt"])
+
+
+def test_a_message_waits_for_the_file_that_is_being_attached(visit, bare, model):
+    page = visit(bare)
+    release = hold_file_writes(page)
+    attach(page, NOTES)
+    send(page, "Read it")
+    page.locator("#message").press("Enter")
+    release()
+    expect(page.locator(".reply")).to_contain_text("Read it")
+    expect(page.locator("#files .file, #refusal > *")).to_have_count(0)
+    assert ["the notes" in str(request) for request in model.requests] == [True]
+
+
+def test_a_message_stays_in_the_box_if_the_file_that_it_waited_for_is_refused(visit, bare, model):
+    page = visit(bare)
+    release = hold_file_writes(page)
+    attach(page, NOTES, ("empty.txt", "text/plain", b""))
+    send(page, "Read them")
+    release()
+    expect(page.locator("#refusal")).to_contain_text("“empty.txt” is empty")
+    expect(page.locator("#message")).to_have_value("Read them")
+    assert page.locator(".turn").count() == 0
+
+
+@pytest.mark.parametrize("is_stored", [True, False], ids=["stored", "being stored"])
+def test_a_file_for_the_next_message_follows_a_new_chat_to_its_thread(visit, bare, is_stored):
+    page, held = visit(bare), []
+    chips = page.locator("#files .file")
+    page.route("**/runs", lambda route: held.append(route))
+    send(page, "First")
+    if is_stored:
+        attach(page, NOTES)
+        expect(chips).to_have_count(1)
+    release = hold_file_writes(page)
+    if not is_stored:
+        attach(page, NOTES)
+    wait_until(lambda: page.evaluate("true") and held)
+    held[0].continue_()
+    expect(page.locator(".reply")).to_have_text("First")
+    if not is_stored:
+        release()
+        expect(chips).to_have_count(1)
+    page.reload()
+    expect(chips).to_have_text("notes.txt")
+
+
+def test_a_file_that_two_tabs_have_outlasts_its_removal_from_one(visit, bare):
+    first = visit(bare, "/health")
+    first.context.add_init_script(NO_LOCKS)
+    first.goto(bare.url)
+    attach(first, NOTES)
+    expect(first.locator("#files .file")).to_have_count(1)
+    with timers_held(first):
+        second = visit(bare, beside=first)
+        expect(second.locator("#files .file")).to_have_count(1)
+        first.locator("#message").fill("In the first")
+        wait_until(lambda: "In the first" in stored(second))
+        button(second, "Remove").click()
+        assert stored_files(second) == 1
 
 
 def test_an_edit_and_a_half_filled_form_outlast_another_chat_and_a_reload(page, tmp_path):
@@ -232,13 +331,12 @@ def test_retry_sends_what_met_no_server(visit, bare):
     bare.ok("/chat", message="Before", thread_id="t")
     page = visit(bare, "/#t")
     expect(page.locator(".reply")).to_have_text("Before")
-    stop_the_clock(page)
-    page.route("**/*", lambda route: route.abort())
-    send(page, "Again")
-    button(page, "Retry").wait_for()
-    page.unroute("**/*")
-    button(page, "Retry").dispatch_event("click")
-    expect(page.locator(".said")).to_have_text(["Before", "Again"])
+    with timers_held(page):
+        with cut_off(page):
+            send(page, "Again")
+            button(page, "Retry").wait_for()
+        button(page, "Retry").click()
+        expect(page.locator(".said")).to_have_text(["Before", "Again"])
 
 
 @pytest.mark.parametrize("meanwhile", ["stays", "reloads"])
@@ -248,10 +346,9 @@ def test_a_stop_pressed_offline_is_made_once_the_server_is_back(visit, bare, mod
     page = visit(bare)
     send(page, "Long")
     expect(page.locator(".reply")).to_have_text("Half an")
-    page.route("**/stop", lambda route: route.abort())
-    button(page, "Stop").click()
-    expect(page.locator("#refusal")).to_contain_text("will be stopped when it is back")
-    page.unroute("**/stop")
+    with cut_off(page):
+        button(page, "Stop").click()
+        expect(page.locator("#refusal")).to_contain_text("will be stopped when it is back")
     if meanwhile == "reloads":
         page.reload()
     else:
@@ -266,8 +363,10 @@ def test_a_message_that_is_stopped_on_its_way_is_not_sent_again(visit, bare, mod
     page.route("**/runs", lambda route: held.append(route), times=1)
     send(page, "Never mind")
     button(page, "Stop").click()
-    held[0].abort()
-    expect(page.locator("#refusal")).to_contain_text("cannot be reached")
+    wait_until(lambda: page.evaluate("true") and held)
+    with timers_held(page):
+        held[0].abort()
+        expect(page.locator("#refusal")).to_contain_text("cannot be reached")
     come_back_to(page)
     expect(page.locator("#refusal")).to_be_empty()
     expect(page.locator("#message")).to_have_value("Never mind")

@@ -157,7 +157,10 @@ function storeKey(token, owner, place) {
   ownSignIn = JSON.parse(present)?.user === owner ? present : JSON.stringify({ user: owner, id });
   forgetKey(inTab);
   inBrowser.remove(KEY);
-  if (ownSignIn !== present) inBrowser.set(SIGN_IN, ownSignIn);
+  if (ownSignIn !== present) {
+    inBrowser.remove(SIGN_IN); // the last user's must end, even if a full store refuses the new one
+    inBrowser.set(SIGN_IN, ownSignIn);
+  }
   if (place === inTab) inTab.set(SIGN_IN, ownSignIn);
   place.set(KEY, token);
 }
@@ -169,7 +172,8 @@ function forgetKey(place) {
 
 /** Loading the page again is the one sure way to leave nothing of a user in it. */
 function startAfresh() {
-  if (isReloading) return; // a tab hears of a sign-in both from the storage and by a broadcast
+  // A tab hears of a sign-in both from the storage and by a broadcast, and a second reload can crash Chromium's tab.
+  if (isReloading) return;
   isReloading = true;
   document.body.hidden = true;
   document.title = "tooldeck";

@@ -3,7 +3,7 @@
 import { offlineError } from "./api.js";
 import { $, arrange, isTouchScreen, submitOnEnter } from "./dom.js";
 import { draftOf } from "./drafts.js";
-import { checkRoomFor, fileChip, readFile } from "./files.js";
+import { fileChip } from "./files.js";
 import { explain } from "./problems.js";
 import { translate } from "./words.js";
 
@@ -13,6 +13,8 @@ export class Composer {
   #chips = new WeakMap();
   #isRunning = false;
   #latestAttempt = null; // until anything else is done or reported
+  #refusedFiles = 0;
+  #awaited = null; // the draft that will be sent once its files have arrived
   #unsent = null; // what to do again once the server can be reached
 
   /** `send(text, files)` throws if the server does not take them. */
@@ -45,7 +47,7 @@ export class Composer {
   /** The new chat has become this thread, and takes along what was typed meanwhile. */
   moveTo(threadId) {
     const [former, next] = [this.#draft, draftOf(threadId)];
-    next.add(former); // first, since emptying the box would lose its caret and what an IME is composing
+    next.inherit(former); // first, since emptying the box would lose its caret and what an IME is composing
     this.#useDraft(next);
     former.remove(former);
   }
@@ -56,9 +58,16 @@ export class Composer {
     this.#drawButtons();
   }
 
-  /** Gives the draft's files to `deliver`, and takes them and `text` out of it. */
-  submit(text, deliver) {
-    const { files } = this.#draft;
+  /** Waits for the draft's files, gives them to `deliver`, and takes them and `text` out of the draft. */
+  async submit(text, deliver) {
+    const draft = this.#draft;
+    if (draft === this.#awaited) return;
+    this.#awaited = draft;
+    const refusedBefore = this.#refusedFiles;
+    await draft.filesArrived();
+    if (draft === this.#awaited) this.#awaited = null;
+    if (draft !== this.#draft || this.#refusedFiles > refusedBefore) return; // it stays in the box
+    const { files } = draft;
     this.attempt(() => this.#draft.send({ text, files }, () => deliver(files)), { waitsForServer: true });
   }
 
@@ -159,17 +168,8 @@ export class Composer {
   }
 
   async #attach(chosen) {
-    const draft = this.#draft;
-    const problems = [];
-    for (const given of chosen) {
-      try {
-        const file = await readFile(given);
-        checkRoomFor(file, draft.files);
-        await draft.attach([file]);
-      } catch (error) {
-        problems.push(error);
-      }
-    }
+    const problems = await this.#draft.attach(chosen);
+    this.#refusedFiles += problems.length;
     this.report(...problems);
   }
 }

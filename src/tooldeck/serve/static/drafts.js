@@ -1,7 +1,8 @@
 // What has been typed and attached for each thread, and not yet taken by the server.
 
-import { adoptValues, readFiles, readValue, writeFiles, writeValue } from "./storage.js";
-import { newId } from "./tabs.js";
+import { deleteDroppedFiles, filesAt, filesOfRelease02, placesOf, storeFile } from "./draft-files.js";
+import { checkRoomFor, readFile } from "./files.js";
+import { adoptValues, readValue, writeValue } from "./storage.js";
 
 const NOTHING = { text: "", files: [] };
 const drafts = new Map();
@@ -63,9 +64,11 @@ class Draft extends EventTarget {
   text = "";
   files = [];
   #names;
-  #filesName = null; // under which its files are stored, while it has any
-  #filesRead;
-  #sending = NOTHING; // out of the composer, but stored until the server has it
+  #unread = []; // the places of the files that it names, but has not read from storage
+  #sending = new Set(); // messages that are out of the composer, but stored until the server has them
+  #incoming = Promise.resolve(); // until the files that are being read or attached are in it
+  #destination = { draft: this }; // where those that are being attached will go
+  #lookForRelease02;
 
   constructor(names) {
     super();
@@ -81,91 +84,105 @@ class Draft extends EventTarget {
   }
 
   setText(text) {
-    this.text = text;
-    this.#store();
-  }
-
-  /** Shows and names the files only once they are stored, since a reload cancels a write that is under way. */
-  async attach(added) {
-    const name = this.#filesName ?? newFilesName();
-    await writeFiles(name, [...this.#sending.files, ...this.files, ...added]);
-    this.#filesName ??= name;
-    this.setFiles([...this.files, ...added]);
-    if (name !== this.#filesName) writeFiles(name, []);
+    this.#set(text, this.files);
   }
 
   setFiles(files) {
-    this.files = files;
-    const all = [...this.#sending.files, ...files];
-    if (all.length) this.#filesName ??= newFilesName();
-    if (this.#filesName) writeFiles(this.#filesName, all);
-    if (!all.length) this.#filesName = null;
-    this.#store();
+    this.#set(this.text, files);
   }
 
-  #store() {
-    const [text, filesName] = [joinLines(this.#sending.text, this.text), this.#filesName];
-    writeValue(this.#names.draft, text || filesName ? { text, filesName } : null);
-    this.dispatchEvent(new Event("change"));
+  /** Resolves once it has the files that are on their way into it. */
+  filesArrived() {
+    return this.#incoming;
   }
 
-  #load() {
-    const stored = readValue(this.#names.draft) ?? "";
-    const isOfRelease02 = typeof stored === "string"; // which kept the files under the draft's own name
-    const { text, filesName } = isOfRelease02 ? { text: stored, filesName: null } : stored;
-    [this.text, this.#filesName] = [text, filesName];
-    this.dispatchEvent(new Event("change"));
-    this.#filesRead = filesName ? this.#loadFiles(filesName) : this.#moveFilesOfRelease02();
+  /** Reads and stores the browser's Files, and then shows them. Resolves with an error for each that is refused. */
+  attach(chosen) {
+    const destination = this.#destination;
+    this.#incoming = this.#incoming.then(async () => {
+      const problems = [];
+      for (const given of chosen) {
+        try {
+          const file = await readFile(given);
+          checkRoomFor(file, destination.draft.files);
+          const stored = await storeFile(file);
+          destination.draft.setFiles([...destination.draft.files, stored]);
+        } catch (error) {
+          problems.push(error);
+        }
+      }
+      return problems;
+    });
+    return this.#incoming;
   }
 
-  async #loadFiles(name) {
-    this.setFiles([...(await readFiles(name)), ...this.files]);
-  }
-
-  async #moveFilesOfRelease02() {
-    const files = await readFiles(this.#names.draft);
-    if (!files.length) return;
-    await this.attach(files);
-    writeFiles(this.#names.draft, []);
+  /** Adds all that the other has, and will get the files that are being attached to it. */
+  inherit(other) {
+    other.#destination.draft = this;
+    other.#destination = { draft: other };
+    this.#incoming = Promise.all([this.#incoming, other.#incoming]);
+    this.add(other);
   }
 
   /** Puts them before what it has. */
   add({ text, files = [] }) {
-    this.setText(joinLines(text, this.text));
-    this.setFiles([...files, ...this.files]);
+    this.#set(joinLines(text, this.text), [...files, ...this.files]);
   }
 
   /** Takes out what the server has. Files are known by their names. */
-  remove({ text, files }) {
-    this.#removeText(text);
-    this.setFiles(this.files.filter((file) => !files.some(({ name }) => name === file.name)));
-  }
-
-  #removeText(text) {
-    if (text && this.text.startsWith(text)) this.setText(this.text.slice(text.length).trimStart());
+  remove({ text, files = [] }) {
+    const rest = text && this.text.startsWith(text) ? this.text.slice(text.length).trimStart() : this.text;
+    const others = this.files.filter((file) => !files.some(({ name }) => name === file.name));
+    this.#set(rest, others);
   }
 
   /** As `remove`, with the files that are still being read from storage. Without a message, it takes out all. */
   async discard(message = this) {
-    this.#removeText(message.text); // at once, so that it cannot be sent again meanwhile
-    await this.#filesRead;
+    this.remove({ text: message.text }); // at once, so that it cannot be sent again meanwhile
+    await Promise.all([this.#incoming, this.#lookForRelease02]);
     this.remove({ files: message.files });
   }
 
   /** Takes the message out while `deliver` runs, and puts it back if that throws. */
   async send(message, deliver) {
-    this.#sending = message;
+    this.#sending.add(message);
     this.remove(message);
     let undelivered = message;
     try {
       await deliver();
       undelivered = NOTHING;
     } finally {
-      this.#sending = NOTHING;
+      this.#sending.delete(message);
       this.add(undelivered);
     }
   }
+
+  #set(text, files) {
+    [this.text, this.files] = [text, files];
+    const messages = [...this.#sending, this];
+    const allText = joinLines(...messages.map((message) => message.text));
+    const places = [...this.#unread, ...placesOf(messages.flatMap((message) => message.files))];
+    const former = readValue(this.#names.draft)?.places ?? [];
+    writeValue(this.#names.draft, allText || places.length ? { text: allText, places } : null);
+    deleteDroppedFiles(former, places);
+    this.dispatchEvent(new Event("change"));
+  }
+
+  #load() {
+    const stored = readValue(this.#names.draft) ?? "";
+    const { text, places = [] } = typeof stored === "string" ? { text: stored } : stored; // release 0.2 stored text
+    [this.text, this.#unread] = [text, places];
+    this.dispatchEvent(new Event("change"));
+    if (places.length) this.#incoming = Promise.all([this.#incoming, this.#readFiles()]);
+    this.#lookForRelease02 = filesOfRelease02(this.#names.draft).then((files) => files.length && this.add({ files }));
+  }
+
+  async #readFiles() {
+    const files = await filesAt(this.#unread);
+    if (!files) return; // they stay named, for the next time that the page is loaded
+    this.#unread = [];
+    this.add({ files });
+  }
 }
 
-const newFilesName = () => `files.${newId()}`;
 const joinLines = (...texts) => texts.filter(Boolean).join("\n");

@@ -30,10 +30,11 @@ class Texts {
     return this.get(name) !== null && !this.#unstored.has(name);
   }
 
+  /** If the browser will not take it, the browser keeps the text that it had. */
   set(name, text) {
-    this.remove(name);
     try {
       this.#storage.setItem(name, text);
+      this.#unstored.delete(name);
     } catch {
       this.#unstored.set(name, text);
     }
@@ -51,6 +52,7 @@ export const inTab = new Texts("sessionStorage");
 // Each tab stores its values under keys of its own, so that no tab can overwrite what was typed in another.
 const BEFORE_TAB = "\t"; // no name has it. Release 0.2 wrote keys with no tab.
 const ownValues = new Map(); // as JSON, by name
+const adoptedKeys = new Map(); // by name, where a closed tab's value stays until this tab's is stored
 let closedTabs = new Set();
 let prefix = null;
 let isOpen = false; // not before the user is known, nor once they have left
@@ -78,14 +80,20 @@ export function writeValue(name, value) {
     ownValues.delete(name);
     inBrowser.remove(ownKey(name));
   }
+  if (adoptedKeys.has(name) && (!value || inBrowser.isStored(ownKey(name)))) {
+    inBrowser.remove(adoptedKeys.get(name));
+    adoptedKeys.delete(name);
+  }
 }
 
-/** Finds which tabs have closed. It also stores again what another tab took because it thought that this one had. */
+export const valuesOfAllTabs = () => storedValues().map(({ key }) => JSON.parse(inBrowser.get(key)));
+
+/** Finds which tabs have closed. It also stores again what a full store refused, or another tab took by mistake. */
 export async function lookAtTabs() {
   const writers = storedValues().map(({ tab }) => tab); // first, so that a tab which opens meanwhile is not among them
   const open = await openTabs();
   closedTabs = new Set(writers.filter((tab) => !open.has(tab)));
-  for (const name of ownValues.keys()) if (inBrowser.get(ownKey(name)) === null) writeValue(name, readValue(name));
+  for (const name of ownValues.keys()) if (!inBrowser.isStored(ownKey(name))) writeValue(name, readValue(name));
 }
 
 /** Takes over what one closed tab left under those names, unless this tab has any of them. Says whether it did. */
@@ -95,9 +103,8 @@ export function adoptValues(...names) {
   const tabs = left.map(({ tab }) => tab);
   const latest = tabs.sort().at(-1);
   for (const { key, name } of left.filter(({ tab }) => tab === latest)) {
-    const value = JSON.parse(inBrowser.get(key));
-    inBrowser.remove(key); // first, to make room
-    writeValue(name, value);
+    adoptedKeys.set(name, key);
+    writeValue(name, JSON.parse(inBrowser.get(key)));
   }
   return left.length > 0;
 }
@@ -112,15 +119,18 @@ function storedValues() {
   });
 }
 
+/** Gives null if the store cannot be read. */
 export async function readFiles(name) {
   const key = prefix + name;
-  return (await withFiles("readonly", (store) => store.get(key))) ?? [];
+  const request = await withFiles("readonly", (store) => store.get(key));
+  return request && (request.result ?? []);
 }
 
+/** Says whether they were stored. An empty list removes them. */
 export async function writeFiles(name, files) {
-  if (!isOpen) return;
+  if (!isOpen) return false;
   const key = prefix + name;
-  await withFiles("readwrite", (store) => (files.length ? store.put(files, key) : store.delete(key)));
+  return Boolean(await withFiles("readwrite", (store) => (files.length ? store.put(files, key) : store.delete(key))));
 }
 
 /** Removes all of the user's, and keeps no more. */
@@ -130,18 +140,32 @@ export async function clearStorage() {
   await withFiles("readwrite", (store) => store.delete(IDBKeyRange.bound(prefix, `${prefix}\uffff`)));
 }
 
-/** Files are too large for localStorage, and text is better there, where it is written before a tab can close. */
-function withFiles(mode, makeRequest) {
-  return new Promise((resolve, reject) => {
+/**
+ * Gives the request once it is committed, or null if it fails.
+ * Files are too large for localStorage, and text is better there, where it is written before a tab can close.
+ */
+async function withFiles(mode, makeRequest) {
+  let database;
+  try {
     const opening = indexedDB.open("tooldeck");
     opening.onupgradeneeded = () => opening.result.createObjectStore(FILES);
-    opening.onerror = () => reject(opening.error);
-    opening.onsuccess = () => {
-      const transaction = opening.result.transaction(FILES, mode);
-      const request = makeRequest(transaction.objectStore(FILES));
-      transaction.oncomplete = () => resolve(request.result);
-      transaction.onabort = () => reject(transaction.error);
-      opening.result.close();
-    };
-  }).catch((error) => console.warn(error));
+    await outcomeOf(opening, "success", "error");
+    database = opening.result;
+    const transaction = database.transaction(FILES, mode);
+    const request = makeRequest(transaction.objectStore(FILES));
+    await outcomeOf(transaction, "complete", "abort");
+    return request;
+  } catch (error) {
+    console.warn(error);
+    return null;
+  } finally {
+    database?.close();
+  }
+}
+
+function outcomeOf(target, success, failure) {
+  return new Promise((resolve, reject) => {
+    target.addEventListener(success, resolve);
+    target.addEventListener(failure, () => reject(target.error));
+  });
 }
