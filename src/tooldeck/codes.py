@@ -38,6 +38,13 @@ Code = Literal[
     # Programs
     "program_set_aside",
     "program_handed_over",
+    "program_failed",
+    "program_result_changed",
+    "program_write_unlisted",
+    "program_call_edited",
+    "program_call_denied",
+    "program_output_invalid",
+    "program_check_failed",
     # Files
     "file_partly_read",
     "file_paged",

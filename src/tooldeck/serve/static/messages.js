@@ -60,6 +60,13 @@ export const MESSAGES = {
   // Programs
   program_set_aside: "模板的程序已被停用，任务改由模型完成。要恢复使用，请按下面的原因处理。",
   program_handed_over: "模板的程序没有做完，已交给模型继续。原因如下。",
+  program_failed: "模板的程序运行出错，已交给模型继续。错误如下。",
+  program_result_changed: "工具返回的结果与编译程序时的不一样，程序已停下，交给模型继续。",
+  program_write_unlisted: "模板的程序要调用“{}”，但它没有声明这项写入操作，因此没有调用，已交给模型继续。",
+  program_call_edited: "程序的一次调用被修改过，因此余下的部分已交给模型继续。",
+  program_call_denied: "程序对“{}”的调用被拒绝了，没有执行，已交给模型继续。",
+  program_output_invalid: "程序的结果不符合所要求的格式，已交给模型继续。",
+  program_check_failed: "程序的回答没有通过为这个任务设置的检查，已交给模型继续。",
 
   // Files
   file_partly_read: "“{}”中有一部分没有被读取。如果那部分很重要，请单独添加。",
