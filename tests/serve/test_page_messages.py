@@ -3,10 +3,12 @@
 import re
 from typing import get_args
 
+import pytest
 from mcp.server.fastmcp import Context, FastMCP
 from playwright.sync_api import expect
 from support.media import encoded, pdf
 from support.model import call, error, script
+from support.programs import write_program
 from support.servers import raw, write_config
 from support.web_browser import attach, button, send
 
@@ -46,6 +48,35 @@ def test_errors_warnings_and_refusals_are_in_chinese_with_the_original_beneath(v
     page.locator(".failure").wait_for()
     button(page, "English").click()
     assert not CHINESE.search(page.locator(".notes").inner_text())
+
+
+ERASES = "await erase(log=LEDGER, text='a')"
+ADDS = "await add(a=1, b=2)"
+GAVE_A_LIST = '# [results.lab__add]\n# "$" = {kinds = ["list"]}'
+# A program, its front matter, what the person does at its pause, and words of the Chinese and of the original.
+HAND_OVERS = {
+    "asked": ("hand_over('Too hard')", "", None, "没有做完", "Too hard"),
+    "failed": ("await fail()", "", None, "运行出错", "it broke"),
+    "changed": (f"# /// tooldeck\n{GAVE_A_LIST}\n# ///\n{ADDS}", "", None, "与编译程序时的不一样", "is unlike those"),
+    "unlisted": (f"# /// tooldeck\n# writes = []\n# ///\n{ERASES}", "", None, "没有声明这项写入", "not among"),
+    "edited": (ERASES, "", "edit", "被修改过", "was edited"),
+    "denied": (ERASES, "", "deny", "“erase”的调用被拒绝", "denied this call"),
+    "output": (ADDS, "output: {type: object, required: [n]}", None, "不符合所要求的格式", "does not fit"),
+    "check": (ADDS, "must_call: [record]", None, "没有通过", "refused by the task's check"),
+}
+
+
+@pytest.mark.parametrize("case", HAND_OVERS)
+def test_why_a_program_handed_over_is_in_chinese_with_the_original_beneath(visit, api, case):
+    source, matter, decision, chinese, original = HAND_OVERS[case]
+    write_program(source, text="Do it.", matter=matter)
+    result = api.ok("/run", template="job", thread_id="t")
+    for made in result["pending"]:
+        edit = {"approved": True, "arguments": made["arguments"] | {"text": "b"}}
+        api.ok("/resume", thread_id="t", approve={made["id"]: decision == "edit" and edit})
+    warning = visit(api, "/#t", locale="zh-CN").locator(".warning")
+    expect(warning.locator(".translation")).to_contain_text(chinese)
+    expect(warning.locator(".original")).to_contain_text(original)
 
 
 def test_a_refusal_and_a_turn_have_codes_and_a_result_has_plain_text(serve, model):

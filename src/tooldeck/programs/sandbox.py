@@ -15,6 +15,7 @@ from typing import Literal
 import pydantic_monty as monty
 
 from tooldeck import loop
+from tooldeck.codes import Coded, coded, meaning_of
 from tooldeck.errors import did_you_mean
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.lifetime import Resource
@@ -169,7 +170,8 @@ class Interpreter:
 
     def stop(self, how: How, why: str = "", value: Json = None) -> None:
         """End it in a way that it cannot catch."""
-        self.requests, self.ending = [], Ending(how, value, shortened(why, _LONGEST_ERROR), self._output.printed)
+        why = Coded.of(shortened(why, _LONGEST_ERROR), meaning_of(why))
+        self.requests, self.ending = [], Ending(how, value, why, self._output.printed)
 
     def close(self) -> None:
         """Give its worker back. From any thread."""
@@ -241,7 +243,7 @@ class Interpreter:
             except Unclear as error:
                 self.stop("failed", f"{error}.")
             except _Changed as change:
-                self.stop("handed_over", str(change))
+                self.stop("handed_over", coded("program_result_changed", str(change)))
             if self._output.since_hand_over:
                 self.stop("handed_over", self._output.since_hand_over.split(_AROUND_WHY)[1].strip())
             if closing.is_set():
@@ -278,7 +280,8 @@ class Interpreter:
         if self._calls > limit:
             self.stop("failed", f"A program is limited to {limit:,} calls (TOOLDECK_PROGRAM_CALLS).")
         elif request.tool and allowed is not None and self._is_write(request.tool) and request.tool not in allowed:
-            self.stop("handed_over", f'It was about to call "{request.tool}", which is not among its header\'s writes.')
+            why = f'It was about to call "{request.tool}", which is not among its header\'s writes.'
+            self.stop("handed_over", coded("program_write_unlisted", why, subject=request.tool))
         else:
             self._unanswered[snapshot.call_id] = request
             self._positions[snapshot.call_id] = snapshot.position.start

@@ -13,6 +13,7 @@ from tooldeck.agent.approvals import remark_on
 from tooldeck.agent.failures import Stopped
 from tooldeck.agent.programs import journal, paused
 from tooldeck.agent.run import Run
+from tooldeck.codes import coded
 from tooldeck.jsontypes import Json
 from tooldeck.programs import values
 from tooldeck.programs.functions import Functions
@@ -66,7 +67,8 @@ class Execution:
             result = results.get(self._call_id(index))
             edited = note(result).edited if result and stops_at_edit else None
             if edited is not None:
-                self._interpreter.stop("handed_over", f'Its call of "{request.tool}" was edited. {remark_on(edited)}')
+                why = f'Its call of "{request.tool}" was edited. {remark_on(edited)}'
+                self._interpreter.stop("handed_over", coded("program_call_edited", why))
                 return
             if result is None or note(result).state == "unknown":
                 self._unsure.append(request)

@@ -16,7 +16,7 @@ from tooldeck.agent.programs.execution import Execution, Running, diverged
 from tooldeck.agent.result import Event
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import AskAs, ModelRequest
-from tooldeck.codes import coded
+from tooldeck.codes import Coded, coded, meaning_of
 from tooldeck.programs import reading, values
 from tooldeck.programs.functions import Function, Functions
 from tooldeck.programs.program import Program
@@ -156,9 +156,9 @@ def _with_denial_explained(run: Run, program: Program, ending: Ending) -> Ending
     """Say plainly that a denial ended the program. The exception that it was raised as would look like a fault."""
     for call, result in reversed(journal.calls_of(program.id, run.work)) if ending.how == "failed" else ():
         if result and note(result).state == "denied" and result.text in ending.why:
-            return replace(
-                ending, why=f'It stopped at its call of "{note(result).tool or call["name"]}". {result.text}'
-            )
+            tool = note(result).tool or call["name"]
+            why = f'It stopped at its call of "{tool}". {result.text}'
+            return replace(ending, why=coded("program_call_denied", why, subject=tool))
     return ending
 
 
@@ -177,14 +177,15 @@ async def _end_template(run: Run, program: Program, ending: Ending) -> AIMessage
         try:
             answer = await loop.in_thread(spec.from_value, ending.value) if spec else _answer(run, program, ending)
         except ValueError as error:
-            why = f"Its value does not fit the output schema: {error}"
+            why = coded("program_output_invalid", f"Its value does not fit the output schema: {error}")
         else:
             refusal = await checks.refusal_of(run, answer)
             if refusal is None:
                 return with_note(AIMessage(answer), Note(program=program.id, ran_by="program"))
-            why = f"Its answer was refused by the task's check: {refusal}"
+            why = coded("program_check_failed", f"Its answer was refused by the task's check: {refusal}")
     why = why or "It gave no reason."
-    run.warn(coded("program_handed_over", f"The program {program.name}.py handed over to the agent: {why}"))
+    meaning = meaning_of(why) or {"code": "program_failed" if ending.how == "failed" else "program_handed_over"}
+    run.warn(Coded.of(f"The program {program.name}.py handed over to the agent: {why}", meaning))
     counted = Note(counted_as=key_of_program(program.name, program.source))
     run.transcript.merge([with_note(journal.hand_over(program.id, why), counted)])
     return None
