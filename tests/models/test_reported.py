@@ -56,3 +56,13 @@ def test_gemini_takes_an_array_with_no_items(member, start_host):
     host = start_host(native.Google)
     tool = {"name": "fetch", "inputSchema": {"type": "object", "properties": {"actions": member}}}
     assert tooldeck.run("hi", {"web": raw(tool)}, model=host.spec).answer == "hi" and host.refusals == []
+
+
+def test_gemini_gets_a_tools_whole_schema_in_every_request(start_host):
+    host = start_host(native.Google)
+    place = {"type": "object", "properties": {"city": {"type": "string"}}}
+    tool = {"name": "fetch", "inputSchema": {"type": "object", "properties": {"place": place}}}
+    with Agent({"web": raw(tool)}, model=host.spec) as agent:
+        assert agent.run("One").ok and agent.run("Two").ok
+    first, second = (request["tools"] for request in host.requests)
+    assert first == second and "city" in str(second)

@@ -85,6 +85,33 @@ def test_under_mcp_1_the_extra_is_named(keys):
         assert 'only with the "mcp2" extra' in status_of(box).problem
 
 
+@pytest.mark.skipif(IS_MCP2, reason="It is about mcp 1.")
+@pytest.mark.usefixtures("model")
+def test_under_mcp_1_a_question_that_a_stateless_server_cannot_ask_names_the_extra():
+    class Stateless(Scripted):
+        def handle(self, request):
+            message = request.json()
+            if "id" not in message:
+                return Reply("", 202)
+            about = {"name": "s", "version": "1"}
+            greeting = {"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}, "serverInfo": about}
+            refusal = {"code": -32600, "message": "this transport context has no back-channel"}
+            replies = {"initialize": {"result": greeting}, "tools/call": {"error": refusal}}
+            if message["method"] in replies:
+                return Reply({"jsonrpc": "2.0", "id": message["id"], **replies[message["method"]]})
+            return super().handle(request)
+
+    with Stateless() as server:
+        assert 'only with the "mcp2" extra' in send(server).result
+
+
+@needs_mcp2
+@pytest.mark.usefixtures("model")
+def test_a_stateless_servers_question_is_answered():
+    with sdk_server("stateless", "http") as entry, Agent({"s": entry}, elicit=lambda _: {"name": "Ann"}) as agent:
+        assert agent.run(script([call("greet", topic="Who?")])).answer == "Hello Ann"
+
+
 def test_a_server_written_for_the_other_major_is_named_as_such():
     module, major = ("fastmcp", 1) if IS_MCP2 else ("mcpserver", 2)
     with Toolbox({"s": {"command": "python", "args": ["-c", f"import mcp.server.{module}"]}}) as box:
