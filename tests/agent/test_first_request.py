@@ -72,6 +72,14 @@ def test_the_best_are_declared_the_next_listed_and_more_named(box, model):
     assert count_tokens(json.dumps(request)) < 5400
 
 
+@pytest.mark.parametrize("context", [32_000, 128_000])
+def test_every_declared_tool_has_its_description(box, model, context):
+    with Agent(box, context_tokens=context) as agent:
+        assert agent.run("ledger").ok
+    ledgers = [spec for name, spec in declared(model.requests[0]).items() if name.startswith("books__")]
+    assert {spec["description"] for spec in ledgers} == {"Edit a ledger."}
+
+
 def test_a_small_model_is_given_declarations_and_names_but_no_list(box, model):
     with Agent(box, context_tokens=32_000) as agent:
         assert agent.run("ledger").ok
