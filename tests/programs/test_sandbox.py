@@ -173,7 +173,8 @@ def test_the_same_program_has_the_same_time_and_chance(sandbox):
     first = run(sandbox, program)[0].value
     assert first[:3] == ["2023-11-30", "2023-11-30T23:30:00", "2023-11-30"]
     assert run(sandbox, Program.from_dict(program.to_dict()))[0].value == first
-    assert run(sandbox, program.anew())[0].value[0] == datetime.date.today().isoformat()
+    before = datetime.date.today().isoformat()
+    assert before <= run(sandbox, program.anew())[0].value[0] <= datetime.date.today().isoformat()
 
 
 def test_a_header_stops_any_other_write_and_notices_changes(sandbox):
