@@ -4,6 +4,7 @@ import contextlib
 import html
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import filterfalse, islice
 from pathlib import PureWindowsPath
@@ -72,13 +73,15 @@ class Evidence:
         self.has_prose = False
         self._own_words, self._prose = _Texts(), _Texts()
         self._fields: set[str] = set()
-        self._unsearched: list[str] = []  # the user's words, whose addresses matter only once a call carries one
+        # Texts are searched for addresses only once a call carries one, which most do not.
+        self._unsearched_words: list[str] = []
+        self._unsearched_results: list[tuple[list[str], list[str]]] = []  # each one's fields, and its call's values
         self._known_addresses: set[str] = set()
 
     def add_own_words(self, text: str) -> None:
         """Take in something that the user said, or that counts as that."""
         self._own_words.add(text, Source("the user", "user"))
-        self._unsearched.append(text)
+        self._unsearched_words.append(text)
 
     def add_prose(self, text: str, source: Source) -> None:
         """Take in text that a stranger may have written. A model reads through its escapes, so this does too."""
@@ -91,16 +94,15 @@ class Evidence:
         """Take in a result's values. What only echoes the call's own arguments vouches for nothing."""
         given = list(values_in(arguments, with_keys=True))
         echoed = {_key(value) for value in given}
-        echoed_addresses = {address for value in given for address in addresses.addresses_in(value)}
-        prose = []
+        prose, fields = [], []
         for value in dict.fromkeys(values_in(data, with_keys=True)):
             if is_prose(value):
                 prose.append(value)
             key = _key(value) if len(value) <= 10 * _LONGEST_SHORT_VALUE else None
             if key and key not in echoed:
                 self._fields.add(key)
-                if is_label(value):
-                    self._known_addresses.update(set(addresses.addresses_in(value)) - echoed_addresses)
+                fields.append(value)
+        self._unsearched_results.append((fields, given))
         if prose:
             self.add_prose("\n".join(prose), source)
 
@@ -125,10 +127,14 @@ class Evidence:
 
     def _is_known(self, address: str) -> bool:
         """Return whether the user gave an address, or a result has it as a whole field."""
-        for text in self._unsearched:
-            self._known_addresses |= addresses.spellings_in(text)
-        self._unsearched.clear()
-        return address in self._known_addresses or address in self._fields
+        if address in self._fields:
+            return True
+        while self._unsearched_words:
+            self._known_addresses |= addresses.spellings_in(self._unsearched_words.pop())
+        while self._unsearched_results and address not in self._known_addresses:
+            fields, given = self._unsearched_results.pop()
+            self._known_addresses |= _addresses_among(filter(is_label, fields)) - _addresses_among(given)
+        return address in self._known_addresses
 
     def _copied(self, value: str) -> Suspect | None:
         """Return a short value as a suspect if only prose has it. One that is just an address is judged as that."""
@@ -180,6 +186,10 @@ def is_label(text: str) -> bool:
     return len(text) <= 10 * _LONGEST_SHORT_VALUE and not (
         is_prose(name) or words_in(addresses.without_addresses(address))
     )
+
+
+def _addresses_among(values: Iterable[str]) -> set[str]:
+    return {address for value in values for address in addresses.addresses_in(value)}
 
 
 def _unescaped(text: str) -> str:
