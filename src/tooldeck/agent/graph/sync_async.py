@@ -17,6 +17,7 @@ from langchain_core.tools import BaseTool, StructuredTool, Tool, tool
 from tooldeck import loop
 from tooldeck.agent.budget import OutOfTime
 from tooldeck.agent.middleware.at_most_once import send_own_tool
+from tooldeck.agent.middleware.rewritten_replies import with_note_kept
 from tooldeck.agent.middleware.users_middleware import after_users_middleware
 from tooldeck.agent.result import RunError
 from tooldeck.agent.run import current_run
@@ -162,9 +163,10 @@ def _on_the_clock(hook: Hook) -> Hook:
             return await hook(*args, **kwargs)
         try:
             async with run.budget.in_time():
-                return await hook(*args, **kwargs)
+                update = await hook(*args, **kwargs)
         except OutOfTime as error:
             raise RunError(run.failure(error)) from None
+        return with_note_kept(update, run.transcript.messages)
 
     return limited
 

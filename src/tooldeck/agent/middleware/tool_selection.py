@@ -2,9 +2,9 @@
 
 import itertools
 from collections.abc import Container, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from langchain_core.messages import BaseMessage, SystemMessage
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
 from langchain_core.tools import BaseTool
 
 from tooldeck import loop
@@ -31,6 +31,7 @@ _NAMED = (
     "There are more tools, of which some are named here by server. To get one, or if no tool fits, call "
     f"{builtins.FIND_TOOLS} with its name or the action before giving up."
 )
+WITHHELD = "Not run: this tool is not available now. Use the tools offered, or say so."
 _NO_LIST = (
     f"Not run: {builtins.CALL_TOOL.name} is not offered here, because no tools are listed in the system prompt. "
     "Call the tool that you need directly, by its own name."
@@ -70,6 +71,11 @@ class Selected:
         return self.narrowed or self.latest
 
 
+@dataclass
+class _Withheld:
+    by_program: dict[str, frozenset[str]] = field(default_factory=dict)  # a program may make thousands of calls
+
+
 async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelResponse:
     """Declare the tools if they are few, and otherwise list them, or the best of them, in the system prompt."""
     inventory, selected = await run.inventory(request.tools), run.state(Selected)
@@ -85,13 +91,14 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
 
 async def around_tool(call: Call, send: CallTool) -> ToolResponse:
     """Find the call's tool: among the user's own first, then the agent's, then the servers'."""
+    withheld = call.run.builtins.withheld = _withheld_from(call)
     try:
         call.tool = call.tool or await _tool_for(call)
     except ConfigError:
         await approval.hold_for_credentials(call)
         if not call.run.approvals.denies(call.id):  # a denial needs no tool
             raise
-    return await send(call)
+    return call.refused(WITHHELD) if call.tool and call.tool.name in withheld else await send(call)
 
 
 async def narrowed(
@@ -151,6 +158,17 @@ async def _chooser_for(
     return Chooser(inventory, run.settings.servers, shares.tools, places, can_list)
 
 
+def _withheld_from(call: Call) -> frozenset[str]:
+    """Return the tools that the user's middleware kept from the model when it wrote this call or its code."""
+    if call.program is None:
+        return frozenset(note(call.reply).dropped if call.reply else ())
+    known = call.run.state(_Withheld).by_program
+    if call.program not in known:
+        notes = (note(message) for message in reversed(call.run.work) if isinstance(message, AIMessage))
+        known[call.program] = frozenset(next((noted.dropped for noted in notes if not noted.program), ()))
+    return known[call.program]
+
+
 async def _tool_for(call: Call) -> BaseTool:
     run, name, own = call.run, call.request.tool_call["name"], call.request.tool
     if own and not run.settings.scope.allows(own):
@@ -178,9 +196,12 @@ async def _servers_tool(run: Run, name: str) -> McpTool:
     try:
         return await run.view.find(name)
     except ConfigError:
-        tools = (await run.view.inventory(require_servers=False)).tools.values()
-        if name == builtins.CALL_TOOL.name and all(tool.own_name != name for tool in tools):
+        inventory = await run.view.inventory(require_servers=False)
+        if name == builtins.CALL_TOOL.name and all(tool.own_name != name for tool in inventory.tools.values()):
             raise ConfigError(_NO_LIST) from None
+        if run.builtins.withheld:  # the error may suggest one of those
+            left = inventory.only(inventory.tools.keys() - run.builtins.withheld)
+            raise ConfigError(f'Not run. Call it by its full name, "{left.find(name).name}".') from None
         raise
 
 

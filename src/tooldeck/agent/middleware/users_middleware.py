@@ -1,26 +1,29 @@
 """Lets the user's `wrap_model_call` middleware decide which tools the model has.
 
 That middleware is given every tool as a declaration, and no list. The list is made afterwards, from the tools that it
-left in the request, and `validation` refuses a call of any other.
+left in the request. The others are noted on the reply, so that they stay out of reach of its calls and its code, even
+after a pause.
 """
 
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolCall
 from langchain_core.tools import BaseTool
 
+from tooldeck import loop
 from tooldeck.agent.builtins import CALL_TOOL
 from tooldeck.agent.middleware import normalize, tool_selection
 from tooldeck.agent.middleware.tool_selection import Selected, Selection
+from tooldeck.agent.programs import run_code
 from tooldeck.agent.run import Run
-from tooldeck.agent.steps import AskModel, ModelRequest, ModelResponse
+from tooldeck.agent.steps import AskModel, ModelRequest, ModelResponse, with_replies_noted
 from tooldeck.errors import ConfigError
-from tooldeck.jsontypes import values_in
-from tooldeck.threads.messages import note, with_note
+from tooldeck.jsontypes import JsonObject, values_in
+from tooldeck.threads.messages import note
 from tooldeck.threads.notes import Note
 from tooldeck.toolbox.scope import name_of
 
@@ -30,12 +33,12 @@ Wrapping = Callable[[AskModel], AskModel]
 _AFTERWARDS: ContextVar[Wrapping | None] = ContextVar("tooldeck_after_users_middleware", default=None)
 
 
-@dataclass
-class _Removed:
-    """What the user's middleware did to a run's latest request."""
+@dataclass(frozen=True)
+class _Exchange:
+    """One request that the user's middleware passed on, and the model's reply to it."""
 
-    names: frozenset[str] = frozenset()
-    allowed: set[str] = field(default_factory=set)  # the tools that it passed on, and those that it called itself
+    kept: set[str]  # those of the offered tools that it had
+    called: set[str]
 
 
 def after_users_middleware(ask: AskModel) -> AskModel:
@@ -54,20 +57,38 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel, *, last_p
     if not (selection and request.tools):
         return await last_pieces(without_list(ask))(request)
     selected.narrowed = None
-    if selection.chooser is None:
-        return await last_pieces(functools.partial(_noting_removed, run, ask, lambda model: model))(request)
-    request = _with_every_tool(request, selection)
-    offered = set(map(name_of, request.tools))
+    exchanges: list[_Exchange] = []
+    shown = request.tools
+    if selection.chooser:
+        request = _with_every_tool(request, selection)
+    offered = {tool.name for tool in request.tools if isinstance(tool, BaseTool)}
 
-    def listing(model: AskModel) -> AskModel:
-        return functools.partial(_with_list, run, selection, offered, last_pieces(model))
+    async def afterwards(model: AskModel, changed: ModelRequest) -> ModelResponse:
+        kept = offered.intersection(map(name_of, changed.tools))
+        if run.settings.code:
+            changed = await _without_stubs(changed, [tool for tool in shown if name_of(tool) not in kept])
+        if selection.chooser:
+            response = await _with_list(run, selection, request, last_pieces(model), changed)
+        else:
+            response = await model(changed)
+        exchanges.append(_Exchange(kept, _names_called(response.result)))
+        return response
 
-    response = await _noting_removed(run, ask, listing, request)
-    model = Note(model=normalize.name_of(request.model))  # `repair` has not seen a reply that the middleware wrote
-    result = [
-        with_note(it, model) if isinstance(it, AIMessage) and not note(it).model else it for it in response.result
-    ]
-    return ModelResponse(result, response.structured_response)
+    by_middleware: set[str] = set()
+
+    async def through_middleware(given: ModelRequest) -> ModelResponse:
+        with _followed_by(lambda model: functools.partial(afterwards, model)):
+            response = await ask(given)
+        by_middleware.update(_names_called(response.result).difference(*(each.called for each in exchanges)))
+        return response
+
+    response = await (through_middleware if selection.chooser else last_pieces(through_middleware))(request)
+    # The middleware may also ask again with other tools, or ask a question of its own.
+    kept = max(reversed(exchanges), key=_likelihood).kept if exchanges else offered
+    is_plain = _names_called(response.result) <= kept - {*run.builtins.by_name, run_code.TOOL}
+    dropped = () if is_plain else sorted(offered - kept - by_middleware)  # stored only where needed, as they are many
+    # A reply goes by the run's model, even if the middleware chose another, or it would not be sent back as it came.
+    return with_replies_noted(response, Note(model=normalize.name_of(request.model), dropped=dropped or ()))
 
 
 def without_list(ask: AskModel) -> AskModel:
@@ -80,13 +101,12 @@ def without_list(ask: AskModel) -> AskModel:
     return plainly
 
 
-def withheld_among(run: Run, calls: Sequence[ToolCall]) -> list[ToolCall]:
+def withheld_among(run: Run, reply: AIMessage) -> list[ToolCall]:
     """Return the model's calls of tools that the user's middleware took out of the request."""
-    removed, selection = run.state(_Removed), run.state(Selected).latest
-    if not (removed.names and selection):
+    dropped, selection = note(reply).dropped, run.state(Selected).latest
+    if not (dropped and selection):
         return []
-    by_model = (call for call in calls if call["name"] not in removed.allowed)
-    return [call for call in by_model if _full_name(call["name"], selection) in removed.names]
+    return [call for call in reply.tool_calls if _full_name(call["name"], selection) in dropped]
 
 
 def _full_name(name: str, selection: Selection) -> str:
@@ -95,22 +115,28 @@ def _full_name(name: str, selection: Selection) -> str:
     return name
 
 
-async def _noting_removed(run: Run, ask: AskModel, pieces: Wrapping, request: ModelRequest) -> ModelResponse:
-    offered = frozenset(tool.name for tool in request.tools if isinstance(tool, BaseTool))
-    removed, by_model = run.state(_Removed), set[str]()
-    removed.names, removed.allowed = frozenset(), set()
+def _likelihood(exchange: _Exchange) -> tuple[bool, bool]:
+    """Rank an exchange as the one that a reply's calls came from."""
+    return bool(exchange.called), bool(exchange.kept)
 
-    async def afterwards(model: AskModel, changed: ModelRequest) -> ModelResponse:
-        removed.allowed.update(map(name_of, changed.tools))  # it may also ask a question of its own, with no tools
-        removed.names = run.builtins.withheld = offered - removed.allowed
-        response = await pieces(model)(changed)
-        by_model.update(_names_called(response.result))
-        return response
 
-    with _followed_by(lambda model: functools.partial(afterwards, model)):
-        response = await ask(request)
-    removed.allowed |= _names_called(response.result) - by_model
-    return response
+async def _without_stubs(request: ModelRequest, removed: Sequence[object]) -> ModelRequest:
+    """Take the lines that show the removed tools as functions out of the system prompt."""
+    await loop.aload("tooldeck.programs.functions")  # most runs have no use for it
+    from tooldeck.programs.functions import Function
+
+    stubs = tuple(Function.of(tool).stub() for tool in removed if isinstance(tool, BaseTool))
+    system = request.system_message
+    if not (stubs and system):
+        return request
+
+    def without(part: str | JsonObject) -> str | JsonObject:
+        if isinstance(part, dict):
+            return part | {"text": without(part["text"])} if "text" in part else part
+        return "\n".join(line for line in part.split("\n") if not line.startswith(stubs))
+
+    content = without(system.content) if isinstance(system.content, str) else list(map(without, system.content))
+    return request.override(system_message=system.model_copy(update={"content": content}))
 
 
 @contextlib.contextmanager
@@ -134,7 +160,7 @@ def _with_every_tool(request: ModelRequest, selection: Selection) -> ModelReques
 
 
 async def _with_list(
-    run: Run, selection: Selection, offered: set[str], ask: AskModel, request: ModelRequest
+    run: Run, selection: Selection, offered: ModelRequest, ask: AskModel, request: ModelRequest
 ) -> ModelResponse:
     """Choose among the servers' tools that the middleware left. One that it makes the model call is declared."""
     if not request.tools:
@@ -142,7 +168,8 @@ async def _with_list(
     given, originals = {name_of(tool): tool for tool in request.tools}, selection.inventory.tools
     left = (given.keys() & originals.keys()) - set(values_in(request.tool_choice))
     changed = {name for name in left if given[name] is not originals[name]}
-    if given.keys() != offered or len(left) < len(originals) or changed & selection.shortlist.listed.keys():
+    has_others = given.keys() != set(map(name_of, offered.tools))
+    if has_others or len(left) < len(originals) or changed & selection.shortlist.listed.keys():
         others = [tool for name, tool in given.items() if name not in left]
         selection = await tool_selection.narrowed(run, selection, left, changed, others)
         run.state(Selected).narrowed = selection

@@ -14,6 +14,7 @@ from tooldeck.agent.middleware import reply_faults, users_middleware
 from tooldeck.agent.middleware.normalize import legal_name
 from tooldeck.agent.middleware.reply_faults import ReplyFault
 from tooldeck.agent.middleware.stream_guard import MOST_CHARACTERS
+from tooldeck.agent.middleware.tool_selection import WITHHELD
 from tooldeck.agent.output import OutputSpec
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import AskModel, ModelRequest, ModelResponse
@@ -28,7 +29,6 @@ from tooldeck.threads.notes import Note
 TRIES = 4
 _INVALID = "Not run: the arguments were not a complete JSON object. Make the call again with valid JSON."
 _CUT = "Not run: the reply reached its length limit before this call was complete. Make it again, shorter."
-_WITHHELD = "Not run: this tool is not available now. Use the tools offered, or say so."
 _ONLY_WITHHELD = replace(reply_faults.BAD_CALL, error="The model kept calling tools that your middleware had removed.")
 _SLIPS = ("empty_reply", "broken_reply", "malformed_reply", "endless_reply", "invalid_output")
 _THOUGHT_EXTRAS = ("reasoning_content", "reasoning_field")
@@ -56,7 +56,7 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelR
             warning = "The answer looks like a call of a tool that the model was not offered. Nothing was run for it."
             run.warn(coded("call_in_answer", warning))
             reply = with_note_replaced(reply, replace(note(reply), written_call=None))
-        withheld = users_middleware.withheld_among(run, reply.tool_calls) if run.resources.wraps_model_calls else ()
+        withheld = users_middleware.withheld_among(run, reply)
         verdict = await loop.in_thread(judge, reply, spec, withheld) if spec else judge(reply, None, withheld)
         if verdict.fault is None:
             return ModelResponse([*made, *others, *verdict.messages])
@@ -122,7 +122,7 @@ def _judge_calls(reply: AIMessage, spec: OutputSpec | None, withheld: Sequence[T
     fault = replace(reply_faults.CUT, correction=_CUT) if was_cut else reply_faults.BAD_CALL
     if withheld:
         fault = fault if refused else _ONLY_WITHHELD
-        refused |= {call["id"]: _WITHHELD for call in withheld}
+        refused |= {call["id"]: WITHHELD for call in withheld}
     for call in calls:
         if spec is None or call["name"] not in (output.TOOL, output.DECLINE_TOOL) or call["id"] in refused:
             continue
