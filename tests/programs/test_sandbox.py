@@ -20,6 +20,7 @@ from hypothesis import strategies as st
 from support.servers import wait_until
 
 from tooldeck import ConfigError, loop
+from tooldeck.models import written_calls
 from tooldeck.programs import reading, shapes, values, workers
 from tooldeck.programs.functions import Function, Functions
 from tooldeck.programs.limits import Limits
@@ -453,7 +454,10 @@ def test_the_workers_of_a_burst_are_ended_but_for_a_few(monkeypatch):
     loop.wait(made.pool.close())
 
 
-def test_sources_can_be_parsed_on_several_threads_at_once():
+@pytest.mark.parametrize(
+    "read", [reading.parsed, lambda text: written_calls.read(text, bool)], ids=["programs", "a model's calls"]
+)
+def test_sources_can_be_parsed_on_several_threads_at_once(read):
     class Garbage:
         """Lets another thread run while it is collected, which may be in the middle of a parse."""
 
@@ -465,7 +469,7 @@ def test_sources_can_be_parsed_on_several_threads_at_once():
 
     def parse(depth):
         Garbage()
-        return reading.parsed("x = [[1, 2], {3: f(4)}]\n" * 200) if depth == 0 else parse(depth - 1)
+        return read(f"[{'find(a=[[1, 2], {3: 4}]), ' * 200}]") if depth == 0 else parse(depth - 1)
 
     with ThreadPoolExecutor(4) as threads:
         assert all(threads.map(parse, [0, 1, 2, 3] * 10))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.models.calls import parse_arguments
+from tooldeck.syntax import parse_python
 
 # How models' own markup for a call begins.
 MARKERS = (
@@ -180,8 +181,10 @@ def _from_python(source: str, is_tool: Callable[[str], bool]) -> list[Written]:
     start = re.match(rf"\[?\s*{_NAME}\(", source)
     if not start or not is_tool(start[1]) or len(source) > _LONGEST_PYTHON:
         raise ValueError
-    tree = ast.parse(source.strip(), mode="eval").body
-    calls = []
+    statement, *others = parse_python(source.strip()).body
+    if others or not isinstance(statement, ast.Expr):
+        raise ValueError
+    tree, calls = statement.value, []
     for node in tree.elts if isinstance(tree, ast.List) else [tree]:
         if not isinstance(node, ast.Call) or node.args or not all(keyword.arg for keyword in node.keywords):
             raise ValueError

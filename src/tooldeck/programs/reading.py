@@ -4,16 +4,15 @@ import ast
 import builtins
 import functools
 import re
-import threading
 from collections.abc import Iterator
+
+from tooldeck.syntax import parse_python
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _PYTHONS_OWN = {*dir(builtins), "__file__"}
 _GIVEN = ("row", "today")
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _NEVER_CALLED = {"__bool__", "__len__", "__ne__", "__format__", "__setattr__"}  # by the sandbox
-
-_parsing = threading.RLock()  # on Python 3.11, two threads that parse at once can raise SystemError
 
 
 @functools.lru_cache(maxsize=64)
@@ -58,14 +57,15 @@ def _reads_of(name: str, node: ast.AST) -> Iterator[bool]:
     if isinstance(node, ast.Name) and node.id == name:
         yield isinstance(node.ctx, ast.Load)
     children = list(ast.iter_child_nodes(node))
-    if isinstance(node, _SCOPES) and any(_binds(name, inner) for inner in ast.walk(node)):
+    if isinstance(node, _SCOPES) and any(binds(name, inner) for inner in ast.walk(node)):
         children = [loop.iter for loop in getattr(node, "generators", [])[:1]]
     first = getattr(node, "iter", None) or getattr(node, "value", None)
     for child in sorted(children, key=lambda child: child is not first):
         yield from _reads_of(name, child)
 
 
-def _binds(name: str, node: ast.AST) -> bool:
+def binds(name: str, node: ast.AST) -> bool:
+    """Return whether a node gives that name a value, as a variable or a parameter."""
     if isinstance(node, ast.Name):
         return node.id == name and isinstance(node.ctx, ast.Store)
     return isinstance(node, ast.arg) and node.arg == name
@@ -74,7 +74,6 @@ def _binds(name: str, node: ast.AST) -> bool:
 def parsed(source: str) -> ast.Module | None:
     """Parse a source, or return None if this Python cannot. The sandbox may know a later one."""
     try:
-        with _parsing:
-            return ast.parse(re.sub(r"\\[ -~]", "__", source))  # Python would warn of an escape such as \d
+        return parse_python(re.sub(r"\\[ -~]", "__", source))  # Python would warn of an escape such as \d
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
