@@ -25,6 +25,7 @@ SENT_AS_JSON = {
     "nobody": "null",
     "rows": '[{"id": 1}]',
     "by_day": '{"mon": 1, "tue": 2}',
+    "one_row": '{"id": 1, "tags": []}',
     "message": "No results",
     "phone": "555-0100",
 }
@@ -61,6 +62,10 @@ def servers(tmp_path_factory, written):
     @server.tool()
     def typed_orders(n: int) -> list[dict]:
         return ORDERS[:n]
+
+    @server.tool()
+    def get_orders_as_json(n: int) -> str:
+        return json.dumps(ORDERS[:n])
 
     @server.tool()
     def create_order(name: str):
@@ -190,6 +195,46 @@ def test_a_list_is_a_list_of_any_length(do, source, right, n):
     assert value_of(do, header(get_orders="list", get_names="list of texts") + source, n=n) == right(n)
 
 
+@pytest.mark.parametrize("n", [0, 1, 2])
+@pytest.mark.parametrize(
+    ("source", "right"),
+    [
+        ("[order['id'] for order in await READ]", lambda n: [1, 2][:n]),
+        ("[order['id'] for _, order in enumerate(await READ)]", lambda n: [1, 2][:n]),
+        ("ids = []\nfor o in await READ or []:\n    ids.append(o.get('id'))\nids", lambda n: [1, 2][:n]),
+        ("found = await READ\n[len(found), found[-1] if found else 0]", lambda n: [n, n and ORDERS[n - 1]]),
+        ("found = await READ\n[not found, [o for o in found[:5] if o['id']]]", lambda n: [not n, ORDERS[:n]]),
+        ("found = await READ or []\n[o['id'] for o in sorted(found, key=str) if not o.get('x')]", lambda n: [1, 2][:n]),
+        ("found = await READ\n[-1] if found is None else [o['id'] for o in found]", lambda n: [1, 2][:n] or [-1]),
+        (
+            "r = await READ\nif isinstance(r, dict):\n    r = [r]\nr = r or []\n[o['id'] for o in r]",
+            lambda n: [1, 2][:n],
+        ),
+        ("r = await READ\nrows = r if isinstance(r, list) else [r] if r else []\n[len(rows)]", lambda n: [n]),
+    ],
+)
+def test_a_use_that_only_a_list_allows_needs_no_header(do, source, right, n):
+    assert value_of(do, source.replace("READ", "get_orders(n=row['n'])"), n=n) == right(n)
+
+
+@pytest.mark.parametrize("read", ["get_orders", "get_orders_as_json", "typed_orders"])
+@pytest.mark.parametrize("n", [0, 1, 2])
+def test_the_manual_s_opening_example_needs_no_header(do, read, n):
+    source = f"""found = await {read}(n={n})
+if len(found) != 1:
+    hand_over(f"{{len(found)}} customers match")
+await write(content=str(found[0]["id"]))"""
+    result, written = do(source)
+    if n == 1:
+        assert (result.ran_by, written) == ("program", ["1"])
+    else:
+        assert written == [] and f"{n} customers match" in result.warnings[0]
+
+
+def said(data):
+    return f"r = await get_said(text={data if isinstance(data, str) else json.dumps(data)!r})\n"
+
+
 UNCLEAR = [
     ("found = 'Ann' in await get_said(text='Anna')", "may be a list of one"),
     ("found = [it for it in await get_said(text='No orders found')]", "may be a list of one"),
@@ -206,6 +251,21 @@ UNCLEAR = [
     ("found = len(await typed(index=1))", "may be meant as JSON"),
     ("found = await price() + await price()", "may be meant as JSON"),
     ("found = await exists()\nfound = found.upper() if found else ''", "false as JSON"),
+    (said("No orders found") + "found = len(r) or r[0]['id']", "may be a list of one"),
+    (said("2031-01-02") + "found = r[0]", "may be a list of one"),
+    (said({"error": "busy", "id": 1}) + "found = [o['id'] for o in r]", "may be a list of one"),
+    (said({"detail": "None found"}) + "found = [o.get('id') for o in r]", "may be a list of one"),
+    (said({"detail": "None found"}) + "first = r[0]\nfound = len(r) or first['id']", "may be a list of one"),
+    (said({"id": {"id": 1}}) + "for k in r:\n    k = r[k]\n    found = k['id']", "may be a list of one"),
+    (said({"id": 1}) + "found = sorted(r)[0]", "may be a list of one"),
+    (said({"id": 1}) + "found = [o['id'] for o in [{'id': 2}] if r]\nfound = len(r)", "may be a list of one"),
+    (said({"id": 1, "a": 2}) + "found = len(r)\nr = await get_orders(n=2)\nr[0]['id']", "may be a list of one"),
+    (said({"id": 1}) + "found = r['id'] if 'id' in r else r[0]['id']", "may be a list of one"),
+    (said({"id": 1}) + "found = r[0]['id'] if isinstance(r, list) else 'one'", "may be a list of one"),
+    (said({"id": 1}) + "found = 'one' if 'id' in r else r[0]['id']", "may be a list of one"),
+    ("r = await get_orders(n=0)\nfound = len(r if isinstance(r, list) else [r])", "may be an empty list"),
+    (said("No orders found") + "found = len(r if isinstance(r, list) else [r])", "may be a list of one"),
+    ("found = (await typed(index=1))[0]", "may be meant as JSON"),
 ]
 
 
@@ -267,6 +327,15 @@ def test_a_header_with_an_unknown_form_is_refused():
         ("found = await rows()\n[found.lower() if isinstance(found, str) else found[0]]", [{"id": 1}]),
         ("found = await message()\n[] if found == 'No results' else [it['id'] for it in found]", []),
         ("[max(await count(), await count()), len(await by_day()) == 1]", [12, False]),
+        ("[f'{await price():.1f}', 2 * await price(), await price() - await price()]", ["19.9", 39.8, 0]),
+        ("n = await get_said(text='12')\n[f'{n} left' if n > 3 else '']", ["12 left"]),
+        ("n = await get_said(text='2')\n[len(await typed_orders(n=n))]", [2]),
+        ("found = await one_row()\n[len(found), found[0]['id']]", [1, 1]),
+        ("kept = [await by_day()]\n[kept[0]['mon']]", [1]),
+        (
+            "# /// tooldeck\n# returns.by_day = 'text'\n# ///\nkept = [await by_day()]\n[f'{kept[0]}']",
+            [SENT_AS_JSON["by_day"]],
+        ),
         ("[str((await rows())[:1])]", ["[{'id': 1}]"]),
         ("[''.join(c for c in await phone() if c.isdigit())]", ["5550100"]),
         ("[(await get_orders(n=1))['id'], len((await get_orders(n=1)).keys())]", [1, 2]),

@@ -25,13 +25,17 @@ class Results:
     def __init__(self, program: Program, source: str, functions: Functions) -> None:
         """`source` is the program's as it runs, in which the positions of calls are counted."""
         self._program, self._source, self._functions = program, source, functions
+        self._returns = {  # the header may name a tool as the source does
+            functions.by_name[name].tool if name in functions.by_name else name: form
+            for name, form in program.header.returns.items()
+        }
         self._texts: dict[str, set[str]] = {}  # by the digest of what they were parsed to
 
     def check_before_write(self, position: int, function: Function) -> None:
         """Raise Unclear now if the result might, since a write cannot be made again for its result."""
-        if function.is_write and function.hides_lists and function.tool not in self._program.header.returns:
-            found = self._uses_at(position, function)
-            if found and _form_needed_by(found) is None:
+        if function.is_write and function.hides_lists and function.tool not in self._returns:
+            found, items = self._uses_at(position, function)
+            if _may_need_a_list(found) and not (items or "wrapped" in found):
                 raise _ask_for_form(function, "was not called, since its result could be one value or a list of one")
 
     def value_at(self, position: int, function: Function, value: Json, texts: Sequence[str] | None) -> Json:
@@ -39,11 +43,11 @@ class Results:
 
         `texts` are the result's blocks, if it had nothing but text.
         """
-        stated = self._program.header.returns.get(function.tool)
+        stated = self._returns.get(function.tool)
         if stated:
             given = in_form(stated, function, value, texts)
         else:
-            given = _for_uses(self._uses_at(position, function), function, value, texts)
+            given = _for_uses(*self._uses_at(position, function), function, value, texts)
         text = only_text_of(value, texts)
         if text is not None and not isinstance(given, str):
             self._texts.setdefault(digest_of(given), set()).add(text)
@@ -60,15 +64,23 @@ class Results:
                 restored[name] = next(iter(texts), value)
         return restored
 
-    def _uses_at(self, position: int, function: Function) -> set[str]:
+    def _uses_at(self, position: int, function: Function) -> tuple[set[str], uses.Items | None]:
+        """Return the uses of a call's result, and its use as a list unless another use contradicts that."""
         at_call = uses.by_call(self._source).get(position, ["open"])
-        found = {use if isinstance(use, str) else self._use_as_argument(*use) for use in at_call}
+        found = {use for use in at_call if isinstance(use, str)}
+        found |= {self._use_as_argument(*use) for use in at_call if isinstance(use, tuple)}
+        items = next((use for use in at_call if isinstance(use, uses.Items)), None)
         # A write's reply is passed on as it came, and the model that wrote the code is told the shape of what it gets.
-        return found - {"answer"} if function.is_write or not self._program.has_template else found
+        if function.is_write or not self._program.has_template:
+            found.discard("answer")
+        return found, None if found & {"text", "data"} else items
 
     def _use_as_argument(self, name: str, parameter: str) -> str:
         function = self._functions.by_name.get(name)
-        return "text" if function and function.types_of(parameter) - {"null"} == {"string"} else "open"
+        kinds = function.types_of(parameter) - {"null"} if function else set()
+        if kinds == {"string"}:
+            return "text"
+        return "data" if kinds and kinds <= {"object", "number", "integer", "boolean"} else "open"
 
 
 def plain_value(function: Function, value: Json, texts: Sequence[str] | None) -> Json:
@@ -113,11 +125,19 @@ def in_form(form: Returns, function: Function, value: Json, texts: Sequence[str]
     return [value]
 
 
-def _for_uses(found: set[str], function: Function, value: Json, texts: Sequence[str] | None) -> Json:
+def _for_uses(
+    found: set[str], items: uses.Items | None, function: Function, value: Json, texts: Sequence[str] | None
+) -> Json:
     """Return a result of a tool that the header says nothing about. Raises Unclear."""
     form, plain = _form_needed_by(found), plain_value(function, value, texts)
+    if items and plain is None and not texts and not function.returns:
+        return None if items.allows_none else []
+    if items and (records := _as_records(items, function, plain, texts)) is not None:
+        return records
+    if "wrapped" in found and (isinstance(plain, dict) or (plain is None and "truth" in found)):
+        return plain
     if form is None:
-        if found and function.hides_lists and not isinstance(plain, list):
+        if _may_need_a_list(found) and function.hides_lists and not isinstance(plain, list):
             sent = "nothing, which may be an empty list" if plain is None else "one value, which may be a list of one"
             raise _ask_for_form(function, f"gave {sent}")
         if found - {"answer"} and _as_data(plain, texts) != plain:
@@ -129,6 +149,21 @@ def _for_uses(found: set[str], function: Function, value: Json, texts: Sequence[
     if "truth" in found and given and not _as_data(plain, texts):
         raise _ask_for_form(function, "gave text that is false as JSON, and the program tests its truth")
     return given
+
+
+def _as_records(items: uses.Items, function: Function, value: Json, texts: Sequence[str] | None) -> list[Json] | None:
+    """Return the list that a text holds, or a lone record as a list of one. Return None if it may be neither."""
+    if isinstance(value, str):
+        data = _as_data(value, texts)
+        return data if items.fields and isinstance(data, list) else None
+    may_be_item = texts and not function.returns and (items.fields or function.hides_lists)
+    # An object without the fields that the program reads may be a message, or a page around the records.
+    is_record = isinstance(value, dict) and items.fields <= value.keys() and not forms.reports_an_error(value)
+    return [value] if may_be_item and is_record else None
+
+
+def _may_need_a_list(found: set[str]) -> bool:
+    return "open" in found or found == {"answer"}
 
 
 def _form_needed_by(found: set[str]) -> Returns | None:
