@@ -13,7 +13,7 @@ from langchain.agents.middleware import ToolRetryMiddleware, before_model, wrap_
 from langchain_core.messages import RemoveMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, MessagesState, StateGraph
-from langgraph.types import Command, RetryPolicy, Send
+from langgraph.types import Command, RetryPolicy, Send, interrupt
 from support.model import call, script
 from support.servers import busy, lines
 
@@ -294,6 +294,26 @@ class TestASubgraphThatPauses:
             inner = graph_of(agent.as_node(lambda _: work("a", "pay"))).compile()
             approve_all(graph_of(lambda _: [inner.invoke({}) for _ in range(calls)][-1]).compile(InMemorySaver()))
         assert sent() == {"a": calls, "pay": calls}
+
+    @pytest.mark.parametrize("asker", ["node", "subgraph", "another subgraph"])
+    @pytest.mark.parametrize("depth", [1, 2])
+    @pytest.mark.parametrize("failures", [(), (4,)])
+    def test_does_its_work_again_after_the_user_s_own_interrupt(self, asker, depth, failures):
+        def ask(state):
+            interrupt("Again?")
+
+        def twice(state):
+            inner.invoke({})
+            between(state)
+            return inner.invoke({})
+
+        with Agent({"s": busy()}, middleware=failing_at(*failures)) as agent:
+            inner = graph_of(agent.as_node(lambda _: work("a")))
+            inner = (inner.add_node(ask).add_edge("n", "ask") if asker == "subgraph" else inner).compile()
+            between = {"node": ask, "subgraph": id, "another subgraph": graph_of(ask).compile().invoke}[asker]
+            graph = graph_of(twice, retry_policy=RETRY)
+            approve_all((graph if depth == 1 else graph_of(graph.compile())).compile(InMemorySaver()))
+        assert sent() == {"a": 2}
 
 
 class TestASubgraphThatPausesInALaterAttempt:

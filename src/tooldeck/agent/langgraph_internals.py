@@ -1,10 +1,11 @@
 """Every use of LangGraph's private names. The tests of retried nodes and of the ledger are their contract."""
 
 import dataclasses
+import functools
 import inspect
 import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,13 +17,16 @@ from langgraph._internal._constants import (
     CONFIG_KEY_CHECKPOINT_MAP,
     CONFIG_KEY_CHECKPOINTER,
     CONFIG_KEY_READ,
+    CONFIG_KEY_RESUMING,
     CONFIG_KEY_RUNTIME,
     CONFIG_KEY_SCRATCHPAD,
     CONFIG_KEY_TASK_ID,
     INTERRUPT,
     NULL_TASK_ID,
+    PUSH,
     RESUME,
 )
+from langgraph._internal._scratchpad import PregelScratchpad
 from langgraph.channels import BaseChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.pregel._write import ChannelWrite
@@ -46,12 +50,22 @@ class GraphTask:
 
 def enclosing_tasks(config: RunnableConfig | None) -> list[GraphTask]:
     """Return the task that the calling code is in, and those of the graphs around it, the innermost first."""
-    tasks = []
-    scratchpad = _known_in(config).get(CONFIG_KEY_SCRATCHPAD)
-    while scratchpad is not None:
-        tasks.append(GraphTask(scratchpad.get_null_resume, scratchpad.interrupt_counter))
-        scratchpad = inspect.getclosurevars(scratchpad.get_null_resume).nonlocals.get("parent_scratchpad")
-    return tasks
+    return [GraphTask(it.get_null_resume, it.interrupt_counter) for it in _scratchpads_in(config)]
+
+
+def steps_in(config: RunnableConfig | None) -> list[int]:
+    """Return the step that each graph around the calling code is at, the innermost first."""
+    return [scratchpad.step for scratchpad in _scratchpads_in(config)]
+
+
+def attempt_numbers_in(config: RunnableConfig | None) -> list[int]:
+    """Return the attempt that each enclosing task is in, the outermost first. A resumed task counts from 1 again."""
+    numbers, known = [], _known_in(config)
+    while CONFIG_KEY_CALL in known:
+        numbers.append(known[CONFIG_KEY_RUNTIME].execution_info.node_attempt)
+        # A graph's loop has the config of the task that started that graph.
+        known = _call_in(known).keywords["schedule_task"].__self__.config["configurable"]
+    return numbers[::-1]
 
 
 def nodes_in(config: RunnableConfig | None) -> list[str]:
@@ -63,6 +77,11 @@ def nodes_in(config: RunnableConfig | None) -> list[str]:
 def branch_in(config: RunnableConfig | None) -> str:
     """Return what tells the calling code's task from others of its node that were fanned out, by their order."""
     return str(ensure_config(config)["metadata"].get("langgraph_path"))
+
+
+def is_fanned_out(config: RunnableConfig | None) -> bool:
+    """Return whether the calling code's task was started by a `Send`."""
+    return PUSH in ensure_config(config)["metadata"].get("langgraph_path", ())
 
 
 def path_in(config: RunnableConfig | None) -> list[str]:
@@ -82,6 +101,13 @@ def in_namespace(config: RunnableConfig | None, number: int) -> RunnableConfig:
     return merge_configs(config, {"configurable": {CONFIG_KEY_SCRATCHPAD: pinned}})
 
 
+def resuming_at(config: RunnableConfig, path: Sequence[str]) -> RunnableConfig:
+    """Return a config with which a subgraph goes on from the checkpoints at a path, such as `path_in` gives."""
+    namespace = "|".join(part for part in path[:-1] if part != "0")
+    pinned = in_namespace(config, int(path[-1]))["configurable"]
+    return patch_config(config, configurable=pinned | {"checkpoint_ns": namespace, CONFIG_KEY_RESUMING: True})
+
+
 def runtime_in(config: RunnableConfig | None) -> Runtime[Any]:
     """Return the runtime of the graph around the calling code, or an empty one."""
     runtime: Runtime[Any] | None = _known_in(config).get(CONFIG_KEY_RUNTIME)
@@ -93,10 +119,7 @@ def channels_written_by(node: object, config: RunnableConfig) -> Channels:
     known = config.get("configurable", {})
     if CONFIG_KEY_CALL not in known:
         return {}
-    call = known[CONFIG_KEY_CALL]
-    while inspect.isfunction(call):  # a node's time-out puts a guard around it
-        call = inspect.getclosurevars(call).nonlocals["call"]
-    steps = getattr(call.args[0]().proc, "steps", [])
+    steps = getattr(_call_in(known).args[0]().proc, "steps", [])
     if not any(step is node and isinstance(after, ChannelWrite) for step, after in itertools.pairwise(steps)):
         return {}
     channels = known[CONFIG_KEY_READ].args[1]
@@ -129,6 +152,23 @@ def without_bare_resume(config: RunnableConfig) -> RunnableConfig:
     """Return a config in which `interrupt` ignores an answer that names no interrupt."""
     deaf = dataclasses.replace(config["configurable"][CONFIG_KEY_SCRATCHPAD], get_null_resume=lambda consume: None)
     return patch_config(config, configurable={CONFIG_KEY_SCRATCHPAD: deaf})
+
+
+def _scratchpads_in(config: RunnableConfig | None) -> list[PregelScratchpad]:
+    scratchpads = []
+    scratchpad = _known_in(config).get(CONFIG_KEY_SCRATCHPAD)
+    while scratchpad is not None:
+        scratchpads.append(scratchpad)
+        scratchpad = inspect.getclosurevars(scratchpad.get_null_resume).nonlocals.get("parent_scratchpad")
+    return scratchpads
+
+
+def _call_in(known: Mapping[str, Json]) -> functools.partial[object]:
+    """Return the function by which a task starts others, whose arguments lead to that task and its graph's loop."""
+    call = known[CONFIG_KEY_CALL]
+    while not isinstance(call, functools.partial):  # a node's time-out puts a guard around it
+        call = inspect.getclosurevars(call).nonlocals["call"]
+    return call
 
 
 def _known_in(config: RunnableConfig | None) -> Mapping[str, Json]:

@@ -14,9 +14,10 @@ from langgraph.config import get_config
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command, Interrupt
 
+from tooldeck import loop
 from tooldeck.agent import approvals
 from tooldeck.agent import langgraph_internals as internals
-from tooldeck.agent.graph import parent, recorded, retries
+from tooldeck.agent.graph import last_attempt, parent, recorded, retries
 from tooldeck.agent.graph.adapter import PRIVATE_KEYS, ResultReading, Tooldeck
 from tooldeck.agent.graph.sync_async import Middleware, UserTool, adopt_middleware, adopt_tool
 from tooldeck.agent.programs import hooks as programs
@@ -45,11 +46,11 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
         """Stream the graph as LangGraph does. Without `run`, it has the Agent's own settings."""
         if config and _has_several_decisions(input):
             input = _by_interrupt(input, self.get_state(config).interrupts)
-        with (
-            self._invocation(run, input, config, options) as (input, config),
-            recorded.recording_of(run, config, self.checkpointer) as config,
-        ):
-            yield from super().stream(input, merge_configs(_UNPOOLED, config), **options)
+        with self._invocation(run, input, config, options) as (input, config):
+            if last_attempt.applies_to(config):
+                config = loop.run(last_attempt.resuming(config, is_blocking=True))
+            with recorded.recording_of(run, config, self.checkpointer) as config:
+                yield from super().stream(input, merge_configs(_UNPOOLED, config), **options)
 
     async def astream(
         self, input: Any, config: RunnableConfig | None = None, *, run: Run | None = None, **options: Any
@@ -58,6 +59,8 @@ class AgentGraph(CompiledStateGraph[Any, Any, Any, Any]):
         if config and _has_several_decisions(input):
             input = _by_interrupt(input, (await self.aget_state(config)).interrupts)
         with self._invocation(run, input, config, options) as (input, config):
+            if last_attempt.applies_to(config):
+                config = await last_attempt.resuming(config, is_blocking=False)
             async with recorded.recording_of(run, config, self.checkpointer) as config:
                 parts: Any = super().astream(input, config, **options)
                 async with contextlib.aclosing(parts):

@@ -5,18 +5,16 @@ model again, and then the person. So each run notes where its checkpoints are, a
 another attempt uses the latest. It waits at the very interrupt that was answered, or gives the answer that it gave.
 """
 
-import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from langchain_core.runnables import RunnableConfig
-from langchain_core.runnables.config import ensure_config, patch_config, var_child_runnable_config
-from langgraph._internal._constants import CONFIG_KEY_RESUMING, PUSH
+from langchain_core.runnables.config import var_child_runnable_config
 
 from tooldeck.agent import langgraph_internals as internals
 from tooldeck.agent.checkpoints import Checkpoints
 from tooldeck.agent.middleware.retried_subgraphs import Execution, Progress, execution_of, fork_of
-from tooldeck.agent.run import Run
+from tooldeck.agent.run import RUN_KEY, Run
 from tooldeck.text import digest_of
 from tooldeck.threads.notes import SubgraphRun, SubgraphStart
 
@@ -28,27 +26,31 @@ class InSubgraph:
     task: object = None
     position: object = None  # the same in every attempt
     namespace: int = 0
-    is_fanned_out: bool = False
     has_taken_over: bool = False  # a run of this same execution, which is later than any that was stored
-    retried: Sequence[bool] = ()  # whether each task around it is known to be in a later attempt, the outermost first
 
 
-async def going_on(run: Run, config: RunnableConfig, *, is_blocking: bool) -> RunnableConfig:
-    """Return the config with which the run's graph finds the checkpoints of its last attempt."""
+def applies_to(config: RunnableConfig) -> bool:
+    """Return whether the config's run was started inside a subgraph that has checkpoints."""
+    return config["configurable"][RUN_KEY].state(InSubgraph).position is not None
+
+
+async def resuming(config: RunnableConfig, *, is_blocking: bool) -> RunnableConfig:
+    """Return the config with which its run's graph finds the checkpoints of its last attempt."""
+    run: Run = config["configurable"][RUN_KEY]
+    started, progress = run.state(InSubgraph), run.state(Progress)
     token = var_child_runnable_config.set(config)
     try:
         checkpoints = Checkpoints(is_blocking=is_blocking)
         execution = await execution_of(checkpoints)
-        attempts = execution.attempts()
     finally:
         var_child_runnable_config.reset(token)
-    started, progress = run.state(InSubgraph), run.state(Progress)
+    attempts = execution.attempts(config)
     path = [*internals.path_in(config)[:-1], str(started.namespace)]
-    place = digest_of([started.position, _steps_around(config)])[:24]
+    place = digest_of([started.position, internals.steps_in(config)])[:24]  # the steps tell a loop's rounds apart
     task = digest_of([place, started.task])[:24]
     execution.note_attempts(path, attempts)
     starts = execution.starts[place]
-    last = None if started.has_taken_over else _same_run(started, path, task, starts, execution)
+    last = None if started.has_taken_over else _same_run(config, path, task, starts, execution)
     last = last or _latest([record for record in starts if record["path"] == path])
     task, kept_at = (last["start"]["task"], last["start"]["kept_at"]) if last else (task, path)
     start = SubgraphStart(place=place, task=task, number=execution.last_number + 1, kept_at=kept_at)
@@ -59,9 +61,7 @@ async def going_on(run: Run, config: RunnableConfig, *, is_blocking: bool) -> Ru
         return config
     await checkpoints.keep_subgraph_run(record)
     progress.attempts = next((it["attempts"] for it in starts if it["path"] == kept_at), None)
-    namespace = "|".join(part for part in kept_at[:-1] if part != "0")
-    pinned = internals.in_namespace(config, int(kept_at[-1]))["configurable"]
-    return patch_config(config, configurable=pinned | {"checkpoint_ns": namespace, CONFIG_KEY_RESUMING: True})
+    return internals.resuming_at(config, kept_at)
 
 
 def _of_last_attempt(path: Sequence[str], starts: Sequence[SubgraphRun], execution: Execution) -> SubgraphRun | None:
@@ -75,18 +75,14 @@ def _of_last_attempt(path: Sequence[str], starts: Sequence[SubgraphRun], executi
 
 
 def _same_run(
-    started: InSubgraph, path: Sequence[str], task: str, starts: Sequence[SubgraphRun], execution: Execution
+    config: RunnableConfig, path: Sequence[str], task: str, starts: Sequence[SubgraphRun], execution: Execution
 ) -> SubgraphRun | None:
     """Return the start, among those at its place, of the run that this one is to go on from."""
     # An earlier node may have given a later attempt another task. Without branches, it can still be only one run.
-    last = None if started.is_fanned_out else _of_last_attempt(path, starts, execution)
+    last = None if internals.is_fanned_out(config) else _of_last_attempt(path, starts, execution)
     if last and fork_of(path, last["path"]) == len(path) - 3 and _is_later(last["path"], path):
         return last
-    last = _of_last_attempt(path, [record for record in starts if record["start"]["task"] == task], execution)
-    # Outside a retry, a subgraph with a lower number is an earlier call of its node's, whose work is not ours.
-    if last and (_is_later(last["path"], path) or started.retried[fork_of(path, last["path"]) // 2]):
-        return last
-    return None
+    return _of_last_attempt(path, [record for record in starts if record["start"]["task"] == task], execution)
 
 
 def _is_later(theirs: Sequence[str], ours: Sequence[str]) -> bool:
@@ -101,15 +97,3 @@ def _is_beside(one: SubgraphRun, other: SubgraphRun, execution: Execution) -> bo
 
 def _latest(starts: Sequence[SubgraphRun]) -> SubgraphRun | None:
     return max(starts, key=lambda record: record["start"]["number"], default=None)
-
-
-def is_fanned_out(config: RunnableConfig) -> bool:
-    """Return whether the node that has this config was started by a `Send`."""
-    return PUSH in ensure_config(config)["metadata"].get("langgraph_path", ())
-
-
-def _steps_around(config: RunnableConfig) -> list[int]:
-    """Return the step that each graph around the run is at, which tells the rounds of a loop apart."""
-    inner = internals.enclosing_tasks(config)[:-1]
-    outer = [inspect.getclosurevars(task.key).nonlocals["parent_scratchpad"].step for task in inner]  # type: ignore[arg-type]
-    return [config["metadata"].get("langgraph_step", 0), *outer]

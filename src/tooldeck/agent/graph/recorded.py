@@ -1,10 +1,9 @@
 """Records the run of a node, or of a graph that someone else invokes. A Runner records its own."""
 
 import contextlib
-import functools
 import sys
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -16,7 +15,6 @@ from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from tooldeck import loop
 from tooldeck.agent import langgraph_internals as internals
 from tooldeck.agent import run_record
-from tooldeck.agent.graph import last_attempt
 from tooldeck.agent.result import Result, RunError
 from tooldeck.agent.run import RUN_KEY, Run
 from tooldeck.agent.run_record import GivenTask
@@ -94,43 +92,17 @@ class RecordKeeper(BaseCallbackHandler):
         return await run.result({"messages": messages})
 
 
-_Recording = RecordKeeper | contextlib.nullcontext[RunnableConfig]
-
-
-class _InSubgraph:
-    """An invocation inside a subgraph. Which record is its own depends on the attempt that it goes on from."""
-
-    def __init__(self, run: Run, config: RunnableConfig, record: Callable[[RunnableConfig], _Recording]) -> None:
-        self._going_on, self._record = functools.partial(last_attempt.going_on, run, config), record
-
-    def __enter__(self) -> RunnableConfig:
-        self._recording = self._record(loop.run(self._going_on(is_blocking=True)))
-        return self._recording.__enter__()
-
-    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self._recording.__exit__(None, error, None)
-
-    async def __aenter__(self) -> RunnableConfig:
-        self._recording = self._record(await self._going_on(is_blocking=False))
-        return await self._recording.__aenter__()
-
-    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        await self._recording.__aexit__(None, error, None)
-
-
-def recording_of(given: Run | None, config: RunnableConfig, checkpointer: object) -> _Recording | _InSubgraph:
+def recording_of(
+    given: Run | None, config: RunnableConfig, checkpointer: object
+) -> RecordKeeper | contextlib.nullcontext[RunnableConfig]:
     """Return a context, sync or async, that records the invocation inside it and gives that its config.
 
     `given` is the Run that the graph's caller made, if any.
     """
     run: Run = config["configurable"][RUN_KEY]
-
-    def record(config: RunnableConfig) -> _Recording:
-        if run.is_to_be_recorded and (given is None or run.state(NodeTask).asked):
-            return RecordKeeper(run, config, is_kept=bool(checkpointer))
-        return contextlib.nullcontext(config)
-
-    return _InSubgraph(run, config, record) if run.state(last_attempt.InSubgraph).position else record(config)
+    if run.is_to_be_recorded and (given is None or run.state(NodeTask).asked):
+        return RecordKeeper(run, config, is_kept=bool(checkpointer))
+    return contextlib.nullcontext(config)
 
 
 def _place_of(config: RunnableConfig, *, is_kept: bool) -> str:

@@ -16,7 +16,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 
 from tooldeck.agent import langgraph_internals as internals
-from tooldeck.agent.graph.last_attempt import InSubgraph, is_fanned_out
+from tooldeck.agent.graph.last_attempt import InSubgraph
 from tooldeck.agent.graph.parent import values_of
 from tooldeck.agent.ledger import EarlierWrites
 from tooldeck.agent.run import Run
@@ -80,11 +80,6 @@ class Retry:
     def is_in_subgraph(self) -> bool:
         """Whether that node's graph is inside another."""
         return len(self._memories) > 1
-
-    @property
-    def retried(self) -> list[bool]:
-        """Whether each task around the calling code has been seen in an earlier attempt, the outermost first."""
-        return [len(memory.attempts) > 1 for memory in reversed(self._memories)]
 
     def is_of_same_node(self, earlier: Invocation) -> bool:
         """Return whether the node that is being retried started that run itself, and not a subgraph of it."""
@@ -201,8 +196,7 @@ def join(run: Run, state: object, config: RunnableConfig | None) -> tuple[object
     if retry.is_in_subgraph and internals.checkpointer_in(config):
         started = run.state(InSubgraph)
         started.task, started.position, started.namespace = task, retry.position_of(run), namespace
-        started.is_fanned_out = is_fanned_out(config)
-        started.has_taken_over, started.retried = earlier is not None, retry.retried
+        started.has_taken_over = earlier is not None
     return state, config
 
 

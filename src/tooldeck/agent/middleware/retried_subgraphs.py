@@ -6,7 +6,8 @@ outermost graph's checkpoint, and a run inherits those that other attempts made 
 
 A node's second attempt at a subgraph is numbered just like its second call of it. To tell them apart, each run notes
 which attempts it was part of: two subgraphs that were ever seen in one attempt are separate calls, and so are any two
-that a third joins in that way.
+that a third joins in that way. A resumed node counts its subgraphs from the start again, so its first attempt is the
+same one before and after a pause.
 """
 
 import contextlib
@@ -18,6 +19,7 @@ from dataclasses import dataclass, field
 
 from langchain_core.messages import ToolMessage
 from langchain_core.messages.tool import tool_call
+from langchain_core.runnables import RunnableConfig
 
 from tooldeck.agent import langgraph_internals as internals
 from tooldeck.agent.checkpoints import Checkpoints
@@ -44,9 +46,9 @@ class Execution:
     starts: dict[str, list[SubgraphRun]] = field(default_factory=lambda: defaultdict(list))  # by their place
     _leads_to: dict[_Path, _Path] = field(default_factory=dict)  # joins each subgraph to the attempts that had it
 
-    def attempts(self) -> list[str]:
+    def attempts(self, config: RunnableConfig | None = None) -> list[str]:
         """Return what tells the attempt that each task around the calling code is in, the outermost first."""
-        return [f"{self.id} {id(task.attempt)}" for task in internals.enclosing_tasks(None)[::-1]]
+        return ["first" if number == 1 else f"{self.id} {number}" for number in internals.attempt_numbers_in(config)]
 
     def note(self, record: SubgraphRun) -> None:
         """Take in a record."""
@@ -58,7 +60,7 @@ class Execution:
 
     def note_attempts(self, path: Sequence[str], attempts: Sequence[str]) -> None:
         """Take in that the subgraphs on a path were part of those attempts."""
-        for level, attempt in enumerate(attempts):
+        for level, attempt in enumerate(attempts[: len(path) // 2]):  # any more are of the agent's own steps
             *task, number = path[: 2 * level + 2]
             ours, theirs = self._group_of((*task, number)), self._group_of((*task, attempt))
             if ours != theirs:
