@@ -11,6 +11,7 @@ from typing import Annotated, TypedDict
 import pytest
 from langchain.agents.middleware import ToolRetryMiddleware, before_model, wrap_model_call, wrap_tool_call
 from langchain_core.messages import RemoveMessage, ToolMessage
+from langgraph import func
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import Command, RetryPolicy, Send, interrupt
@@ -412,6 +413,41 @@ class TestASubgraphThatPausesInALaterAttempt:
             inner.add_edge("n", "count").add_conditional_edges("count", lambda it: "n" if it["rounds"] < 3 else END)
             _, asked = self.answer_all(self.retried(inner))
         assert (asked, sent()) == (["pay"] * 3, {"a": 3, "pay": 3})
+
+    def calling_twice(self, agent, *tasks):
+        inner = graph_of(agent.as_node("{task}")).compile()
+        calls = graph_of(lambda _: [inner.invoke({"task": it}) for it in tasks][-1], retry_policy=RETRY)
+        return calls.compile(InMemorySaver())
+
+    @pytest.mark.parametrize("failure", [4, 5, 6])
+    @pytest.mark.parametrize("second", [("a", "pay1"), ("b", "pay2")])
+    def test_keeps_two_calls_apart_if_the_last_one_failed(self, failure, second):
+        with Agent({"s": busy()}, middleware=failing_at(failure)) as agent:
+            _, asked = self.answer_all(self.calling_twice(agent, work("a", "pay1"), work(*second)))
+        assert (asked, sent()) == (["pay1", second[1]], Counter(["a", "pay1", *second]))
+
+    @pytest.mark.parametrize("failure", [1, 2, 3])
+    def test_stops_where_langgraph_would_give_one_call_another_s_state(self, failure):
+        with Agent({"s": busy()}, middleware=failing_at(failure)) as agent:
+            graph = self.calling_twice(agent, work("a", "pay1"), work("b", "pay2"))
+            with pytest.raises(ConfigError, match='"n" calls several subgraphs'):
+                self.answer_all(graph)
+        assert set(sent().values()) == {1}
+
+    def test_asks_once_in_a_task_of_the_functional_api(self):
+        with Agent({"s": busy()}, middleware=failing_at(2)) as agent:
+            inner = graph_of(agent.as_node(lambda _: work("a", "pay"))).compile()
+
+            @func.task(retry_policy=RETRY)
+            def pay():
+                return inner.invoke({})
+
+            @func.entrypoint(checkpointer=InMemorySaver())
+            def twice(given):
+                return [pay().result() for _ in range(2)][-1]
+
+            _, asked = self.answer_all(twice)
+        assert (asked, sent()) == (["pay"] * 2, {"a": 2, "pay": 2})
 
     def test_asks_once_in_each_branch(self):
         with Agent({"s": busy()}, middleware=failing_at(1)) as agent:

@@ -59,13 +59,14 @@ def steps_in(config: RunnableConfig | None) -> list[int]:
 
 
 def attempt_numbers_in(config: RunnableConfig | None) -> list[int]:
-    """Return the attempt that each enclosing task is in, the outermost first. A resumed task counts from 1 again."""
-    numbers, known = [], _known_in(config)
+    """Return the attempt that each task in `path_in` is in. A resumed task counts from 1 again."""
+    numbers, known = {}, _known_in(config)
     while CONFIG_KEY_CALL in known:
-        numbers.append(known[CONFIG_KEY_RUNTIME].execution_info.node_attempt)
+        numbers[known[CONFIG_KEY_TASK_ID]] = known[CONFIG_KEY_RUNTIME].execution_info.node_attempt
         # A graph's loop has the config of the task that started that graph.
         known = _call_in(known).keywords["schedule_task"].__self__.config["configurable"]
-    return numbers[::-1]
+    # Nothing leads from a `@task` to the function that called it.
+    return [numbers.get(task.rpartition(":")[2], 1) for task in path_in(config)[::2]]
 
 
 def nodes_in(config: RunnableConfig | None) -> list[str]:

@@ -15,6 +15,7 @@ from tooldeck.agent import langgraph_internals as internals
 from tooldeck.agent.checkpoints import Checkpoints
 from tooldeck.agent.middleware.retried_subgraphs import Execution, Progress, execution_of, fork_of
 from tooldeck.agent.run import RUN_KEY, Run
+from tooldeck.errors import ConfigError
 from tooldeck.text import digest_of
 from tooldeck.threads.notes import SubgraphRun, SubgraphStart
 
@@ -26,7 +27,7 @@ class InSubgraph:
     task: object = None
     position: object = None  # the same in every attempt
     namespace: int = 0
-    has_taken_over: bool = False  # a run of this same execution, which is later than any that was stored
+    taken_over: Progress | None = None  # of a run of this same execution, which is later than any that was stored
 
 
 def applies_to(config: RunnableConfig) -> bool:
@@ -35,7 +36,10 @@ def applies_to(config: RunnableConfig) -> bool:
 
 
 async def resuming(config: RunnableConfig, *, is_blocking: bool) -> RunnableConfig:
-    """Return the config with which its run's graph finds the checkpoints of its last attempt."""
+    """Return the config with which its run's graph finds the checkpoints of its last attempt.
+
+    Raises ConfigError if LangGraph would resume a subgraph around it with another call's state.
+    """
     run: Run = config["configurable"][RUN_KEY]
     started, progress = run.state(InSubgraph), run.state(Progress)
     token = var_child_runnable_config.set(config)
@@ -49,8 +53,12 @@ async def resuming(config: RunnableConfig, *, is_blocking: bool) -> RunnableConf
     place = digest_of([started.position, internals.steps_in(config)])[:24]  # the steps tell a loop's rounds apart
     task = digest_of([place, started.task])[:24]
     execution.note_attempts(path, attempts)
+    _check_numbering(path, execution)
+    progress.origin = started.taken_over.origin if started.taken_over else path
+    if started.taken_over:
+        execution.heirs[tuple(progress.origin)] = path
     starts = execution.starts[place]
-    last = None if started.has_taken_over else _same_run(config, path, task, starts, execution)
+    last = None if started.taken_over else _same_run(config, path, task, starts, execution)
     last = last or _latest([record for record in starts if record["path"] == path])
     task, kept_at = (last["start"]["task"], last["start"]["kept_at"]) if last else (task, path)
     start = SubgraphStart(place=place, task=task, number=execution.last_number + 1, kept_at=kept_at)
@@ -62,6 +70,17 @@ async def resuming(config: RunnableConfig, *, is_blocking: bool) -> RunnableConf
     await checkpoints.keep_subgraph_run(record)
     progress.attempts = next((it["attempts"] for it in starts if it["path"] == kept_at), None)
     return internals.resuming_at(config, kept_at)
+
+
+def _check_numbering(path: Sequence[str], execution: Execution) -> None:
+    """Refuse to go on where a node's second call of a subgraph would silently get the input or answer of its first."""
+    for end in range(1, len(path) - 1, 2):
+        if execution.is_misnumbered(path[:end]):
+            raise ConfigError(
+                f'The node "{path[end - 1].partition(":")[0]}" calls several subgraphs, and paused after it was '
+                "retried. LangGraph would resume one call with another's state, so the task was stopped. Check what "
+                "it has done so far, give each call a node of its own, and start it again."
+            )
 
 
 def _of_last_attempt(path: Sequence[str], starts: Sequence[SubgraphRun], execution: Execution) -> SubgraphRun | None:

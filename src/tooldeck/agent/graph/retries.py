@@ -19,6 +19,7 @@ from tooldeck.agent import langgraph_internals as internals
 from tooldeck.agent.graph.last_attempt import InSubgraph
 from tooldeck.agent.graph.parent import values_of
 from tooldeck.agent.ledger import EarlierWrites
+from tooldeck.agent.middleware.retried_subgraphs import Progress
 from tooldeck.agent.run import Run
 from tooldeck.text import digest_of
 from tooldeck.threads.messages import is_answer
@@ -196,7 +197,7 @@ def join(run: Run, state: object, config: RunnableConfig | None) -> tuple[object
     if retry.is_in_subgraph and internals.checkpointer_in(config):
         started = run.state(InSubgraph)
         started.task, started.position, started.namespace = task, retry.position_of(run), namespace
-        started.has_taken_over = earlier is not None
+        started.taken_over = earlier.run.state(Progress) if earlier else None
     return state, config
 
 

@@ -32,6 +32,7 @@ from tooldeck.threads.messages import calls_with_results, start_of_turn
 from tooldeck.threads.notes import CallState, SentCall, SubgraphCall, SubgraphRun, SubgraphStart
 
 _Path = tuple[str, ...]
+_FIRST = "first"
 
 
 @dataclass
@@ -41,14 +42,16 @@ class Execution:
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     is_loaded: bool = False
     last_number: int = 0  # of a start
+    heirs: dict[_Path, Sequence[str]] = field(default_factory=dict)  # by a run's path, that of the last to take it over
     # What was stored at first, and what has been noted since:
     by_task: dict[str, list[SubgraphRun]] = field(default_factory=lambda: defaultdict(list))
     starts: dict[str, list[SubgraphRun]] = field(default_factory=lambda: defaultdict(list))  # by their place
     _leads_to: dict[_Path, _Path] = field(default_factory=dict)  # joins each subgraph to the attempts that had it
+    _numbers: dict[_Path, dict[str, set[int]]] = field(default_factory=dict)  # of each task's subgraphs, by attempt
 
     def attempts(self, config: RunnableConfig | None = None) -> list[str]:
         """Return what tells the attempt that each task around the calling code is in, the outermost first."""
-        return ["first" if number == 1 else f"{self.id} {number}" for number in internals.attempt_numbers_in(config)]
+        return [_FIRST if number == 1 else f"{self.id} {number}" for number in internals.attempt_numbers_in(config)]
 
     def note(self, record: SubgraphRun) -> None:
         """Take in a record."""
@@ -62,9 +65,9 @@ class Execution:
         """Take in that the subgraphs on a path were part of those attempts."""
         for level, attempt in enumerate(attempts[: len(path) // 2]):  # any more are of the agent's own steps
             *task, number = path[: 2 * level + 2]
-            ours, theirs = self._group_of((*task, number)), self._group_of((*task, attempt))
-            if ours != theirs:
-                self._leads_to[theirs] = ours
+            self._numbers.setdefault(tuple(task), {}).setdefault(attempt, set()).add(int(number))
+            self._join((*task, number), (*task, attempt))
+            self._join((*task, "0"), (*task, _FIRST))  # even if the first attempt failed before it started any
 
     def are_of_other_attempts(self, ours: Sequence[str], theirs: Sequence[str]) -> bool:
         """Return whether the runs at two paths belong to different attempts of one task."""
@@ -72,12 +75,28 @@ class Execution:
         is_at_a_number = fork % 2 == 1  # or else they are in different tasks, as when a node is fanned out
         return is_at_a_number and self._group_of(ours[: fork + 1]) != self._group_of(theirs[: fork + 1])
 
+    def are_separate_calls(self, ours: Sequence[str], theirs: Sequence[str]) -> bool:
+        """Return whether the runs at two paths are in different subgraphs that one attempt of a task started."""
+        return fork_of(ours, theirs) % 2 == 1 and not self.are_of_other_attempts(ours, theirs)
+
+    def is_misnumbered(self, task: Sequence[str]) -> bool:
+        """Return whether a resumed task starts so many subgraphs that one gets the number of an earlier retry's."""
+        numbers = self._numbers.get(tuple(task), {})
+        calls = max(max(some) - (0 if attempt == _FIRST else min(some)) + 1 for attempt, some in numbers.items())
+        retries = (some for attempt, some in numbers.items() if not attempt.startswith((_FIRST, self.id)))
+        return any(0 < min(some) < calls for some in retries)
+
     def paths_taken_up_in(self, path: Sequence[str]) -> set[_Path]:
         """Return the paths of the runs whose work has become that of a run in this path's attempt."""
         starts = [record for records in self.starts.values() for record in records]
         moved = (record for record in starts if record["start"]["kept_at"] != record["path"])
         tasks = {record["start"]["task"] for record in moved if not self.are_of_other_attempts(path, record["path"])}
         return {tuple(record["path"]) for record in starts if record["start"]["task"] in tasks}
+
+    def _join(self, one: _Path, other: _Path) -> None:
+        ours, theirs = self._group_of(one), self._group_of(other)
+        if ours != theirs:
+            self._leads_to[theirs] = ours
 
     def _group_of(self, path: Sequence[str]) -> _Path:
         group = tuple(path)
@@ -92,6 +111,7 @@ class Progress:
 
     start: SubgraphStart | None = None  # until it is stored, with the run's first record
     attempts: list[str] | None = None  # of the run whose checkpoints it uses, if that is in another attempt
+    origin: Sequence[str] = ()  # the path at which it was started, or else the run that it has taken over was
     here: SubgraphRun | None = None  # if the run is inside a subgraph that has checkpoints
     execution: Execution | None = None
     has_inherited: bool = False
@@ -181,6 +201,12 @@ def _left_by_other_attempts(run: Run, here: SubgraphRun, execution: Execution) -
     def is_of_another_attempt(record: SubgraphRun) -> bool:
         return execution.are_of_other_attempts(here["path"], record["path"])
 
+    def is_of_this_call(record: SubgraphRun) -> bool:
+        origin, heir = run.state(Progress).origin, execution.heirs.get(tuple(record["path"]), ())
+        return not (
+            execution.are_separate_calls(origin, record["path"]) or execution.are_separate_calls(here["path"], heir)
+        )
+
     answered = {call["id"] for call, result in calls_with_results(run.work) if result}
     accounted_for = {write.result.id for writes in run.ledger.inherited for write in writes.all}
     latest: dict[str, SubgraphCall] = {}
@@ -192,7 +218,7 @@ def _left_by_other_attempts(run: Run, here: SubgraphRun, execution: Execution) -
             is_still_open = record["path"] == here["path"] and made["call"]["id"] not in answered
             if not (is_still_open or is_of_another_attempt(record)):
                 accounted_for.add(made["id"])
-        elif record["execution"] != here["execution"] and is_of_another_attempt(record):
+        elif record["execution"] != here["execution"] and is_of_another_attempt(record) and is_of_this_call(record):
             latest[made["id"]] = made
     own = {(write.call["id"], write.fingerprint) for write in run.ledger.writes}
     left = [
