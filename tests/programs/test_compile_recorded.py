@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import shlex
 from pathlib import Path
 from typing import TypedDict
 
@@ -221,6 +222,52 @@ def test_another_project_s_copy_of_a_program_has_counts_of_its_own(agent, other_
     assert (counts["runs"], counts["set_aside"], counts["tokens_saved"]) == (1, False, None)
 
 
+@pytest.fixture
+def elsewhere(author):
+    """A service's working folder, which has a link to the project."""
+    Path("service").mkdir()
+    Path("service/link").symlink_to(Path.cwd(), target_is_directory=True)
+    return Path("service").absolute()
+
+
+def serve(folder, config, template, names):
+    with contextlib.chdir(folder), Agent(config, record=True, audit=0) as service:
+        return [service.run(template=template, variables={"name": name}).ran_by for name in names]
+
+
+def listed(*flags):
+    done = CliRunner().invoke(app, ["prompts", "job", "--json", *flags])
+    return json.loads(done.stdout)[0]["program"]["runs"], done.stderr
+
+
+@pytest.mark.parametrize("template", ["job", "link/prompts/job.md"])
+def test_a_service_that_names_the_config_is_the_same_project_from_any_folder(template, elsewhere):
+    serve(elsewhere, "link/servers_config.json", template, NAMES[:3])
+    assert compiled().exit_code == 0
+    assert serve(elsewhere, "link/servers_config.json", template, ["Zed"]) == ["program"] and listed() == (1, "")
+
+
+def test_runs_that_only_another_project_has_are_named_with_the_flag_that_reads_them(elsewhere):
+    config, flags = {"shop": shop(cwd=str(Path.cwd()))}, ["--project", str(elsewhere)]
+    serve(elsewhere, config, "link/prompts/job.md", NAMES[:3])
+    with pytest.raises(ConfigError, match="has some in another") as refusal:
+        compiled()
+    assert str(refusal.value).endswith(shlex.join(flags)) and compiled(*flags).exit_code == 0
+    assert serve(elsewhere, config, "link/prompts/job.md", ["Zed"]) == ["program"]
+    assert listed() == (0, f"warning: {refusal.value}\n") and listed(*flags) == (1, "")
+
+
+@pytest.mark.parametrize("config", ["link/servers_config.json", "link/shop.json", None])
+def test_the_offer_s_command_works_as_it_is_given(config, elsewhere, caplog):
+    file = Path("servers_config.json").rename(Path(config or "shop.json").name).absolute()
+    serve(elsewhere, config or json.loads(file.read_text(encoding="utf-8")), "link/prompts/job.md", NAMES)
+    folder, _, command = caplog.messages[0].partition("run this in ")[2].partition(": tooldeck ")
+    with contextlib.chdir(folder):
+        words = [str(file) if word == "FILE" else word for word in shlex.split(command)]
+        assert CliRunner().invoke(app, [*words, "--yes"], catch_exceptions=False).exit_code == 0
+    assert Path("prompts/job.py").exists()
+
+
 def test_a_service_s_runs_in_postgres_are_compiled_from_any_checkout(postgres, agent, other_project):
     run(agent, *NAMES[:3])
     with contextlib.chdir(other_project):
@@ -240,7 +287,8 @@ def test_a_node_with_many_users_is_offered_a_program_from_all_their_runs(databas
     for flags in ([], ["--user", "user1"]):
         with pytest.raises(ConfigError, match=r"(?s)and has 1\..*--all-users"):
             compiled(*flags)
-    assert compiled("--all-users").exit_code == 0
+    assert "learnt from the runs of 8 users, and it will serve every user" in compiled("--all-users").stderr
+    assert not any(word in Path("prompts/job.py").read_text(encoding="utf-8") for word in [*NAMES, "user1"])
     assert graph.invoke({"name": "Zed"}, context={"user": "new"})["result"]["ran_by"] == "program"
     assert [it.title for it in agent.store.of("user1").recorded_runs.recent(9)] == ["job: Bert"]
 

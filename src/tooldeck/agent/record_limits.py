@@ -16,7 +16,7 @@ _LONGEST_TEXTS = (200_000, 2_000)  # tried in turn
 
 def fit_to_store(details: RunDetails, own_secrets: Sequence[str]) -> tuple[RunDetails, str]:
     """Return the details as they may be stored, and their JSON. Secrets go first, since half of one cannot be found."""
-    hidden = without_secrets(vars(details), own_secrets)
+    hidden = without_secrets(vars(details), own_secrets) | {"project": details.project}  # which no user is shown
     if hidden != vars(details):
         details = replace(RunDetails(**hidden), hides_secret=True)
     text = to_json(vars(details))

@@ -7,6 +7,7 @@ import shlex
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from langchain_core.messages import BaseMessage, ToolMessage
 
@@ -15,6 +16,8 @@ from tooldeck.agent.programs.recording import WholeResults
 from tooldeck.agent.result import Result
 from tooldeck.agent.run import Run
 from tooldeck.agent.run_secrets import hidden_before, named_in, secrets_of
+from tooldeck.config.locations import bundled
+from tooldeck.config.servers import DEFAULT_NAME
 from tooldeck.jsontypes import Json, JsonObject
 from tooldeck.programs import values
 from tooldeck.programs.program import Program
@@ -131,7 +134,8 @@ class _Draft:
         task = filled.to_stored() if filled else begun.task if begun else None
         if filled and not filled.template.source:
             row = Program.of(replace(filled.template, program=""), filled.variables).row
-            known = replace(known, template=table.key_of_template(filled.template.text), row=row)
+            project = str(run.resources.store.project.resolve())
+            known = replace(known, template=table.key_of_template(filled.template.text), project=project, row=row)
         results = {message.tool_call_id: message for message in before if isinstance(message, ToolMessage)}
         work = [
             self._made_whole(message, results, with_value=known.template is not None)
@@ -227,22 +231,35 @@ class _Draft:
             table.key_of_template(template.text), _digest_of_settings(details), ENOUGH_TO_COMPILE
         )
         if samples:
-            name, given = (template.original or template).name, self._asked.template
-            is_path = isinstance(given, os.PathLike) or (isinstance(given, str) and given.endswith(".md"))
+            name = (template.original or template).name
             owner = [] if settings.user is None else ["--user", settings.user]
-            whose = ["--all-users"] if samples.owners > 1 else owner
             log.warning(
                 'The template "%s" has %d recorded runs, which is enough to compile it. A program would save up to '
-                "%.1f model calls and %s tokens on each run. To see one before you decide, "
-                "run this in %s: tooldeck compile %s",
+                "%.1f model calls and %s tokens on each run. To see one before you decide, %s",
                 name,
                 samples.count,
                 samples.model_calls,
                 f"{samples.tokens:,.0f}",
-                self._run.resources.store.project,
-                shlex.join([str(given) if is_path else name, *whose]),
+                self._how_to_compile(name, ["--all-users"] if samples.owners > 1 else owner),
                 extra={"label": "note"},  # it is a warning only so that a library's user sees it
             )
+
+    def _how_to_compile(self, name: str, whose: Sequence[str]) -> str:
+        """Say which command finds this run's template, servers and records, and where to run it."""
+        project, config, given = self._run.resources.store.project, self._run.view.config.path, self._asked.template
+
+        def from_project(path: Path) -> str:
+            return str(path.relative_to(project) if path.is_relative_to(project) else path)
+
+        if isinstance(given, os.PathLike) or (isinstance(given, str) and given.endswith(".md")):
+            name = from_project(Path(given).expanduser().absolute())
+        command = ["tooldeck", "compile", name, *whose]
+        if config is None:
+            command += ["--project", ".", "--config", "FILE"]
+            return f"list the servers in a FILE, and run this in {project}: {shlex.join(command)}"
+        if config.parent != bundled() and config != project / DEFAULT_NAME:
+            command += ["--config", from_project(config)]
+        return f"run this in {project}: {shlex.join(command)}"
 
 
 def _digest_of_settings(details: RunDetails) -> str:

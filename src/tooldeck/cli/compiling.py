@@ -13,6 +13,7 @@ from tooldeck.cli.options import AgentFlags, OnBehalf, with_agent_flags
 from tooldeck.cli.terminal.display import tell
 from tooldeck.errors import ConfigError
 from tooldeck.extras import require_extra
+from tooldeck.text import counted
 
 TemplateArgument = Annotated[str, typer.Argument(help="A template's name, or its .md file.")]
 RunsArgument = Annotated[
@@ -41,6 +42,7 @@ def compile_template(
     user: options.User = None,
     credential: options.Credentials = None,
     config: options.Config = None,
+    project: options.Project = None,
     flags: AgentFlags,
     verbose: options.Verbose = False,
 ) -> None:
@@ -52,7 +54,7 @@ def compile_template(
     """
     require_extra("code", "Compiling")
     from tooldeck import Toolbox, loop
-    from tooldeck.cli import program_counts
+    from tooldeck.cli import program_counts, recorded_runs
     from tooldeck.compiler import compiler, report, saving
     from tooldeck.compiler.drafting import Drafting, ModelFailed
     from tooldeck.compiler.stored_runs import StoredRecordings, fixed_in_runs, runs_of
@@ -67,13 +69,15 @@ def compile_template(
     with contextlib.ExitStack() as opened:
         toolbox = opened.enter_context(contextlib.closing(Toolbox(config)))
         library = Library(toolbox.view())
-        store = opened.enter_context(contextlib.closing(Store(library.project).of(user)))
+        store = opened.enter_context(contextlib.closing(Store(project or library.project).of(user)))
         path = library.program_path(template)
         if not may_replace and saving.is_someones_work(path):
             raise ConfigError(f"{path} was written or edited by hand. Move it away, or add --replace.")
         written = replace(loop.run(library.find(path.with_suffix(".md"))), program="")
         found = replace(written, output=options.read_schema(schema)) if schema else written
         stored = [] if runs else runs_of(found, store, of_all_users=all_users)
+        if not runs and (elsewhere := recorded_runs.about_other_projects(store, found)):
+            raise ConfigError(elsewhere)
         caller = caller if runs else replace(caller, arguments=fixed_in_runs(stored))
         inventory = loop.run(toolbox.view(Scope().narrowed(found.only, found.read_only), caller).inventory())
         system_prompt = library.system_prompt(flags.prompt)
@@ -111,10 +115,16 @@ def compile_template(
     if not draft.is_accepted:
         tell(f"Nothing was saved. {report.why_refused(draft, brief, compiler.unmarked_in(brief))}")
         raise typer.Exit(options.EXIT_CODES["error"])
+    learnt_from = {run.name for run in recordings.runs}
+    if users := {run.owner for run in stored if run.summary.id in learnt_from} - {None}:
+        tell(
+            f"warning: This program was learnt from the runs of {counted(len(users), 'user')}, and it will serve every "
+            "user. Check that its code and its messages quote nothing of theirs."
+        )
     if not (save or _is_agreed(path)):
         raise typer.Exit(options.EXIT_CODES["paused"])
     saving.save(path, text)
-    program_counts.put_back(library.project, path.stem, text)
+    program_counts.put_back(store.project, path.stem, text)
     tell(f"Saved {path}. The template's runs use it from now on, unless they are given --no-program.")
 
 

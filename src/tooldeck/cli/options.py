@@ -49,6 +49,9 @@ Model = Annotated[str | None, _option("--model", "-m", help="[provider:]name, or
 Only = Annotated[list[str] | None, _option(help="Use only these servers, or tools: a glob such as 'files__read_*'.")]
 ReadOnly = Annotated[bool, _option("--read-only", help="Use only the tools that are marked read-only.")]
 Yes = Annotated[bool, _option("--yes", "-y", help="Approve the calls that would ask, unless they come with a reason.")]
+Project = Annotated[
+    Path | None, _option("--project", help="Use the recorded runs and counts of that folder. Default: the config's.")
+]
 User = Annotated[str | None, _option("--user", help="Act as this user, who has threads of their own.")]
 Credentials = Annotated[
     list[str] | None,

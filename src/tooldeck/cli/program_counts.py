@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import TypedDict
 
 from tooldeck.agent.programs.counting import about_failed_audits, key_of_agent, key_of_program, tokens_saved
+from tooldeck.cli.recorded_runs import about_other_projects
 from tooldeck.cli.terminal.display import plain, print_rows, tell
 from tooldeck.errors import ConfigError, describe
 from tooldeck.prompts.template import Template
-from tooldeck.threads.counts import Counts, CountTable
+from tooldeck.threads.counts import Counts
 from tooldeck.threads.store import Store
 
 
@@ -38,17 +39,17 @@ _HEADINGS = {
 
 def read(project: Path, templates: Sequence[Template]) -> list[Shown | None]:
     """Return the counts of each template's program. They are None if it has none, or if the store cannot be read."""
-    with _table(project) as table:
-        return [_read_one(table, it.original or it) if it.program else None for it in templates]
+    with _store_of(project) as store:
+        return [_read_one(store, it.original or it) if it.program else None for it in templates]
     return [None] * len(templates)
 
 
 def put_back(project: Path, name: str, source: str) -> None:
     """Let a program run again that was set aside, and has now been compiled to the very same text."""
     key = key_of_program(name, source)
-    with _table(project) as table:
-        if table.read([key])[key].is_set_aside:
-            table.put_back(key)
+    with _store_of(project) as store:
+        if store.counts.read([key])[key].is_set_aside:
+            store.counts.put_back(key)
 
 
 def in_words(shown: Shown) -> str:
@@ -78,10 +79,12 @@ def _figures(shown: Mapping[str, object]) -> list[str]:
     return ["unknown" if shown[key] is None else f"{shown[key]:,}" for key in _HEADINGS]
 
 
-def _read_one(table: CountTable, template: Template) -> Shown:
+def _read_one(store: Store, template: Template) -> Shown:
     key = key_of_program(template.name, template.program)
-    found = table.read([key, *(key_of_agent(version.subject) for version in template.versions)])
+    found = store.counts.read([key, *(key_of_agent(version.subject) for version in template.versions)])
     counts: Counts = found.pop(key)
+    if not counts.runs and (elsewhere := about_other_projects(store, template)):
+        tell(f"warning: {elsewhere}")
     return Shown(
         runs=counts.runs,
         hand_overs=counts.hand_overs,
@@ -95,10 +98,10 @@ def _read_one(table: CountTable, template: Template) -> Shown:
 
 
 @contextlib.contextmanager
-def _table(project: Path) -> Iterator[CountTable]:
-    """Yield the table, and turn a failure of the store into a warning. The store is opened only if it is used."""
+def _store_of(project: Path) -> Iterator[Store]:
+    """Yield the project's store, and turn a failure of it into a warning. It is opened only if it is used."""
     with contextlib.closing(Store(project)) as store:
         try:
-            yield store.counts
+            yield store
         except ConfigError as error:
             tell(f"warning: Programs' counts cannot be read. {describe(error)}")

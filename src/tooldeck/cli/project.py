@@ -78,6 +78,7 @@ def prompts(
     user: options.User = None,
     credential: options.Credentials = None,
     config: options.Config = None,
+    project: options.Project = None,
     as_json: options.AsJson = False,
 ) -> None:
     """List, search and show the prompt templates, with what is counted of their programs."""
@@ -99,7 +100,7 @@ def prompts(
             found = named = [file]
     for problem in library.problems.values():
         tell(f"warning: {problem}")
-    counts = program_counts.read(library.project, found)
+    counts = program_counts.read(project or library.project, found)
     if as_json:
         print_json([_describe(template) | {"program": it} for template, it in zip(found, counts, strict=True)])
     elif named:

@@ -1,6 +1,7 @@
 """How `tooldeck threads` prints a recorded run: its settings for a person, and the whole of it as an eval case."""
 
 import re
+import shlex
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -12,7 +13,9 @@ if TYPE_CHECKING:
     from langchain_core.messages import BaseMessage
 
     from tooldeck.agent.turn import Turn
+    from tooldeck.prompts.template import Template
     from tooldeck.threads.notes import RunDetails, Thread
+    from tooldeck.threads.store import Store
 
 
 def about_settings(details: "RunDetails", turn: "Turn") -> Iterator[tuple[str, str]]:
@@ -82,6 +85,21 @@ def without_secrets(case: JsonObject, thread: "Thread", turn: "Turn") -> JsonObj
 
     secrets = [*(thread.secrets or ()), *run_secrets.named_in(turn.task.variables or {})]
     return record_limits.without_secrets(case, secrets)
+
+
+def about_other_projects(store: "Store", template: "Template") -> str | None:
+    """Say where a template's runs are and how to use them, if other projects have some and this one has none."""
+    table, texts = store.recorded_runs, [version.text for version in template.versions]
+    if any(table.owners_of(table.key_of_template(text)) for text in texts):
+        return None
+    flags = [shlex.join(["--project", str(folder)]) for folder in table.other_projects(texts)]
+    if not flags:
+        return None
+    return (
+        f'"{template.name}" has no recorded runs in the project {store.project.resolve()}, but it has some in another. '
+        "A run belongs to its config's folder, or to its working folder if its config is in code. "
+        f"If that is the same service, add {' or '.join(flags)}"
+    )
 
 
 def _expecting(value: Json) -> Json:

@@ -30,6 +30,7 @@ class OwnedRun:
     """A recorded run, with its owner's table."""
 
     summary: RecordedRun
+    owner: str | None
     table: RecordedRuns
 
 
@@ -39,7 +40,7 @@ def runs_of(template: Template, store: Store, *, of_all_users: bool) -> list[Own
     for key in {store.recorded_runs.key_of_template(version.text) for version in template.versions}:
         for owner in store.recorded_runs.owners_of(key) if of_all_users else [store.user]:
             table = store.of(owner).recorded_runs
-            runs += (OwnedRun(summary, table) for summary in table.of_template(key))
+            runs += (OwnedRun(summary, owner, table) for summary in table.of_template(key))
     return sorted(runs, key=lambda run: -run.summary.updated)
 
 
@@ -48,8 +49,7 @@ class StoredRecordings(Recordings):
 
     how_to_record = (
         "Run the template's present text with some different values, through `tooldeck run --template` or an Agent "
-        "that has record=True. Compile in the project that made the runs, which is its config's folder. "
-        "A user's runs need --user or --all-users, and a batch's need its output file."
+        "that has record=True. A user's runs need --user or --all-users, and a batch's need its output file."
     )
     prompt: str | None = None  # the system prompt
     _has_schema = False  # the runs' is known, even if they had none

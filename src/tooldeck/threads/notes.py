@@ -315,6 +315,7 @@ class RunDetails:
     model: str
     date: str  # on which it began
     template: str | None = None  # stands for its template's text and project, if that is in a file
+    project: str | None = None  # that project's folder, for a command in another to name
     row: JsonObject | None = None  # that template's values, as a program gets them
     schema: JsonObject | None = None  # of its structured answer
     arguments: Sequence[StoredArgument] = ()

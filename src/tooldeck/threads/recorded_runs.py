@@ -3,7 +3,7 @@
 import contextlib
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import astuple, dataclass, fields
 from pathlib import Path
 from typing import Literal
@@ -72,7 +72,21 @@ class RecordedRuns:
 
     def key_of_template(self, text: str) -> str:
         """Return what this project's runs of a template with that text go by."""
-        return key_in_project(self._project, self._database.get(), digest_of(text)[:16])
+        return key_in_project(self._project, self._database.get(), _digest_of(text))
+
+    def other_projects(self, texts: Iterable[str]) -> list[Path]:
+        """Return the folders of the other projects in which anyone has a run of a template with one of those texts."""
+        latest = "SELECT details FROM tooldeck_recorded_runs WHERE template = ? ORDER BY updated DESC LIMIT 1"
+        others = "SELECT DISTINCT template FROM tooldeck_recorded_runs WHERE template LIKE ? AND template <> ?"
+        folders = set()
+        for text in texts:
+            asked = [f"% {_digest_of(text)}", self.key_of_template(text)]
+            with self._transaction() as execute:
+                rows = [execute(latest, key).fetchall() for key in execute(others, asked).fetchall()]
+            for ((details,),) in rows:
+                with contextlib.suppress(ValueError, TypeError, LookupError):  # the record is damaged
+                    folders.add(Path(json.loads(details)["project"]))
+        return sorted(folders)
 
     def save(self, run: RecordedRun, details: str) -> None:
         """Write a run with its RunDetails as JSON, and drop the oldest of any owner's that are beyond the bounds."""
@@ -144,6 +158,10 @@ class RecordedRuns:
             query = "DELETE FROM tooldeck_recorded_runs WHERE kind IN ('failed', 'program', 'agent') AND updated < ?"
             execute(query, [time.time() - MOST_DAYS * 86_400])  # the kinds are named so that their index serves
             yield execute
+
+
+def _digest_of(template_text: str) -> str:
+    return digest_of(template_text)[:16]
 
 
 def _keep_within_bounds(kind: Kind, execute: Execute) -> None:
