@@ -423,9 +423,30 @@ def test_a_later_turn_s_record_hides_an_earlier_turn_s_secret(agent, model):
     assert "secret-42" not in all_recorded(agent)
 
 
+@pytest.mark.parametrize("record", [False, True])
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"task": "请用{api_token}登录", "variables": {"api_token": SECRET}},
+        {"task": f"Use {SECRET}.", "credentials": {"CRM": SECRET}},
+        {"task": f"Use {SECRET}.", "arguments": {"lab__record": {"text": SecretStr(SECRET)}}},
+        {"template": "job.md"},
+    ],
+)
+def test_any_secret_in_a_thread_s_task_is_hidden_in_its_case_and_later_records(given, record, on_sqlite, model, job):
+    job.write_text(f"---\nvariables:\n  api_token: {SECRET}\n---\nUse {{api_token}}.", encoding="utf-8")
+    with Agent(on_sqlite.toolbox, record=record) as first:
+        first.run(**given, thread_id="t")
+    case = CliRunner().invoke(app, ["threads", "export", "t", "--case"]).stdout
+    model.steps = [[call("echo", text=SECRET)], "Done."]
+    assert on_sqlite.run("Again", thread_id="t").record_id
+    assert "***" in case and "secret-42" not in case + all_recorded(on_sqlite)
+
+
 def test_a_thread_keeps_no_secret_that_its_task_lacks(model, lab_box):
     with Agent(lab_box, record=True, middleware=[PIIMiddleware("email")]) as agent:
-        agent.run("Use {password}.", variables={"password": "ann@example.com", "api_token": SECRET}, thread_id="t")
+        variables = {"password": "ann@example.com", "api_token": SECRET}
+        agent.run("Use {password}.", variables=variables, credentials={"CRM": SECRET}, thread_id="t")
         assert "example.com" not in str(agent.store.load("t")) and SECRET.encode() not in stored_bytes()
 
 

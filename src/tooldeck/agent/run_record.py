@@ -15,7 +15,7 @@ from tooldeck.agent import builtins, fixed_arguments, long_results, record_limit
 from tooldeck.agent.programs.recording import WholeResults
 from tooldeck.agent.result import Result
 from tooldeck.agent.run import Run
-from tooldeck.agent.run_secrets import hidden_before, named_in, secrets_of
+from tooldeck.agent.run_secrets import hidden_before, secrets_of
 from tooldeck.config.locations import bundled
 from tooldeck.config.servers import DEFAULT_NAME
 from tooldeck.jsontypes import Json, JsonObject
@@ -194,10 +194,8 @@ class _Draft:
 
     def _secrets(self, whole: RunDetails, earlier: RunDetails | None) -> list[str]:
         """Return the secrets that the run was given, before any pause too, and those of its thread's other turns."""
-        filled = self._run.settings.filled
         return [
             *secrets_of(self._run, self._asked.variables),
-            *named_in(filled.to_stored()["variables"] if filled else {}),  # which has the defaults too
             *(hidden_before(earlier, whole) if earlier else ()),
             *(self._threads_secrets or ()),
         ]

@@ -17,13 +17,18 @@ _ENOUGH_TO_FIND = 64  # characters of what follows a secret; an abridged record 
 
 
 def secrets_of(run: Run, variables: Mapping[str, object]) -> list[str]:
-    """Return its credentials, its secret fixed arguments, and the secrets among the variables.
+    """Return its credentials, its secret fixed arguments, and the secrets among the variables and their defaults.
 
     The secrets of the config and the environment are known without a run.
     """
     settings = run.settings
     fixed = [*settings.arguments, *(it for entry in run.view.entries.values() for it in entry.arguments)]
-    return [*settings.credentials.values(), *(secret for it in fixed for secret in it.secrets), *named_in(variables)]
+    return [
+        *settings.credentials.values(),
+        *(secret for it in fixed for secret in it.secrets),
+        *named_in(variables),
+        *named_in(settings.filled.to_stored()["variables"] if settings.filled else {}),
+    ]
 
 
 def named_in(variables: Mapping[str, object]) -> list[str]:

@@ -35,7 +35,7 @@ _NOT_RUN = "Interrupted: the turn ended first, so this call was not run. It chan
 @dataclass
 class _Secrets:
     earlier: Sequence[str] = ()  # the thread's, as the run found it
-    own: Sequence[str] = ()  # among the run's variables
+    own: Sequence[str] = ()
 
 
 def begin(run: Run, transcript: StoredTranscript, variables: Mapping[str, object]) -> None:
@@ -46,10 +46,9 @@ def begin(run: Run, transcript: StoredTranscript, variables: Mapping[str, object
     thread.status, thread.pause = "unfinished", None
     transcript.record = replace(record, recorded=False, task=record.task or (filled.to_stored() if filled else None))
     add_warnings(transcript, run.warnings)
-    if run.is_to_be_recorded:
-        secrets = run.state(_Secrets)
-        secrets.earlier, secrets.own = thread.secrets or (), run_secrets.named_in(variables)
-        _note_secrets(run, transcript)
+    secrets = run.state(_Secrets)
+    secrets.earlier, secrets.own = thread.secrets or (), run_secrets.secrets_of(run, variables)
+    _note_secrets(run, transcript)  # even if it is not recorded, since a later turn may be
 
 
 def add_warnings(transcript: StoredTranscript, warnings: Sequence[str]) -> None:
@@ -68,8 +67,7 @@ def end(run: Run, transcript: StoredTranscript, result: Result, pause: StoredPau
     """Record how the latest turn ended, and keep what was streamed of a reply that never did."""
     transcript.thread.status, transcript.thread.pause = result.status, pause
     add_warnings(transcript, run.with_codes(result))
-    if run.is_to_be_recorded:
-        _note_secrets(run, transcript)  # again, since a middleware may have redacted the task
+    _note_secrets(run, transcript)  # again, since a middleware may have redacted the task
     transcript.record = replace(
         transcript.record,
         recorded=True,
