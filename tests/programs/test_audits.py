@@ -30,6 +30,7 @@ from tooldeck import Agent, loop, testing
 from tooldeck.agent.programs.agreement import Comparison
 from tooldeck.agent.programs.counting import Counter, key_of_program
 from tooldeck.agent.programs.oversight import is_due
+from tooldeck.threads.store import Store
 
 SHIPS = """
 left = (await stock(item=row["name"]))["left"]
@@ -52,7 +53,8 @@ def ships(text="Ann", tool="ship"):
 
 def counts():
     """Those that this process keeps of the program."""
-    return loop.run(Counter(key_of_program("job", Path("prompts/job.py").read_text(encoding="utf-8")), None).read())
+    key = key_of_program("job", Path("prompts/job.py").read_text(encoding="utf-8"))
+    return loop.run(Counter(key, Store(Path.cwd()).counts, is_stored=False).read())
 
 
 def verdicts():

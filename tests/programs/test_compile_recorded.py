@@ -19,8 +19,8 @@ from support.programs import ledger
 from support.servers import shop, write_config
 from typer.testing import CliRunner
 
-from tooldeck import Agent, ConfigError
-from tooldeck.agent.programs.counting import key_of_program
+from tooldeck import Agent, ConfigError, loop
+from tooldeck.agent.programs.counting import Counter, key_of_program
 from tooldeck.cli import app
 from tooldeck.threads.counts import Counts
 
@@ -220,6 +220,15 @@ def test_another_project_s_copy_of_a_program_has_counts_of_its_own(agent, other_
     assert run(agent, "Ann")[0].ran_by == "program"
     counts = json.loads(CliRunner().invoke(app, ["prompts", "job", "--json"]).stdout)[0]["program"]
     assert (counts["runs"], counts["set_aside"], counts["tokens_saved"]) == (1, False, None)
+
+
+def test_that_also_holds_for_agents_in_one_process_that_record_nothing(other_project):
+    for folder in (Path(), other_project):
+        (folder / "prompts/job.py").write_text(LOOK + SHIP, encoding="utf-8")
+    with Agent() as ours, Agent(other_project / "servers_config.json") as other:
+        counter = Counter(key_of_program("job", LOOK + SHIP), other.store.counts, is_stored=False)
+        loop.run(counter.add(Counts(verdicts=(False,) * 3)))
+        assert [run(it, "Ann")[0].ran_by for it in (other, ours)] == ["agent", "program"]
 
 
 @pytest.fixture

@@ -54,7 +54,7 @@ class _Known:
 @dataclass
 class _Memory:
     lock: threading.Lock = field(default_factory=threading.Lock)
-    known: dict[tuple[str, Path | None], _Known] = field(default_factory=dict)  # by key, and its table's project
+    known: dict[tuple[str, Path, bool], _Known] = field(default_factory=dict)  # by key, project and `is_stored`
     recorder: Recorder = field(default_factory=lambda: Recorder("Programs' counts are kept in this process for now."))
 
 
@@ -69,10 +69,10 @@ in_process = Resource(_Memory, _drop)
 class Counter:
     """Counts under one key. A `table` that fails is tried again later, and the process counts meanwhile."""
 
-    def __init__(self, key: str, table: CountTable | None) -> None:
-        self._key, self._table, self._memory = key, table, in_process.get()
+    def __init__(self, key: str, table: CountTable, *, is_stored: bool) -> None:
+        self._key, self._table, self._memory = key, table if is_stored else None, in_process.get()
         with self._memory.lock:
-            all_known, place = self._memory.known, (key, table.project if table else None)
+            all_known, place = self._memory.known, (key, table.project, is_stored)
             self._known = all_known[place] = all_known.pop(place, _Known())
             if len(all_known) > _MOST_KEYS:
                 del all_known[next(iter(all_known))]

@@ -93,7 +93,7 @@ def is_due(number: int, share: float) -> bool:
 
 
 def _counter(run: Run, key: str) -> Counter:
-    return Counter(key, run.resources.store.counts if run.settings.record else None)
+    return Counter(key, run.resources.store.counts, is_stored=run.settings.record)
 
 
 def _is_plain_run_of_template(run: Run) -> bool:
