@@ -16,9 +16,10 @@ _LONGEST_TEXTS = (200_000, 2_000)  # tried in turn
 
 def fit_to_store(details: RunDetails, own_secrets: Sequence[str]) -> tuple[RunDetails, str]:
     """Return the details as they may be stored, and their JSON. Secrets go first, since half of one cannot be found."""
-    hidden = without_secrets(vars(details), own_secrets) | {"project": details.project}  # which no user is shown
-    if hidden != vars(details):
-        details = replace(RunDetails(**hidden), hides_secret=True)
+    shown = vars(replace(details, project=None))  # no user sees the folder, and a command needs its true name
+    hidden = without_secrets(shown, own_secrets)
+    if hidden != shown:
+        details = replace(RunDetails(**hidden), project=details.project, hides_secret=True)
     text = to_json(vars(details))
     for longest in _LONGEST_TEXTS:
         if len(text) > MOST_CHARACTERS:
