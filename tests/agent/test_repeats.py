@@ -379,14 +379,16 @@ class TestASubgraphThatPausesInALaterAttempt:
             _, asked = self.answer_all(self.retried(inner))
         assert (asked, sent()) == (["pay1", "pay2"], dict.fromkeys([*"ab", *asked], 1))
 
-    def test_gives_no_branch_the_work_of_another_that_had_its_turn(self):
+    @pytest.mark.parametrize("failing", ["pay1", "b"])
+    def test_gives_no_branch_the_work_of_another_that_had_its_turn(self, failing):
         orders = iter([["pay1", "b"], ["b", "pay1"]])
-        with Agent({"s": busy()}, middleware=failing_at(1)) as agent:
+        with Agent({"s": busy()}, middleware=failing_once_after(work(failing))) as agent:
             node, answers = agent.as_node("{task}"), {}
             inner = StateGraph(State).add_node("n", lambda it: answers.update({it["task"]: node.invoke(it)["answer"]}))
             inner.add_conditional_edges(START, lambda _: [Send("n", {"task": work(tag)}) for tag in next(orders)])
             self.answer_all(self.retried(inner))
-        assert (answers, sent()) == ({work(tag): tag for tag in ("pay1", "b")}, {"pay1": 1, "b": 1})
+        results = {task: answer.splitlines()[0] for task, answer in answers.items()}  # a repeat's has a remark too
+        assert (results, sent()) == ({work(tag): tag for tag in ("pay1", "b")}, {"pay1": 1, "b": 1})
 
     def test_asks_once_if_the_first_attempt_never_reached_the_agent(self):
         failures = [ConnectionError()]
