@@ -11,9 +11,10 @@ from typing import Annotated, TypedDict
 import pytest
 from langchain.agents.middleware import ToolRetryMiddleware, before_model, wrap_model_call, wrap_tool_call
 from langchain_core.messages import RemoveMessage, ToolMessage
+from langgraph import func
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, MessagesState, StateGraph
-from langgraph.types import Command, RetryPolicy, Send
+from langgraph.types import Command, RetryPolicy, Send, interrupt
 from support.model import call, script
 from support.servers import busy, lines
 
@@ -295,6 +296,26 @@ class TestASubgraphThatPauses:
             approve_all(graph_of(lambda _: [inner.invoke({}) for _ in range(calls)][-1]).compile(InMemorySaver()))
         assert sent() == {"a": calls, "pay": calls}
 
+    @pytest.mark.parametrize("asker", ["node", "subgraph", "another subgraph"])
+    @pytest.mark.parametrize("depth", [1, 2])
+    @pytest.mark.parametrize("failures", [(), (4,)])
+    def test_does_its_work_again_after_the_user_s_own_interrupt(self, asker, depth, failures):
+        def ask(state):
+            interrupt("Again?")
+
+        def twice(state):
+            inner.invoke({})
+            between(state)
+            return inner.invoke({})
+
+        with Agent({"s": busy()}, middleware=failing_at(*failures)) as agent:
+            inner = graph_of(agent.as_node(lambda _: work("a")))
+            inner = (inner.add_node(ask).add_edge("n", "ask") if asker == "subgraph" else inner).compile()
+            between = {"node": ask, "subgraph": id, "another subgraph": graph_of(ask).compile().invoke}[asker]
+            graph = graph_of(twice, retry_policy=RETRY)
+            approve_all((graph if depth == 1 else graph_of(graph.compile())).compile(InMemorySaver()))
+        assert sent() == {"a": 2}
+
 
 class TestASubgraphThatPausesInALaterAttempt:
     def answer_all(self, graph, decision=True, given=None, *, is_async=False, is_bare=False):
@@ -358,14 +379,16 @@ class TestASubgraphThatPausesInALaterAttempt:
             _, asked = self.answer_all(self.retried(inner))
         assert (asked, sent()) == (["pay1", "pay2"], dict.fromkeys([*"ab", *asked], 1))
 
-    def test_gives_no_branch_the_work_of_another_that_had_its_turn(self):
+    @pytest.mark.parametrize("failing", ["pay1", "b"])
+    def test_gives_no_branch_the_work_of_another_that_had_its_turn(self, failing):
         orders = iter([["pay1", "b"], ["b", "pay1"]])
-        with Agent({"s": busy()}, middleware=failing_at(1)) as agent:
+        with Agent({"s": busy()}, middleware=failing_once_after(work(failing))) as agent:
             node, answers = agent.as_node("{task}"), {}
             inner = StateGraph(State).add_node("n", lambda it: answers.update({it["task"]: node.invoke(it)["answer"]}))
             inner.add_conditional_edges(START, lambda _: [Send("n", {"task": work(tag)}) for tag in next(orders)])
             self.answer_all(self.retried(inner))
-        assert (answers, sent()) == ({work(tag): tag for tag in ("pay1", "b")}, {"pay1": 1, "b": 1})
+        results = {task: answer.splitlines()[0] for task, answer in answers.items()}  # a repeat's has a remark too
+        assert (results, sent()) == ({work(tag): tag for tag in ("pay1", "b")}, {"pay1": 1, "b": 1})
 
     def test_asks_once_if_the_first_attempt_never_reached_the_agent(self):
         failures = [ConnectionError()]
@@ -392,6 +415,41 @@ class TestASubgraphThatPausesInALaterAttempt:
             inner.add_edge("n", "count").add_conditional_edges("count", lambda it: "n" if it["rounds"] < 3 else END)
             _, asked = self.answer_all(self.retried(inner))
         assert (asked, sent()) == (["pay"] * 3, {"a": 3, "pay": 3})
+
+    def calling_twice(self, agent, *tasks):
+        inner = graph_of(agent.as_node("{task}")).compile()
+        calls = graph_of(lambda _: [inner.invoke({"task": it}) for it in tasks][-1], retry_policy=RETRY)
+        return calls.compile(InMemorySaver())
+
+    @pytest.mark.parametrize("failure", [4, 5, 6])
+    @pytest.mark.parametrize("second", [("a", "pay1"), ("b", "pay2")])
+    def test_keeps_two_calls_apart_if_the_last_one_failed(self, failure, second):
+        with Agent({"s": busy()}, middleware=failing_at(failure)) as agent:
+            _, asked = self.answer_all(self.calling_twice(agent, work("a", "pay1"), work(*second)))
+        assert (asked, sent()) == (["pay1", second[1]], Counter(["a", "pay1", *second]))
+
+    @pytest.mark.parametrize("failure", [1, 2, 3])
+    def test_stops_where_langgraph_would_give_one_call_another_s_state(self, failure):
+        with Agent({"s": busy()}, middleware=failing_at(failure)) as agent:
+            graph = self.calling_twice(agent, work("a", "pay1"), work("b", "pay2"))
+            with pytest.raises(ConfigError, match='"n" calls several subgraphs'):
+                self.answer_all(graph)
+        assert set(sent().values()) == {1}
+
+    def test_asks_once_in_a_task_of_the_functional_api(self):
+        with Agent({"s": busy()}, middleware=failing_at(2)) as agent:
+            inner = graph_of(agent.as_node(lambda _: work("a", "pay"))).compile()
+
+            @func.task(retry_policy=RETRY)
+            def pay():
+                return inner.invoke({})
+
+            @func.entrypoint(checkpointer=InMemorySaver())
+            def twice(given):
+                return [pay().result() for _ in range(2)][-1]
+
+            _, asked = self.answer_all(twice)
+        assert (asked, sent()) == (["pay"] * 2, {"a": 2, "pay": 2})
 
     def test_asks_once_in_each_branch(self):
         with Agent({"s": busy()}, middleware=failing_at(1)) as agent:
