@@ -39,6 +39,12 @@ HOLD_FILE_WRITES = """() => {
     return put.apply(this, given);
   };
 }"""
+# While it is held, no tab can read a stored file.
+BEGIN_A_WRITE = """async () => {
+  const opening = indexedDB.open("tooldeck");
+  await new Promise((resolve) => (opening.onsuccess = resolve));
+  opening.result.transaction("files", "readwrite").objectStore("files").put([], "other");
+}"""
 TROUBLES = {
     "files are refused": "IDBObjectStore.prototype.put = function () { this.transaction.abort(); }",
     "files throw": "IDBObjectStore.prototype.put = () => { throw new DOMException('Full', 'QuotaExceededError'); }",
@@ -234,12 +240,75 @@ def test_a_message_waits_for_the_file_that_is_being_attached(visit, bare, model)
     assert ["the notes" in str(request) for request in model.requests] == [True]
 
 
+@pytest.mark.parametrize("is_sent_again", [True, False], ids=["sent again", "not sent again"])
+def test_a_message_that_is_changed_while_it_waits_for_a_file_does_not_go_as_it_was(visit, bare, is_sent_again):
+    page = visit(bare)
+    box, release = page.locator("#message"), hold_file_writes(page)
+    attach(page, NOTES)
+    send(page, "Pay Bob")
+    box.fill("Pay Ann")
+    if is_sent_again:
+        box.press("Enter")
+    release()
+    if not is_sent_again:
+        expect(page.locator("#files .file")).to_have_count(1)
+        box.press("Enter")
+    expect(page.locator(".said")).to_have_text(["Pay Ann"])
+    expect(page.locator(".task .file")).to_have_text("notes.txt")
+
+
+def test_a_message_that_is_found_to_have_run_while_it_waits_for_a_file_does_not_run_again(visit, bare):
+    bare.ok("/chat", message="Before", thread_id="t")
+    page = visit(bare, "/#t")
+    expect(page.locator(".reply")).to_have_text("Before")
+    page.route("**/runs", lose_the_answer, times=1)
+    with timers_held(page), cut_off(page, "runs/"):
+        send(page, "Pay Bob")
+        expect(page.locator("#refusal")).to_contain_text("cannot be reached")
+        release = hold_file_writes(page)
+        attach(page, NOTES)
+        page.locator("#message").press("Enter")
+    come_back_to(page)
+    expect(page.locator("#message")).to_be_empty()
+    release()
+    expect(page.locator("#files .file")).to_have_count(1)
+    expect(page.locator(".said")).to_have_text(["Before", "Pay Bob"])
+
+
+def test_a_message_of_the_last_release_waits_for_its_files(visit, bare):
+    holder = visit(bare, "/health")
+    holder.evaluate(STORE_AS_RELEASE_02)
+    release = hold_file_writes(holder)
+    holder.evaluate(BEGIN_A_WRITE)
+    page = visit(bare, beside=holder)
+    button(page, "Send").click()
+    release()
+    expect(page.locator(".task .file")).to_have_text("old.txt")
+
+
+def test_a_file_is_not_taken_for_a_sent_one_of_the_same_name(visit, bare):
+    page = visit(bare)
+    chips = page.locator("#files .file")
+    attach(page, NOTES)
+    page.route("**/runs", lose_the_answer, times=1)
+    with timers_held(page), cut_off(page, "runs/"):
+        send(page, "Read it")
+        expect(page.locator("#refusal")).to_contain_text("cannot be reached")
+        attach(page, ("notes.txt", "text/plain", b"other notes, which were never sent"))
+        expect(chips).to_have_count(2)
+    come_back_to(page)
+    expect(page.locator(".reply")).to_contain_text("Read it")
+    expect(chips).to_have_count(1)
+
+
 def test_a_message_stays_in_the_box_if_the_file_that_it_waited_for_is_refused(visit, bare, model):
     page = visit(bare)
     release = hold_file_writes(page)
     attach(page, NOTES, ("empty.txt", "text/plain", b""))
+    attach(page, ("more.txt", "text/plain", b"more"))
     send(page, "Read them")
     release()
+    expect(page.locator("#files .file")).to_have_count(2)
     expect(page.locator("#refusal")).to_contain_text("“empty.txt” is empty")
     expect(page.locator("#message")).to_have_value("Read them")
     assert page.locator(".turn").count() == 0

@@ -13,8 +13,6 @@ export class Composer {
   #chips = new WeakMap();
   #isRunning = false;
   #latestAttempt = null; // until anything else is done or reported
-  #refusedFiles = 0;
-  #awaited = null; // the draft that will be sent once its files have arrived
   #unsent = null; // what to do again once the server can be reached
 
   /** `send(text, files)` throws if the server does not take them. */
@@ -58,15 +56,15 @@ export class Composer {
     this.#drawButtons();
   }
 
-  /** Waits for the draft's files, gives them to `deliver`, and takes them and `text` out of the draft. */
+  /**
+   * Waits for the draft's files, gives them to `deliver`, and takes them and `text` out of the draft.
+   * If the text changes meanwhile, or anything else is done or reported, the message stays in the box.
+   */
   async submit(text, deliver) {
-    const draft = this.#draft;
-    if (draft === this.#awaited) return;
-    this.#awaited = draft;
-    const refusedBefore = this.#refusedFiles;
+    const [draft, typed] = [this.#draft, this.#draft.text];
+    this.#latestAttempt = deliver;
     await draft.filesArrived();
-    if (draft === this.#awaited) this.#awaited = null;
-    if (draft !== this.#draft || this.#refusedFiles > refusedBefore) return; // it stays in the box
+    if (deliver !== this.#latestAttempt || draft.text !== typed) return;
     const { files } = draft;
     this.attempt(() => this.#draft.send({ text, files }, () => deliver(files)), { waitsForServer: true });
   }
@@ -168,8 +166,8 @@ export class Composer {
   }
 
   async #attach(chosen) {
+    this.report();
     const problems = await this.#draft.attach(chosen);
-    this.#refusedFiles += problems.length;
-    this.report(...problems);
+    if (problems.length) this.report(...problems);
   }
 }

@@ -129,10 +129,10 @@ class Draft extends EventTarget {
     this.#set(joinLines(text, this.text), [...files, ...this.files]);
   }
 
-  /** Takes out what the server has. Files are known by their names. */
+  /** Takes out what the server has. */
   remove({ text, files = [] }) {
     const rest = text && this.text.startsWith(text) ? this.text.slice(text.length).trimStart() : this.text;
-    const others = this.files.filter((file) => !files.some(({ name }) => name === file.name));
+    const others = this.files.filter((file) => !files.some((sent) => isSameFile(file, sent)));
     this.#set(rest, others);
   }
 
@@ -175,6 +175,7 @@ class Draft extends EventTarget {
     this.dispatchEvent(new Event("change"));
     if (places.length) this.#incoming = Promise.all([this.#incoming, this.#readFiles()]);
     this.#lookForRelease02 = filesOfRelease02(this.#names.draft).then((files) => files.length && this.add({ files }));
+    if (text && !stored.places) this.#incoming = Promise.all([this.#incoming, this.#lookForRelease02]);
   }
 
   async #readFiles() {
@@ -184,5 +185,8 @@ class Draft extends EventTarget {
     this.add({ files });
   }
 }
+
+// Pasted pictures all have one name. Of a file in an unanswered request, only the name and the `length` are stored.
+const isSameFile = (file, sent) => file.name === sent.name && file.data.length === (sent.length ?? sent.data.length);
 
 const joinLines = (...texts) => texts.filter(Boolean).join("\n");
