@@ -1,6 +1,5 @@
 """Makes the record of a run that has ended or paused, and stores it. Nothing is written while the run works."""
 
-import json
 import logging
 import os
 import shlex
@@ -13,13 +12,12 @@ from langchain_core.messages import BaseMessage, ToolMessage
 
 from tooldeck.agent import builtins, fixed_arguments, long_results, record_limits
 from tooldeck.agent.programs.recording import WholeResults
+from tooldeck.agent.programs.result_values import value_and_note
 from tooldeck.agent.result import Result
 from tooldeck.agent.run import Run
 from tooldeck.agent.run_secrets import hidden_before, secrets_of
 from tooldeck.config.locations import bundled
 from tooldeck.config.servers import DEFAULT_NAME
-from tooldeck.jsontypes import Json, JsonObject
-from tooldeck.programs import values
 from tooldeck.programs.program import Program
 from tooldeck.text import digest_of
 from tooldeck.threads.messages import (
@@ -187,10 +185,8 @@ class _Draft:
         shown = whole_of(result) or str(result.text)
         if not with_value or got is None or shown != got.shown:
             return result
-        value, texts = (_value_of(*got.sent), values.texts_of(*got.sent)) if got.sent else values.of_content(got.text)
-        as_text = None if value == values.of_text(shown) else json.dumps(value, ensure_ascii=False)
-        today = self._run.today.isoformat()
-        return with_note(result, Note(today=today, value=as_text, texts=[] if texts == [shown] else texts))
+        _, facts = value_and_note(got.sent, got.text, shown)
+        return with_note(result, replace(facts, today=self._run.today.isoformat()))
 
     def _secrets(self, whole: RunDetails, earlier: RunDetails | None) -> list[str]:
         """Return the secrets that the run was given, before any pause too, and those of its thread's other turns."""
@@ -263,12 +259,6 @@ class _Draft:
 def _digest_of_settings(details: RunDetails) -> str:
     """Return a digest of what the runs that one program is learnt from must have in common."""
     return digest_of([details.prompt, details.schema])[:8]
-
-
-def _value_of(blocks: list[JsonObject], structured: Json) -> Json:
-    """Return what a program gets. Beside structured content, a list has a block for each item, which go unread."""
-    is_structured = structured is not None and structured != {"content": blocks}
-    return values.of_result(blocks[:2] if is_structured else blocks, structured)
 
 
 def _title_of(task: BaseMessage) -> str:

@@ -201,6 +201,7 @@ class Note:
     refused_call: str | None = None  # the host's words, if it refused the model's own call
     written_call: Literal["meant", "perhaps"] | None = None  # its text looks like a tool call
     guessed: Sequence[str] = ()  # the tools that it called wrongly without having seen their definitions
+    withheld: Sequence[str] = ()  # the tools that the user's middleware took out of its request; since format 3
     held: dict[str, str] | None = None  # by call id, why the guard wants a person to see that call
     suspects: dict[str, list[SuspectValue]] | None = None  # the same, as data
     replaced_ids: Sequence[str | None] = ()  # the ids that its calls came with, where those were taken

@@ -161,11 +161,11 @@ async def _chooser_for(
 def _withheld_from(call: Call) -> frozenset[str]:
     """Return the tools that the user's middleware kept from the model when it wrote this call or its code."""
     if call.program is None:
-        return frozenset(note(call.reply).dropped if call.reply else ())
+        return frozenset(note(call.reply).withheld if call.reply else ())
     known = call.run.state(_Withheld).by_program
     if call.program not in known:
         notes = (note(message) for message in reversed(call.run.work) if isinstance(message, AIMessage))
-        known[call.program] = frozenset(next((noted.dropped for noted in notes if not noted.program), ()))
+        known[call.program] = frozenset(next((noted.withheld for noted in notes if not noted.program), ()))
     return known[call.program]
 
 

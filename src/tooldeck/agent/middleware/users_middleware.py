@@ -86,9 +86,9 @@ async def around_model(run: Run, request: ModelRequest, ask: AskModel, *, last_p
     # The middleware may also ask again with other tools, or ask a question of its own.
     kept = max(reversed(exchanges), key=_likelihood).kept if exchanges else offered
     is_plain = _names_called(response.result) <= kept - {*run.builtins.by_name, run_code.TOOL}
-    dropped = () if is_plain else sorted(offered - kept - by_middleware)  # stored only where needed, as they are many
+    withheld = () if is_plain else sorted(offered - kept - by_middleware)  # they may be many
     # A reply goes by the run's model, even if the middleware chose another, or it would not be sent back as it came.
-    return with_replies_noted(response, Note(model=normalize.name_of(request.model), dropped=dropped or ()))
+    return with_replies_noted(response, Note(model=normalize.name_of(request.model), withheld=withheld or ()))
 
 
 def without_list(ask: AskModel) -> AskModel:
@@ -103,10 +103,10 @@ def without_list(ask: AskModel) -> AskModel:
 
 def withheld_among(run: Run, reply: AIMessage) -> list[ToolCall]:
     """Return the model's calls of tools that the user's middleware took out of the request."""
-    dropped, selection = note(reply).dropped, run.state(Selected).latest
-    if not (dropped and selection):
+    withheld, selection = note(reply).withheld, run.state(Selected).latest
+    if not (withheld and selection):
         return []
-    return [call for call in reply.tool_calls if _full_name(call["name"], selection) in dropped]
+    return [call for call in reply.tool_calls if _full_name(call["name"], selection) in withheld]
 
 
 def _full_name(name: str, selection: Selection) -> str:
