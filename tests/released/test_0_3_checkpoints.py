@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TypedDict
 
 import pytest
+from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, RetryPolicy
@@ -37,8 +38,13 @@ def agent(model):
 
 
 @pytest.fixture
-def saver():
-    shutil.unpack_archive(STORED / "parent.zip")
+def archive():
+    return "parent.zip"
+
+
+@pytest.fixture
+def saver(archive):
+    shutil.unpack_archive(STORED / archive)
     with SqliteSaver.from_conn_string("parent.sqlite") as opened:
         yield opened
 
@@ -75,3 +81,25 @@ def test_a_subgraph_that_paused_in_its_second_attempt_repeats_no_write(agent, sa
     state = graph.invoke(Command(resume=True), {"configurable": {"thread_id": "retried"}})
     assert state["answer"].startswith("recorded first\nrecorded second")
     assert {"first", "second"}.isdisjoint(lines("calls.txt"))
+
+
+@pytest.mark.parametrize("archive", ["parent_with_notes.zip"])
+@pytest.mark.parametrize(("decision", "said", "sent"), [(True, "erased", ["erased"]), ("too late", "too late", [])])
+def test_a_subgraph_whose_starts_were_noted_goes_on_from_its_second_attempt(decision, said, sent, agent, saver, model):
+    """It paused in the same way. The decision answers the call that waited, and the model is asked only once."""
+    inner = around(State, agent.as_node("{task}")).compile()
+    graph = around(State, inner, retry_policy=RetryPolicy(initial_interval=0)).compile(saver)
+    state = graph.invoke(Command(resume=decision), {"configurable": {"thread_id": "retried"}})
+    assert state["answer"].startswith("recorded first\nrecorded second") and said in state["answer"]
+    assert (lines("calls.txt"), len(model.requests)) == (sent, 1)
+
+
+@pytest.mark.parametrize("archive", ["parent_with_notes.zip"])
+def test_a_tool_that_middleware_had_withheld_is_not_found_after_the_pause(saver, model):
+    """A search for "stock or ship" waits for a review. The middleware that took `stock` out is no longer there."""
+    office = raw(*OFFICE["tools"], *(f"get_order{number}" for number in range(150)))
+    with Agent({"office": office}, middleware=[HumanInTheLoopMiddleware({"find_tools": True})]) as agent:
+        graph, config = around(MessagesState, agent.graph).compile(saver), {"configurable": {"thread_id": "withheld"}}
+        state = graph.invoke(Command(resume={"decisions": [{"type": "approve"}]}), config)
+    (found,) = (message.text for message in state["messages"] if message.type == "tool")
+    assert "office__ship" in found and "office__stock" not in found and model.refusals == []

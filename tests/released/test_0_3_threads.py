@@ -1,47 +1,24 @@
 """A store that 0.3.0 left: Ann's threads, and the recorded runs and counts of a template that nobody owns."""
 
-import contextlib
-import hashlib
 import json
 import shutil
-import sqlite3
-import time
 from pathlib import Path
 
-import psycopg
 import pytest
 from support.compiling import Author
 from support.model import call
+from support.released import OFFICE, STORED, command, counts, digest_of_folder, installing, move_pause
 from support.servers import lab, lines, raw, write_config
 from support.web import serving
-from typer.testing import CliRunner
 
 from tooldeck import Agent
-from tooldeck.cli import app
-from tooldeck.config.locations import home
 
-STORED = Path(__file__).with_name("0.3")
-OFFICE = json.loads((STORED / "office.json").read_bytes())
 DAY = 86_400
-
-
-def fingerprint(thread_id, command, args, folder):
-    """The released rule, for an entry that fixes an argument."""
-    text = json.dumps([[command, args, {}, folder], [], ["delete_customer", "region", "north"]])
-    return hashlib.pbkdf2_hmac("sha256", text.encode(), thread_id.encode(), 10_000, 3).hex()
-
-
-def move_pause(connection, thread_id, entry):
-    """A fingerprint covers a command and a folder, which differ here. The stored one proves that the rule is right."""
-    then = fingerprint(thread_id, "office-server", [], "/")
-    now = fingerprint(thread_id, entry["command"], entry["args"], str(Path.cwd()))
-    update = "UPDATE tooldeck_user_threads SET turn = replace(turn, :then, :now) WHERE instr(turn, :then)"
-    assert connection.execute(update, {"then": f'"{then}"', "now": f'"{now}"'}).rowcount == 1
 
 
 def move_to_this_project(connection):
     """In SQLite, a template's runs and counts go by their project's folder too, which is another in each test."""
-    prefix = hashlib.sha256(json.dumps(str(Path.cwd())).encode()).hexdigest()[:16]
+    prefix = digest_of_folder(Path.cwd())
     connection.execute("UPDATE tooldeck_recorded_runs SET template = ? || ' ' || template", [prefix])
     connection.execute("UPDATE tooldeck_counts SET id = ? || ' ' || id", [prefix])
 
@@ -58,35 +35,17 @@ def office(request, age):
     shutil.copytree(STORED / "threads/prompts", "prompts")
     entry = raw(*OFFICE["tools"], results=OFFICE["results"])
     write_config(office=entry)
-    path = shutil.copy(STORED / "threads/threads.sqlite", home())
-    with contextlib.closing(sqlite3.connect(path)) as copy:
-        (latest,) = copy.execute("SELECT max(updated) FROM tooldeck_recorded_runs").fetchone()
-        copy.execute("UPDATE tooldeck_recorded_runs SET updated = updated + ?", [time.time() - age - latest])
+    postgres = request.getfixturevalue("postgres") if request.param == "postgres" else None
+    with installing(STORED / "threads/threads.sqlite", age, postgres) as copy:
         move_pause(copy, "held", entry)
         move_pause(copy, "fixed", entry)
-        if request.param == "sqlite":
+        if not postgres:
             move_to_this_project(copy)
-        copy.commit()
-        dump = "\n".join(copy.iterdump()).replace("BEGIN TRANSACTION;", "").replace("COMMIT;", "")
-    if request.param == "postgres":
-        Path(path).unlink()
-        with psycopg.connect(request.getfixturevalue("postgres")) as target:
-            target.execute(dump)
     return entry | {"arguments": {"delete_customer": {"region": "north"}}}
-
-
-def command(*args):
-    done = CliRunner().invoke(app, args, catch_exceptions=False)
-    assert done.exit_code == 0, done.stderr
-    return done
 
 
 def recorded(*flags):
     return json.loads(command("threads", "runs", "--json", *flags).stdout)
-
-
-def counts():
-    return json.loads(command("prompts", "job", "--json").stdout)[0]["program"]
 
 
 def test_a_call_that_the_guard_held_says_why_and_is_approved(office, model):
