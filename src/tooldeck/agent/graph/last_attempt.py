@@ -111,7 +111,7 @@ def _is_later(theirs: Sequence[str], ours: Sequence[str]) -> bool:
 
 def _is_beside(one: SubgraphRun, other: SubgraphRun, execution: Execution) -> bool:
     """Return whether two starts are separate runs of one attempt, which nothing would then tell apart."""
-    return one["path"] != other["path"] and not execution.are_of_other_attempts(one["path"], other["path"])
+    return one["path"] != other["path"] and not execution.were_in_other_attempts(one, other)
 
 
 def _latest(starts: Sequence[SubgraphRun]) -> SubgraphRun | None:

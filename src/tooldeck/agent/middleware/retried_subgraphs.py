@@ -75,6 +75,15 @@ class Execution:
         is_at_a_number = fork % 2 == 1  # or else they are in different tasks, as when a node is fanned out
         return is_at_a_number and self._group_of(ours[: fork + 1]) != self._group_of(theirs[: fork + 1])
 
+    def were_in_other_attempts(self, ours: SubgraphRun, theirs: SubgraphRun) -> bool:
+        """Return whether two records were made in different attempts.
+
+        Their paths may not show it, since the first retry after each resume gets the same number.
+        """
+        shared = fork_of(ours["path"], theirs["path"]) // 2
+        is_other_retry = ours["attempts"][:shared] != theirs["attempts"][:shared]
+        return is_other_retry or self.are_of_other_attempts(ours["path"], theirs["path"])
+
     def are_separate_calls(self, ours: Sequence[str], theirs: Sequence[str]) -> bool:
         """Return whether the runs at two paths are in different subgraphs that one attempt of a task started."""
         return fork_of(ours, theirs) % 2 == 1 and not self.are_of_other_attempts(ours, theirs)
@@ -199,7 +208,7 @@ def _left_by_other_attempts(run: Run, here: SubgraphRun, execution: Execution) -
     """Return the writes of other attempts that the run does not have, and that its own attempt has not repeated."""
 
     def is_of_another_attempt(record: SubgraphRun) -> bool:
-        return execution.are_of_other_attempts(here["path"], record["path"])
+        return execution.were_in_other_attempts(here, record)
 
     def is_of_this_call(record: SubgraphRun) -> bool:
         origin, heir = run.state(Progress).origin, execution.heirs.get(tuple(record["path"]), ())
