@@ -379,6 +379,15 @@ class TestASubgraphThatPausesInALaterAttempt:
             _, asked = self.answer_all(self.retried(inner))
         assert (asked, sent()) == (["pay1", "pay2"], dict.fromkeys([*"ab", *asked], 1))
 
+    @pytest.mark.parametrize("failures", [(1, 4), (2, 4), (2, 4, 7), (2, 5, 8), (2, 4, 5, 8)])
+    @pytest.mark.parametrize("way", ["node", "graph"])
+    def test_repeats_nothing_if_it_is_retried_after_each_resume(self, way, failures):
+        tags, schema = ["a", "pay1", "b", "pay2", "c", "pay3"], State if way == "node" else MessagesState
+        with Agent({"s": busy()}, middleware=failing_at(*failures)) as agent:
+            graph = self.retried(graph_of(agent.as_node("{task}") if way == "node" else agent.graph, schema), schema)
+            _, asked = self.answer_all(graph, given={"task": work(*tags), "messages": [work(*tags)]})
+        assert (asked, sent()) == (["pay1", "pay2", "pay3"], dict.fromkeys(tags, 1))
+
     @pytest.mark.parametrize("failing", ["pay1", "b"])
     def test_gives_no_branch_the_work_of_another_that_had_its_turn(self, failing):
         orders = iter([["pay1", "b"], ["b", "pay1"]])
