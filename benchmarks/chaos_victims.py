@@ -254,3 +254,5 @@ def main(folder, environment, name, *arguments):
         has_timed_out = globals()[name](*arguments)
         if has_timed_out:
             write("faults", "time-out")
+    # Ctrl-C while LangGraph starts a pool's thread leaves the pool open, and the exit would wait for that thread.
+    gc.collect()

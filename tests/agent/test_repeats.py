@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import operator
 import sqlite3
+import threading
 import uuid
 from collections import Counter
 from typing import Annotated, TypedDict
@@ -315,6 +316,35 @@ class TestASubgraphThatPauses:
             graph = graph_of(twice, retry_policy=RETRY)
             approve_all((graph if depth == 1 else graph_of(graph.compile())).compile(InMemorySaver()))
         assert sent() == {"a": 2}
+
+
+class TestAWriteWhoseAnswerIsLostOnTheWayBack:
+    def test_is_not_repeated_after_the_time_limit(self):
+        has_stopped = threading.Event()
+
+        class Slow(InMemorySaver):
+            def put_writes(self, config, writes, *rest, **options):
+                if any(isinstance(it, dict) and it.get("made", {}).get("state") == "done" for _, it in writes):
+                    assert has_stopped.wait(60)
+                super().put_writes(config, writes, *rest, **options)
+
+        with Agent({"s": busy()}, timeout=5) as agent:
+            assert agent.run(work("warm"), timeout=120).ok  # so that starting takes none of those seconds
+            retry = RETRY._replace(retry_on=lambda error: has_stopped.set() or error.result.status == "limit")
+            inner = graph_of(agent.as_node(lambda _: work("a"))).compile()
+            with pytest.raises(RunError) as raised:
+                graph_of(inner, retry_policy=retry).compile(Slow()).invoke({}, THREAD)
+        assert (sent(), raised.value.result.tool_calls[0].outcome_unknown) == ({"warm": 1, "a": 1}, True)
+
+    def test_is_not_repeated_after_a_middleware_fails_on_its_result(self):
+        @wrap_tool_call
+        def fail(request, handler):
+            handler(request)
+            raise ValueError("The audit log is full")
+
+        with Agent({"s": busy()}, middleware=[fail]) as agent:
+            result = agent.run(work("a", "a"))
+        assert (sent(), result.tool_calls[0].outcome_unknown) == ({"a": 1}, True)
 
 
 class TestASubgraphThatPausesInALaterAttempt:

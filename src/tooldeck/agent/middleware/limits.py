@@ -3,6 +3,7 @@
 from tooldeck.agent.budget import OutOfTime
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import AskModel, Call, CallTool, ModelRequest, ModelResponse, ToolResponse
+from tooldeck.threads.notes import CallState
 
 
 async def around_model(run: Run, request: ModelRequest, ask: AskModel) -> ModelResponse:
@@ -21,5 +22,8 @@ async def around_tool(call: Call, send: CallTool) -> ToolResponse:
     except OutOfTime:
         if call.began is None or call.delivery.is_withdrawn:
             return call.refused("Stopped at the run's time limit; it was not run.")
-        effects = "" if call.is_safe_to_repeat else "; the call may have had effects"
-        return call.refused(f"Stopped at the run's time limit{effects}.", "failed")
+        if call.is_safe_to_repeat:
+            return call.refused("Stopped at the run's time limit.", "failed")
+        # Its answer may have come just before the limit, and been lost on the way here.
+        state: CallState = "unknown" if call.run.ledger.state_of(call.id) == "done" else "failed"
+        return call.refused("Stopped at the run's time limit; the call may have had effects.", state)
