@@ -53,6 +53,7 @@ class Delivery:
 
     def __init__(self, *, at_most_once: bool = False) -> None:
         self.is_withdrawn = False  # it was never sent, and never will be
+        self.has_returned = False  # the user's own tool has returned a result that is not an error
         self._at_most_once = at_most_once
         self._open: list[JsonObject] = []  # the requests that have begun and have no outcome
         self._was_sent = False

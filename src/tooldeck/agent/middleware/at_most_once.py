@@ -98,6 +98,7 @@ async def send_own_tool(
             listener.delivery.settle(made["args"])
         raise
     listener.delivery.settle(made["args"])
+    listener.delivery.has_returned |= not (isinstance(response, ToolMessage) and response.status == "error")
     return response
 
 

@@ -108,6 +108,7 @@ async def _response_to(call: Call, send: CallTool) -> ToolResponse:
         if is_invalid_resume(error):  # the person must answer again; the model can do nothing about it
             raise
         why = report_unexpected(error, f'The call of "{call.tool_name}"')
-    if not call.is_safe_to_repeat and any(not outcome.is_error for outcome in call.outcomes):
-        return call.refused(f"{why}\n{_UNKNOWN}", "unknown")  # its server did the write, and then the result was lost
+    was_done = call.delivery.has_returned or any(not outcome.is_error for outcome in call.outcomes)
+    if was_done and not call.is_safe_to_repeat:
+        return call.refused(f"{why}\n{_UNKNOWN}", "unknown")  # the write was done, and then its result was lost
     return call.refused(why, "unsent" if call.began is None else "failed")
