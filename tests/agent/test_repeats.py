@@ -346,6 +346,21 @@ class TestAWriteWhoseAnswerIsLostOnTheWayBack:
             result = agent.run(work("a", "a"))
         assert (sent(), result.tool_calls[0].outcome_unknown) == ({"a": 1}, True)
 
+    def test_is_not_repeated_if_it_was_the_user_s_own_tool(self):
+        calls = []
+
+        def post(text: str) -> None:
+            """Post it."""
+            calls.append(text)
+
+        @wrap_tool_call
+        def fail(request, handler):
+            handler(request)
+            raise ValueError("The audit log is full")
+
+        result = tooldeck.run(script(*[[call("post", text="a")]] * 2), {}, tools=[post], middleware=[fail])
+        assert (calls, result.tool_calls[0].outcome_unknown) == (["a"], True)
+
 
 class TestASubgraphThatPausesInALaterAttempt:
     def answer_all(self, graph, decision=True, given=None, *, is_async=False, is_bare=False):
@@ -454,6 +469,25 @@ class TestASubgraphThatPausesInALaterAttempt:
             inner.add_edge("n", "count").add_conditional_edges("count", lambda it: "n" if it["rounds"] < 3 else END)
             _, asked = self.answer_all(self.retried(inner))
         assert (asked, sent()) == (["pay"] * 3, {"a": 3, "pay": 3})
+
+    @pytest.mark.parametrize("failures", [(3,), (5,), (6,), (11,), (1, 9)])
+    def test_takes_no_write_of_one_round_for_that_of_another(self, failures):
+        with Agent({"s": busy()}, middleware=failing_at(*failures)) as agent:
+            inner = graph_of(agent.as_node(lambda _: work("a", "pay", "b"))).add_node("count", lambda _: {"rounds": 1})
+            inner.add_edge("n", "count").add_conditional_edges("count", lambda it: "n" if it["rounds"] < 3 else END)
+            _, asked = self.answer_all(self.retried(inner))
+        assert (asked, sent()) == (["pay"] * 3, {"a": 3, "pay": 3, "b": 3})
+
+    def test_repeats_nothing_if_a_loop_s_next_attempt_has_its_tasks_in_another_order(self):
+        first, second = work("a", "pay1"), work("b", "pay2")
+        orders = iter([[first, second], [second, first]])
+        with Agent({"s": busy()}, middleware=failing_at(3)) as agent:
+            node = agent.as_node(lambda state: state["first"]["tasks"][state["rounds"]])
+            inner = graph_of(lambda _: {"first": {"tasks": next(orders)}}).add_node("work", node)
+            inner.add_node("count", lambda _: {"rounds": 1}).add_edge("n", "work").add_edge("work", "count")
+            inner.add_conditional_edges("count", lambda it: "work" if it["rounds"] < 2 else END)
+            self.answer_all(self.retried(inner))
+        assert sent() == {"a": 1, "pay1": 1, "b": 1, "pay2": 1}
 
     def calling_twice(self, agent, *tasks):
         inner = graph_of(agent.as_node("{task}")).compile()

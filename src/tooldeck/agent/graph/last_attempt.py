@@ -27,12 +27,24 @@ class InSubgraph:
     task: object = None
     position: object = None  # the same in every attempt
     namespace: int = 0
+    steps: Sequence[int] = ()  # of the graphs around it, which tell a loop's rounds apart
+    execution: Execution | None = None
     taken_over: Progress | None = None  # of a run of this same execution, which is later than any that was stored
 
 
 def applies_to(config: RunnableConfig) -> bool:
     """Return whether the config's run was started inside a subgraph that has checkpoints."""
     return config["configurable"][RUN_KEY].state(InSubgraph).position is not None
+
+
+def is_of_another_round(earlier: Run, steps: Sequence[int]) -> bool:
+    """Return whether a loop's round at these steps had its own run of the task, and the earlier run is not that."""
+    started = earlier.state(InSubgraph)
+    if started.execution is None or started.steps == steps:
+        return False
+    place = _place_of(started.position, steps)
+    task = _task_at(place, started.task)
+    return any(record["start"]["task"] == task for record in started.execution.starts[place])
 
 
 async def resuming(config: RunnableConfig, *, is_blocking: bool) -> RunnableConfig:
@@ -50,8 +62,9 @@ async def resuming(config: RunnableConfig, *, is_blocking: bool) -> RunnableConf
         var_child_runnable_config.reset(token)
     attempts = execution.attempts(config)
     path = [*internals.path_in(config)[:-1], str(started.namespace)]
-    place = digest_of([started.position, internals.steps_in(config)])[:24]  # the steps tell a loop's rounds apart
-    task = digest_of([place, started.task])[:24]
+    started.steps, started.execution = internals.steps_in(config), execution
+    place = _place_of(started.position, started.steps)
+    task = _task_at(place, started.task)
     execution.note_attempts(path, attempts)
     _check_numbering(path, execution)
     progress.origin = started.taken_over.origin if started.taken_over else path
@@ -60,16 +73,25 @@ async def resuming(config: RunnableConfig, *, is_blocking: bool) -> RunnableConf
     starts = execution.starts[place]
     last = None if started.taken_over else _same_run(config, path, task, starts, execution)
     last = last or _latest([record for record in starts if record["path"] == path])
-    task, kept_at = (last["start"]["task"], last["start"]["kept_at"]) if last else (task, path)
-    start = SubgraphStart(place=place, task=task, number=execution.last_number + 1, kept_at=kept_at)
+    kept_task, kept_at = (last["start"]["task"], last["start"]["kept_at"]) if last else (task, path)
+    start = SubgraphStart(place=place, task=kept_task, number=execution.last_number + 1, kept_at=kept_at)
     record = SubgraphRun(task=task, path=path, execution=execution.id, attempts=attempts, start=start)
     execution.note(record)
+    progress.began = record
     if kept_at == path:
         progress.start = start
         return config
     await checkpoints.keep_subgraph_run(record)
     progress.attempts = next((it["attempts"] for it in starts if it["path"] == kept_at), None)
     return internals.resuming_at(config, kept_at)
+
+
+def _place_of(position: object, steps: Sequence[int]) -> str:
+    return digest_of([position, steps])[:24]
+
+
+def _task_at(place: str, task: object) -> str:
+    return digest_of([place, task])[:24]
 
 
 def _check_numbering(path: Sequence[str], execution: Execution) -> None:

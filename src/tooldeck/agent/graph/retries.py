@@ -16,7 +16,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 
 from tooldeck.agent import langgraph_internals as internals
-from tooldeck.agent.graph.last_attempt import InSubgraph
+from tooldeck.agent.graph.last_attempt import InSubgraph, is_of_another_round
 from tooldeck.agent.graph.parent import values_of
 from tooldeck.agent.ledger import EarlierWrites
 from tooldeck.agent.middleware.retried_subgraphs import Progress
@@ -70,6 +70,7 @@ class Retry:
         with _lock:
             self._memories = [_memory_of(task) for task in internals.enclosing_tasks(config)]
         self._nodes, self._branch = tuple(internals.nodes_in(config)), internals.branch_in(config)
+        self._steps = internals.steps_in(config)
         self._taken: Invocation | None = None
 
     @property
@@ -93,6 +94,7 @@ class Retry:
             # The next attempt may fan the same tasks out in another order.
             may_have_moved = all(memory.last_tasks.get(here) != task for memory in self._memories)
             left = [earlier for earlier in self._left() if earlier.task == task]
+            left = [earlier for earlier in left if not is_of_another_round(earlier.run, self._steps)]
             same = [earlier for earlier in left if earlier.position == here]
             if may_have_moved and not same:
                 same = [earlier for earlier in left if earlier.position._replace(branch=here.branch) == here]

@@ -97,10 +97,24 @@ class Execution:
 
     def paths_taken_up_in(self, path: Sequence[str]) -> set[_Path]:
         """Return the paths of the runs whose work has become that of a run in this path's attempt."""
-        starts = [record for records in self.starts.values() for record in records]
-        moved = (record for record in starts if record["start"]["kept_at"] != record["path"])
+        starts = self._all_starts()
+        moved = (record for record in starts if _is_moved(record) and not _has_another_task(record))
         tasks = {record["start"]["task"] for record in moved if not self.are_of_other_attempts(path, record["path"])}
         return {tuple(record["path"]) for record in starts if record["start"]["task"] in tasks}
+
+    def paths_left_to_others(self, began: SubgraphRun, here: SubgraphRun) -> set[_Path]:
+        """Return the paths of the runs in a loop's other rounds, or other branches, that this attempt has had too."""
+        starts = self._all_starts()
+        ours = (it for it in starts if not all(self.were_in_other_attempts(own, it) for own in (began, here)))
+        tasks = {record["start"]["task"] for record in ours} - {began["start"]["task"]}
+        return {tuple(record["path"]) for record in starts if record["start"]["task"] in tasks}
+
+    def paths_given_to_other_tasks(self) -> set[_Path]:
+        """Return the paths of the runs that a run with another task has gone on from."""
+        return {tuple(record["start"]["kept_at"]) for record in self._all_starts() if _has_another_task(record)}
+
+    def _all_starts(self) -> list[SubgraphRun]:
+        return [record for records in self.starts.values() for record in records]
 
     def _join(self, one: _Path, other: _Path) -> None:
         ours, theirs = self._group_of(one), self._group_of(other)
@@ -114,10 +128,20 @@ class Execution:
         return group
 
 
+def _is_moved(record: SubgraphRun) -> bool:
+    return record["start"]["kept_at"] != record["path"]
+
+
+def _has_another_task(record: SubgraphRun) -> bool:
+    """Return whether a run goes on from one whose task was not its own. A later round may yet be given that task."""
+    return _is_moved(record) and record["task"] != record["start"]["task"]
+
+
 @dataclass
 class Progress:
     """What is known of a run's place in a subgraph."""
 
+    began: SubgraphRun | None = None  # the record of its start
     start: SubgraphStart | None = None  # until it is stored, with the run's first record
     attempts: list[str] | None = None  # of the run whose checkpoints it uses, if that is in another attempt
     origin: Sequence[str] = ()  # the path at which it was started, or else the run that it has taken over was
@@ -191,17 +215,19 @@ async def keeping(call: Call, sent: SentCall) -> AsyncIterator[Callable[[ToolRes
 async def keep_repeat(call: Call, sent: SentCall, earlier: Write) -> None:
     """Store that an earlier write has answered this call, so that it answers no other in the same attempt."""
     progress = call.run.state(Progress)
-    if progress.here and progress.execution and earlier.result.id:
-        progress.execution.note(await _keep(call, progress.here, earlier.result.id, sent, "duplicate"))
+    if progress.here and earlier.result.id:
+        await _keep(call, progress.here, earlier.result.id, sent, "duplicate")
 
 
 async def _keep(
     call: Call, here: SubgraphRun, write_id: str, sent: SentCall, state: CallState, result: str = ""
-) -> SubgraphRun:
+) -> None:
     made = {"id": call.id, "name": call.request.tool_call["name"], "args": call.arguments}
     record: SubgraphRun = {**here, "made": SubgraphCall(id=write_id, call=made, sent=sent, state=state, result=result)}
     await call.checkpoints.keep_subgraph_run(record)
-    return record
+    execution = call.run.state(Progress).execution
+    if execution:
+        execution.note(record)
 
 
 def _left_by_other_attempts(run: Run, here: SubgraphRun, execution: Execution) -> list[Write]:
@@ -216,18 +242,26 @@ def _left_by_other_attempts(run: Run, here: SubgraphRun, execution: Execution) -
             execution.are_separate_calls(origin, record["path"]) or execution.are_separate_calls(here["path"], heir)
         )
 
+    def is_forgotten(record: SubgraphRun) -> bool:
+        """`graph/retries.py` remembers only this execution's abandoned runs."""
+        return record["execution"] != here["execution"] or tuple(record["path"]) in given_away
+
     answered = {call["id"] for call, result in calls_with_results(run.work) if result}
     accounted_for = {write.result.id for writes in run.ledger.inherited for write in writes.all}
     latest: dict[str, SubgraphCall] = {}
     stages = [(record, record["made"]) for record in execution.by_task[here["task"]] if "made" in record]
     taken_up = execution.paths_taken_up_in(here["path"]) if stages else set()
+    given_away = execution.paths_given_to_other_tasks() if stages else set()
+    began = run.state(Progress).began
+    if stages and began and not given_away:  # once attempts are mixed, a task may come round a second time
+        taken_up |= execution.paths_left_to_others(began, here)
     stages = [(record, made) for record, made in stages if tuple(record["path"]) not in taken_up]
     for record, made in sorted(stages, key=lambda stage: stage[1]["state"] != "sent"):  # they are stored in no order
         if made["state"] == "duplicate":
             is_still_open = record["path"] == here["path"] and made["call"]["id"] not in answered
             if not (is_still_open or is_of_another_attempt(record)):
                 accounted_for.add(made["id"])
-        elif record["execution"] != here["execution"] and is_of_another_attempt(record) and is_of_this_call(record):
+        elif is_forgotten(record) and is_of_another_attempt(record) and is_of_this_call(record):
             latest[made["id"]] = made
     own = {(write.call["id"], write.fingerprint) for write in run.ledger.writes}
     left = [
