@@ -23,7 +23,6 @@ from langgraph._internal._constants import (
     CONFIG_KEY_TASK_ID,
     INTERRUPT,
     NULL_TASK_ID,
-    PUSH,
     RESUME,
 )
 from langgraph._internal._scratchpad import PregelScratchpad
@@ -78,11 +77,6 @@ def nodes_in(config: RunnableConfig | None) -> list[str]:
 def branch_in(config: RunnableConfig | None) -> str:
     """Return what tells the calling code's task from others of its node that were fanned out, by their order."""
     return str(ensure_config(config)["metadata"].get("langgraph_path"))
-
-
-def is_fanned_out(config: RunnableConfig | None) -> bool:
-    """Return whether the calling code's task was started by a `Send`."""
-    return PUSH in ensure_config(config)["metadata"].get("langgraph_path", ())
 
 
 def path_in(config: RunnableConfig | None) -> list[str]:

@@ -71,10 +71,12 @@ async def resuming(config: RunnableConfig, *, is_blocking: bool) -> RunnableConf
     if started.taken_over:
         execution.heirs[tuple(progress.origin)] = path
     starts = execution.starts[place]
-    last = None if started.taken_over else _same_run(config, path, task, starts, execution)
+    # Never from a run with another task, whose answer would pass for this one's.
+    same = [record for record in starts if record["start"]["task"] == task]
+    last = None if started.taken_over else _of_last_attempt(path, same, execution)
     last = last or _latest([record for record in starts if record["path"] == path])
-    kept_task, kept_at = (last["start"]["task"], last["start"]["kept_at"]) if last else (task, path)
-    start = SubgraphStart(place=place, task=kept_task, number=execution.last_number + 1, kept_at=kept_at)
+    task, kept_at = (last["start"]["task"], last["start"]["kept_at"]) if last else (task, path)
+    start = SubgraphStart(place=place, task=task, number=execution.last_number + 1, kept_at=kept_at)
     record = SubgraphRun(task=task, path=path, execution=execution.id, attempts=attempts, start=start)
     execution.note(record)
     progress.began = record
@@ -113,22 +115,6 @@ def _of_last_attempt(path: Sequence[str], starts: Sequence[SubgraphRun], executi
     if fork_of(path, last["path"]) == len(path) - 1 or not execution.are_of_other_attempts(path, last["path"]):
         return None
     return None if any(_is_beside(last, other, execution) for other in starts) else last
-
-
-def _same_run(
-    config: RunnableConfig, path: Sequence[str], task: str, starts: Sequence[SubgraphRun], execution: Execution
-) -> SubgraphRun | None:
-    """Return the start, among those at its place, of the run that this one is to go on from."""
-    # An earlier node may have given a later attempt another task. Without branches, it can still be only one run.
-    last = None if internals.is_fanned_out(config) else _of_last_attempt(path, starts, execution)
-    if last and fork_of(path, last["path"]) == len(path) - 3 and _is_later(last["path"], path):
-        return last
-    return _of_last_attempt(path, [record for record in starts if record["start"]["task"] == task], execution)
-
-
-def _is_later(theirs: Sequence[str], ours: Sequence[str]) -> bool:
-    fork = fork_of(ours, theirs)
-    return int(theirs[fork]) > int(ours[fork])
 
 
 def _is_beside(one: SubgraphRun, other: SubgraphRun, execution: Execution) -> bool:

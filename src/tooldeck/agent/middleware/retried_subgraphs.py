@@ -98,7 +98,7 @@ class Execution:
     def paths_taken_up_in(self, path: Sequence[str]) -> set[_Path]:
         """Return the paths of the runs whose work has become that of a run in this path's attempt."""
         starts = self._all_starts()
-        moved = (record for record in starts if _is_moved(record) and not _has_another_task(record))
+        moved = (record for record in starts if record["start"]["kept_at"] != record["path"])
         tasks = {record["start"]["task"] for record in moved if not self.are_of_other_attempts(path, record["path"])}
         return {tuple(record["path"]) for record in starts if record["start"]["task"] in tasks}
 
@@ -108,10 +108,6 @@ class Execution:
         ours = (it for it in starts if not all(self.were_in_other_attempts(own, it) for own in (began, here)))
         tasks = {record["start"]["task"] for record in ours} - {began["start"]["task"]}
         return {tuple(record["path"]) for record in starts if record["start"]["task"] in tasks}
-
-    def paths_given_to_other_tasks(self) -> set[_Path]:
-        """Return the paths of the runs that a run with another task has gone on from."""
-        return {tuple(record["start"]["kept_at"]) for record in self._all_starts() if _has_another_task(record)}
 
     def _all_starts(self) -> list[SubgraphRun]:
         return [record for records in self.starts.values() for record in records]
@@ -126,15 +122,6 @@ class Execution:
         while group in self._leads_to:
             group = self._leads_to[group]
         return group
-
-
-def _is_moved(record: SubgraphRun) -> bool:
-    return record["start"]["kept_at"] != record["path"]
-
-
-def _has_another_task(record: SubgraphRun) -> bool:
-    """Return whether a run goes on from one whose task was not its own. A later round may yet be given that task."""
-    return _is_moved(record) and record["task"] != record["start"]["task"]
 
 
 @dataclass
@@ -242,18 +229,13 @@ def _left_by_other_attempts(run: Run, here: SubgraphRun, execution: Execution) -
             execution.are_separate_calls(origin, record["path"]) or execution.are_separate_calls(here["path"], heir)
         )
 
-    def is_forgotten(record: SubgraphRun) -> bool:
-        """`graph/retries.py` remembers only this execution's abandoned runs."""
-        return record["execution"] != here["execution"] or tuple(record["path"]) in given_away
-
     answered = {call["id"] for call, result in calls_with_results(run.work) if result}
     accounted_for = {write.result.id for writes in run.ledger.inherited for write in writes.all}
     latest: dict[str, SubgraphCall] = {}
     stages = [(record, record["made"]) for record in execution.by_task[here["task"]] if "made" in record]
     taken_up = execution.paths_taken_up_in(here["path"]) if stages else set()
-    given_away = execution.paths_given_to_other_tasks() if stages else set()
     began = run.state(Progress).began
-    if stages and began and not given_away:  # once attempts are mixed, a task may come round a second time
+    if stages and began:
         taken_up |= execution.paths_left_to_others(began, here)
     stages = [(record, made) for record, made in stages if tuple(record["path"]) not in taken_up]
     for record, made in sorted(stages, key=lambda stage: stage[1]["state"] != "sent"):  # they are stored in no order
@@ -261,7 +243,7 @@ def _left_by_other_attempts(run: Run, here: SubgraphRun, execution: Execution) -
             is_still_open = record["path"] == here["path"] and made["call"]["id"] not in answered
             if not (is_still_open or is_of_another_attempt(record)):
                 accounted_for.add(made["id"])
-        elif is_forgotten(record) and is_of_another_attempt(record) and is_of_this_call(record):
+        elif record["execution"] != here["execution"] and is_of_another_attempt(record) and is_of_this_call(record):
             latest[made["id"]] = made
     own = {(write.call["id"], write.fingerprint) for write in run.ledger.writes}
     left = [
