@@ -417,12 +417,12 @@ class TestASubgraphThatPausesInALaterAttempt:
         assert len(state["first"]["tool_calls"]) == 2
 
     @pytest.mark.parametrize("failures", [(1,), (2,), (1, 2), (2, 4), (2, 3), (1, 4)])
-    def test_asks_again_and_repeats_nothing_if_an_earlier_node_gave_each_attempt_another_task(self, failures):
+    def test_repeats_nothing_if_an_earlier_node_gave_each_attempt_another_task(self, failures):
         with Agent({"s": busy()}, middleware=failing_at(*failures)) as agent:
             inner = graph_of(lambda _: {"task": f"{uuid.uuid4()} {work('a', 'pay1', 'b', 'pay2')}"})
             inner.add_node("work", agent.as_node("{task}")).add_edge("n", "work")
             _, asked = self.answer_all(self.retried(inner))
-        assert (asked.count("pay1"), sent()) == (2, dict.fromkeys([*"ab", "pay1", "pay2"], 1))
+        assert (set(asked), sent()) == ({"pay1", "pay2"}, dict.fromkeys([*"ab", *asked], 1))
 
     @pytest.mark.parametrize("failures", [(1, 4), (2, 4), (2, 4, 7), (2, 5, 8), (2, 4, 5, 8)])
     @pytest.mark.parametrize("way", ["node", "graph"])
@@ -462,6 +462,13 @@ class TestASubgraphThatPausesInALaterAttempt:
             inner = graph_of(agent.as_node(lambda _: work("pay1", "a", "pay2")), retry_policy=twice)
             _, asked = self.answer_all(self.retried(inner))
         assert (asked, sent()) == (["pay1", "pay2"], {"pay1": 1, "a": 1, "pay2": 1})
+
+    def test_is_stopped_if_its_rounds_have_one_task_and_their_writes_cannot_be_told_apart(self):
+        with Agent({"s": busy()}, middleware=failing_at(5, 8)) as agent:
+            inner = graph_of(agent.as_node(lambda _: work("a", "pay", "b"))).add_node("count", lambda _: {"rounds": 1})
+            inner.add_edge("n", "count").add_conditional_edges("count", lambda it: "n" if it["rounds"] < 3 else END)
+            with pytest.raises(RunError, match="make each task different"):
+                self.answer_all(self.retried(inner))
 
     def test_asks_once_in_each_round_of_a_loop(self):
         with Agent({"s": busy()}, middleware=failing_at(1)) as agent:

@@ -11,6 +11,7 @@ same one before and after a pause.
 """
 
 import contextlib
+import itertools
 import uuid
 import weakref
 from collections import defaultdict
@@ -27,12 +28,18 @@ from tooldeck.agent.fixed_arguments import to_stored
 from tooldeck.agent.ledger import EarlierWrites, Write, noted_as, unknown_result
 from tooldeck.agent.run import Run
 from tooldeck.agent.steps import Call, ToolResponse
+from tooldeck.errors import ConfigError
 from tooldeck.text import digest_of
 from tooldeck.threads.messages import calls_with_results, start_of_turn
 from tooldeck.threads.notes import CallState, SentCall, SubgraphCall, SubgraphRun, SubgraphStart
 
 _Path = tuple[str, ...]
 _FIRST = "first"
+_ROUNDS_ALIKE = (
+    'The node "{node}" has the same task in several rounds or branches of a subgraph that was retried and resumed. '
+    "Nothing tells which of them made the earlier writes, so the task was stopped. Check what it has done so far, "
+    "make each task different, as by numbering it, and start it again."
+)
 
 
 @dataclass
@@ -94,6 +101,22 @@ class Execution:
         calls = max(max(some) - (0 if attempt == _FIRST else min(some)) + 1 for attempt, some in numbers.items())
         retries = (some for attempt, some in numbers.items() if not attempt.startswith((_FIRST, self.id)))
         return any(0 < min(some) < calls for some in retries)
+
+    def of_other_tasks_at(self, began: SubgraphRun, here: SubgraphRun) -> list[SubgraphRun]:
+        """Return the records of the runs that stood in this one's place, but that an earlier node gave another task."""
+        own = began["start"]
+        paths = [it["path"] for it in self.starts[own["place"]] if it["start"]["task"] != own["task"]]
+        others = (records for task, records in self.by_task.items() if paths and task != here["task"])
+        return [record for records in others for record in records if record["path"] in paths]
+
+    def mixes_rounds(self, task: str, began: SubgraphRun) -> bool:
+        """Return whether a resumed graph has had an attempt that started a task in several rounds or branches."""
+        starts = [began, *(record for record in self.by_task[task] if "start" in record)]
+        pairs = itertools.combinations(starts, 2) if any(it["execution"] != self.id for it in starts) else ()
+        return any(
+            one["start"]["place"] != other["start"]["place"] and not self.were_in_other_attempts(one, other)
+            for one, other in pairs
+        )
 
     def paths_taken_up_in(self, path: Sequence[str]) -> set[_Path]:
         """Return the paths of the runs whose work has become that of a run in this path's attempt."""
@@ -178,6 +201,9 @@ async def inherit(run: Run) -> None:
     writes = _left_by_other_attempts(run, here, execution)
     if writes:
         run.ledger.inherit(EarlierWrites(writes))
+    if run.ledger.inherited and progress.began and execution.mixes_rounds(here["task"], progress.began):
+        progress.has_inherited = False
+        raise ConfigError(_ROUNDS_ALIKE.format(node=checkpoints.nodes[-1]))
     await checkpoints.keep_subgraph_run({**here, "start": progress.start} if progress.start else here)
 
 
@@ -232,9 +258,10 @@ def _left_by_other_attempts(run: Run, here: SubgraphRun, execution: Execution) -
     answered = {call["id"] for call, result in calls_with_results(run.work) if result}
     accounted_for = {write.result.id for writes in run.ledger.inherited for write in writes.all}
     latest: dict[str, SubgraphCall] = {}
-    stages = [(record, record["made"]) for record in execution.by_task[here["task"]] if "made" in record]
-    taken_up = execution.paths_taken_up_in(here["path"]) if stages else set()
     began = run.state(Progress).began
+    records = [*execution.by_task[here["task"]], *(execution.of_other_tasks_at(began, here) if began else ())]
+    stages = [(record, record["made"]) for record in records if "made" in record]
+    taken_up = execution.paths_taken_up_in(here["path"]) if stages else set()
     if stages and began:
         taken_up |= execution.paths_left_to_others(began, here)
     stages = [(record, made) for record, made in stages if tuple(record["path"]) not in taken_up]
